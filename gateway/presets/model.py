@@ -1,0 +1,46 @@
+"""What a preset file means, whatever its format."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from backends.spec import WorkerSpec
+
+
+@dataclass(frozen=True)
+class Problem:
+    severity: Literal["error", "warning"]
+    message: str
+    file: str | None = None
+    line: int | None = None
+    model: str | None = None
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part)
+        return f"{place}: {self.message}" if place else self.message
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The settings that are applied per request."""
+
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """Defaults for llama-server's request fields: `temperature`, `top_k`, `stop`, `grammar`, `json_schema`..."""
+    max_tokens: int | None = None
+    template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    thinking: bool | None = None
+    effort: str | None = None
+    thinking_budget: int | None = None
+    budget_message: str = ""
+
+
+@dataclass(frozen=True)
+class Preset:
+    """One model that clients can name: a worker plus a profile."""
+
+    name: str
+    worker: WorkerSpec
+    profile: Profile = field(default_factory=Profile)
+    aliases: tuple[str, ...] = ()
+    disabled: str | None = None
+    """Why this model cannot be served, if it cannot."""
