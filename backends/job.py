@@ -6,22 +6,35 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from backends.errors import BackendError
 
+_running: set[subprocess.Popen[bytes]] = set()
 
-def run_job(what: str, function: Callable[..., None], *args: str) -> None:
+
+def run_job(what: str, function: Callable[..., None], *args: str, env: Mapping[str, str] | None = None) -> None:
     """Call a module-level function in a child that shares our stderr and never outlives us."""
     # -P keeps a `backends` folder in the user's working directory from shadowing ours.
     command = [sys.executable, "-P", "-m", __name__, function.__module__, function.__name__, *args]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+    environment = {**os.environ, **(env or {})}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as child:
         assert child.stdout
-        message = child.stdout.read().decode(errors="replace").strip()
-        status = child.wait()
+        _running.add(child)
+        try:
+            message = child.stdout.read().decode(errors="replace").strip()
+            status = child.wait()
+        finally:
+            _running.discard(child)
     if status:
         ending = f"signal {-status}" if status < 0 else f"status {status}"
         raise BackendError(f"could not {what}: {message or f'the process ended with {ending}; try again'}")
+
+
+def cancel_jobs() -> None:
+    """End every install, download and conversion, so that the threads waiting for them do not hold up an exit."""
+    for child in list(_running):
+        child.terminate()
 
 
 def _exit_with_parent() -> None:
