@@ -44,3 +44,11 @@ class Preset:
     aliases: tuple[str, ...] = ()
     disabled: str | None = None
     """Why this model cannot be served, if it cannot."""
+
+
+class PresetError(Exception):
+    """The preset file cannot be read at all."""
+
+    def __init__(self, message: str, file: str | None = None, line: int | None = None) -> None:
+        self.problem = Problem("error", message, file, line)
+        super().__init__(str(self.problem))

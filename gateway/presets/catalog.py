@@ -1,0 +1,46 @@
+"""The models that clients can name, and the workers behind them."""
+
+import difflib
+import re
+from dataclasses import dataclass, field
+
+from backends.spec import WorkerSpec
+from gateway.presets.model import Preset, Problem
+
+_LONGEST_COMPARED = 100
+
+
+@dataclass
+class Catalog:
+    presets: dict[str, Preset] = field(default_factory=dict)
+    workers: dict[str, WorkerSpec] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    router: dict[str, str] = field(default_factory=dict, repr=False)
+    """Settings of the server itself that the file gives, such as `models-max`. May hold `api-key`."""
+
+    def __post_init__(self) -> None:
+        names = [*self.presets.items(), *((a, preset) for preset in self.presets.values() for a in preset.aliases)]
+        self._exact = dict(reversed(names))
+        self._folded = {name.casefold(): preset for name, preset in reversed(names)}
+        self._short: dict[str, Preset | None] = {}
+        for name, preset in names:
+            # A short form that two models share names neither.
+            short = _short(name)
+            self._short[short] = preset if self._short.get(short, preset) is preset else None
+
+    def find(self, name: str) -> Preset | None:
+        return self._exact.get(name) or self._folded.get(name.casefold()) or self._short.get(_short(name))
+
+    def near(self, name: str) -> list[str]:
+        """Up to five names that the client may have meant."""
+        wanted = name[:_LONGEST_COMPARED].casefold()
+        names = {known.casefold(): known for known in self._exact}
+        close = difflib.get_close_matches(wanted, names, n=5)
+        containing = [known for known in names if wanted and wanted in known]
+        return [names[known] for known in dict.fromkeys(close + containing)][:5]
+
+
+def _short(name: str) -> str:
+    """As llama.cpp's router lists a name: `repo:UD-Q4_K_XL` is `repo:Q4_K_XL`, and a file has no `.gguf`."""
+    base, colon, tag = name.casefold().removesuffix(".gguf").rpartition(":")
+    return base + colon + (re.split(r"[-.]", tag)[-1] or tag) if colon else tag

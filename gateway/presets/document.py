@@ -1,0 +1,71 @@
+"""A preset file as written: sections of keys with their lines, before any key has a meaning."""
+
+import codecs
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from gateway.presets.model import PresetError, Problem
+
+SHARED = "*"
+MAX_BYTES = 4 * 1024 * 1024
+
+# UTF-32 first: its little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    value: Any
+    """Text, a list or mapping from YAML, or None for a key with no value."""
+    line: int | None = None
+
+
+@dataclass
+class Section:
+    name: str
+    file: str | None = None
+    line: int | None = None
+    entries: list[Entry] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def report(self, severity: Literal["error", "warning"], message: str, line: int | None) -> None:
+        model = None if self.name == SHARED else self.name
+        self.problems.append(Problem(severity, message, self.file, line, model))
+
+
+def read_text(path: Path) -> str:
+    """The file's text with plain line ends, in whichever Unicode encoding an editor saved it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise PresetError(f"cannot read the preset file: {error.strerror}", str(path)) from error
+    if data.startswith(b"GGUF"):
+        raise PresetError("this is a model, not a preset file; give its folder as --models-dir", str(path))
+    if len(data) > MAX_BYTES:
+        raise PresetError(f"a preset file may hold {MAX_BYTES >> 20} MiB at most; is this the right file?", str(path))
+    encoding = _encoding(data)
+    # Bytes of a legacy code page survive, so they are harmless in comments. A value that has them is refused later.
+    text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "replace")
+    if "\0" in text:
+        raise PresetError("this is a binary file; a preset file is INI or YAML text", str(path))
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
+    return next((name for zeros, name in unmarked.items() if zeros == tuple(b == 0 for b in data[:4])), "utf-8")
+
+
+def is_unicode(text: str) -> bool:
+    return text.isascii() or not any("\ud800" <= char <= "\udfff" for char in text)

@@ -1,0 +1,95 @@
+"""Every key that is not simply a flag for the worker. A new key is one row here."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.presets import values as v
+
+Scope = Literal["option", "worker", "profile", "field", "kwarg", "preset", "router"]
+"""Where a value goes: a worker's flags, a WorkerSpec field, a Profile field, a request field, a template kwarg, the
+loader itself, or the gateway's own settings."""
+Target = tuple[Scope, str]
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    type: v.Type
+    target: Target
+    description: str = ""
+    identity: bool = False
+    """For a worker field: models that differ in it need separate workers. Otherwise the greatest value holds."""
+    inherited: bool = True
+    load_only: tuple[str, ...] = ()
+    """Values that a request cannot carry, which go to the worker as a flag."""
+
+
+OWN_KEYS = (
+    Key("url", v.URLS, ("worker", "urls"), "Running llama-servers to attach to.", identity=True),
+    Key("api-key", v.TEXT, ("worker", "api_key"), "The key sent to the servers at `url`.", identity=True),
+    Key("binary", v.PROGRAM, ("worker", "binary"), "The llama-server that runs this model.", identity=True),
+    Key("load-on-startup", v.BOOLEAN, ("worker", "load_on_startup"), "Start the worker with the gateway."),
+    Key("stop-timeout", v.SECONDS, ("worker", "stop_timeout"), "Seconds a stopping worker gets before it is killed."),
+    Key("extends", v.TEXT, ("preset", "extends"), "The section whose keys this one starts from.", inherited=False),
+    Key("alias", v.NAMES, ("preset", "aliases"), "Other names for this model.", inherited=False),
+    Key("tags", v.NAMES, ("preset", "tags"), "Accepted; has no effect."),
+    Key("dedup-cache-models", v.BOOLEAN, ("preset", "dedup"), "Accepted; has no effect."),
+)
+
+
+def _fields(type: v.Type, names: str) -> list[Key]:
+    return [Key(name, type, ("field", name.replace("-", "_"))) for name in names.split()]
+
+
+ALL_KWARGS: Target = ("kwarg", "")
+
+REQUEST_KEYS = (
+    Key("n-predict", v.LIMIT, ("profile", "max_tokens"), "The default limit on generated tokens."),
+    Key("reasoning", v.TOGGLE, ("profile", "thinking"), "Whether the model thinks."),
+    Key("reasoning-effort", v.EFFORT, ("profile", "effort"), "How hard the model thinks."),
+    Key("reasoning-budget", v.LIMIT, ("profile", "thinking_budget"), "The limit on thinking tokens."),
+    Key("reasoning-budget-message", v.TEXT, ("profile", "budget_message"), "Text that ends a thought at its budget."),
+    Key("chat-template-kwargs", v.OBJECT, ALL_KWARGS, "Variables for the chat template, merged key by key."),
+    Key("reasoning-preserve", v.BOOLEAN, ("kwarg", "preserve_reasoning")),
+    *_fields(v.NUMBER, "temperature top-p min-p typical-p top-n-sigma xtc-probability xtc-threshold dynatemp-range"),
+    *_fields(v.NUMBER, "repeat-penalty presence-penalty frequency-penalty dry-multiplier dry-base"),
+    *_fields(v.NUMBER, "adaptive-target adaptive-decay"),
+    *_fields(v.INTEGER, "top-k seed dry-allowed-length mirostat"),
+    *_fields(v.BOOLEAN, "ignore-eos backend-sampling cache-prompt"),
+    *_fields(v.TEXT, "grammar reasoning-format"),
+    *_fields(v.SAMPLERS, "samplers"),
+    *_fields(v.BIASES, "logit-bias"),
+    *_fields(v.OBJECT, "json-schema"),
+    Key("repeat-last-n", v.INTEGER, ("field", "repeat_last_n"), load_only=("-1",)),
+    Key("dry-penalty-last-n", v.INTEGER, ("field", "dry_penalty_last_n"), load_only=("-1",)),
+    Key("dry-sequence-breaker", v.STRINGS, ("field", "dry_sequence_breakers"), load_only=("none",)),
+    Key("dynatemp-exp", v.NUMBER, ("field", "dynatemp_exponent")),
+    Key("mirostat-lr", v.NUMBER, ("field", "mirostat_eta")),
+    Key("mirostat-ent", v.NUMBER, ("field", "mirostat_tau")),
+    Key("sampling-seq", v.TEXT, ("field", "samplers")),
+    Key("keep", v.INTEGER, ("field", "n_keep")),
+    Key("cache-reuse", v.INTEGER, ("field", "n_cache_reuse")),
+    Key("reverse-prompt", v.STRINGS, ("field", "stop")),
+    Key("grammar-file", v.TEXT_FILE, ("field", "grammar")),
+    Key("json-schema-file", v.OBJECT_FILE, ("field", "json_schema")),
+)
+
+_ROUTER = (
+    "host port reuse-port api-prefix api-key-file ssl-key-file ssl-cert-file connect connect-code "
+    "models-dir models-preset models-max models-memory-margin models-autoload mcp-servers-config mcp-servers-json"
+)
+ROUTER_KEYS = tuple(
+    Key(name, v.TEXT, ("router", name), "A setting of the server; it never reaches a worker.")
+    for name in _ROUTER.split()
+)
+
+KEYS = {key.name: key for key in (*OWN_KEYS, *REQUEST_KEYS, *ROUTER_KEYS)}
+
+_SAME_MEANING: tuple[tuple[Target, Target], ...] = (
+    (("profile", "thinking"), ("kwarg", "enable_thinking")),
+    (("profile", "effort"), ("kwarg", "reasoning_effort")),
+    (("field", "grammar"), ("field", "json_schema")),
+    *((key.target, ("option", key.name)) for key in REQUEST_KEYS if key.load_only),
+)
+RIVALS = {a: b for pair in _SAME_MEANING for a, b in (pair, pair[::-1])}
+"""Two ways to set one thing. Setting either cancels an inherited value of the other."""

@@ -1,0 +1,97 @@
+"""Arranges sections into the shared layer and one layer per model, and follows `extends`."""
+
+import difflib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from backends.flags import known_flags
+from gateway.presets.document import SHARED, Section
+from gateway.presets.keys import Target
+from gateway.presets.layer import Layer, Severity, interpret
+from gateway.presets.sources import folder_sections
+
+MAX_EXTENDS = 32
+EXTENDS: Target = ("preset", "extends")
+API_KEY: Target = ("worker", "api_key")
+
+
+@dataclass
+class Outline:
+    missing_file: Severity
+    shared: Layer = field(default_factory=lambda: Layer(Section(SHARED)))
+    models: dict[str, Layer] = field(default_factory=dict)
+    router: dict[str, str] = field(default_factory=dict)
+    sections: list[Section] = field(default_factory=list)
+    """Every section read, with those that were replaced, for their problems."""
+
+    def read(self, section: Section) -> Layer:
+        self.sections.append(section)
+        return interpret(section, known_flags(), self.missing_file)
+
+    def add(self, section: Section) -> None:
+        layer = self.read(section)
+        is_preamble = section.line is None
+        if section.name == SHARED or is_preamble:
+            self.router |= take_router_keys(layer)
+        if is_preamble and not layer.settings and not layer.unknown:
+            return
+        earlier = self.shared if section.name == SHARED else self.models.get(section.name)
+        if earlier and earlier.section.line:
+            message = f"{section.name} repeats the section on line {earlier.section.line} and replaces it"
+            section.report("warning", message, section.line)
+        if section.name == SHARED:
+            self.shared = layer
+        else:
+            self.models[section.name] = layer
+        for setting in layer.settings.values():
+            if setting.key.target[0] == "router":
+                section.report("warning", f"{setting.key.name} is not a model's setting and is ignored", setting.line)
+            elif section.name == SHARED and not setting.key.inherited:
+                section.report("warning", f"{setting.key.name} applies to one model and is ignored here", setting.line)
+
+    def add_folder(self, folder: Path) -> None:
+        """Each file becomes a model, or supplies the files of the sections that are named after it."""
+        named: dict[str, list[Layer]] = {}
+        for name, layer in self.models.items():
+            named.setdefault(_stem(name), []).append(layer)
+        for section in folder_sections(folder):
+            found = self.read(section)
+            file = Path(found.settings["option", "model"].value) if ("option", "model") in found.settings else folder
+            layers = named.get(_stem(section.name)) or named.get(_stem(file.name), [])
+            for layer in layers:
+                if not layer.settings.keys() & {("option", "model"), ("option", "hf-repo"), ("worker", "urls")}:
+                    layer.settings = found.settings | layer.settings
+            if _stem(section.name) not in named:
+                self.models.setdefault(section.name, found)
+
+    def ancestry(self, layer: Layer) -> list[Layer]:
+        """The layers that this one extends, farthest first, then itself. A broken link is reported on it."""
+        chain = [layer]
+        while link := chain[-1].settings.get(EXTENDS):
+            names = [step.section.name for step in chain]
+            parent = self.models.get(link.value)
+            if parent is None:
+                near = difflib.get_close_matches(link.value[:100], self.models, n=1)
+                fault = f"extends {link.value}, which is no section" + (f"; did you mean {near[0]}?" if near else "")
+            elif link.value in names:
+                fault = f"extends goes in a circle: {' -> '.join([*names, link.value])}"
+            elif len(chain) > MAX_EXTENDS:
+                fault = f"extends goes more than {MAX_EXTENDS} sections deep"
+            else:
+                chain.append(parent)
+                continue
+            layer.section.report("error", fault, link.line)
+            break
+        return chain[::-1]
+
+
+def take_router_keys(layer: Layer) -> dict[str, str]:
+    """Removes the server's own settings. Beside no `url`, `api-key` is one, and must not go to another server."""
+    targets = [target for target in layer.settings if target[0] == "router"]
+    if API_KEY in layer.settings and ("worker", "urls") not in layer.settings:
+        targets.append(API_KEY)
+    return {setting.key.name: setting.value for setting in map(layer.settings.pop, targets)}
+
+
+def _stem(name: str) -> str:
+    return name.casefold().removesuffix(".gguf")

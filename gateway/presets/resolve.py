@@ -1,0 +1,110 @@
+"""Works out one model's settings, and what is wrong with them."""
+
+import os
+import re
+from dataclasses import dataclass, field, replace
+
+from backends.errors import BackendError
+from backends.flags import Flags, binary_flags, known_flags
+from gateway.presets.document import Section
+from gateway.presets.keys import Key, Target
+from gateway.presets.layer import Layer, Setting, Settings, Severity, interpret, stack, unknown_key
+from gateway.presets.model import Problem
+from gateway.presets.outline import API_KEY
+from gateway.presets.values import TEXT
+
+URLS: Target = ("worker", "urls")
+BINARY: Target = ("worker", "binary")
+_REMOTE = ("hf-repo", "model-url", "docker-repo")
+_FILES = ("model", "mmproj", "model-draft", "chat-template-file", "lora")
+_REPOSITORY = re.compile(r"[\w.-]+/[\w.-]+(:[\w.-]+|(?<=gguf))", re.IGNORECASE)
+_SHARED_NAMES = ("global", "globals", "defaults", "common")
+
+
+@dataclass
+class Resolved:
+    section: Section
+    settings: Settings
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def has_source(self) -> bool:
+        options = (name for scope, name in self.settings if scope == "option")
+        # Flags such as `gpt-oss-20b-default` choose a model too.
+        built_in = re.compile(r"(?!spec-).*-default|fim-.*-spec")
+        return URLS in self.settings or any(n in ("model", *_REMOTE) or built_in.fullmatch(n) for n in options)
+
+    def report(self, severity: Severity, message: str, section: Section, line: int | None) -> None:
+        model = None if section.name == "*" else section.name
+        self.problems.append(Problem(severity, message, section.file, line, model))
+
+
+def resolve(layers: list[Layer], own: Layer, default_flags: Flags, missing_file: Severity) -> Resolved:
+    inherited = [{t: s for t, s in layer.settings.items() if s.key.inherited or layer is own} for layer in layers]
+    model = Resolved(own.section, stack(inherited))
+    flags = _flags(model, default_flags, missing_file)
+    extras = [_judge_unknown(model, layer, flags, missing_file) for layer in layers]
+    model.settings = _without_idle_switches(stack([*extras, model.settings]), flags)
+    model.problems += [problem for layer in layers for problem in layer.section.problems]
+    if URLS in model.settings:
+        return model
+    if key := model.settings.pop(API_KEY, None):
+        model.report("warning", "api-key is ignored in a section with no `url`; use --api-key", key.section, key.line)
+    if not model.has_source and _REPOSITORY.fullmatch(own.section.name):
+        # The router gives such a section to the cached model of that name.
+        repo = Key("hf-repo", TEXT, ("option", "hf-repo"))
+        model.settings[repo.target] = Setting(repo, own.section.name, own.section, own.section.line)
+    _check_options(model, flags, missing_file)
+    return model
+
+
+def no_source(name: str) -> str:
+    advice = "; settings for every model go in [*]" if name.lower() in _SHARED_NAMES else ""
+    return f"{name} has no model file: set `model`, `hf` or `url`, or put that file in --models-dir{advice}"
+
+
+def _flags(model: Resolved, default: Flags, missing_file: Severity) -> Flags:
+    if URLS in model.settings:
+        return known_flags()
+    if binary := model.settings.get(BINARY):
+        try:
+            return binary_flags(binary.value)
+        except BackendError as error:
+            model.report(missing_file, str(error), binary.section, binary.line)
+            return known_flags()
+    return default
+
+
+def _judge_unknown(model: Resolved, layer: Layer, flags: Flags, missing_file: Severity) -> Settings:
+    if not layer.unknown:
+        return {}
+    judged = interpret(replace(layer.section, entries=layer.unknown, problems=[]), flags, missing_file)
+    model.problems += judged.section.problems
+    for entry in judged.unknown:
+        model.report("error", unknown_key(entry.key, flags), layer.section, entry.line)
+    return judged.settings
+
+
+def _without_idle_switches(settings: Settings, flags: Flags) -> Settings:
+    """A switch with no negative form says nothing when it is false."""
+
+    def idle(target: Target, setting: Setting) -> bool:
+        if target[0] != "option" or setting.value != "false":
+            return False
+        flag = known_flags().get(target[1]) or flags.get(target[1])
+        return flag is not None and flag.values == 0 and not flag.negatives
+
+    return {target: setting for target, setting in settings.items() if not idle(target, setting)}
+
+
+def _check_options(model: Resolved, flags: Flags, missing_file: Severity) -> None:
+    options = {name: setting for (scope, name), setting in model.settings.items() if scope == "option"}
+    for name, setting in options.items():
+        if name not in flags:
+            model.report("warning", f"this llama-server has no --{name}; it is left out", setting.section, setting.line)
+        # Beside a download, `model` says where to save it.
+        if name not in _FILES or (name == "model" and options.keys() & _REMOTE):
+            continue
+        for file in setting.value.split(",") if name == "lora" else [setting.value]:
+            if not os.path.exists(file):
+                model.report(missing_file, f"{name} file not found: {file}", setting.section, setting.line)

@@ -1,0 +1,87 @@
+"""Where sections come from: the preset file, the models folder and the command line."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from backends.flags import Flags, known_flags
+from gateway.presets.document import SHARED, Entry, Section, read_text
+from gateway.presets.ini import read_ini
+from gateway.presets.model import PresetError
+
+COMMAND_LINE = "the flags after --"
+
+_DRAFTS = ("mtp-", "dspark-", "dflash-")
+_SHARD = re.compile(r"-([0-9]{5})-of-[0-9]{5}$")
+_PER_MODEL = ("model", "hf-repo", "mmproj", "alias")
+_REPEATABLE = ("reverse-prompt", "logit-bias", "dry-sequence-breaker", "lora", "override-tensor", "override-kv")
+
+
+def file_sections(path: Path) -> list[Section]:
+    text = read_text(path)
+    first = next((line for raw in text.split("\n") if (line := raw.strip()) and line[0] not in ";#"), None)
+    if first is None:
+        raise PresetError("the file is empty; add a section such as `[name]` with `model = FILE`", str(path))
+    looks_like_yaml = re.match(r"""---|\{|["']?[\w*$.-]+["']?:(\s|$)""", first)
+    if path.suffix.lower() in (".yaml", ".yml", ".json") or (path.suffix.lower() != ".ini" and looks_like_yaml):
+        if first.startswith("["):
+            raise PresetError("this looks like an INI file; give it the ending .ini", str(path))
+        from gateway.presets.yaml_file import read_yaml
+
+        return read_yaml(text, str(path))
+    if looks_like_yaml and not re.search(r"(?m)^[ \t]*\[", text):
+        raise PresetError("this looks like a YAML file; give it the ending .yaml", str(path))
+    return read_ini(text, str(path))
+
+
+def folder_sections(folder: Path) -> list[Section]:
+    """A model for each GGUF in the folder, and for each subfolder that holds one with its companions."""
+    sections = []
+    for item in sorted(folder.iterdir()):
+        try:
+            is_folder = item.is_dir()
+            files = sorted(item.iterdir()) if is_folder else [item]
+        except OSError:
+            continue  # such as lost+found
+        roles = {_role(file): file for file in reversed(files) if _is_gguf(file)}
+        if "model" in roles:
+            name = item.name if is_folder else _SHARD.sub("", item.stem)
+            entries = [Entry(role, str(file)) for role, file in roles.items() if role]
+            sections.append(Section(name.encode(errors="replace").decode(), str(item), entries=entries))
+    return sections
+
+
+def _is_gguf(file: Path) -> bool:
+    return file.suffix.lower() == ".gguf" and not file.name.startswith(".")
+
+
+def _role(file: Path) -> str | None:
+    if "mmproj" in file.name:
+        return "mmproj"
+    if file.name.startswith(_DRAFTS):
+        return "model-draft"
+    shard = _SHARD.search(file.stem)
+    return None if shard and int(shard[1]) != 1 else "model"
+
+
+def argument_section(words: Sequence[str], flags: Flags) -> Section:
+    section = Section(SHARED, COMMAND_LINE)
+    repeated: dict[str, list[str]] = {}
+    rest = list(reversed(words))
+    while rest:
+        word = rest.pop()
+        if not word.startswith("-"):
+            section.report("error", f"word {len(words) - len(rest)} is not a flag, and no flag takes it", None)
+            continue
+        name, equals, attached = word.partition("=")
+        flag = flags.get(name) or known_flags().get(name)
+        count = flag.values if flag else int(bool(rest) and not rest[-1].startswith("-"))
+        given = [attached] if equals else [rest.pop() for _ in range(min(count, len(rest)))]
+        if flag and flag.name in _PER_MODEL:
+            section.report("warning", f"{name} cannot apply to every model and is ignored; put it in a section", None)
+        elif flag and flag.name in _REPEATABLE and given:
+            repeated.setdefault(flag.name, []).extend(given)
+        else:
+            section.entries.append(Entry(name, " ".join(given) if given else None))
+    section.entries += [Entry(name, given if given[1:] else given[0]) for name, given in repeated.items()]
+    return section

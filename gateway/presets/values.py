@@ -1,0 +1,190 @@
+"""The types of preset values: how each is parsed, and how an editor checks it.
+
+A parser raises ValueError with what it expected. It never quotes the value, which may be a key.
+"""
+
+import json
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from gateway.presets.document import MAX_BYTES
+
+_BOOLEANS = dict.fromkeys(("true", "on", "1", "enabled", "yes"), True)
+_BOOLEANS |= dict.fromkeys(("false", "off", "0", "disabled", "no"), False)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
+
+
+@dataclass(frozen=True)
+class Type:
+    parse: Callable[[Any], Any]
+    schema: Mapping[str, Any]
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("one value, not a list or a mapping")
+    if "\0" in value:
+        raise ValueError("text without a NUL character")
+    return value
+
+
+def boolean(value: Any) -> bool:
+    if (meant := _BOOLEANS.get(text(value).lower())) is None:
+        raise ValueError("true or false")
+    return meant
+
+
+def toggle(value: Any) -> bool | None:
+    if text(value).lower() not in (*_BOOLEANS, "auto", "-1"):
+        raise ValueError("on, off or auto")
+    return _BOOLEANS.get(value.lower())
+
+
+def integer(value: Any) -> int:
+    if not (whole := re.fullmatch(r"([-+]?[0-9]{1,20})(?:\.0{1,2}|\.0{4,})?", text(value))):
+        raise ValueError("a whole number in plain digits, such as 4096")
+    return int(whole[1])
+
+
+def number(value: Any) -> float:
+    try:
+        if math.isfinite(result := float(text(value))):
+            return result
+    except ValueError:
+        pass
+    raise ValueError("a number, such as 0.7")
+
+
+def seconds(value: Any) -> float:
+    if (result := number(value)) < 0:
+        raise ValueError("a number of seconds, 0 or more")
+    return result
+
+
+def limit(value: Any) -> int | None:
+    """llama.cpp writes "no limit" as a negative number."""
+    return result if (result := integer(value)) >= 0 else None
+
+
+def layers(value: Any) -> str:
+    try:
+        return str(value.lower() if text(value).lower() in ("auto", "all") else integer(value))
+    except ValueError:
+        raise ValueError("a whole number, auto or all") from None
+
+
+def path(value: Any) -> str:
+    # Links are not resolved: the parts of a split model are found beside the name that was given.
+    is_windows = re.match(r"[A-Za-z]:[\\/]|\\\\", text(value))
+    return str(value if is_windows else os.path.abspath(os.path.expanduser(value)))
+
+
+def program(value: Any) -> str:
+    return path(value) if os.sep in text(value) else text(value)
+
+
+def items(value: Any, separators: str = ",") -> tuple[str, ...]:
+    parts = value if isinstance(value, list) else re.split(f"[{separators}]", text(value))
+    if any(part is None or isinstance(part, list | dict | bool) for part in parts):
+        raise ValueError("a list of words; quote any that YAML reads as something else")
+    return tuple(word for part in parts if (word := str(part).strip()))
+
+
+def urls(value: Any) -> tuple[str, ...]:
+    found = items(value)
+    try:
+        parts = [urlsplit(url) for url in found]
+        valid = all(p.scheme in ("http", "https") and p.hostname and p.port != 0 and not p.query for p in parts)
+    except ValueError:
+        valid = False
+    if not found or not valid or any("@" in part.netloc for part in parts):
+        raise ValueError("addresses like http://host:8080, with any key in `api-key`")
+    return tuple(dict.fromkeys(url.rstrip("/").removesuffix("/v1") for url in found))
+
+
+def json_object(value: Any) -> dict[str, Any]:
+    expected = 'a JSON object, such as {"enable_thinking": false}'
+    try:
+        result = json.loads(value) if isinstance(value, str) else value
+        json.dumps(result, allow_nan=False)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{expected} ({error.msg} at character {error.pos + 1})") from None
+    except (ValueError, RecursionError):
+        raise ValueError(expected) from None
+    if not isinstance(result, dict):
+        raise ValueError(expected)
+    return result
+
+
+def file_text(value: Any) -> str:
+    try:
+        with open(path(value), encoding="utf-8-sig") as file:
+            content = file.read(MAX_BYTES + 1)
+    except UnicodeError:
+        raise ValueError("a UTF-8 text file") from None
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"a file of {MAX_BYTES >> 20} MiB at most")
+    return content
+
+
+def strings(value: Any) -> list[str]:
+    """A YAML list, or one string with llama.cpp's backslash escapes."""
+    if isinstance(value, list):
+        return [text(item if isinstance(item, list | dict) else str(item)) for item in value]
+    return [re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), text(value))]
+
+
+def biases(value: Any) -> list[list[int | float | bool]]:
+    found = [re.fullmatch(r"([0-9]{1,10})(-inf|[-+][0-9]{1,9}(?:\.[0-9]+)?)", item) for item in items(value)]
+    if not all(found):
+        raise ValueError("a token id with a signed bias, such as 15043-1")
+    # JSON has no infinity; llama-server reads false as "never".
+    return [[int(m[1]), False if m[2] == "-inf" else float(m[2])] for m in found if m]
+
+
+def _or_variable(schema: Mapping[str, Any]) -> dict[str, Any]:
+    return {"anyOf": [schema, {"type": "string", "pattern": r"\$\{"}]}
+
+
+_LIST = {"type": ["string", "array"]}
+TEXT = Type(text, {"type": ["string", "number", "boolean"]})
+BOOLEAN = Type(boolean, _or_variable({"enum": [True, False, 1, 0, *_BOOLEANS]}))
+TOGGLE = Type(toggle, _or_variable({"enum": [True, False, 1, 0, "auto", *_BOOLEANS]}))
+INTEGER = Type(integer, _or_variable({"type": "integer"}))
+LIMIT = Type(limit, INTEGER.schema)
+NUMBER = Type(number, _or_variable({"type": "number"}))
+SECONDS = Type(seconds, NUMBER.schema)
+PROGRAM = Type(program, TEXT.schema)
+NAMES = Type(items, _LIST)
+URLS = Type(urls, _LIST)
+STRINGS = Type(strings, _LIST)
+BIASES = Type(biases, _LIST)
+SAMPLERS = Type(lambda value: list(items(value, ";,")), _LIST)
+EFFORT = Type(lambda value: None if text(value).lower() == "default" else value, TEXT.schema)
+OBJECT = Type(json_object, {"type": ["object", "string"]})
+TEXT_FILE = Type(file_text, TEXT.schema)
+OBJECT_FILE = Type(lambda value: json_object(file_text(value)), TEXT.schema)
+
+
+def _option_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return json.dumps(value)
+    return ",".join(items(value)) if isinstance(value, list) else text(value)
+
+
+OPTION_TYPES = {
+    "switch": Type(lambda value: str(boolean(value)).lower(), BOOLEAN.schema),
+    "toggle": Type(lambda value: {True: "on", False: "off", None: "auto"}[toggle(value)], TOGGLE.schema),
+    "integer": Type(lambda value: str(integer(value)), INTEGER.schema),
+    "number": Type(lambda value: repr(number(value)).removesuffix(".0"), NUMBER.schema),
+    "layers": Type(layers, _or_variable({"anyOf": [{"type": "integer"}, {"enum": ["auto", "all"]}]})),
+    "path": Type(path, TEXT.schema),
+    "paths": Type(lambda value: ",".join(map(path, items(value))), _LIST),
+    "text": Type(_option_text, {"type": ["string", "number", "boolean", "array", "object"]}),
+}
+"""By a flag's kind. Each gives one spelling per meaning, so that equal settings share a worker."""
