@@ -9,6 +9,7 @@ SHORT_ARRAY = 256
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _MAX_DEPTH = 8
+_MAX_STRING = 1 << 27
 
 
 class HeaderError(ValueError):
@@ -51,14 +52,18 @@ class _Reader:
         # This loop runs once for each token and merge, so it uses only locals.
         data, at, length = self._data, self._at, struct.Struct(self._order + "Q").unpack_from
         texts = []
-        size = len(data)
-        for _ in range(count):
-            start = at + 8
-            at = start + length(data, at)[0]
-            if at > size:
-                raise HeaderError("it ends inside its header")
-            if keep:
+        if keep:
+            for _ in range(count):
+                start = at + 8
+                at = start + length(data, at)[0]
+                if at - start > _MAX_STRING:
+                    raise HeaderError("it has a string of impossible length")
                 texts.append(data[start:at].decode("utf-8", "replace"))
+        else:
+            for _ in range(count):
+                at += length(data, at)[0] + 8
+        if at > len(data):
+            raise HeaderError("it ends inside its header")
         self._at = at
         return texts
 

@@ -22,6 +22,9 @@ _END_TEXTS = frozenset(
         *("<turn|>", "<|call|>", "<|calls|>", "<|end_of_text|>", "<|endoftext|>", "<|end|>", "<|eom_id|>"),
         *("<|eot_id|>", "<|eot|>", "<|flush|>", "<|ifm|im_end|>", "<|im_end|>", "<|return|>", "<|tool_response>"),
         "<｜end▁of▁sentence｜>",
+        # Fill-in-the-middle padding and separators.
+        *("<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]", "<|file_sep|>", "<|plamo:file_separator|>"),
+        *("<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"),
     }
 )
 # It makes these user-defined, so that they show in the output.
@@ -93,7 +96,7 @@ def _read(path: str, _modified: int, size: int) -> GgufInfo:
             user[text] = index
         elif kind in (_CONTROL, _UNKNOWN):
             control[text] = index
-    for role in ("eos", "eot", "eom"):
+    for role in ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"):
         ends |= named(role)
     _drop_false_ends(ends, control, user)
 
