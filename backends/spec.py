@@ -22,3 +22,12 @@ class WorkerSpec:
     """The key that the servers at `urls` ask for."""
     load_on_startup: bool = False
     stop_timeout: float = 10.0
+
+    @property
+    def context_size(self) -> int | None:
+        """Tokens for each slot, as far as the settings alone tell."""
+        total, slots = self.options.get("ctx-size", ""), self.options.get("parallel", "")
+        if not total.isdecimal() or not int(total):
+            return None
+        shared = self.options.get("kv-unified") == "true" or not slots.isdecimal()
+        return int(total) if shared else int(total) // max(int(slots), 1)

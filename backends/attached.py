@@ -1,0 +1,45 @@
+"""A llama-server that someone else runs."""
+
+import asyncio
+from collections import deque
+from urllib.parse import urlsplit
+
+from backends.connection import CONNECT_SECONDS, Connection
+from backends.errors import BackendError, WorkerRefused
+from backends.spec import WorkerSpec
+from backends.worker import LOG_LINES, Props
+
+
+class AttachedWorker:
+    props: Props
+
+    def __init__(self, spec: WorkerSpec, url: str) -> None:
+        self.spec = spec
+        self.log: deque[str] = deque(maxlen=LOG_LINES)
+        self.connection = Connection(url, spec.api_key)
+        self._address = urlsplit(url).netloc.rpartition("@")[2]
+
+    async def start(self) -> None:
+        try:
+            self.props = await self._props_once_loaded()
+        except (BackendError, TimeoutError) as error:
+            raise BackendError(
+                f"cannot attach to {self._address}: {str(error) or 'it does not answer'}. "
+                "Check that llama-server runs there, and the preset's `url` and `api-key`."
+            ) from error
+
+    async def _props_once_loaded(self) -> Props:
+        while True:
+            try:
+                return await asyncio.wait_for(Props.ask(self.connection), CONNECT_SECONDS)
+            except WorkerRefused as refusal:
+                if refusal.status != 503 or "loading" not in str(refusal).lower():
+                    raise
+            await asyncio.sleep(0.25)
+
+    async def lost(self) -> str:
+        never: asyncio.Future[str] = asyncio.Future()
+        return await never
+
+    async def stop(self) -> None:
+        await self.connection.close()

@@ -1,0 +1,80 @@
+"""HTTP to one worker."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from backends.errors import WorkerLost, WorkerRefused
+
+Json = dict[str, Any]
+CONNECT_SECONDS = 10
+
+
+class Connection:
+    def __init__(self, url: str, api_key: str | None = None) -> None:
+        self._url = url.rstrip("/").removesuffix("/v1")
+        headers = {"Content-Type": "application/json"}
+        if api_key:
+            headers["Authorization"] = f"Bearer {api_key}"
+        self._session = aiohttp.ClientSession(
+            # llama-server spends a thread on each idle connection, and closes some unannounced: reuse none.
+            connector=aiohttp.TCPConnector(force_close=True, limit=0),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+            headers=headers,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def call(self, path: str, body: Json | None = None) -> Any:
+        """GET, or POST if there is a body, and return the JSON answer."""
+        try:
+            async with await self._open(path, body) as response:
+                return msgspec.json.decode(await response.read())
+        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            raise _lost(error) from error
+
+    async def stream(self, path: str, body: Json) -> AsyncGenerator[list[bytes], None]:
+        """The JSON payloads of an answer, in one list for each read. An unstreamed answer is one payload."""
+        try:
+            async with await self._open(path, body) as response:
+                if response.content_type != "text/event-stream":
+                    yield [await response.read()]
+                    return
+                unended: list[bytes] = []
+                while data := await response.content.readany():
+                    unended.append(data)
+                    if b"\n" in data:
+                        *lines, rest = b"".join(unended).split(b"\n")
+                        unended = [rest] if rest else []
+                        if payloads := [line[6:] for line in lines if line.startswith(b"data: {")]:
+                            yield payloads
+        except (aiohttp.ClientError, OSError) as error:
+            raise _lost(error) from error
+
+    async def _open(self, path: str, body: Json | None) -> aiohttp.ClientResponse:
+        if self._session.closed:
+            raise WorkerLost("the worker has stopped")
+        method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
+        payload = data and aiohttp.BytesPayload(data, content_type="application/json")
+        response = await self._session.request(method, self._url + path, data=payload, allow_redirects=False)
+        if response.status == 200:
+            return response
+        async with response:
+            raise WorkerRefused(response.status, _error_in(await response.read()))
+
+
+def _error_in(body: bytes) -> dict[str, object]:
+    try:
+        error = msgspec.json.decode(body)["error"]
+    except (msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError):
+        error = body[:500].decode(errors="replace")
+    return error if isinstance(error, dict) else {"message": str(error)}
+
+
+def _lost(error: Exception) -> WorkerLost:
+    return WorkerLost(f"the connection to the worker failed: {str(error) or type(error).__name__}")

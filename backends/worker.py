@@ -1,0 +1,52 @@
+"""What the gateway asks of any worker."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from backends.connection import Connection
+from backends.errors import BackendError
+from backends.spec import WorkerSpec
+
+LOG_LINES = 500
+
+
+@dataclass(frozen=True)
+class Props:
+    """What a running worker says about itself."""
+
+    raw: dict[str, Any]
+
+    @classmethod
+    async def ask(cls, connection: Connection) -> "Props":
+        raw = await connection.call("/props")
+        if not isinstance(raw, dict) or "default_generation_settings" not in raw:
+            raise BackendError("its /props is not that of a llama-server")
+        return cls(raw)
+
+    @property
+    def context_size(self) -> int:
+        """Tokens for each slot."""
+        return int(self.raw["default_generation_settings"].get("n_ctx") or 0)
+
+    @property
+    def slots(self) -> int:
+        return int(self.raw.get("total_slots") or 1)
+
+
+class Worker(Protocol):
+    """One life of a server that completes text: started once, stopped once."""
+
+    spec: WorkerSpec
+    log: deque[str]
+    connection: Connection
+    props: Props
+
+    async def start(self) -> None:
+        """Return when it can take requests, or raise BackendError with the cause."""
+
+    async def lost(self) -> str:
+        """Wait until it is gone, and say why."""
+
+    async def stop(self) -> None:
+        """Release everything. Safe after a failed or cancelled start."""

@@ -1,0 +1,143 @@
+"""An OpenAI chat body as a ChatRequest."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from gateway.apis.fields import convert
+from gateway.chat.errors import bad_request
+from gateway.chat.request import ChatRequest, Json, Thinking
+
+MAX_CHOICES = 128
+Name = Annotated[str, Meta(min_length=1)]
+TokenLimit = Annotated[int, Meta(ge=-1, lt=2**31)] | None
+
+
+class Part(Struct):
+    type: str
+    text: str = ""
+
+
+class CalledFunction(Struct):
+    name: str
+    arguments: Any = None
+
+
+class ToolCall(Struct):
+    function: CalledFunction
+    id: str | None = None
+
+
+class Message(Struct):
+    role: Name
+    content: str | list[Part | str] | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+
+
+class Function(Struct):
+    name: Name
+    description: str | None = None
+    parameters: Json | None = None
+
+
+class Tool(Struct):
+    function: Function
+    type: Literal["function"] = "function"
+
+
+class NamedSchema(Struct):
+    schema: Json | bool | None = None
+
+
+class ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+    schema: Json | bool | None = None
+
+
+class AllowedTools(Struct):
+    tools: list[Tool]
+    mode: Literal["auto", "required"] = "auto"
+
+
+class ToolChoice(Struct):
+    function: Function | None = None
+    allowed_tools: AllowedTools | None = None
+
+
+class StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class Body(Struct):
+    """The fields that we read. All others pass through to the worker."""
+
+    messages: Annotated[list[Message], Meta(min_length=1)]
+    model: str | None = None
+    tools: list[Tool] | None = None
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: ResponseFormat | None = None
+    json_schema: Json | bool | None = None
+    chat_template_kwargs: Json | None = None
+    reasoning_effort: str | None = None
+    n_predict: TokenLimit = None
+    max_completion_tokens: TokenLimit = None
+    max_tokens: TokenLimit = None
+    stop: str | list[str] | None = None
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
+    n_cmpl: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
+    logprobs: bool | None = None
+    top_logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+
+
+def decode(raw: Json) -> ChatRequest:
+    body = convert(raw, Body)
+    limits = (body.n_predict, body.max_completion_tokens, body.max_tokens)
+    stop = [body.stop] if isinstance(body.stop, str) else body.stop
+    request = ChatRequest(
+        model=body.model or "",
+        messages=raw["messages"],
+        tools=raw.get("tools") or [],
+        parallel_tool_calls=body.parallel_tool_calls,
+        schema=_schema(body),
+        thinking=Thinking(effort=body.reasoning_effort),
+        template_kwargs=body.chat_template_kwargs or {},
+        max_tokens=next((limit for limit in limits if limit is not None), None),
+        stop=None if stop is None else tuple(filter(None, stop)),
+        choices=body.n or body.n_cmpl or 1,
+        top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
+        stream=bool(body.stream),
+        fields={name: value for name, value in raw.items() if name not in Body.__struct_fields__ and value is not None},
+    )
+    _choose_tools(request, body.tool_choice)
+    return request
+
+
+def _schema(body: Body) -> Json | bool | None:
+    wanted = body.response_format
+    if wanted is None or wanted.type == "text":
+        return body.json_schema
+    schema = wanted.json_schema.schema if wanted.json_schema else wanted.schema
+    if schema is None and wanted.type == "json_schema":
+        raise bad_request("Put the schema in `response_format.json_schema.schema`.", "response_format")
+    return {"type": "object"} if schema is None else schema
+
+
+def _choose_tools(request: ChatRequest, choice: Literal["auto", "none", "required"] | ToolChoice | None) -> None:
+    if not isinstance(choice, ToolChoice):
+        request.tool_choice = choice or "auto"
+    elif choice.function:
+        request.tool_choice, request.allowed_tools = "required", (choice.function.name,)
+    elif choice.allowed_tools:
+        request.allowed_tools = tuple(tool.function.name for tool in choice.allowed_tools.tools)
+        request.tool_choice = choice.allowed_tools.mode if request.allowed_tools else "none"
+    else:
+        raise bad_request("`tool_choice` must be auto, none or required, or name a function.", "tool_choice")
+    if missing := set(request.allowed_tools) - {tool["function"]["name"] for tool in request.tools}:
+        raise bad_request(f"`tool_choice` names {min(missing)!r}, which is not in `tools`.", "tool_choice")
+    if request.tool_choice == "required" and not request.tools:
+        raise bad_request("`tool_choice` requires a call, but there are no `tools`.", "tool_choice")

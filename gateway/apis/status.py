@@ -1,0 +1,57 @@
+"""Routes that report on the gateway. None of them loads a model."""
+
+from litestar import Response, get
+from litestar.datastructures import State
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from gateway.chat.errors import GatewayError
+from gateway.chat.request import Json
+from gateway.core import Gateway
+from gateway.presets.model import Preset
+
+
+def describe(gateway: Gateway, preset: Preset) -> Json:
+    seat = gateway.pool.seats.get(preset.worker.id)
+    status: Json = {"value": seat.state.value if seat else "unloaded"}
+    if reason := preset.disabled or (seat and seat.failure):
+        status |= {"failed": True, "error": reason}
+    if preset.disabled:
+        status["value"] = "disabled"
+    return {
+        "id": preset.name,
+        "object": "model",
+        "created": 0,
+        "owned_by": "llama-gateway",
+        "aliases": preset.aliases,
+        "worker": preset.worker.id,
+        "status": status,
+        "context_length": (seat and seat.context_size) or preset.worker.context_size,
+    }
+
+
+@get(["/v1/models", "/models"])
+async def list_models(state: State) -> Json:
+    gateway: Gateway = state.gateway
+    return {"object": "list", "data": [describe(gateway, preset) for preset in gateway.catalog.presets.values()]}
+
+
+@get("/v1/models/{name:path}")
+async def show_model(state: State, name: str) -> Json:
+    gateway: Gateway = state.gateway
+    name = name.removeprefix("/")
+    if preset := gateway.catalog.find(name):
+        return describe(gateway, preset)
+    raise GatewayError(404, f"There is no model {name!r}. GET /v1/models lists them.", code="model_not_found")
+
+
+@get(["/health", "/v1/health"], opt={"public": True})
+async def health() -> Json:
+    return {"status": "ok"}
+
+
+@get("/metrics")
+async def metrics(state: State) -> Response[bytes]:
+    return Response(state.gateway.metrics.exposition(), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+ROUTES = [list_models, show_model, health, metrics]

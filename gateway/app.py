@@ -1,0 +1,62 @@
+"""The Litestar app and its lifespan."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from litestar import Litestar, Request, Response
+from litestar.datastructures import State
+from litestar.exceptions import HTTPException
+
+from gateway.apis import status
+from gateway.apis.access import require_key
+from gateway.apis.errors import openai_error
+from gateway.apis.openai_chat import routes as openai_chat
+from gateway.chat.errors import GatewayError
+from gateway.chat.request import Json
+from gateway.core import Gateway
+
+logger = logging.getLogger(__name__)
+
+
+def create_app(gateway: Gateway, on_ready: Callable[[], None] = lambda: None) -> Litestar:
+    """`on_ready` is called once the workers marked `load-on-startup` have loaded or failed."""
+
+    async def load_startup_workers() -> None:
+        specs = {p.worker.id: p.worker for p in gateway.catalog.presets.values() if not p.disabled}
+        for spec in specs.values():
+            if spec.load_on_startup:
+                with contextlib.suppress(GatewayError):  # the pool has logged it
+                    async with gateway.pool.lease(spec):
+                        pass
+        on_ready()
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: Litestar) -> AsyncIterator[None]:
+        loading = asyncio.create_task(load_startup_workers())
+        try:
+            yield
+        finally:
+            loading.cancel()
+            await gateway.pool.close()
+
+    return Litestar(
+        route_handlers=[*openai_chat.ROUTES, *status.ROUTES],
+        guards=[require_key],
+        state=State({"gateway": gateway}),
+        lifespan=[lifespan],
+        exception_handlers={Exception: _error_response},
+        openapi_config=None,
+        logging_config=None,
+    )
+
+
+def _error_response(request: Request[Any, Any, Any], error: Exception) -> Response[Json]:
+    if isinstance(error, HTTPException):
+        error = GatewayError(error.status_code, f"{error.detail}: {request.method} {request.url.path}")
+    elif not isinstance(error, GatewayError):
+        logger.error("a request failed", exc_info=error)
+        error = GatewayError(500, "Internal error. The gateway's log has the details.")
+    return Response(openai_error(error), status_code=error.status, headers=error.headers)

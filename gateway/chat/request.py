@@ -1,0 +1,45 @@
+"""The request that every API decodes to."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    """What was asked of the model's reasoning. None leaves the choice to the next in line."""
+
+    enabled: bool | None = None
+    effort: str | None = None
+    budget: int | None = None
+
+
+@dataclass(slots=True)
+class ChatRequest:
+    model: str
+    messages: list[Json]
+    """In the shape of OpenAI's chat messages, which is the shape that chat templates read."""
+    tools: list[Json] = field(default_factory=list)
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    allowed_tools: tuple[str, ...] = ()
+    """The only tools that may be called. Empty allows all."""
+    parallel_tool_calls: bool | None = None
+    schema: Json | bool | None = None
+    """The JSON Schema of the answer."""
+    thinking: Thinking = Thinking()
+    template_kwargs: Json = field(default_factory=dict)
+    max_tokens: int | None = None
+    stop: tuple[str, ...] | None = None
+    choices: int = 1
+    top_logprobs: int | None = None
+    """How many alternatives to give for each token. None asks for no log probabilities."""
+    stream: bool = False
+    fields: Json = field(default_factory=dict)
+    """Sampling settings, and whatever else the client sent, under llama-server's names."""
+
+    @property
+    def callable_tools(self) -> list[Json]:
+        if self.tool_choice == "none":
+            return []
+        return [tool for tool in self.tools if not self.allowed_tools or tool["function"]["name"] in self.allowed_tools]

@@ -1,0 +1,20 @@
+"""What happened to one request, gathered on its way for metrics and logs."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from gateway.chat.events import Finish
+
+
+@dataclass(slots=True)
+class Trace:
+    route: str
+    id: str = field(default_factory=lambda: secrets.token_hex(12))
+    began: float = field(default_factory=time.monotonic)
+    model: str = ""
+    """The preset's own name, never the client's spelling."""
+    first_token: float | None = None
+    finishes: list[Finish] = field(default_factory=list)
+    status: int = 200
+    error_code: str | None = None

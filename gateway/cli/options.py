@@ -1,0 +1,48 @@
+"""Flags made from the settings, so that each setting is declared once."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, get_origin
+
+import click
+from pydantic import ValidationError
+
+from gateway.settings import ENV_PREFIX, Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+SHORT_FLAGS = {"verbose": ["-v"]}
+
+
+def setting_options(*names: str) -> Callable[[F], F]:
+    """Add a flag for each named setting, or for all of them."""
+
+    def decorate(command: F) -> F:
+        for name in reversed(names or list(Settings.model_fields)):
+            field, flag = Settings.model_fields[name], _flag(name)
+            switch = field.annotation is bool
+            shown = f" [default: {field.default}]" if field.default else ""
+            command = click.option(
+                f"{flag}/--no-{flag[2:]}" if switch and field.default else flag,
+                *SHORT_FLAGS.get(name, []),
+                is_flag=switch or None,
+                default=None,
+                multiple=get_origin(field.annotation) is list,
+                metavar=None if switch else name.rpartition("_")[2].upper(),
+                help=f"{field.description}{shown}",
+            )(command)
+        return command
+
+    return decorate
+
+
+def read_settings(flags: dict[str, Any]) -> Settings:
+    """Flags beat variables."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value not in (None, ())})
+    except ValidationError as invalid:
+        faults = {str(fault["loc"][0]): fault["msg"] for fault in invalid.errors()}
+        lines = [f"{_flag(name)} or {ENV_PREFIX}{name.upper()}: {message}" for name, message in faults.items()]
+        raise click.UsageError("\n".join(lines)) from None
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

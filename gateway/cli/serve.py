@@ -1,0 +1,79 @@
+"""`llama-gateway serve`."""
+
+import logging
+import signal
+import socket
+from typing import Any
+
+import click
+import uvicorn
+
+from backends.binaries import ensure_binary, find_binary
+from gateway.app import create_app
+from gateway.cli.banner import print_banner
+from gateway.cli.options import read_settings, setting_options
+from gateway.core import Gateway
+from gateway.presets.catalog import Catalog
+from gateway.presets.configured import configured_catalog
+from gateway.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+@click.command()
+@setting_options()
+@click.argument("worker_args", nargs=-1, metavar="[-- LLAMA_SERVER_FLAGS]")
+def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
+    """Serve the models of a preset file. Flags after -- go to every worker."""
+    settings = read_settings(flags)
+    _set_up_logging(settings.verbose)
+    listener = _bind(settings.host, settings.port)
+    catalog = _catalog_with_binary(settings, worker_args)
+    if "models-max" in catalog.router and "models_max" not in settings.model_fields_set:
+        settings = read_settings(flags | {"models_max": catalog.router["models-max"]})
+    for problem in catalog.problems:
+        logger.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
+    gateway = Gateway(settings, catalog)
+    config = uvicorn.Config(
+        create_app(gateway, lambda: print_banner(gateway, listener.getsockname()[1])),
+        lifespan="on",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=settings.drain_seconds,
+    )
+    # After a clean drain uvicorn raises the signal again, which would make the exit look like a crash.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    uvicorn.Server(config).run([listener])
+
+
+def _catalog_with_binary(settings: Settings, worker_args: tuple[str, ...]) -> Catalog:
+    """Keys are judged by the binary's own --help, so install one first if any model needs it."""
+    catalog = configured_catalog(settings, worker_args)
+    needed = any(not (p.disabled or p.worker.urls or p.worker.binary) for p in catalog.presets.values())
+    if needed and find_binary(settings.llama_server) is None:
+        ensure_binary(None)
+        return configured_catalog(settings, worker_args)
+    return catalog
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        raise click.ClickException(
+            f"cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from error
+    return listener
+
+
+def _set_up_logging(verbose: bool) -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    for package in ("gateway", "backends"):
+        logging.getLogger(package).setLevel(logging.DEBUG if verbose else logging.INFO)

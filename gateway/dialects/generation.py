@@ -1,0 +1,29 @@
+"""The interface between the turn and a dialect."""
+
+from typing import NamedTuple, Protocol
+
+from gateway.chat.errors import GatewayError
+from gateway.chat.events import Event
+from gateway.chat.request import Json
+
+
+class Step(NamedTuple):
+    """One request to a worker."""
+
+    path: str
+    body: Json
+
+
+class Generation(Protocol):
+    """One choice in the making. It says what to ask of the worker and reads the answers, without I/O."""
+
+    def next_step(self) -> Step | None: ...
+
+    def read(self, payloads: list[bytes]) -> list[Event]: ...
+
+    def end_step(self) -> list[Event]:
+        """The last events of a step. Those of the last step end with Finish."""
+
+
+def broken_stream() -> GatewayError:
+    return GatewayError(502, "The worker's answer broke off before its end.", code="worker_lost")

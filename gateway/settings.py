@@ -1,0 +1,32 @@
+"""Settings of the gateway itself. Each is a flag and a LLAMA_GATEWAY_* variable."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+ENV_PREFIX = "LLAMA_GATEWAY_"
+
+
+def _split_commas(value: Any) -> Any:
+    values = [value] if isinstance(value, str) else value
+    return [part.strip() for text in values for part in str(text).split(",") if part.strip()]
+
+
+CommaList = BeforeValidator(_split_commas)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, hide_input_in_errors=True)
+
+    host: str = Field("127.0.0.1", description="Address to listen on.")
+    port: int = Field(8080, ge=0, le=65535, description="Port to listen on.")
+    models_preset: Path | None = Field(None, description="INI or YAML preset file. With no models given, the starter.")
+    models_dir: Path | None = Field(None, description="Folder of GGUF files, each served under its file name.")
+    models_max: int = Field(4, ge=0, description="Most workers loaded at once. 0 is no limit.")
+    llama_server: str | None = Field(None, description="The llama-server to run when a preset has no `binary`.")
+    api_key: Annotated[list[SecretStr], NoDecode, CommaList] = Field([], description="Keys that clients must send.")
+    drain_seconds: int = Field(30, ge=0, description="How long running answers may go on after SIGTERM.")
+    keep_alive_seconds: float = Field(10, gt=0, description="Silence after which a stream gets a keep-alive.")
+    verbose: bool = Field(False, description="Also log the workers' output.")

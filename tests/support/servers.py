@@ -1,0 +1,138 @@
+"""Real gateways and llama-servers, as child processes on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import openai
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import lab
+from tests.support.scripted_gguf import write_scripted_gguf
+
+GATEWAY = str(Path(sys.executable).with_name("llama-gateway"))
+CHAT = "/v1/chat/completions"
+HELLO = [{"role": "user", "content": "Go."}]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+def scripted(folder, name, reply, template="Qwen3.5-4B", **options):
+    """A model that always says `reply`. `template` is the name of a real template, or Jinja source."""
+    path = folder / f"{name}.gguf"
+    write_scripted_gguf(path, reply, template if "{" in template else lab.template(template), **options)
+    return path
+
+
+def write_ini(folder, sections):
+    sections = {"*": {"ctx-size": 8192, "parallel": 1, "threads": 1}} | sections
+    lines = [
+        line
+        for name, keys in sections.items()
+        for line in (f"[{name}]", *(f"{key} = {value}" for key, value in keys.items()))
+    ]
+    path = folder / "models.ini"
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+def sse(text):
+    return [json.loads(line[6:]) for line in text.split("\n") if line.startswith("data: {")]
+
+
+class Server:
+    """A context manager around a process that answers /health."""
+
+    def __init__(self, argv, log, env=None, port=None):
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.log = log
+        argv = [str(word).replace("{port}", str(self.port)) for word in argv]
+        with log.open("a") as out:
+            self.process = subprocess.Popen(
+                argv, stdout=out, stderr=out, env=os.environ | (env or {}), start_new_session=True
+            )
+        limits = httpx.Limits(max_keepalive_connections=0, max_connections=None)
+        self.http = httpx.Client(base_url=self.url, timeout=60, limits=limits, trust_env=False, verify=False)
+
+    def __enter__(self):
+        try:
+            wait_until(self._healthy, 60)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        try:
+            self.process.wait(40)
+        finally:
+            self.process.kill()
+            self.http.close()
+
+    def _healthy(self):
+        assert self.process.poll() is None, self.log.read_text()
+        try:
+            return self.http.get("/health").status_code == 200
+        except httpx.TransportError:
+            return False
+
+    def chat(self, model, messages=HELLO, **fields):
+        return self.http.post(CHAT, json={"model": model, "messages": messages, "temperature": 0} | fields)
+
+
+class GatewayServer(Server):
+    def __init__(self, preset, *flags, build=lab.NEW_BUILD, env=None, port=None):
+        argv = [GATEWAY, "serve", "--models-preset", preset, "--port", "{port}", *flags]
+        env = {"LLAMA_GATEWAY_LLAMA_SERVER": lab.llama_server(build)} | (env or {})
+        super().__init__(argv, preset.with_name(f"gateway-{time.monotonic_ns()}.log"), env, port)
+
+    def openai(self, key="none"):
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)
+
+    def models(self):
+        return {model["id"]: model for model in self.http.get("/v1/models").json()["data"]}
+
+    def loaded(self):
+        return {name for name, model in self.models().items() if model["status"]["value"] == "loaded"}
+
+    def workers(self):
+        """The llama-server processes that are running now."""
+        found = []
+        for child in psutil.Process(self.process.pid).children(recursive=True):
+            try:
+                if "--port" in child.cmdline():
+                    found.append(child)
+            except psutil.Error:
+                pass
+        return found
+
+    def metric(self, name, **labels):
+        """The sum of the samples of `llama_gateway_<name>` that have these labels."""
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+        return sum(s.value for s in samples if s.name == f"llama_gateway_{name}" and labels.items() <= s.labels.items())
+
+
+def llama_server(model, *flags, build=lab.NEW_BUILD, env=None, port=None):
+    argv = [lab.llama_server(build), "-m", model, "-c", 8192, "-np", 1, "-t", 1, "--port", "{port}", *flags]
+    return Server(argv, model.with_suffix(".log"), env, port)
