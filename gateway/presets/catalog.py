@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from dataclasses import dataclass, field
 
 from backends.spec import WorkerSpec
@@ -21,7 +22,7 @@ class Catalog:
     def __post_init__(self) -> None:
         names = [*self.presets.items(), *((a, preset) for preset in self.presets.values() for a in preset.aliases)]
         self._exact = dict(reversed(names))
-        self._folded = {name.casefold(): preset for name, preset in reversed(names)}
+        self._folded = {fold(name): preset for name, preset in reversed(names)}
         self._short: dict[str, Preset | None] = {}
         for name, preset in names:
             # A short form that two models share names neither.
@@ -29,18 +30,23 @@ class Catalog:
             self._short[short] = preset if self._short.get(short, preset) is preset else None
 
     def find(self, name: str) -> Preset | None:
-        return self._exact.get(name) or self._folded.get(name.casefold()) or self._short.get(_short(name))
+        return self._exact.get(name) or self._folded.get(fold(name)) or self._short.get(_short(name))
 
     def near(self, name: str) -> list[str]:
         """Up to five names that the client may have meant."""
-        wanted = name[:_LONGEST_COMPARED].casefold()
-        names = {known.casefold(): known for known in self._exact}
+        wanted = fold(name[:_LONGEST_COMPARED])
+        names = {fold(known): known for known in self._exact}
         close = difflib.get_close_matches(wanted, names, n=5)
         containing = [known for known in names if wanted and wanted in known]
         return [names[known] for known in dict.fromkeys(close + containing)][:5]
 
 
+def fold(name: str) -> str:
+    """The form in which names are compared, whatever their case or Unicode spelling."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def _short(name: str) -> str:
     """As llama.cpp's router lists a name: `repo:UD-Q4_K_XL` is `repo:Q4_K_XL`, and a file has no `.gguf`."""
-    base, colon, tag = name.casefold().removesuffix(".gguf").rpartition(":")
+    base, colon, tag = fold(name).removesuffix(".gguf").rpartition(":")
     return base + colon + (re.split(r"[-.]", tag)[-1] or tag) if colon else tag

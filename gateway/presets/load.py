@@ -7,10 +7,10 @@ from typing import Any, Literal
 from backends.errors import BackendError
 from backends.flags import Flags, binary_flags, known_flags
 from backends.spec import WorkerSpec
-from gateway.presets.catalog import Catalog
+from gateway.presets.catalog import Catalog, fold
 from gateway.presets.keys import Scope
 from gateway.presets.model import Preset, Problem, Profile
-from gateway.presets.outline import EXTENDS, Outline, take_router_keys
+from gateway.presets.outline import Outline, take_router_keys
 from gateway.presets.resolve import Resolved, no_source, resolve
 from gateway.presets.sources import argument_section, file_sections
 
@@ -42,12 +42,13 @@ def load_catalog(
     for name in take_router_keys(overrides):
         overrides.section.report("warning", f"--{name} is not a worker's flag and is ignored; put it before --", None)
 
-    bases = {layer.settings[EXTENDS].value for layer in outline.models.values() if EXTENDS in layer.settings}
+    bases = {base.section.name for base in map(outline.parent, outline.models.values()) if base}
     models: dict[str, Resolved] = {}
     for name, layer in outline.models.items():
         model = resolve([outline.shared, *outline.ancestry(layer), overrides], layer, flags, missing_file)
-        if not model.has_source:
-            if name in bases and not any(problem.severity == "error" for problem in layer.section.problems):
+        # A section's own error may be why it has no model file, and says more.
+        if not model.has_source and not any(problem.severity == "error" for problem in layer.section.problems):
+            if name in bases:
                 continue  # It only holds keys for others to extend.
             line = layer.section.line or next((entry.line for entry in layer.section.entries), None)
             model.report(missing_file, no_source(name), layer.section, line)
@@ -86,11 +87,11 @@ def _profile(model: Resolved) -> Profile:
 
 def _aliases(models: dict[str, Resolved], problems: list[Problem]) -> dict[str, tuple[str, ...]]:
     """A name belongs to its model, and an alias to the first model that claims it."""
-    owners = {name.casefold(): name for name in reversed(models)}
+    owners = {fold(name): name for name in reversed(models)}
     aliases: dict[str, tuple[str, ...]] = dict.fromkeys(models, ())
     for name, model in models.items():
         if setting := model.settings.get(("preset", "aliases")):
-            claims = {alias: owners.setdefault(alias.casefold(), name) for alias in setting.value if alias != name}
+            claims = {alias: owners.setdefault(fold(alias), name) for alias in setting.value if alias != name}
             aliases[name] = tuple(alias for alias, owner in claims.items() if owner == name)
             for alias, owner in claims.items():
                 if owner != name:

@@ -2,9 +2,11 @@
 
 import difflib
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from backends.flags import known_flags
+from gateway.presets.catalog import fold
 from gateway.presets.document import SHARED, Section
 from gateway.presets.keys import Target
 from gateway.presets.layer import Layer, Severity, interpret
@@ -23,6 +25,7 @@ class Outline:
     router: dict[str, str] = field(default_factory=dict)
     sections: list[Section] = field(default_factory=list)
     """Every section read, with those that were replaced, for their problems."""
+    _advice: dict[str, str] = field(default_factory=dict)
 
     def read(self, section: Section) -> Layer:
         self.sections.append(section)
@@ -64,16 +67,31 @@ class Outline:
             if _stem(section.name) not in named:
                 self.models.setdefault(section.name, found)
 
+    @cached_property
+    def _folded(self) -> dict[str, Layer]:
+        return {fold(name): layer for name, layer in reversed(self.models.items())}
+
+    def parent(self, layer: Layer) -> Layer | None:
+        """The layer that this one extends. Ask only after every section is added."""
+        link = layer.settings.get(EXTENDS)
+        return link and (self.models.get(link.value) or self._folded.get(fold(link.value)))
+
+    def _nearest(self, name: str) -> str:
+        # Remembered, since a renamed base breaks all its sections at once.
+        if name not in self._advice:
+            near = difflib.get_close_matches(name[:100], self.models, n=1)
+            self._advice[name] = f"; did you mean {near[0]}?" if near else ""
+        return self._advice[name]
+
     def ancestry(self, layer: Layer) -> list[Layer]:
         """The layers that this one extends, farthest first, then itself. A broken link is reported on it."""
         chain = [layer]
         while link := chain[-1].settings.get(EXTENDS):
             names = [step.section.name for step in chain]
-            parent = self.models.get(link.value)
+            parent = self.parent(chain[-1])
             if parent is None:
-                near = difflib.get_close_matches(link.value[:100], self.models, n=1)
-                fault = f"extends {link.value}, which is no section" + (f"; did you mean {near[0]}?" if near else "")
-            elif link.value in names:
+                fault = f"extends {link.value}, which is no section{self._nearest(link.value)}"
+            elif parent.section.name in names:
                 fault = f"extends goes in a circle: {' -> '.join([*names, link.value])}"
             elif len(chain) > MAX_EXTENDS:
                 fault = f"extends goes more than {MAX_EXTENDS} sections deep"
@@ -94,4 +112,4 @@ def take_router_keys(layer: Layer) -> dict[str, str]:
 
 
 def _stem(name: str) -> str:
-    return name.casefold().removesuffix(".gguf")
+    return fold(name).removesuffix(".gguf")

@@ -23,6 +23,12 @@ _VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _OLD_BOOLEANS = {"on": True, "yes": True, "off": False, "no": False}
+_SLIPS = {
+    r"(?m)^ *\*:": 'write "*" with its quotes',
+    "```": "remove the ``` lines around the text",
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the no-break space near here with a plain one",
+}
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 
@@ -59,9 +65,8 @@ def _compose(text: str, file: str) -> Node | None:
     except yaml.MarkedYAMLError as error:
         # Not str(error), which quotes the line: it may hold a key.
         mark = error.problem_mark
-        rest = text.split("\n")[mark.line :] if mark else []
-        hint = "; indent with spaces, not tabs" if rest and "\t" in rest[0] else ""
-        hint = '; write "*" with its quotes' if rest and rest[0].lstrip().startswith("*:") else hint
+        nearby = "\n".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
+        hint = next((f"; {fix}" for pattern, fix in _SLIPS.items() if re.search(pattern, nearby)), "")
         cause = ", ".join(filter(None, (error.context, error.problem)))
         raise PresetError(f"not valid YAML: {cause}{hint}", file, mark.line + 1 if mark else None) from None
     except yaml.YAMLError:
