@@ -74,7 +74,7 @@ class Outline:
     def parent(self, layer: Layer) -> Layer | None:
         """The layer that this one extends. Ask only after every section is added."""
         link = layer.settings.get(EXTENDS)
-        return link and (self.models.get(link.value) or self._folded.get(fold(link.value)))
+        return (self.models.get(link.value) or self._folded.get(fold(link.value))) if link else None
 
     def _nearest(self, name: str) -> str:
         # Remembered, since a renamed base breaks all its sections at once.
