@@ -1,0 +1,1 @@
+"""JSON Schemas: grammars that hold a model to one, and validation of what it wrote."""
