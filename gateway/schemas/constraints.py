@@ -1,11 +1,14 @@
 """What a schema demands of one value, with references and combinators multiplied out."""
 
+import itertools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
 from gateway.chat.errors import bad_request
+from gateway.schemas.conditions import CONDITIONAL, unions
 from gateway.schemas.numbers import Range
 from gateway.schemas.patterns import automaton_of, format_pattern
 from gateway.schemas.refs import Schema, listed, mapping, resolve, unresolved
@@ -13,6 +16,7 @@ from gateway.schemas.shape import TYPES, declared_types, item_at, type_of
 
 MAX_DEPTH = 100
 MAX_WORK = 100_000
+_CONDITIONAL_ALTERNATIVES = 32  # each condition multiplies them; past this it is left to validation
 _ENDLESS = 2**31 - 1  # generators write this, or more, for "no limit"
 
 _IMPLIED_TYPES = {
@@ -23,7 +27,7 @@ _IMPLIED_TYPES = {
 }
 _TYPE_OF_KEYWORD = {keyword: name for name, keywords in _IMPLIED_TYPES.items() for keyword in keywords.split()}
 KEYWORDS = frozenset({"type", "enum", "const", "not", *_TYPE_OF_KEYWORD})
-_COMBINATORS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
+_COMBINATORS = frozenset({"$ref", "allOf", "anyOf", *CONDITIONAL})
 
 
 def _fraction(value: Any) -> Fraction | None:
@@ -143,6 +147,7 @@ class Expander:
         self._root = root
         self._work = 0
         self._targets: dict[str, Schema] = {}
+        self._conditions: dict[int, tuple[Schema, list[list[Schema]]]] = {}
 
     def spend(self, work: int, depth: int = 0) -> None:
         self._work += work
@@ -174,11 +179,27 @@ class Expander:
             path = (*path, id(schema))
             if "$ref" in schema:
                 factors.append(self._expand(self._target(schema["$ref"]), path))
-            factors += [self._expand(part, path) for part in listed(schema.get("allOf"))]
+            parts = listed(schema.get("allOf"))
+            factors += [self._expand(part, path) for part in parts if "if" not in mapping(part)]
+            factors += self._affordable([self._expand(part, path) for part in parts if "if" in mapping(part)])
             for key in ("anyOf", "oneOf"):
                 if branches := listed(schema.get(key)):
                     factors.append([found for branch in branches for found in self._expand(branch, path)])
+            if not CONDITIONAL.isdisjoint(schema):
+                factors += self._conditional(schema, path)
         return self._product(factors)
+
+    def _conditional(self, schema: dict[str, Any], path: tuple[int, ...]) -> list[list[Demands]]:
+        if id(schema) not in self._conditions:
+            self._conditions[id(schema)] = schema, unions(schema)
+        _, found = self._conditions[id(schema)]
+        factors = [[each for branch in union for each in self._expand(branch, path)] for union in found]
+        return self._affordable(factors)
+
+    @staticmethod
+    def _affordable(factors: list[list[Demands]]) -> list[list[Demands]]:
+        sizes = itertools.accumulate((len(factor) for factor in factors), operator.mul)
+        return [factor for factor, size in zip(factors, sizes, strict=True) if size <= _CONDITIONAL_ALTERNATIVES]
 
     def _target(self, ref: Any) -> Schema:
         if str(ref) not in self._targets:

@@ -34,7 +34,8 @@ _LEAP_YEAR = r"([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])
 _DATE = rf"([1-9]\d\d\d-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|{_LEAP_YEAR}-02-29)"  # noqa: E501
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_CLOCK})"
-_HOST = r"[A-Za-z0-9]+(-[A-Za-z0-9]+)*(\.[A-Za-z0-9]+(-[A-Za-z0-9]+)*)"
+_LABEL = "[A-Za-z0-9](-?[A-Za-z0-9]){0,47}"  # hyphens go uncounted, so this stays short of the limit of 63
+_HOST = rf"{_LABEL}(\.{_LABEL})"
 _URI_CHAR = r"([\w.~!$&'()*+,;=:@-]|%[0-9A-Fa-f]{2})"
 _URI_END = rf"(\?({_URI_CHAR}|[/?])*)?(#({_URI_CHAR}|[/?])*)?"
 _URI = rf"[a-z][a-z0-9+.-]*:(//([\w.~-]+(:\d{{1,5}})?)?|{_URI_CHAR}+)(/{_URI_CHAR}*)*{_URI_END}"
@@ -50,7 +51,7 @@ FORMATS = {
     "date-time": f"{_DATE}T{_TIME}",
     "duration": rf"P(\d+W|{_SPAN}|(\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D)({_SPAN})?)",
     "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
-    "email": rf"[\w%+'-]+(\.[\w%+'-]+)*@{_HOST}+",
+    "email": rf"[\w%+'-](\.?[\w%+'-]){{0,55}}@{_HOST}+",
     "hostname": f"{_HOST}*",
     "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
     "ipv6": "|".join([f"{_GROUP}(:{_GROUP}){{7}}", *_SHORT_IPV6]),
@@ -58,6 +59,25 @@ FORMATS = {
     "uri-reference": rf"{_URI}|[\w.~-]*(/{_URI_CHAR}+)*/?{_URI_END}",
     "json-pointer": "(/([^~/]|~[01])*)*",
 }
+
+
+_PIECE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*(?:\]|\\?\Z)|\(\?P<", re.DOTALL)
+_CLASS_PIECE = re.compile(r"\\[dswDSW]-|-\\[dswDSW]|\\.|\[", re.DOTALL)
+_RESPELLED = {"\\A": "^", "\\Z": "$", "\\z": "$", "(?P<": "(?<", "[": "\\["}
+_RESPELLED |= {f"\\{char}": f"\\x{ord(char):02x}" for char in " !\"#%&',-:;<=>@_`~"}
+_RESPELLED |= {f"\\{name}-": f"\\{name}\\x2d" for name in "dswDSW"}
+_RESPELLED |= {f"-\\{name}": f"\\x2d\\{name}" for name in "dswDSW"}
+
+
+def portable(pattern: str) -> str:
+    """Respells what Python or a lenient JavaScript takes and a strict engine refuses, such as `\\_` and `[\\w-.]`."""
+
+    def respell(found: re.Match[str]) -> str:
+        if found[0].startswith("[") and found.re is _PIECE:
+            return "[" + _CLASS_PIECE.sub(respell, found[0][1:])
+        return _RESPELLED.get(found[0], found[0])
+
+    return _PIECE.sub(respell, pattern)
 
 
 def format_pattern(name: Any) -> str | None:
@@ -102,9 +122,12 @@ def _parse(pattern: str) -> list[Any]:
         raise Inexpressible
     try:
         with warnings.catch_warnings(action="ignore"):
-            return list(_parser.parse(re.sub(r"(?<!\\)\(\?<(?=[A-Za-z_])", "(?P<", pattern)))
+            parsed = _parser.parse(re.sub(r"(?<!\\)\(\?<(?=[A-Za-z_])", "(?P<", portable(pattern)))
     except (re.error, OverflowError, RecursionError):
         raise Inexpressible from None
+    if parsed.state.flags & re.IGNORECASE:
+        raise Inexpressible
+    return list(parsed)
 
 
 def _chars(kind: str, argument: Any) -> Chars | None:

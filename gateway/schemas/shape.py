@@ -95,7 +95,7 @@ def members_of(schema: Schema, root: Schema) -> Members:
     def own(node: dict[str, Any]) -> Members | None:
         if not any(key in node for key in ("properties", "required", "additionalProperties", "patternProperties")):
             return ({}, frozenset(), None) if node.get("type") == "object" else None
-        others = node.get("additionalProperties", None)
+        others = node.get("additionalProperties")
         if patterned := list(mapping(node.get("patternProperties")).values()):
             others = _joined("anyOf", patterned if others in (None, False) else [*patterned, others])
         elif others is None and node.get("properties") == {}:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import re
 from collections.abc import Sequence
 
@@ -11,8 +12,10 @@ from gateway.schemas.notation import Notation
 from gateway.schemas.patterns import as_run, automaton_of
 
 _HEX = "[0-9a-fA-F]"
-_PLANE_ZERO = f'"\\\\u" ([0-9a-cA-Ce-fE-F] {_HEX} | [dD] [0-7]) {_HEX} {_HEX}'
-_PAIR = f'"\\\\u" [dD] [89abAB] {_HEX} {_HEX} "\\\\u" [dD] [c-fC-F] {_HEX} {_HEX}'
+# What may follow "\u". Surrogates come only in pairs.
+_PLANE_ZERO = f"([0-9a-cA-Ce-fE-F] {_HEX} | [dD] [0-7]) {_HEX} {_HEX}"
+_PAST_LATIN = f'("0" [1-9a-fA-F] | [1-9a-cA-Ce-fE-F] {_HEX} | [dD] [0-7]) {_HEX} {_HEX}'
+_PAIR = f' | [dD] [89abAB] {_HEX} {_HEX} "\\\\u" [dD] [c-fC-F] {_HEX} {_HEX}'
 _BEYOND_ASCII = common(ANY, ((0x80, 0x10FFFF),))
 _BARE_KEY = r"""^[^\x00-\x20:,{}\[\]<"']([^\x00-\x1f:,{}\[\]<"]*[^\x00-\x20:,{}\[\]<"])?$"""
 _COUNTED_RAW = 200  # raw text needs several states for each count, so longer limits are left to validation
@@ -26,11 +29,14 @@ class Strings:
 
     def exactly(self, text: str) -> str | None:
         notation = self._notation
-        return self._rules.either(
-            literal(quote + text.translate(_escaping(notation, quote)) + quote)
+        spellings = [
+            quote + text.translate(_escaping(notation, quote)) + quote
             for quote in notation.quotes
             if notation.escapes or not quote or quote not in text
-        )
+        ]
+        if notation.surrogate_pairs and not text.isascii():
+            spellings.append(json.dumps(text))
+        return self._rules.either(map(literal, spellings))
 
     def key(self, name: str) -> str | None:
         return literal(name) if self._notation.bare_keys else self.exactly(name)
@@ -129,15 +135,18 @@ def _character(chars: Chars, notation: Notation, quote: str) -> str:
     choices = [char_class(plain)] if plain else []
     # One backslash for all escapes, because llama.cpp keeps a stack for each choice at every character.
     tails = [literal(letter) for char, letter in notation.escapes if holds(chars, char)]
-    pair = [_PAIR] if notation.surrogate_pairs else []
+    codes = []
+    for sixteens in range(8):
+        if digits := "".join(f"{n:x}{n:X}" for n in range(16) if holds(chars, chr(sixteens * 16 + n))):
+            codes.append(f'"{sixteens}" {char_class(chars_of(digits))}')
+    beyond = common(chars, _BEYOND_ASCII) == _BEYOND_ASCII
     if chars == ANY:
-        coded = [_PLANE_ZERO, *pair]
-    else:
-        coded = [literal(code) for point, code in escaped.items() if len(code) > 2 and holds(chars, chr(point))]
-        if common(chars, _BEYOND_ASCII) == _BEYOND_ASCII:
-            first = f'"00" [89a-fA-F] | "0" [1-9a-fA-F] {_HEX} | [1-9a-cA-Ce-fE-F] {_HEX} {_HEX} | [dD] [0-7] {_HEX}'
-            coded += [f'"\\\\u" ({first}) {_HEX}', *pair]
-    tails += ['"' + code.removeprefix('"\\\\') for code in coded]
+        tails.append(f'"u" ({_PLANE_ZERO}{_PAIR * notation.surrogate_pairs})')
+    elif beyond:
+        latin = " | ".join([*codes, f"[89a-fA-F] {_HEX}"])
+        tails.append(f'"u" ("00" ({latin}) | {_PAST_LATIN}{_PAIR * notation.surrogate_pairs})')
+    elif chars[0][0] < 32:
+        tails.append(f'"u00" ({" | ".join(codes)})')
     if tails:
         choices.append(f'"\\\\" ({" | ".join(tails)})')
     return " | ".join(choices)

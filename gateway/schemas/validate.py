@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -10,12 +11,14 @@ from typing import Any, NoReturn
 import jsonschema_rs
 
 from gateway.chat.errors import bad_request
+from gateway.schemas.patterns import portable
 from gateway.schemas.refs import Schema, listed, mapping, resolve, subschemas, unresolved
 from gateway.schemas.shape import ALIASES, declared_types
 
 MAX_SCHEMA_CHARS = 2_000_000
 _MESSAGE_CHARS = 300
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
+_TUPLE_STEP = re.compile(r"/items(?=/\d+(/|$))")
 _DRAFTS = ("draft-04", "draft-06", "draft-07", "2019-09")
 
 
@@ -103,6 +106,8 @@ def _tolerate(node: dict[str, Any], draft: str | None) -> None:
     node.pop("$schema", None)
     for key in [key for key, value in node.items() if value is None and key not in ("const", "default")]:
         del node[key]
+    if isinstance(node.get("pattern"), str):
+        node["pattern"] = portable(node["pattern"])
     names = listed(node.get("type")) or [node.get("type")]
     if all(isinstance(name, str) and name.lower() in ALIASES for name in names):
         node["type"] = sorted(declared_types(node)) if len(declared_types(node)) > 1 else min(declared_types(node))
@@ -119,6 +124,8 @@ def _tolerate(node: dict[str, Any], draft: str | None) -> None:
         if flagged and node.pop(exclusive) and inclusive in node:
             node[exclusive] = node.pop(inclusive)
     if draft is None:
+        if isinstance(node.get("$ref"), str):
+            node["$ref"] = _TUPLE_STEP.sub("/prefixItems", node["$ref"])
         if isinstance(node.get("items"), list):
             node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", True)
         if str(node.get("$id")).startswith("#"):
