@@ -8,12 +8,13 @@ from typing import Any
 
 from gateway.chat.errors import bad_request
 from gateway.schemas.automaton import EVERYTHING, NOTHING, Automaton, Inexpressible, words
-from gateway.schemas.constraints import MAX_DEPTH, Demands, Expander
+from gateway.schemas.constraints import KEYWORDS, MAX_DEPTH, Demands, Expander
 from gateway.schemas.gbnf import EMPTY, Rules, literal
 from gateway.schemas.notation import GEMMA, JSON, PYTHON, RAW, Notation
 from gateway.schemas.numbers import UNBOUNDED, numerals
 from gateway.schemas.patterns import automaton_of
 from gateway.schemas.refs import Schema, listed, mapping
+from gateway.schemas.shape import type_of
 from gateway.schemas.strings import Strings
 
 __all__ = ["GEMMA", "JSON", "PYTHON", "Compiler", "Notation"]
@@ -25,6 +26,7 @@ _COUNTED_MEMBERS = 2000  # properties times counts
 # Bounded, so that a model cannot fill its answer with blanks.
 _SPACE = '"" | " " | "\\n" [ \\t]{0,64}'
 
+_BEYOND_LISTS = KEYWORDS - {"type", "enum", "const"}
 _Key = frozenset[int]
 
 
@@ -50,6 +52,7 @@ class Compiler:
         """A rule for one value, with no space around it."""
         # Recursion first counts as matching nothing, which finds the schemas that can never end.
         # Those that do end get a name, and are compiled again with it.
+        self._expander.start_clock()
         while True:
             known = dict(self._done)
             try:
@@ -69,6 +72,7 @@ class Compiler:
     def raw_string(self, schema: Schema) -> str | None:
         """A rule for the schema's strings without quotes or escapes, or None if it does not narrow them."""
         choices: list[str | None] = []
+        self._expander.start_clock()
         for demands in self._expander.alternatives([schema]):
             if (values := self._values(demands)) is not None:
                 choices += [literal(value) for value in values if isinstance(value, str)]
@@ -77,10 +81,11 @@ class Compiler:
                 if not any(p.startswith("^") and p.endswith("$") and automaton_of(p) for p in demands.patterns()):
                     return None
                 choices.append(self._raw.matching(demands.patterns(), *demands.counts("Length")))
-        self._check_size()
+            self._check_size()
         return self._rules.either(choices)
 
     def _check_size(self) -> None:
+        self._expander.check_clock()
         if len(self._rules) > MAX_RULES:
             raise bad_request(f"The schema is too large: its grammar has more than {MAX_RULES:,} rules.")
 
@@ -114,8 +119,14 @@ class Compiler:
         return rule
 
     def _values(self, demands: Demands) -> list[Any] | None:
-        choices = demands.choices()
-        return None if choices is None else [v for v in choices if self._expander.meets(demands, v, chosen=True)]
+        if ("enum" not in demands.keywords and "const" not in demands.keywords) or (
+            choices := demands.choices()
+        ) is None:
+            return None
+        if demands.keywords.isdisjoint(_BEYOND_LISTS):
+            types = demands.types()
+            return [v for v in choices if type_of(v) in types or self._expander.meets(demands, v, chosen=True)]
+        return [value for value in choices if self._expander.meets(demands, value, chosen=True)]
 
     def _typed(self, name: str, demands: Demands) -> str | None:
         match name:
@@ -274,6 +285,7 @@ class Compiler:
             if key_schemas := demands.all("propertyNames"):
                 free &= self._keys(key_schemas)
         for pattern in patterns:
+            self._check_size()
             own = [mapping(p.get("patternProperties")).get(pattern, o) for p, o in zip(parts, others, strict=True)]
             keys = free
             if (matching := automaton_of(pattern)) is not None:

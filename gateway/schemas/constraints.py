@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import time
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any
@@ -16,6 +17,7 @@ from gateway.schemas.shape import TYPES, declared_types, item_at, type_of
 
 MAX_DEPTH = 100
 MAX_WORK = 100_000
+MAX_SECONDS = 3
 _CONDITIONAL_ALTERNATIVES = 32  # each condition multiplies them; past this it is left to validation
 _ENDLESS = 2**31 - 1  # generators write this, or more, for "no limit"
 
@@ -56,13 +58,15 @@ class Demands:
 
     def __init__(self, parts: Iterable[dict[str, Any]] = ()) -> None:
         self.parts = {id(part): part for part in parts}
-        self.keywords = {key for part in self.parts.values() for key in part}
+        self.keywords: set[str] = set().union(*self.parts.values())
 
     def all(self, keyword: str) -> list[Any]:
         return [part[keyword] for part in self.parts.values() if keyword in part] if keyword in self.keywords else []
 
     def negated(self, keyword: str) -> list[Any]:
         """The arguments of each `not` that has this keyword alone."""
+        if "not" not in self.keywords:
+            return []
         return [
             inner[keyword]
             for inner in map(mapping, self.all("not"))
@@ -70,19 +74,21 @@ class Demands:
         ]
 
     def types(self) -> list[str]:
+        if len(given := self.all("type")) == 1 and given[0] in TYPES and self.keywords.isdisjoint(("not", "nullable")):
+            return [*given, "integer"] if given == ["number"] else given
         allowed = set(TYPES)
         for part in self.parts.values():
             if names := declared_types(part):
                 allowed &= names | {"integer"} if "number" in names else names
-        for given in self.negated("type"):
-            names = declared_types({"type": given})
+        for refused in self.negated("type"):
+            names = declared_types({"type": refused})
             allowed -= names | {"integer"} if "number" in names else names
         return [name for name in TYPES if name in allowed]
 
     def likely_types(self) -> list[str]:
         """Without `type`, a schema with `properties` still means an object."""
         names = self.types()
-        if "type" not in self.keywords:
+        if len(names) > 1 and "type" not in self.keywords:
             implied = {_TYPE_OF_KEYWORD.get(keyword) for keyword in self.keywords}
             names = [name for name in names if name in implied] or names
         return [name for name in names if name != "integer" or "number" not in names]
@@ -97,6 +103,8 @@ class Demands:
         return [value for key, value in unique.items() if all(key in keys for keys in rest)]
 
     def counts(self, noun: str) -> tuple[int, int | None]:
+        if f"min{noun}" not in self.keywords and f"max{noun}" not in self.keywords:
+            return 0, None
         lows, highs = (
             [int(n) for n in map(_fraction, self.all(end + noun)) if n is not None] for end in ("min", "max")
         )
@@ -146,8 +154,17 @@ class Expander:
     def __init__(self, root: Schema) -> None:
         self._root = root
         self._work = 0
+        self._deadline = math.inf
         self._targets: dict[str, Schema] = {}
         self._conditions: dict[int, tuple[Schema, list[list[Schema]]]] = {}
+
+    def start_clock(self) -> None:
+        """Patterns are costly in ways that a count of parts misses. Processor time does not depend on the load."""
+        self._deadline = time.thread_time() + MAX_SECONDS
+
+    def check_clock(self) -> None:
+        if time.thread_time() > self._deadline:
+            raise bad_request(f"The schema is too complex: compiling it takes more than {MAX_SECONDS} seconds.")
 
     def spend(self, work: int, depth: int = 0) -> None:
         self._work += work
@@ -230,6 +247,8 @@ class Expander:
         if len(value) < low or (high is not None and len(value) > high):
             return False
         if kind == "string":
+            if "pattern" in demands.keywords:
+                self.check_clock()
             return all(found_in(pattern, value) for pattern in demands.all("pattern") if isinstance(pattern, str))
         if kind == "array":
             return all(self.admits(demands.item(index), item, depth + 1) for index, item in enumerate(value))

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 EMPTY = '""'
 FREE_ORDER = 4  # every subset of this many members gets its own rules
@@ -36,6 +36,7 @@ class Rules:
         self._bodies: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._without: dict[frozenset[str], str] = {}
+        self.notes: dict[Hashable, dict[Hashable, str | None]] = {}  # lets each builder remember its rules
 
     def __len__(self) -> int:
         return len(self._bodies)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 _ESCAPES = (("\\", "\\"), ('"', '"'), ("\n", "n"), ("\r", "r"), ("\t", "t"), ("\b", "b"), ("\f", "f"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Notation:
     quotes: tuple[str, ...] = ('"',)
     escapes: tuple[tuple[str, str], ...] = ()  # (character, letter after the backslash); none means raw text

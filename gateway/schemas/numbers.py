@@ -84,8 +84,9 @@ def _scaled(low: int, high: int, step: int, places: int, widest: int) -> Automat
             for left, least, most, remainder in current:
                 unit = 10 ** (left - 1)
                 start, stop = max(least - digit * unit, 0), min(most - digit * unit, unit - 1)
-                if start <= stop:
-                    following.append((left - 1, start, stop, (remainder + digit * unit) % step))
+                remainder = (remainder + digit * unit) % step
+                if start + (-remainder - start) % step <= stop:  # a multiple is still within reach
+                    following.append((left - 1, start, stop, remainder))
             if following:
                 moves.append((((48 + digit, 48 + digit),), (phase, tuple(following))))
         return moves

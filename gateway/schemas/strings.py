@@ -25,7 +25,8 @@ class Strings:
     def __init__(self, rules: Rules, notation: Notation) -> None:
         self._rules = rules
         self._notation = notation
-        self._written: dict[tuple[Automaton, str], str] = {}
+        # Shared by the compilers of one grammar, since tools repeat the same few strings and ranges.
+        self._written = rules.notes.setdefault(notation, {})
 
     def exactly(self, text: str) -> str | None:
         notation = self._notation
@@ -50,11 +51,13 @@ class Strings:
         self, patterns: Sequence[str], low: int, high: int | None, allowed: Automaton = EVERYTHING
     ) -> str | None:
         """Strings of these lengths that match every pattern, or None if there is none."""
-        return self._rules.either(
-            f"{literal(quote)} {inside} {literal(quote)}" if quote else inside
-            for quote in self._notation.quotes
-            if (inside := self._inside(patterns, low, high, allowed, quote))
-        )
+        if (key := (*patterns, low, high, allowed)) not in self._written:
+            self._written[key] = self._rules.either(
+                f"{literal(quote)} {inside} {literal(quote)}" if quote else inside
+                for quote in self._notation.quotes
+                if (inside := self._inside(patterns, low, high, allowed, quote))
+            )
+        return self._written[key]
 
     def _inside(
         self, patterns: Sequence[str], low: int, high: int | None, allowed: Automaton, quote: str

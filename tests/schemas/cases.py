@@ -84,6 +84,7 @@ EXAMPLES = {f"format-{name}": (string(format=name), value) for name, value in FO
     "positive": ({"type": "number", "exclusiveMinimum": 0}, 1234.5),
     "safe-integer": ({"type": "integer", "minimum": -(2**53) + 1, "maximum": 2**53 - 1}, -12),
     "multiple": ({"type": "integer", "multipleOf": 7, "minimum": -50}, 343),
+    "thousands": ({"type": "integer", "multipleOf": 1000}, 25000),
     "quarters": ({"type": "number", "multipleOf": 0.25, "minimum": 0, "maximum": 100}, 7.75),
     "escapes-in-pattern": (string(pattern='^"\\\\\\t[\\x01-\\x03]\\s\\w+?$'), '"\\\t\x02\nab'),
     "pattern-and-length": (string(pattern="^[a-z]+(-[a-z]+)*$", minLength=4, maxLength=6), "ab-cd"),

@@ -161,6 +161,12 @@ def test_refusals(schema, cause):
     assert "schema" in caught.value.message
 
 
+def test_compiling_has_a_time_limit(monkeypatch):
+    monkeypatch.setattr("gateway.schemas.constraints.MAX_SECONDS", 0.05)
+    with pytest.raises(GatewayError, match="too complex"):
+        compiled({"properties": {f"p{n}": string(pattern=f"b.{{{20 + n}}}$") for n in range(100)}})
+
+
 def test_references_are_shared():
     levels = {f"{n}": {"properties": {key: {"$ref": f"#/$defs/{n + 1}"} for key in "ab"}} for n in range(60)}
     assert len(compiled({"$ref": "#/$defs/0", "$defs": levels | {"60": DIGIT}}).text) < 30_000
