@@ -6,22 +6,30 @@ from urllib.parse import urlsplit
 
 from backends.connection import CONNECT_SECONDS, Connection
 from backends.errors import BackendError, WorkerRefused
+from backends.facts import facts_of_attached, with_preset_template
+from backends.gguf_info import GgufInfo
 from backends.spec import WorkerSpec
 from backends.worker import LOG_LINES, Props
 
 
 class AttachedWorker:
     props: Props
+    info: GgufInfo
+    can_chat = True
 
     def __init__(self, spec: WorkerSpec, url: str) -> None:
         self.spec = spec
         self.log: deque[str] = deque(maxlen=LOG_LINES)
         self.connection = Connection(url, spec.api_key)
         self._address = urlsplit(url).netloc.rpartition("@")[2]
+        self._is_local = urlsplit(url).hostname in ("127.0.0.1", "::1", "localhost")
 
     async def start(self) -> None:
         try:
             self.props = await self._props_once_loaded()
+            path = self.spec.options.get("model") or (self.props.raw.get("model_path") if self._is_local else None)
+            facts = await facts_of_attached(self.connection, self.props.raw, path)
+            self.info = with_preset_template(facts, self.spec.options)
         except (BackendError, TimeoutError) as error:
             raise BackendError(
                 f"cannot attach to {self._address}: {str(error) or 'it does not answer'}. "

@@ -16,7 +16,7 @@ _TOKENS, _TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 
 # llama.cpp ends a generation at these texts and makes them control tokens, whatever the file says.
-_END_TEXTS = frozenset(
+END_TEXTS = frozenset(
     {
         *("</s>", "<EOT>", "_<EOT>", "[EOS]", "[EOT]", "[e~[", "<end_of_turn>", "<end_of_utterance>", "<eos>"),
         *("<turn|>", "<|call|>", "<|calls|>", "<|end_of_text|>", "<|endoftext|>", "<|end|>", "<|eom_id|>"),
@@ -29,7 +29,7 @@ _END_TEXTS = frozenset(
 )
 # It makes these user-defined, so that they show in the output.
 _CHANNEL_TEXTS = frozenset({"<|channel|>", "<|constrain|>", "<|message|>", "<|start|>"})
-_NOTABLE_TEXTS = _END_TEXTS | _CHANNEL_TEXTS
+_NOTABLE_TEXTS = END_TEXTS | _CHANNEL_TEXTS
 # The vocabularies that start with BOS when the file does not say.
 _BOS_MODELS = ("llama", "bert")
 _BOS_PRE_TOKENIZERS = ("llama3", "llama-v3", "llama-bpe", "falcon3", "falcon-h1", "pixtral", "lfm2", "tekken")
@@ -90,7 +90,7 @@ def _read(path: str, _modified: int, size: int) -> GgufInfo:
     for index, (text, kind) in enumerate(zip(tokens, types or [_NORMAL] * len(tokens), strict=False)):
         if (kind == _NORMAL and text not in _NOTABLE_TEXTS) or not text:
             continue
-        if text in _END_TEXTS:
+        if text in END_TEXTS:
             control[text] = ends[text] = index
         elif kind == _USER_DEFINED or text in _CHANNEL_TEXTS:
             user[text] = index

@@ -13,7 +13,9 @@ from collections.abc import Iterable
 from backends.binaries import ensure_binary
 from backends.connection import Connection
 from backends.errors import BackendError
+from backends.facts import with_preset_template
 from backends.flags import arguments, binary_flags
+from backends.gguf_info import GgufInfo, read_info
 from backends.hub import fetch_files
 from backends.process import Process
 from backends.spec import WorkerSpec
@@ -23,10 +25,16 @@ from backends.worker import LOG_LINES, Props
 # Variables that are ours, or that would make the worker a router or move it off the address we give it.
 WITHHELD_VARIABLES = re.compile(r"LLAMA_GATEWAY_|LLAMA_ARG_(HOST|PORT|API_|MODELS_|SSL_)|HF_TOKEN")
 TROUBLE = re.compile(r"error|fail|invalid|unknown|unable|cannot|out of memory|assert|exception", re.IGNORECASE)
+TEMPLATE_TROUBLE = re.compile(r"chat template|--no-jinja", re.IGNORECASE)
+PLAIN_TEMPLATE = ("--no-jinja", "--chat-template", "chatml")
+
+# The commands whose own Jinja failed on the model's template, so that only the first load pays for finding out.
+_needs_plain_template: set[tuple[str, ...]] = set()
 
 
 class StartedWorker:
     props: Props
+    info: GgufInfo
 
     def __init__(self, spec: WorkerSpec, default_binary: str | None) -> None:
         self.spec = spec
@@ -34,9 +42,28 @@ class StartedWorker:
         self._binary = spec.binary or default_binary
         self._process: Process | None = None
         self._key = secrets.token_urlsafe(24)
+        self.can_chat = True
 
     async def start(self) -> None:
-        argv = await in_background(self._command)
+        binary, options = await in_background(lambda: (ensure_binary(self._binary), fetch_files(self.spec.options)))
+        flags = await in_background(lambda: binary_flags(binary))
+        argv = (binary, *arguments(options, flags))
+        if argv not in _needs_plain_template:
+            try:
+                await self._launch(argv)
+            except BackendError as error:
+                if not TEMPLATE_TROUBLE.search(str(error)):
+                    raise
+                await self.stop()
+                _needs_plain_template.add(argv)
+        self.can_chat = argv not in _needs_plain_template
+        if not self.can_chat:
+            # It can still complete the prompts that the gateway renders.
+            plain = {name: value for name, value in options.items() if "template" not in name and name != "jinja"}
+            await self._launch((binary, *arguments(plain, flags), *PLAIN_TEMPLATE))
+        self.info = await in_background(lambda: with_preset_template(read_info(self.props.raw["model_path"]), options))
+
+    async def _launch(self, argv: tuple[str, ...]) -> None:
         port = _free_port()
         env = {name: value for name, value in os.environ.items() if not WITHHELD_VARIABLES.match(name)}
         env["LLAMA_API_KEY"] = self._key
@@ -52,10 +79,6 @@ class StartedWorker:
             await asyncio.sleep(min(0.005 + (time.monotonic() - began) / 30, 0.25))
         raise BackendError(await self.lost())
 
-    def _command(self) -> list[str]:
-        binary = ensure_binary(self._binary)
-        return [binary, *arguments(fetch_files(self.spec.options), binary_flags(binary))]
-
     async def lost(self) -> str:
         assert self._process
         return f"llama-server {await self._process.ended()}:\n{_telling_lines(self.log)}"
@@ -64,6 +87,7 @@ class StartedWorker:
         if self._process:
             await self._process.stop(self.spec.stop_timeout)
             await self.connection.close()
+            self._process = None
 
 
 def _free_port() -> int:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from backends.connection import Connection
 from backends.errors import BackendError
+from backends.gguf_info import GgufInfo
 from backends.spec import WorkerSpec
 
 LOG_LINES = 500
@@ -33,6 +34,10 @@ class Props:
     def slots(self) -> int:
         return int(self.raw.get("total_slots") or 1)
 
+    @property
+    def media_marker(self) -> str:
+        return str(self.raw.get("media_marker") or "<__media__>")
+
 
 class Worker(Protocol):
     """One life of a server that completes text: started once, stopped once."""
@@ -41,6 +46,10 @@ class Worker(Protocol):
     log: deque[str]
     connection: Connection
     props: Props
+    info: GgufInfo
+    """With the template that the preset chooses."""
+    can_chat: bool
+    """Whether its own chat route knows the model's template."""
 
     async def start(self) -> None:
         """Return when it can take requests, or raise BackendError with the cause."""

@@ -40,7 +40,7 @@ def create_app(gateway: Gateway, on_ready: Callable[[], None] = lambda: None) ->
             yield
         finally:
             loading.cancel()
-            await gateway.pool.close()
+            await gateway.close()
 
     return Litestar(
         route_handlers=[*openai_chat.ROUTES, *status.ROUTES],

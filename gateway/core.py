@@ -10,6 +10,7 @@ from gateway.observe.metrics import Metrics
 from gateway.presets.catalog import Catalog
 from gateway.presets.model import Preset
 from gateway.routing.pool import Pool
+from gateway.sandbox import Sandbox
 from gateway.settings import Settings
 
 
@@ -18,10 +19,15 @@ class Gateway:
         self.settings = settings
         self.catalog = catalog
         self.metrics = Metrics()
+        self.sandbox = Sandbox()
         self.pool = Pool(self._new_worker, settings.models_max)
 
     def _new_worker(self, spec: WorkerSpec) -> Worker:
         return AttachedWorker(spec, spec.urls[0]) if spec.urls else StartedWorker(spec, self.settings.llama_server)
+
+    async def close(self) -> None:
+        await self.pool.close()
+        await self.sandbox.close()
 
     def resolve(self, name: str, trace: Trace) -> Preset:
         """The preset that a client means, ready to serve."""

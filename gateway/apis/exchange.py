@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, Protocol, TypeVar, cast
@@ -98,6 +99,10 @@ class Exchange:
         finally:
             if self._watcher:
                 self._watcher.cancel()
+            if self.trace.repairs:
+                logger.info(
+                    "request %s to %s: repairs %s", self.trace.id, self.trace.model, dict(Counter(self.trace.repairs))
+                )
             self.gateway.metrics.record(self.trace)
 
     async def _fail(self, error: GatewayError, error_body: Callable[[GatewayError], Json]) -> None:

@@ -4,19 +4,26 @@ from litestar import Response, get
 from litestar.datastructures import State
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from backends.threads import in_background
 from gateway.chat.errors import GatewayError
+from gateway.chat.model import dialect_of
 from gateway.chat.request import Json
 from gateway.core import Gateway
 from gateway.presets.model import Preset
 
 
-def describe(gateway: Gateway, preset: Preset) -> Json:
+def status_of(gateway: Gateway, preset: Preset) -> Json:
     seat = gateway.pool.seats.get(preset.worker.id)
     status: Json = {"value": seat.state.value if seat else "unloaded"}
     if reason := preset.disabled or (seat and seat.failure):
         status |= {"failed": True, "error": reason}
     if preset.disabled:
         status["value"] = "disabled"
+    return status
+
+
+def describe(gateway: Gateway, preset: Preset) -> Json:
+    seat = gateway.pool.seats.get(preset.worker.id)
     return {
         "id": preset.name,
         "object": "model",
@@ -24,7 +31,8 @@ def describe(gateway: Gateway, preset: Preset) -> Json:
         "owned_by": "llama-gateway",
         "aliases": preset.aliases,
         "worker": preset.worker.id,
-        "status": status,
+        "status": status_of(gateway, preset),
+        "dialect": dialect_of(preset, seat.info if seat else None),
         "context_length": (seat and seat.context_size) or preset.worker.context_size,
     }
 
@@ -32,7 +40,9 @@ def describe(gateway: Gateway, preset: Preset) -> Json:
 @get(["/v1/models", "/models"])
 async def list_models(state: State) -> Json:
     gateway: Gateway = state.gateway
-    return {"object": "list", "data": [describe(gateway, preset) for preset in gateway.catalog.presets.values()]}
+    # The first listing reads the header of each model file.
+    models = await in_background(lambda: [describe(gateway, preset) for preset in gateway.catalog.presets.values()])
+    return {"object": "list", "data": models}
 
 
 @get("/v1/models/{name:path}")
@@ -40,7 +50,7 @@ async def show_model(state: State, name: str) -> Json:
     gateway: Gateway = state.gateway
     name = name.removeprefix("/")
     if preset := gateway.catalog.find(name):
-        return describe(gateway, preset)
+        return await in_background(lambda: describe(gateway, preset))
     raise GatewayError(404, f"There is no model {name!r}. GET /v1/models lists them.", code="model_not_found")
 
 

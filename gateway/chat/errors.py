@@ -22,14 +22,29 @@ class GatewayError(Exception):
         self.details = details or {}
         self.headers = headers or {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GatewayError, (self.status, self.message), vars(self)
+
 
 def bad_request(message: str, param: str | None = None) -> GatewayError:
     return GatewayError(400, message, param=param)
 
 
+def context_exceeded(prompt: int, limit: int) -> GatewayError:
+    """In the words that clients look for before they compact a conversation."""
+    message = (
+        f"This model's maximum context length is {limit} tokens. However, your messages resulted in {prompt} tokens. "
+        "Shorten the messages, or raise the preset's ctx-size."
+    )
+    sizes = {"n_prompt_tokens": prompt, "n_ctx": limit}
+    return GatewayError(400, message, code="context_length_exceeded", param="messages", details=sizes)
+
+
 def worker_error(status: int, error: dict[str, Any]) -> GatewayError:
     """An error in llama-server's shape, as ours."""
     message = str(error.get("message") or f"The worker answered with status {status}.")
+    if error.get("type") == "exceed_context_size_error":
+        return context_exceeded(int(error.get("n_prompt_tokens", 0)), int(error.get("n_ctx", 0)))
     if status in (400, 413, 422, 501):
         return GatewayError(400, message)
     return GatewayError(502, f"The worker failed: {message}", code="worker_error")

@@ -42,6 +42,13 @@ class Logprobs:
 
 
 @dataclass(slots=True)
+class Repair:
+    """Something was mended or dropped. It is counted and logged, and not sent."""
+
+    kind: str
+
+
+@dataclass(slots=True)
 class Usage:
     prompt: int = 0
     cached: int = 0
@@ -61,7 +68,7 @@ class Finish:
     stop_string: str | None = None
 
 
-Event = Reasoning | Text | CallStart | CallArguments | CallEnd | Logprobs | Finish
+Event = Reasoning | Text | CallStart | CallArguments | CallEnd | Logprobs | Repair | Finish
 
 
 @dataclass(slots=True)

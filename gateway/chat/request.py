@@ -4,6 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Json = dict[str, Any]
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+# Where each `reasoning_format` puts the reasoning. The second half are llama-server's names.
+REASONING_FORMATS = {
+    **{place: place for place in ("reasoning_content", "reasoning", "inline", "hidden")},
+    "auto": "reasoning_content",
+    "deepseek": "reasoning_content",
+    "deepseek-legacy": "reasoning_content",
+    "none": "inline",
+}
+NO_EFFORT = ("none", "no_think", "off")
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,5 +16,6 @@ class Trace:
     """The preset's own name, never the client's spelling."""
     first_token: float | None = None
     finishes: list[Finish] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)
     status: int = 200
     error_code: str | None = None

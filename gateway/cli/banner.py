@@ -5,7 +5,7 @@ import shlex
 
 import click
 
-from gateway.apis.status import describe
+from gateway.apis.status import status_of
 from gateway.core import Gateway
 
 MODELS_SHOWN = 30
@@ -14,7 +14,7 @@ MODELS_SHOWN = 30
 def print_banner(gateway: Gateway, port: int) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(gateway.settings.host, gateway.settings.host)
     address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    states = {name: describe(gateway, preset)["status"] for name, preset in gateway.catalog.presets.items()}
+    states = {name: status_of(gateway, preset) for name, preset in gateway.catalog.presets.items()}
     lines = ["", f"llama-gateway is serving at {click.style(address, bold=True)}", ""]
     width = max(map(len, states), default=0)
     for name, status in list(states.items())[:MODELS_SHOWN]:

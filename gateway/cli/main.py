@@ -9,7 +9,7 @@ from gateway.chat.errors import GatewayError
 from gateway.presets.model import PresetError
 
 # Command to module. Each is imported only when it runs, so that small commands start at once.
-COMMANDS = {"serve": "serve", "check": "check"}
+COMMANDS = {"serve": "serve", "check": "check", "render": "render"}
 
 
 class Commands(click.Group):

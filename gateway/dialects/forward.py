@@ -14,20 +14,23 @@ from gateway.chat.events import (
     FinishReason,
     Logprobs,
     Reasoning,
+    Repair,
     Text,
     Usage,
 )
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.generation import Step, broken_stream
+from gateway.dialects.plan import Plan
 
 
-def chat_body(request: ChatRequest) -> Json:
-    body = request.fields | {"messages": request.messages, "reasoning_format": "deepseek"}
-    thinking = {"enable_thinking": request.thinking.enabled, "reasoning_effort": request.thinking.effort}
-    kwargs = {name: value for name, value in thinking.items() if value is not None} | request.template_kwargs
+def chat_body(request: ChatRequest, plan: Plan) -> Json:
+    body = request.fields | {"messages": plan.messages, "reasoning_format": "deepseek"}
+    thinking = plan.switch.thinking
+    # llama-server reads this kwarg itself, whether or not the template does.
+    kwargs = ({} if thinking.enabled is None else {"enable_thinking": thinking.enabled}) | plan.switch.kwargs
     optional = {
         "chat_template_kwargs": kwargs or None,
-        "thinking_budget_tokens": request.thinking.budget,
+        "thinking_budget_tokens": thinking.budget,
         "max_tokens": request.max_tokens,
         "stop": request.stop or None,
         "n_probs": None if request.top_logprobs is None else max(request.top_logprobs, 1),
@@ -35,7 +38,12 @@ def chat_body(request: ChatRequest) -> Json:
     body |= {name: value for name, value in optional.items() if value is not None}
     if request.tools:
         # llama-server treats a named choice as `auto`, so offer that tool alone and require a call.
-        body |= {"tools": request.callable_tools or request.tools, "tool_choice": request.tool_choice}
+        tools = [
+            tool
+            for tool in plan.tools
+            if not request.allowed_tools or tool["function"]["name"] in request.allowed_tools
+        ]
+        body |= {"tools": tools, "tool_choice": request.tool_choice}
         body["parallel_tool_calls"] = request.parallel_tool_calls is not False
     if request.schema is not None:
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": request.schema}}
@@ -46,8 +54,10 @@ def chat_body(request: ChatRequest) -> Json:
 
 
 class Forwarded:
-    def __init__(self, request: ChatRequest) -> None:
+    def __init__(self, request: ChatRequest, plan: Plan) -> None:
         self._request = request
+        self._plan = plan
+        self.interrupted = False
         self._asked = False
         self._calls: defaultdict[int, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         self._reason: str | None = None
@@ -58,7 +68,7 @@ class Forwarded:
         if self._asked:
             return None
         self._asked = True
-        return Step("/v1/chat/completions", chat_body(self._request))
+        return Step("/v1/chat/completions", chat_body(self._request, self._plan))
 
     def read(self, payloads: list[bytes]) -> list[Event]:
         events: list[Event] = []
@@ -92,11 +102,17 @@ class Forwarded:
         if self._reason is None:
             raise broken_stream()
         events: list[Event] = []
+        sent = 0
         for name, pieces in self._calls.values():
             arguments = "".join(pieces)
-            if self._reason != "length" or _is_json(arguments):
+            if self._reason == "length" and not _is_json(arguments):
+                events.append(Repair("cut_call"))
+            elif sent and self._request.parallel_tool_calls is False:
+                events.append(Repair("extra_call"))
+            else:
                 events += [CallStart("".join(name)), CallArguments(arguments or "{}"), CallEnd()]
-        reason: FinishReason = "length" if self._reason == "length" else "tool_calls" if events else "stop"
+                sent += 1
+        reason: FinishReason = "length" if self._reason == "length" else "tool_calls" if sent else "stop"
         usage = Usage(
             prompt=self._usage.get("prompt_tokens", 0),
             cached=max(self._timings.get("cache_n", 0), 0),

@@ -1,5 +1,6 @@
 """The interface between the turn and a dialect."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from gateway.chat.errors import GatewayError
@@ -17,12 +18,23 @@ class Step(NamedTuple):
 class Generation(Protocol):
     """One choice in the making. It says what to ask of the worker and reads the answers, without I/O."""
 
+    interrupted: bool
+    """It wants no more of the running step."""
+
     def next_step(self) -> Step | None: ...
 
     def read(self, payloads: list[bytes]) -> list[Event]: ...
 
     def end_step(self) -> list[Event]:
         """The last events of a step. Those of the last step end with Finish."""
+
+
+def with_bias(body: Json, tokens: Iterable[int], bias: float | bool) -> Json:
+    """Add to the client's own `logit_bias`, which may be a list or an object. False bans a token."""
+    own = body.get("logit_bias") or []
+    if isinstance(own, dict):
+        return body | {"logit_bias": own | {str(token): bias for token in tokens}}
+    return body | {"logit_bias": [*(own if isinstance(own, list) else ()), *([token, bias] for token in tokens)]}
 
 
 def broken_stream() -> GatewayError:

@@ -23,6 +23,7 @@ class Metrics:
         self._registry = CollectorRegistry()
         self._requests = self._counter("requests", "Requests that ended.", "outcome")
         self._tokens = self._counter("tokens", "Tokens. Cached is part of prompt; reasoning is part of output.", "kind")
+        self._repairs = self._counter("repairs", "Things mended or dropped in requests and replies.", "kind")
         self._duration = self._histogram("request_duration_seconds", "Time from a request's arrival to its end.")
         self._first_token = self._histogram("time_to_first_token_seconds", "Time from arrival to the first token.")
 
@@ -36,6 +37,8 @@ class Metrics:
         model = trace.model
         self._requests.labels(model, outcome_of(trace)).inc()
         self._duration.labels(model).observe(time.monotonic() - trace.began)
+        for kind in trace.repairs:
+            self._repairs.labels(model, kind).inc()
         if trace.first_token:
             self._first_token.labels(model).observe(trace.first_token - trace.began)
         if trace.finishes:

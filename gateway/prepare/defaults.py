@@ -1,8 +1,9 @@
-"""A profile fills in what the request leaves open."""
+"""A profile fills in what the request leaves open. Thinking needs the template too, and is settled later."""
 
 from dataclasses import replace
 
-from gateway.chat.request import ChatRequest, Thinking
+from gateway.chat.errors import bad_request
+from gateway.chat.request import ChatRequest
 from gateway.presets.model import Profile
 
 
@@ -10,20 +11,17 @@ def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
     fields = dict(profile.fields)
     stop = fields.pop("stop", ())
     schema = fields.pop("json_schema", None)
-    if request.schema is not None or request.tools or "grammar" in request.fields:
+    constrained = request.schema is not None or bool(request.callable_tools)
+    if constrained and request.fields.get("grammar"):
+        raise bad_request("`grammar` cannot be used with tools or a schema. Send only one of them.", "grammar")
+    if constrained or "grammar" in request.fields:
         schema = request.schema
         fields.pop("grammar", None)
-    asked = request.thinking
+    max_tokens = profile.max_tokens if request.max_tokens is None else request.max_tokens
     return replace(
         request,
         fields=fields | request.fields,
         schema=schema,
         stop=tuple(stop) if request.stop is None else request.stop,
-        max_tokens=profile.max_tokens if request.max_tokens is None else request.max_tokens,
-        template_kwargs={**profile.template_kwargs, **request.template_kwargs},
-        thinking=Thinking(
-            profile.thinking if asked.enabled is None else asked.enabled,
-            asked.effort or profile.effort,
-            profile.thinking_budget if asked.budget is None else asked.budget,
-        ),
+        max_tokens=None if max_tokens == -1 else max_tokens,
     )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from gateway.chat.request import REASONING_FORMATS
+from gateway.dialects.families import BY_NAME, FORWARD
 from gateway.presets import values as v
 
 Scope = Literal["option", "worker", "profile", "field", "kwarg", "preset", "router"]
@@ -30,6 +32,9 @@ OWN_KEYS = (
     Key("binary", v.PROGRAM, ("worker", "binary"), "The llama-server that runs this model.", identity=True),
     Key("load-on-startup", v.BOOLEAN, ("worker", "load_on_startup"), "Start the worker with the gateway."),
     Key("stop-timeout", v.SECONDS, ("worker", "stop_timeout"), "Seconds a stopping worker gets before it is killed."),
+    Key("dialect", v.choice("auto", FORWARD, *BY_NAME), ("profile", "dialect"), "The model's family, or `worker`."),
+    Key("stream-arguments", v.BOOLEAN, ("profile", "stream_arguments"), "Send a call's arguments as they are written."),
+    Key("fetch-media", v.BOOLEAN, ("profile", "fetch_media"), "Fetch the images that clients give by URL."),
     Key("extends", v.TEXT, ("preset", "extends"), "The section whose keys this one starts from.", inherited=False),
     Key("alias", v.NAMES, ("preset", "aliases"), "Other names for this model.", inherited=False),
     Key("tags", v.NAMES, ("preset", "tags"), "Accepted; has no effect."),
@@ -56,7 +61,8 @@ REQUEST_KEYS = (
     *_fields(v.NUMBER, "adaptive-target adaptive-decay"),
     *_fields(v.INTEGER, "top-k seed dry-allowed-length mirostat"),
     *_fields(v.BOOLEAN, "ignore-eos backend-sampling cache-prompt"),
-    *_fields(v.TEXT, "grammar reasoning-format"),
+    *_fields(v.TEXT, "grammar"),
+    *_fields(v.choice(*REASONING_FORMATS), "reasoning-format"),
     *_fields(v.SAMPLERS, "samplers"),
     *_fields(v.BIASES, "logit-bias"),
     *_fields(v.OBJECT, "json-schema"),

@@ -32,6 +32,9 @@ class Profile:
     effort: str | None = None
     thinking_budget: int | None = None
     budget_message: str = ""
+    dialect: str = "auto"
+    stream_arguments: bool = False
+    fetch_media: bool = False
 
 
 @dataclass(frozen=True)

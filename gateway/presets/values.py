@@ -151,6 +151,15 @@ def _or_variable(schema: Mapping[str, Any]) -> dict[str, Any]:
     return {"anyOf": [schema, {"type": "string", "pattern": r"\$\{"}]}
 
 
+def choice(*words: str) -> Type:
+    def parse(value: Any) -> str:
+        if text(value).lower() not in words:
+            raise ValueError(f"one of {', '.join(words)}")
+        return str(value.lower())
+
+    return Type(parse, _or_variable({"enum": list(words)}))
+
+
 _LIST = {"type": ["string", "array"]}
 TEXT = Type(text, {"type": ["string", "number", "boolean"]})
 BOOLEAN = Type(boolean, _or_variable({"enum": [True, False, 1, 0, *_BOOLEANS]}))

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from backends.errors import BackendError, WorkerLost, WorkerRefused
+from backends.gguf_info import GgufInfo
 from backends.spec import WorkerSpec
 from backends.worker import Worker
 from gateway.chat.errors import GatewayError, worker_error
@@ -28,6 +29,7 @@ class Seat:
     busy: int = 0
     last_used: float = 0.0
     context_size: int | None = None
+    info: GgufInfo | None = None
     failure: str | None = None
 
     def view(self) -> WorkerView:
@@ -95,6 +97,7 @@ class Pool:
             await worker.start()
             logger.info("loaded %s in %.1f s", name, time.monotonic() - began)
             seat.state, seat.failure, seat.context_size = State.LOADED, None, worker.props.context_size
+            seat.info = worker.info
             self._advance()
             seat.failure = await worker.lost()
             logger.error("lost %s: %s", name, seat.failure)

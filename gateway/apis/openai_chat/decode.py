@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from gateway.apis.fields import convert
+from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat.errors import bad_request
-from gateway.chat.request import ChatRequest, Json, Thinking
+from gateway.chat.request import ChatRequest, Json
 
 MAX_CHOICES = 128
 Name = Annotated[str, Meta(min_length=1)]
@@ -81,7 +82,6 @@ class Body(Struct):
     response_format: ResponseFormat | None = None
     json_schema: Json | bool | None = None
     chat_template_kwargs: Json | None = None
-    reasoning_effort: str | None = None
     n_predict: TokenLimit = None
     max_completion_tokens: TokenLimit = None
     max_tokens: TokenLimit = None
@@ -94,6 +94,9 @@ class Body(Struct):
     stream_options: StreamOptions | None = None
 
 
+READ_FIELDS = {*Body.__struct_fields__, *THINKING_FIELDS}
+
+
 def decode(raw: Json) -> ChatRequest:
     body = convert(raw, Body)
     limits = (body.n_predict, body.max_completion_tokens, body.max_tokens)
@@ -104,14 +107,14 @@ def decode(raw: Json) -> ChatRequest:
         tools=raw.get("tools") or [],
         parallel_tool_calls=body.parallel_tool_calls,
         schema=_schema(body),
-        thinking=Thinking(effort=body.reasoning_effort),
+        thinking=read_thinking(raw),
         template_kwargs=body.chat_template_kwargs or {},
         max_tokens=next((limit for limit in limits if limit is not None), None),
         stop=None if stop is None else tuple(filter(None, stop)),
         choices=body.n or body.n_cmpl or 1,
         top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
         stream=bool(body.stream),
-        fields={name: value for name, value in raw.items() if name not in Body.__struct_fields__ and value is not None},
+        fields={name: value for name, value in raw.items() if name not in READ_FIELDS and value is not None},
     )
     _choose_tools(request, body.tool_choice)
     return request

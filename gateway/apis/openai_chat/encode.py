@@ -26,10 +26,11 @@ dumps = msgspec.json.encode
 class ChatEncoder:
     media_type = "text/event-stream"
 
-    def __init__(self, request: ChatRequest, trace: Trace, include_usage: bool) -> None:
+    def __init__(self, request: ChatRequest, trace: Trace, include_usage: bool, reasoning_key: str) -> None:
         self._request = request
         self._trace = trace
         self._include_usage = include_usage
+        self._reasoning_key = reasoning_key
         self._choice = 0
         self._calls = 0
         self._head = b""
@@ -41,7 +42,7 @@ class ChatEncoder:
     def _whole_choice(self, index: int, reply: Reply) -> Json:
         message: Json = {"role": "assistant", "content": reply.text or (None if reply.calls else "")}
         if reply.reasoning:
-            message["reasoning_content"] = reply.reasoning
+            message[self._reasoning_key] = reply.reasoning
         if reply.calls:
             message["tool_calls"] = [
                 {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
@@ -61,7 +62,7 @@ class ChatEncoder:
         if isinstance(event, Text):
             return self._chunk({"content": event.text})
         if isinstance(event, Reasoning):
-            return self._chunk({"reasoning_content": event.text})
+            return self._chunk({self._reasoning_key: event.text})
         if isinstance(event, CallStart):
             self._calls += 1
             return self._call(id=event.id, type="function", function={"name": event.name, "arguments": ""})

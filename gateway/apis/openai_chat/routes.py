@@ -6,19 +6,30 @@ from litestar.types import ASGIApp
 from gateway.apis.exchange import Exchange, exchange
 from gateway.apis.openai_chat.decode import decode
 from gateway.apis.openai_chat.encode import ChatEncoder
+from gateway.apis.openai_chat.placement import reasoning_place, without_reasoning_events
 from gateway.chat.events import fold
-from gateway.chat.turn import run_turn
+from gateway.chat.explain import explain
+from gateway.chat.turn import Turn
 
 
 async def complete_chat(http: Exchange) -> None:
     body = await http.read_json()
-    request = decode(body)
-    encoder = ChatEncoder(request, http.trace, bool((body.get("stream_options") or {}).get("include_usage")))
-    batches = run_turn(http.gateway, request, http.trace)
-    if request.stream:
+    turn = Turn(http.gateway, decode(body), http.trace)
+    place = reasoning_place(body, turn.request)
+    include_usage = bool((body.get("stream_options") or {}).get("include_usage"))
+    encoder = ChatEncoder(turn.request, http.trace, include_usage, reasoning_key=place)
+    batches = turn.events()
+    if place in ("inline", "hidden"):
+        batches = without_reasoning_events(batches, inline=place == "inline")
+    if turn.request.stream:
         await http.send_stream(encoder, batches)
     else:
         await http.send_json(encoder.whole(fold([event async for batch in batches for event in batch])))
+
+
+async def show_prompt(http: Exchange) -> None:
+    turn = Turn(http.gateway, decode(await http.read_json()), http.trace)
+    await http.send_json(await explain(http.gateway, turn))
 
 
 @post(["/v1/chat/completions", "/chat/completions"])
@@ -26,4 +37,9 @@ async def chat_completions() -> ASGIApp:
     return exchange(complete_chat)
 
 
-ROUTES = [chat_completions]
+@post("/apply-template")
+async def apply_template() -> ASGIApp:
+    return exchange(show_prompt)
+
+
+ROUTES = [chat_completions, apply_template]

@@ -1,0 +1,52 @@
+"""What the dialects need to know of a model, drawn from its GGUF's facts."""
+
+import os
+from functools import lru_cache
+from weakref import WeakKeyDictionary
+
+from backends.errors import BackendError
+from backends.facts import with_preset_template
+from backends.gguf_info import GgufInfo, read_info
+from backends.spec import WorkerSpec
+from backends.worker import Worker
+from gateway.dialects.families import BY_NAME, FORWARD, family_of
+from gateway.dialects.plan import ModelText
+from gateway.dialects.vocabulary import Vocabulary
+from gateway.presets.model import Preset
+
+_vocabularies: WeakKeyDictionary[Worker, dict[str | None, Vocabulary]] = WeakKeyDictionary()
+
+
+def model_text(spec: WorkerSpec, info: GgufInfo, media_marker: str) -> ModelText:
+    prefill = spec.options.get("prefill-assistant") != "false"
+    return ModelText(info.chat_template, info.tool_template, info.bos, info.eos, info.add_bos, media_marker, prefill)
+
+
+def vocabulary_of(worker: Worker, family: str | None) -> Vocabulary:
+    known, info = _vocabularies.setdefault(worker, {}), worker.info
+    if family not in known:
+        known[family] = Vocabulary.of(BY_NAME.get(family or ""), info.control_tokens, info.user_tokens, info.end_tokens)
+    return known[family]
+
+
+def dialect_of(preset: Preset, loaded: GgufInfo | None) -> str | None:
+    """A family's name or `worker`. None while the model's template is out of reach. This may read the file."""
+    if preset.profile.dialect != "auto":
+        return preset.profile.dialect
+    if loaded:
+        return _detect(loaded)
+    try:
+        options = preset.worker.options
+        return _detect_in_file(tuple(options.items()), os.stat(options["model"]).st_mtime_ns)
+    except (KeyError, OSError, BackendError):
+        return None
+
+
+@lru_cache(maxsize=4096)
+def _detect_in_file(options: tuple[tuple[str, str], ...], _modified: int) -> str:
+    return _detect(with_preset_template(read_info(dict(options)["model"]), dict(options)))
+
+
+def _detect(info: GgufInfo) -> str:
+    family = family_of(info.tool_template or info.chat_template)
+    return family.name if family else FORWARD

@@ -1,0 +1,61 @@
+"""`llama-gateway render`."""
+
+import asyncio
+import json
+import sys
+from typing import Any
+
+import click
+
+from backends.facts import with_preset_template
+from backends.gguf_info import read_info
+from backends.hub import fetch_files
+from gateway.apis.openai_chat.decode import decode
+from gateway.chat.explain import explain, explanation
+from gateway.chat.model import model_text
+from gateway.chat.request import Json
+from gateway.chat.trace import Trace
+from gateway.chat.turn import Turn
+from gateway.cli.options import read_settings, setting_options
+from gateway.core import Gateway
+from gateway.dialects.plan import make_plan
+from gateway.presets.configured import configured_catalog
+
+
+@click.command()
+@click.argument("model")
+@click.option("--json", "as_json", is_flag=True, help="Print what POST /apply-template returns.")
+@setting_options("models_preset", "models_dir", "llama_server")
+def render(model: str, as_json: bool, **flags: Any) -> None:
+    """Print the prompt for the chat request on standard input, and its kwargs on standard error."""
+    try:
+        body = json.load(sys.stdin.buffer)
+        if not isinstance(body, dict):
+            raise ValueError("it is not an object")
+    except ValueError as error:
+        example = '{"messages": [{"role": "user", "content": "Hi"}]}'
+        raise click.ClickException(f"standard input must be a chat request such as {example}: {error}") from error
+    settings = read_settings(flags)
+    shown = asyncio.run(_explain(Gateway(settings, configured_catalog(settings)), body | {"model": model}))
+    if as_json:
+        click.echo(json.dumps(shown, indent=2, ensure_ascii=False))
+        return
+    click.echo(f"dialect: {shown['dialect']}", err=True)
+    for name, value in shown["kwargs"].items():
+        click.echo(f"{name} = {json.dumps(value)} (from the {shown['kwarg_sources'][name]})", err=True)
+    sys.stdout.write(shown["prompt"])
+
+
+async def _explain(gateway: Gateway, body: Json) -> Json:
+    """A known family needs only the file's header. Any other prompt is the worker's to render, so that one starts."""
+    try:
+        turn = Turn(gateway, decode(body), Trace("render"))
+        spec = turn.preset.worker
+        if not spec.urls and (path := fetch_files(spec.options).get("model")):
+            model = model_text(spec, with_preset_template(read_info(path), spec.options), "<__media__>")
+            plan = await gateway.sandbox.run(spec.id, make_plan, model, turn.request, turn.preset.profile)
+            if plan.family:
+                return explanation(plan, plan.prompt)
+        return await explain(gateway, turn)
+    finally:
+        await gateway.close()

@@ -1,0 +1,78 @@
+"""The grammar of a whole turn: a free thought, then calls or an answer that fit their schemas."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.dialects.call_grammar import SPACE, CallGrammar
+from gateway.dialects.syntax import Envelope, Family
+from gateway.schemas.compile import Compiler
+from gateway.schemas.gbnf import Rules, literal
+
+# After an opener, one of these shows that the model is only talking about it.
+MENTION = r"[ `'\".,:;)]"
+
+
+@dataclass(frozen=True)
+class Grammar:
+    rules: str
+    in_thought: str
+    """The root for a step that begins inside a thought."""
+    outside: str
+    triggers: tuple[str, ...] = ()
+    """If there are any, the grammar is lazy: it holds from the first of them on."""
+
+    def text(self, in_thought: bool) -> str:
+        return f"root ::= {self.in_thought if in_thought else self.outside}\n{self.rules}"
+
+
+def lazy_grammar(family: Family, tools: Mapping[str, Any]) -> Grammar:
+    """Any text, in which every call is to one of `tools`. Text may follow a call, so a drafted one harms nothing."""
+    rules, syntax = Rules(), family.calls
+    calls = CallGrammar(rules, syntax, tools)
+    blocks = [f"{_any_of(syntax.open)} ({calls.after_opener(several=True)} | {MENTION})"]
+    starts = list(syntax.open)
+    if syntax.bare and isinstance(syntax.arguments, Envelope):
+        # Other JSON is an answer, so only a tool's name and its arguments' key commit the model to a call.
+        envelope = syntax.arguments
+        starts += [f'{{"{envelope.name_key}": "{name}", "{envelope.arguments_key}":' for name in tools]
+        blocks.append(calls.call)
+    free = rules.without(starts)
+    root = f"{free} (({' | '.join(blocks)}) {free})*"
+    # Half an opener: the token that completes a trigger is not checked, and must not break the grammar.
+    triggers = {start[: min(max(len(start) // 2, 6), 12)] for start in starts}
+    return Grammar(rules.text(), root, root, tuple(sorted(triggers)))
+
+
+def eager_grammar(family: Family, schema: Any, tools: Mapping[str, Any], *, several: bool, may_think: bool) -> Grammar:
+    """After any thought, JSON that fits `schema` (unless that is None) or calls to `tools`, and nothing else."""
+    rules, syntax, thought = Rules(), family.calls, family.thought
+    space = rules.add(SPACE)
+    noise = f"{_any_of((*family.answer_open, *family.noise))}{{0,3}}" if family.answer_open else ""
+    answers, early = [], ""
+    if schema is not None:
+        value = Compiler(rules, schema, ordered=True).value(schema)
+        answers.append(f"{_any_of(family.answer_open)} {value}" if family.lead else value)
+    if tools:
+        calls = CallGrammar(rules, syntax, tools)
+        # An opener that begins in the prompt cannot begin a reply.
+        openers = tuple(opener for opener in syntax.open if not (family.lead and opener.startswith(family.lead)))
+        block = rules.add(f"{_any_of(openers)}{'?' * syntax.bare} {calls.after_opener(several)}")
+        early = rules.add(f"{block} ({space} {block})*" if several and not family.lead else block)
+        answers.append(early)
+    between = f"{literal(family.lead)}?" if family.lead else f"{space} {noise}"
+    answer = rules.add(f"{between} ({' | '.join(answers)}) {space} {'' if family.lead else noise}")
+    if not thought:
+        return Grammar(rules.text(), answer, answer)
+    # The model may stop inside its thought. The turn then ends the thought for it and asks again.
+    # Most of a closer commits it to the rest, since a token that also held what follows could be refused.
+    exits = [f"{literal(thought.close)} {answer}", *([early] if early else [])]
+    thinking = rules.add(
+        f"{rules.without([thought.close[:-3], *(syntax.open if tools else ())])} ({' | '.join(exits)})?"
+    )
+    outside = f"{space} {literal(thought.open)} {thinking} | {answer}" if may_think else answer
+    return Grammar(rules.text(), thinking, outside)
+
+
+def _any_of(texts: tuple[str, ...]) -> str:
+    return f"({' | '.join(map(literal, texts))})"

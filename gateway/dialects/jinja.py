@@ -1,0 +1,75 @@
+"""Chat templates, in a sandbox that is set up as Hugging Face's is."""
+
+import json
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import SandboxedEnvironment
+
+
+class GenerationTag(Extension):
+    """`{% generation %}` marks the model's own text for training, and renders as its body."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+class Lenient(jinja2.Undefined):
+    """As in llama.cpp, a missing description or type adds nothing to a text, and is no error."""
+
+    def __add__(self, other: Any) -> Any:
+        return other
+
+    __radd__ = __add__
+
+
+def _tojson(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys, default=list
+    )
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+# Not the immutable sandbox: some templates append to lists, and each render has its own copy of the request.
+ENVIRONMENT = SandboxedEnvironment(
+    trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, GenerationTag], undefined=Lenient
+)
+ENVIRONMENT.filters["tojson"] = _tojson
+ENVIRONMENT.globals |= {
+    "raise_exception": _raise_exception,
+    "strftime_now": lambda form: datetime.now().strftime(form),
+}
+
+
+@lru_cache(maxsize=64)
+def _compiled(source: str) -> jinja2.Template:
+    return ENVIRONMENT.from_string(source)
+
+
+def render(source: str, variables: dict[str, Any]) -> str:
+    defaults = {"add_generation_prompt": True, "date_string": datetime.now().strftime("%d %b %Y")}
+    return _compiled(source).render(defaults | variables)
+
+
+def inputs_of(source: str) -> frozenset[str]:
+    """The variables that a template expects from outside. One that it sets counts only if it first looks for it."""
+    tree = ENVIRONMENT.parse(source)
+    names = list(tree.find_all(nodes.Name))
+    checks = [n for n in tree.find_all((nodes.Test, nodes.Filter)) if isinstance(n, nodes.Test | nodes.Filter)]
+    looked_for = {
+        n.node.name for n in checks if n.name in ("defined", "undefined", "default") and isinstance(n.node, nodes.Name)
+    }
+    return frozenset({n.name for n in names} - {n.name for n in names if n.ctx != "load"} | looked_for)

@@ -1,0 +1,261 @@
+"""The one streaming parser: a model's text in, events out, for any family."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.chat.events import Event, Reasoning, Repair, Text
+from gateway.dialects.parse.call_events import CallEvents
+from gateway.dialects.parse.calls import CallReader
+from gateway.dialects.parse.fences import Fences
+from gateway.dialects.parse.prose import Prose
+from gateway.dialects.parse.scanner import Malformed, Markers, Reader, Scanner, markers
+from gateway.dialects.syntax import Family
+
+
+@dataclass(frozen=True)
+class Expectations:
+    tools: Mapping[str, Any] = field(default_factory=dict)
+    """Each offered tool's parameter schema."""
+    allowed: Collection[str] = ()
+    parallel: bool = True
+    stream_arguments: bool = False
+    lead: str = ""
+    """The part of this turn that is already in the prompt. It is parsed, and not sent."""
+    control_tokens: Collection[str] = ()
+    """A marker that holds one of these counts only if that token was sampled. Spelled out, it is text."""
+
+
+class Parser:
+    def __init__(self, family: Family, expected: Expectations) -> None:
+        self._family = family
+        self._expected = expected
+        self._events: list[Event] = []
+        self._scan = Scanner()
+        self._reasoning, self._answer = Prose(Reasoning, self._events), Prose(Text, self._events)
+        self._fences = Fences()
+        self._calls = CallEvents(
+            self._events, expected.tools, expected.allowed, expected.parallel, expected.stream_arguments
+        )
+        self._openers = family.calls.open if expected.tools else ()
+        self._sampled: list[tuple[int, int]] = []
+        self._written: list[tuple[int, int]] = []
+        self._cut = False
+        self._whole_up_to: int | None = None
+        self.in_thought = False
+        self.in_call = False
+        self._reader = self._turn()
+        self.write(expected.lead)
+
+    @property
+    def has_answer(self) -> bool:
+        return self._answer.spoken
+
+    @property
+    def calls_sent(self) -> int:
+        return self._calls.sent
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls.sent or self._calls.drafts)
+
+    def feed(self, text: str, control: bool = False) -> list[Event]:
+        """`control` says that the text is one sampled control token."""
+        if control:
+            self._sampled.append((self._scan.size, self._scan.size + len(text)))
+        self._scan.feed(text)
+        next(self._reader, None)
+        events = self._events.copy()
+        self._events.clear()
+        return events
+
+    def write(self, text: str) -> list[Event]:
+        """Text that we put in the model's mouth. Its markers are real."""
+        self._written.append((self._scan.size, self._scan.size + len(text)))
+        return self.feed(text)
+
+    def finish(self, cut: bool = False) -> list[Event]:
+        """`cut` says that a limit ended the text, and not the model."""
+        self._scan.ended, self._cut = True, cut
+        return self.feed("")
+
+    def _turn(self) -> Reader[None]:
+        family, thought = self._family, self._family.thought
+        inside = (thought.open, thought.close) if thought else ()
+        outside = (*self._openers, *family.answer_open, *family.noise)
+        if family.calls.bare and self._openers:
+            yield from self._bare_calls()
+        marker = ""
+        while True:
+            marker = marker or (yield from self._next_marker(markers(*inside, *outside), self._answer))
+            if not marker:
+                break
+            found, marker = marker, ""
+            early = not self._answer.spoken and not self._calls.sent
+            if thought and found == thought.open and (early or thought.reopens):
+                marker = yield from self._thought()
+            elif found in self._openers and not self._fences.inside:
+                yield from self._block(self._scan.offset - len(found))
+            elif found in self._openers or (found in inside and found not in family.noise and not early):
+                self._say(self._answer, self._scan.offset - len(found))
+        if not self._calls.sent:
+            self._answer.flush()
+
+    def _next_marker(self, wanted: Markers, prose: Prose) -> Reader[str]:
+        scan = self._scan
+        while marker := (yield from scan.until(wanted, lambda text: self._emit(prose, scan.offset - len(text), text))):
+            if self._is_real(marker):
+                break
+            self._say(prose, scan.offset - len(marker))
+        return marker
+
+    def _is_real(self, marker: str) -> bool:
+        start, end = self._scan.offset - len(marker), self._scan.offset
+        if not any(token in marker for token in self._expected.control_tokens):
+            return True
+        index = bisect_left(self._sampled, (start, 0))
+        sampled = index < len(self._sampled) and self._sampled[index][0] < end
+        return sampled or any(first <= start < last for first, last in self._written)
+
+    def _thought(self) -> Reader[str]:
+        """Read a thought. Returns the marker that ended it, if that marker means more."""
+        thought, syntax, scan = self._family.thought, self._family.calls, self._scan
+        assert thought
+        self.in_thought = True
+        self._reasoning.separate()
+        yield from scan.space()
+        # A model may repeat the opener that the prompt wrote.
+        yield from scan.take(thought.open)
+        openers = self._openers
+        while True:
+            marker = yield from self._next_marker(
+                markers(thought.close, *self._family.answer_open, *openers), self._reasoning
+            )
+            if marker not in openers or syntax.ends_thought:
+                break
+            if not (yield from self._drafts(scan.offset - len(marker), thought.close)):
+                openers = ()
+        if marker not in ("", thought.close):
+            self._events.append(Repair("unended_thought"))
+        self.in_thought = not marker and not self._calls.sent
+        return "" if marker == thought.close else marker
+
+    def _drafts(self, start: int, closer: str) -> Reader[bool]:
+        """Calls inside a thought. Returns False if a broken one ran past the thought's end."""
+        scan, calls = self._scan, self._calls
+        after_opener, calls.drafting = scan.offset, True
+        try:
+            while True:
+                yield from self._read_block()
+                yield from scan.space()
+                if not (yield from scan.take(*self._openers)):
+                    break
+            end_the_turn = scan.exhausted and not self._cut
+        except Malformed:
+            end_the_turn = False
+        drafts, calls.drafts, calls.drafting, calls.name = calls.drafts, [], False, None
+        if end_the_turn:
+            self._events.append(Repair("call_in_thought"))
+            for name, arguments in drafts:
+                calls.send(name, arguments)
+            return True
+        overran = not drafts and closer in scan.source(start, scan.offset)
+        if overran:
+            scan.go_to(after_opener)
+        self._say(self._reasoning, start)
+        return not overran
+
+    def _read_block(self) -> Reader[None]:
+        scan, syntax = self._scan, self._family.calls
+        reader = CallReader(scan, syntax, self._expected.tools, self._calls)
+        self._whole_up_to = None
+        yield from self._read_call(reader, syntax.start)
+        while syntax.close:
+            yield from scan.space()
+            if (yield from reader.optional(syntax.close)) or scan.exhausted:
+                return
+            yield from scan.take(syntax.separator)
+            yield from scan.space()
+            yield from self._read_call(reader)
+
+    def _read_call(self, reader: CallReader, start: str = "", bare: bool = False) -> Reader[None]:
+        scan = self._scan
+        self.in_call, scan.starved = True, False
+        try:
+            # Straight after an opener, a space and a word is prose and not a name.
+            if self._family.calls.head.startswith("{name}") and not start:
+                yield from scan.take("\n")
+            else:
+                yield from reader.pattern(f"\n{start}\n")
+            if not (yield from reader.read(bare)):
+                if self._cut and scan.starved:
+                    raise Malformed
+                self._events.append(Repair("unclosed_call"))
+        finally:
+            self.in_call = False
+        self._calls.end()
+        self._whole_up_to = scan.offset
+
+    def _block(self, start: int) -> Reader[None]:
+        scan, calls = self._scan, self._calls
+        after_opener = scan.offset
+        try:
+            yield from self._read_block()
+        except Malformed:
+            named, calls.name = calls.name is not None, None
+            begun = named or self._cut or scan.source(after_opener, scan.size if scan.starved else after_opener).strip()
+            if scan.starved and begun:
+                self._events.append(Repair("cut_call"))
+                scan.go_to(scan.size)
+                return
+            if named:
+                self._events.append(Repair("malformed_call"))
+            self._say(self._answer, self._whole_up_to or start)
+            return
+        if (yield from scan.space()):
+            self._answer.separate()
+
+    def _bare_calls(self) -> Reader[None]:
+        """JSON at the start of a reply is a call if it names an offered tool, and else the answer."""
+        scan, calls = self._scan, self._calls
+        reader = CallReader(scan, self._family.calls, self._expected.tools, calls)
+        while True:
+            start = scan.offset
+            try:
+                yield from self._read_call(reader, bare=True)
+            except Malformed:
+                named, calls.name = calls.name is not None, None
+                if named:
+                    self._events.append(Repair("cut_call" if scan.starved else "malformed_call"))
+                scan.go_to(scan.size if named and scan.starved else start)
+                return
+            yield from scan.space()
+            yield from scan.take(self._family.calls.separator)
+
+    def _say(self, prose: Prose, start: int) -> None:
+        """What has been read since `start` is text after all."""
+        self._emit(prose, start, self._scan.source(start, self._scan.offset))
+
+    def _emit(self, prose: Prose, start: int, text: str) -> None:
+        if prose is self._answer:
+            self._fences.feed(text)
+        if (in_prompt := len(self._expected.lead) - start) > 0:
+            prose.begun = prose.begun or bool(text[:in_prompt].strip())
+            prose.spoken = prose.begun
+            start, text = start + in_prompt, text[in_prompt:]
+        if self._sampled and self._sampled[-1][1] > start:
+            text = self._without_control_tokens(start, text)
+        prose.write(text)
+
+    def _without_control_tokens(self, start: int, text: str) -> str:
+        kept, position, end = [], start, start + len(text)
+        for index in range(max(bisect_left(self._sampled, (start, 0)) - 1, 0), len(self._sampled)):
+            first, last = self._sampled[index]
+            if first >= end:
+                break
+            if last > start:
+                kept.append(text[position - start : max(first - start, 0)])
+                position = last
+                self._events += [Repair("control_token")] * (first >= start)
+        return "".join(kept) + text[position - start :]

@@ -1,0 +1,36 @@
+"""Writes reasoning or answer text, without the line breaks that only set off markup."""
+
+from gateway.chat.events import Event, Reasoning, Text
+
+
+class Prose:
+    def __init__(self, kind: type[Reasoning] | type[Text], events: list[Event]) -> None:
+        self._kind = kind
+        self._events = events
+        self._held_breaks = 0
+        self.begun = False
+        self.spoken = False
+        """More than white space has been written."""
+
+    def write(self, text: str) -> None:
+        if not self.begun:
+            text = text.lstrip("\n")
+        body = text.rstrip("\n")
+        if body:
+            self._emit("\n" * self._held_breaks + body)
+            self._held_breaks = 0
+            self.begun = True
+            self.spoken = self.spoken or not body.isspace()
+        self._held_breaks += len(text) - len(body)
+
+    def separate(self) -> None:
+        """Markup came between this text and any that follows."""
+        self._held_breaks = max(self._held_breaks, self.begun)
+
+    def flush(self) -> None:
+        if self._held_breaks:
+            self._emit("\n" * self._held_breaks)
+            self._held_breaks = 0
+
+    def _emit(self, text: str) -> None:
+        self._events.append(self._kind(text))

@@ -1,0 +1,140 @@
+"""Reading text that is still arriving.
+
+A reader is a generator that yields when it needs more text. It decides nothing until the text settles
+the question, so the result does not depend on how the text was cut.
+"""
+
+import io
+import re
+from collections.abc import Callable, Generator
+from functools import lru_cache
+from typing import TypeVar
+
+T = TypeVar("T")
+Reader = Generator[None, None, T]
+Sink = Callable[[str], object]
+SPACE = re.compile(r"\s*")
+
+
+class Malformed(Exception):
+    """The text is not what the syntax allows here."""
+
+
+class Markers:
+    def __init__(self, texts: tuple[str, ...]) -> None:
+        texts = tuple(sorted(filter(None, texts), key=len, reverse=True))
+        self.whole = re.compile("|".join(map(re.escape, texts)) or "(?!)")
+        self.beginnings = {text[:size] for text in texts for size in range(len(text))}
+        self.longest = max(map(len, texts), default=0)
+        self._first = re.compile("|".join({re.escape(text[0]) for text in texts}) or "(?!)")
+
+    def unsettled(self, text: str, start: int) -> int:
+        """Where the end of `text` could still grow into a marker, or else its length."""
+        start = max(start, len(text) - self.longest)
+        while found := self._first.search(text, start):
+            if text[found.start() :] in self.beginnings:
+                return found.start()
+            start = found.end()
+        return len(text)
+
+
+@lru_cache(maxsize=1024)
+def markers(*texts: str) -> Markers:
+    return Markers(texts)
+
+
+class Scanner:
+    def __init__(self) -> None:
+        self.ended = False
+        self.starved = False
+        """A reader wanted more after the end."""
+        self.size = 0
+        self._all = io.StringIO(newline="")
+        self._text = ""
+        self._position = 0
+
+    def feed(self, text: str) -> None:
+        self._all.write(text)
+        self.size += len(text)
+        self._text = self._text[self._position :] + text
+        self._position = 0
+
+    @property
+    def offset(self) -> int:
+        return self.size - len(self._text) + self._position
+
+    def source(self, start: int, end: int) -> str:
+        self._all.seek(start)
+        text = self._all.read(end - start)
+        self._all.seek(self.size)
+        return text
+
+    def go_to(self, offset: int) -> None:
+        self._position += offset - self.offset
+        if self._position < 0:
+            self._text, self._position = self.source(offset, self.size), 0
+
+    def until(self, wanted: Markers, sink: Sink) -> Reader[str]:
+        """Pass text to `sink` up to a marker, and take that marker. At the end of the text it is empty."""
+        while True:
+            text, start = self._text, self._position
+            settled = len(text) if self.ended else wanted.unsettled(text, start)
+            found = wanted.whole.search(text, start)
+            if found and found.start() >= settled:
+                found = None
+            self._position = found.start() if found else settled
+            if self._position > start:
+                sink(text[start : self._position])
+            if found:
+                self._position = found.end()
+                return found[0]
+            if self.ended:
+                self.starved = True
+                return ""
+            yield
+
+    def take(self, *texts: str) -> Reader[str]:
+        """Take the longest of `texts` that comes next, if any does."""
+        wanted = markers(*texts)
+        while self._text[self._position : self._position + wanted.longest] in wanted.beginnings:
+            if self.ended:
+                self.starved = self.starved or not wanted.whole.match(self._text, self._position)
+                break
+            yield
+        if found := wanted.whole.match(self._text, self._position):
+            self._position = found.end()
+            return found[0]
+        return ""
+
+    def sees(self, *texts: str) -> Reader[str]:
+        found = yield from self.take(*texts)
+        self._position -= len(found)
+        return found
+
+    def need(self, *texts: str) -> Reader[str]:
+        if not (found := (yield from self.take(*texts))):
+            raise Malformed
+        return found
+
+    def run(self, characters: re.Pattern[str], limit: int | None = None) -> Reader[str]:
+        """Take characters while they match. `characters` has the form `[class]*`."""
+        parts, stop = [], None if limit is None else self.offset + limit
+        while True:
+            end = len(self._text) if stop is None else self._position + stop - self.offset
+            found = characters.match(self._text, self._position, end)
+            assert found
+            parts.append(found[0])
+            self._position = found.end()
+            if self._position < len(self._text) or self.offset == stop:
+                return "".join(parts)
+            if self.ended:
+                self.starved = True
+                return "".join(parts)
+            yield
+
+    def space(self) -> Reader[str]:
+        return self.run(SPACE)
+
+    @property
+    def exhausted(self) -> bool:
+        return self.ended and self._position == len(self._text)

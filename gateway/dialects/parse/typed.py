@@ -1,0 +1,60 @@
+"""Gives an argument the type that its schema asks for."""
+
+import json
+from typing import Any
+
+from gateway.dialects.parse.literals import LiteralReader, escape
+from gateway.dialects.parse.scanner import Malformed, Scanner
+from gateway.schemas.shape import members_of, types_of
+
+TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+
+
+def member_schema(schema: Any, root: Any, key: str) -> Any:
+    properties, _, others = members_of(schema, root)
+    return properties.get(key, True if others is None else others)
+
+
+def fits(value: object, types: frozenset[str]) -> bool:
+    name = TYPE_NAMES.get(type(value), "null")
+    whole = isinstance(value, float) and value.is_integer()
+    return not types or name in types or (name == "integer" and "number" in types) or (whole and "integer" in types)
+
+
+def as_literal(text: str) -> str | None:
+    """The JSON for a text that is one literal and nothing else."""
+    scan, parts = Scanner(), list[str]()
+    scan.feed(text.strip())
+    scan.ended = True
+    try:
+        next(LiteralReader(scan).value(parts.append), None)
+        json.loads("".join(parts))
+    except (Malformed, ValueError):
+        return None
+    return "".join(parts) if scan.exhausted else None
+
+
+def unquoted_as_json(text: str, types: frozenset[str]) -> str:
+    """The JSON for a value that a syntax writes without quotes."""
+    literal = as_literal(text)
+    if literal is not None:
+        value = json.loads(literal)
+        # Where a string is allowed, its quotes are part of it.
+        if ("string" not in types and types) or (not isinstance(value, str) and fits(value, types)):
+            return literal
+    return f'"{escape(text)}"'
+
+
+def with_schema_types(arguments: str, schema: Any) -> str:
+    """The arguments, with `"3"` made 3 or 7 made `"7"` where the schema says so. Unchanged if nothing is wrong."""
+    values = json.loads(arguments)
+    changed = False
+    for key, value in values.items():
+        types = types_of(member_schema(schema, schema, key), schema)
+        if fits(value, types):
+            continue
+        if isinstance(value, str) and (literal := as_literal(value)) and fits(json.loads(literal), types):
+            values[key], changed = json.loads(literal), True
+        elif "string" in types and value is not None:
+            values[key], changed = json.dumps(value, ensure_ascii=False), True
+    return json.dumps(values, ensure_ascii=False) if changed else arguments

@@ -1,0 +1,105 @@
+"""One intent about thinking, and the kwargs that say it to one template."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gateway.chat.request import EFFORTS, NO_EFFORT, Thinking
+from gateway.dialects.syntax import Efforts
+from gateway.prepare.traits import Traits
+
+# The values of each kwarg for on and off.
+SWITCHES: dict[str, tuple[Any, Any]] = {
+    "enable_thinking": (True, False),
+    "thinking": (True, False),
+    "reasoning": (True, False),
+    "skip_thinking": (False, True),
+    "disable_reasoning": (False, True),
+    "thinking_mode": ("enabled", "disabled"),
+}
+BUDGET_KWARG = "thinking_budget"
+
+
+class Wish(NamedTuple):
+    """What the preset, or the request, says."""
+
+    source: str
+    thinking: Thinking
+    kwargs: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Switch:
+    thinking: Thinking
+    kwargs: dict[str, Any]
+    sources: dict[str, str]
+
+
+def settle(wishes: list[Wish], traits: Traits, efforts: Efforts) -> Switch:
+    """Later wishes beat earlier ones, and within one an explicit kwarg beats a translated one."""
+    kwargs: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    settled = Thinking()
+    for wish in wishes:
+        stated = _stated(wish, efforts)
+        settled = _over(settled, stated)
+        translated = {} if stated == Thinking() else _translate(settled, traits, efforts)
+        if stated.enabled is not None and efforts.kwarg not in translated:
+            kwargs.pop(efforts.kwarg, None)
+        kwargs |= translated | {name: _accepted(name, value, traits, efforts) for name, value in wish.kwargs.items()}
+        sources |= dict.fromkeys(translated, f"{wish.source} thinking") | dict.fromkeys(
+            wish.kwargs, f"{wish.source} kwargs"
+        )
+    return Switch(settled, kwargs, {name: sources[name] for name in kwargs})
+
+
+def _stated(wish: Wish, efforts: Efforts) -> Thinking:
+    """A kwarg in any family's spelling states the intent too."""
+    asked, kwargs = wish.thinking, wish.kwargs
+    effort = kwargs.get(efforts.kwarg, kwargs.get("reasoning_effort"))
+    from_kwarg = isinstance(effort, str)
+    effort = effort if from_kwarg else asked.effort
+    enabled = asked.enabled
+    if effort and (enabled is None or from_kwarg):
+        enabled = effort not in NO_EFFORT
+    if asked.budget == 0:
+        enabled = False
+    for name, (on, off) in reversed(SWITCHES.items()):
+        # `skip_thinking` alone only hides earlier thoughts.
+        if name != "skip_thinking" and kwargs.get(name) in (on, off):
+            enabled = kwargs[name] == on
+    return Thinking(enabled, None if effort in NO_EFFORT else effort, asked.budget)
+
+
+def _over(below: Thinking, above: Thinking) -> Thinking:
+    enabled = below.enabled if above.enabled is None else above.enabled
+    budget = below.budget if above.budget is None else above.budget
+    return Thinking(enabled, above.effort or below.effort, budget if budget and budget > 0 else None)
+
+
+def _translate(thinking: Thinking, traits: Traits, efforts: Efforts) -> dict[str, Any]:
+    kwargs: dict[str, Any] = {}
+    if thinking.enabled is not None:
+        kwargs = {name: on if thinking.enabled else off for name, (on, off) in SWITCHES.items()}
+    if thinking.enabled is False:
+        off = efforts.off or ("none" if "none" in traits.efforts else _nearest("minimal", traits.efforts))
+        kwargs |= {BUDGET_KWARG: 0, efforts.kwarg: off}
+    else:
+        kwargs[BUDGET_KWARG] = thinking.budget or (-1 if thinking.enabled else None)
+        effort = thinking.effort or (efforts.on if thinking.enabled else None)
+        kwargs[efforts.kwarg] = effort and _nearest(effort, efforts.levels or traits.efforts)
+    return {name: value for name, value in kwargs.items() if name in traits.inputs and value is not None}
+
+
+def _accepted(name: str, value: Any, traits: Traits, efforts: Efforts) -> Any:
+    """An explicit effort stands, unless the template would raise on it."""
+    if name != efforts.kwarg or value not in EFFORTS or value in traits.efforts:
+        return value
+    return efforts.off if value == "none" and efforts.off else _nearest(value, traits.efforts)
+
+
+def _nearest(effort: str, accepted: tuple[str, ...]) -> str:
+    levels = [level for level in reversed(accepted) if level != "none"]
+    if effort not in EFFORTS or not levels:
+        return effort
+    return min(levels, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(effort)))

@@ -1,0 +1,75 @@
+"""Every spelling of the thinking switch, on real templates."""
+
+from pathlib import Path
+
+import pytest
+
+from gateway.chat.errors import GatewayError
+from gateway.dialects.families import family_of
+from gateway.presets.model import Profile
+from tests.support import lab
+from tests.support.cases import TOOLS, load_cases
+from tests.support.dialects import TEMPLATES, plan_for
+
+
+@pytest.mark.parametrize("case", load_cases("switches"), ids=lambda case: case["id"])
+def test_switch(case):
+    assert plan_for(case["template"], **case["request"]).prompt.endswith(case["expect"]["prompt_ends"])
+
+
+@pytest.mark.parametrize(
+    ("family", "fields", "kwargs"),
+    [
+        ("hy3", {"reasoning_effort": "minimal"}, {"reasoning_effort": "low"}),
+        ("hy3", {"reasoning": {"effort": "max"}}, {"reasoning_effort": "high"}),
+        ("hy3", {"chat_template_kwargs": {"reasoning_effort": "none"}}, {"reasoning_effort": "no_think"}),
+        ("gpt-oss", {"think": "xhigh"}, {"reasoning_effort": "high"}),
+        ("kimi-k3", {"reasoning_effort": "xhigh"}, {"thinking": True, "thinking_effort": "max"}),
+        ("seed-oss", {"thinking": {"type": "enabled", "budget_tokens": 512}}, {"thinking_budget": 512}),
+        ("cohere2-moe", {"think": False}, {"reasoning": False, "skip_thinking": True, "reasoning_effort": "none"}),
+        ("qwen3", {"think": True, "chat_template_kwargs": {"enable_thinking": False}}, {"enable_thinking": False}),
+        ("qwen3", {}, {}),
+    ],
+)
+def test_kwargs(family, fields, kwargs):
+    assert plan_for(family, **fields).switch.kwargs == kwargs
+
+
+def test_the_request_beats_the_preset_and_says_so():
+    profile = Profile(template_kwargs={"enable_thinking": False, "tone": "dry"})
+    assert plan_for("qwen3.5", profile=profile).prompt.endswith("</think>\n\n")
+    plan = plan_for("qwen3.5", profile=profile, reasoning_effort="low")
+    assert plan.prompt.endswith("<think>\n")
+    assert plan.switch.sources == {"enable_thinking": "request thinking", "tone": "preset kwargs"}
+    assert plan_for("hy3", profile=Profile(effort="low"), think=True).switch.kwargs == {"reasoning_effort": "low"}
+    assert plan_for("hy3", profile=Profile(effort="none"), think=True).switch.kwargs == {"reasoning_effort": "high"}
+
+
+@pytest.mark.parametrize(
+    ("family", "ending"),
+    [
+        ("stepfun", "<think>\n\n</think>\n"),
+        ("minimax-m2", "<think>\n\n</think>\n\n"),
+        ("kimi-k2-thinking", "<think></think>"),
+        ("gpt-oss", "<|channel|>analysis<|message|><|end|><|start|>assistant"),
+    ],
+)
+def test_off_closes_a_thought_that_the_template_has_no_switch_for(family, ending):
+    assert plan_for(family, think=False).prompt.endswith(ending)
+
+
+def test_an_unknown_level_lists_the_known_ones():
+    with pytest.raises(GatewayError, match="none, minimal"):
+        plan_for("qwen3", reasoning_effort="extreme")
+
+
+def test_every_template_gets_the_dialect_that_the_docs_list():
+    rows = [
+        line.split("|")
+        for line in Path("docs/families.md").read_text().split("\n## ")[1].splitlines()
+        if line.startswith("| `")
+    ]
+    documented = {name: row[1].strip(" `") for row in rows for name in row[2].strip().split(", ")}
+    found = {path.stem: plan_for(path.stem, tools=TOOLS).family or "worker" for path in lab.templates_dir().iterdir()}
+    assert found == documented
+    assert all(family_of(lab.template(template)).name == name for name, template in TEMPLATES.items())
