@@ -194,3 +194,15 @@ def test_a_control_token_is_a_marker_only_when_sampled():
 def test_deep_nesting_is_a_malformed_call():
     reply = '<tool_call>{"name": "find", "arguments": {"tags": ' + "[" * 5000
     assert parse("hermes", reply)["repairs"] == ["malformed_call"]
+
+
+def test_an_action_opener_ends_a_thought():
+    action = '<|START_ACTION|>[{"tool_name": "clock", "parameters": {}}]<|END_ACTION|>'
+    result = parse("cohere2-moe", f"Hm.{action}Asked.", "<|START_THINKING|>")
+    assert (result["reasoning"], result["content"], result["calls"]) == ("Hm.", "Asked.", [["clock", {}]])
+
+
+def test_streamed_json_that_is_cut_before_its_closing_tag_stays_open():
+    parser = parser_for("hermes", stream_arguments=True)
+    events = parser.feed('<tool_call>\n{"name": "edit", "arguments": {"text": "a"}}\n</tool') + parser.finish(cut=True)
+    assert "".join(event.text for event in events if isinstance(event, CallArguments)) == '{"text": "a"'
