@@ -13,6 +13,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from gateway.apis.errors import openai_error
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import Json
+from gateway.chat.surrogates import without_lone_surrogates
 from gateway.chat.trace import Trace
 from gateway.core import Gateway
 from gateway.observe.metrics import CLIENT_LEFT
@@ -62,7 +63,12 @@ class Exchange:
                 break
         self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
         try:
-            return msgspec.json.decode(body, type=Json)
+            try:
+                return msgspec.json.decode(body, type=Json)
+            except msgspec.DecodeError:
+                mended = msgspec.json.decode(without_lone_surrogates(body.decode()), type=Json)
+                self.trace.repairs.append("lone_surrogate")
+                return mended
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise bad_request(f"The body must be a JSON object in UTF-8: {error}") from error
 

@@ -49,6 +49,13 @@ class Repair:
 
 
 @dataclass(slots=True)
+class Recovery:
+    """The turn ended too early, and is being continued. Like a repair, it is counted and not sent."""
+
+    kind: str
+
+
+@dataclass(slots=True)
 class Usage:
     prompt: int = 0
     cached: int = 0
@@ -68,7 +75,7 @@ class Finish:
     stop_string: str | None = None
 
 
-Event = Reasoning | Text | CallStart | CallArguments | CallEnd | Logprobs | Repair | Finish
+Event = Reasoning | Text | CallStart | CallArguments | CallEnd | Logprobs | Repair | Recovery | Finish
 
 
 @dataclass(slots=True)

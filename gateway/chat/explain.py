@@ -1,5 +1,6 @@
 """The exact prompt of a request, and where each template kwarg came from."""
 
+from gateway.chat.prepared import prepare
 from gateway.chat.request import Json
 from gateway.chat.turn import Turn
 from gateway.core import Gateway
@@ -20,9 +21,8 @@ def explanation(plan: Plan, prompt: str) -> Json:
 
 async def explain(gateway: Gateway, turn: Turn) -> Json:
     async with gateway.pool.lease(turn.preset.worker) as worker:
-        plan = await turn.plan(worker)
+        plan = (await prepare(gateway.sandbox, worker, turn.preset, turn.request)).plan
         if plan.family:
             return explanation(plan, plan.prompt)
-        await turn.media(worker, plan)
         answer = await worker.connection.call("/apply-template", chat_body(turn.request, plan))
         return explanation(plan, answer["prompt"])

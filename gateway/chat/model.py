@@ -1,6 +1,7 @@
 """What the dialects need to know of a model, drawn from its GGUF's facts."""
 
 import os
+import re
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
@@ -14,12 +15,17 @@ from gateway.dialects.plan import ModelText
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.presets.model import Preset
 
+STRUCTURAL = re.compile(r"<[|｜].{2,}>|<.{2,}[|｜]>")
 _vocabularies: WeakKeyDictionary[Worker, dict[str | None, Vocabulary]] = WeakKeyDictionary()
 
 
 def model_text(spec: WorkerSpec, info: GgufInfo, media_marker: str) -> ModelText:
     prefill = spec.options.get("prefill-assistant") != "false"
-    return ModelText(info.chat_template, info.tool_template, info.bos, info.eos, info.add_bos, media_marker, prefill)
+    # llama.cpp does not count gpt-oss's and Gemma's turn markers as control tokens, though they forge a turn as well.
+    structural = (text for text in info.user_tokens if STRUCTURAL.fullmatch(text))
+    markers = "\0".join([*info.control_tokens, *structural, media_marker])
+    texts = (info.chat_template, info.tool_template, info.bos, info.eos)
+    return ModelText(*texts, info.add_bos, media_marker, prefill, markers)
 
 
 def vocabulary_of(worker: Worker, family: str | None) -> Vocabulary:

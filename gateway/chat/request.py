@@ -49,6 +49,16 @@ class ChatRequest:
     """Sampling settings, and whatever else the client sent, under llama-server's names."""
 
     @property
+    def strict_tools(self) -> list[Json]:
+        return [tool for tool in self.tools if tool["function"].get("strict")]
+
+    @property
+    def binding_schemas(self) -> list[Json | bool]:
+        """The schemas that a reply must not break."""
+        schemas = [self.schema, *(tool["function"].get("parameters") for tool in self.strict_tools)]
+        return [schema for schema in schemas if schema is not None]
+
+    @property
     def callable_tools(self) -> list[Json]:
         if self.tool_choice == "none":
             return []

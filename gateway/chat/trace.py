@@ -17,5 +17,7 @@ class Trace:
     first_token: float | None = None
     finishes: list[Finish] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)
+    recoveries: list[str] = field(default_factory=list)
+    schema_failures: int = 0
     status: int = 200
     error_code: str | None = None

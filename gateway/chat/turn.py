@@ -6,20 +6,18 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from backends.worker import Worker
-from gateway.chat.errors import GatewayError, bad_request
-from gateway.chat.events import Event, Finish, Repair
-from gateway.chat.media import inline_media
-from gateway.chat.model import model_text, vocabulary_of
+from gateway.chat.checks import ReplyCheck
+from gateway.chat.events import Event, Finish, Recovery, Repair
+from gateway.chat.prepared import Prepared, prepare
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
+from gateway.chat.unmask import Unmasker
 from gateway.core import Gateway
-from gateway.dialects.forward import Forwarded
 from gateway.dialects.generation import Generation
-from gateway.dialects.plan import Plan, make_plan
-from gateway.dialects.rendered import Rendered
 from gateway.prepare.defaults import apply_profile
 
 Batches = AsyncGenerator[list[Event], None]
+RETRY_TEMPERATURE = 0.5
 
 
 class Turn:
@@ -32,36 +30,43 @@ class Turn:
     async def events(self) -> Batches:
         """The turn's events, in one list for each read from the worker."""
         async with self._gateway.pool.lease(self.preset.worker) as worker:
-            plan = await self.plan(worker)
-            media = await self.media(worker, plan)
+            prepared = await prepare(self._gateway.sandbox, worker, self.preset, self.request)
+            self._trace.repairs += prepared.plan.repairs
             for choice in range(self.request.choices):
-                generation = self._generation(worker, plan, media, _for_choice(self.request, choice))
-                async with aclosing(_stream(worker, generation)) as batches:
+                async with aclosing(self._choice(worker, prepared, _reseeded(self.request, choice))) as batches:
                     async for batch in batches:
-                        if events := self._note(batch):
-                            yield events
+                        self._trace.finishes += [event for event in batch[-1:] if isinstance(event, Finish)]
+                        yield batch
 
-    async def plan(self, worker: Worker) -> Plan:
-        model = model_text(worker.spec, worker.info, worker.props.media_marker)
-        plan = await self._gateway.sandbox.run(worker.spec.id, make_plan, model, self.request, self.preset.profile)
-        if plan.family is None and not worker.can_chat:
-            message = "This llama-server cannot read the model's chat template. Update it, or set `dialect`."
-            raise GatewayError(502, message, code="template_error")
-        self._trace.repairs += plan.repairs
-        return plan
-
-    async def media(self, worker: Worker, plan: Plan) -> list[str]:
-        if plan.media and not any(worker.props.raw.get("modalities", {}).values()):
-            raise bad_request(
-                f"Model {self.preset.name!r} takes no images or audio. Its preset needs an `mmproj`.", "messages"
-            )
-        return [await inline_media(part, self.preset.profile.fetch_media) for part in plan.media]
-
-    def _generation(self, worker: Worker, plan: Plan, media: list[str], request: ChatRequest) -> Generation:
-        if plan.family is None:
-            return Forwarded(request, plan)
-        vocabulary = vocabulary_of(worker, plan.family)
-        return Rendered(request, self.preset.profile, plan, vocabulary, media, worker.props.context_size)
+    async def _choice(self, worker: Worker, prepared: Prepared, request: ChatRequest) -> Batches:
+        """A reply that breaks a schema is an error. If the client has seen none of it, the model gets one more try."""
+        validate = self.preset.profile.validate
+        may_retry = validate and not request.stream and (request.schema is not None or request.strict_tools)
+        spent = 0
+        while True:
+            generation, held = prepared.generation(request), list[Event]()
+            unmasker = Unmasker(prepared.mask) if prepared.plan.masked else None
+            check = ReplyCheck(request, prepared.prefill)
+            async with aclosing(_stream(worker, generation)) as batches:
+                async for batch in batches:
+                    batch = unmasker.filter(batch) if unmasker else batch
+                    if spent and batch and isinstance(finish := batch[-1], Finish):
+                        finish.usage.output += spent
+                    events = self._note(check.filter(batch) if validate else batch)
+                    if may_retry:
+                        held += events
+                    elif events:
+                        yield events
+                    if check.error:
+                        break
+            if not check.error:
+                if held:
+                    yield held
+                return
+            self._trace.schema_failures += 1
+            if not may_retry:
+                raise check.error
+            may_retry, spent, request = False, generation.usage.output, _for_retry(request)
 
     def _note(self, batch: list[Event]) -> list[Event]:
         """Keep the trace up to date, and return the events that are for the client."""
@@ -69,10 +74,10 @@ class Turn:
         for event in batch:
             if isinstance(event, Repair):
                 trace.repairs.append(event.kind)
-                continue
-            if isinstance(event, Finish):
-                trace.finishes.append(event)
-            events.append(event)
+            elif isinstance(event, Recovery):
+                trace.recoveries.append(event.kind)
+            else:
+                events.append(event)
         trace.first_token = trace.first_token or time.monotonic()
         return events
 
@@ -87,9 +92,16 @@ async def _stream(worker: Worker, generation: Generation) -> Batches:
         yield generation.end_step()
 
 
-def _for_choice(request: ChatRequest, choice: int) -> ChatRequest:
+def _reseeded(request: ChatRequest, by: int) -> ChatRequest:
     """Choices run one after another, so `n` works with any number of slots. A fixed seed must not make them equal."""
     seed = request.fields.get("seed")
-    if choice and isinstance(seed, int) and seed >= 0:
-        return replace(request, fields=request.fields | {"seed": seed + choice})
+    if by and isinstance(seed, int) and seed >= 0:
+        return replace(request, fields=request.fields | {"seed": (seed + by) % 2**31})
     return request
+
+
+def _for_retry(request: ChatRequest) -> ChatRequest:
+    """Greedy sampling would only give the same reply again."""
+    request = _reseeded(request, 1_000_003)
+    greedy = request.fields.get("temperature") == 0
+    return replace(request, fields=request.fields | {"temperature": RETRY_TEMPERATURE}) if greedy else request

@@ -1,5 +1,6 @@
 """The dialect that leaves rendering and parsing to the worker's own chat route."""
 
+import os
 from collections import defaultdict
 
 import msgspec
@@ -19,12 +20,15 @@ from gateway.chat.events import (
     Usage,
 )
 from gateway.chat.request import ChatRequest, Json
-from gateway.dialects.generation import Step, broken_stream
+from gateway.dialects.generation import Step, broken_stream, summed_timings, with_bias
 from gateway.dialects.plan import Plan
+from gateway.dialects.recovery import Tries
+from gateway.dialects.vocabulary import Vocabulary
+from gateway.presets.model import Profile
 
 
 def chat_body(request: ChatRequest, plan: Plan) -> Json:
-    body = request.fields | {"messages": plan.messages, "reasoning_format": "deepseek"}
+    body = request.fields | plan.forwarded | {"reasoning_format": "deepseek"}
     thinking = plan.switch.thinking
     # llama-server reads this kwarg itself, whether or not the template does.
     kwargs = ({} if thinking.enabled is None else {"enable_thinking": thinking.enabled}) | plan.switch.kwargs
@@ -37,16 +41,7 @@ def chat_body(request: ChatRequest, plan: Plan) -> Json:
     }
     body |= {name: value for name, value in optional.items() if value is not None}
     if request.tools:
-        # llama-server treats a named choice as `auto`, so offer that tool alone and require a call.
-        tools = [
-            tool
-            for tool in plan.tools
-            if not request.allowed_tools or tool["function"]["name"] in request.allowed_tools
-        ]
-        body |= {"tools": tools, "tool_choice": request.tool_choice}
-        body["parallel_tool_calls"] = request.parallel_tool_calls is not False
-    if request.schema is not None:
-        body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": request.schema}}
+        body |= {"tool_choice": request.tool_choice, "parallel_tool_calls": request.parallel_tool_calls is not False}
     # A stream omits the probabilities of tokens that yield no delta.
     if request.stream or request.top_logprobs is None:
         return body | {"stream": True, "stream_options": {"include_usage": True}}
@@ -54,21 +49,35 @@ def chat_body(request: ChatRequest, plan: Plan) -> Json:
 
 
 class Forwarded:
-    def __init__(self, request: ChatRequest, plan: Plan) -> None:
+    def __init__(self, request: ChatRequest, profile: Profile, plan: Plan, vocabulary: Vocabulary) -> None:
         self._request = request
-        self._plan = plan
-        self.interrupted = False
-        self._asked = False
+        self._vocabulary = vocabulary
+        self._body = chat_body(request, plan)
+        if profile.budget_message:
+            self._body.setdefault("reasoning_budget_message", profile.budget_message)
+        if request.schema is not None:
+            self._body = with_bias(self._body, vocabulary.silent if "grammar" in plan.forwarded else (), False)
+        # With a stop string or a prefill, an empty reply may be a whole one.
+        self._tries = Tries(profile.recover != "off" and not request.stop and not plan.opening.answer)
         self._calls: defaultdict[int, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        self._thought: list[str] = []
+        self._sent_before = ""
+        self._answered = False
         self._reason: str | None = None
-        self._usage: Json = {}
         self._timings: Json = {}
+        self._totals: Json = {}
+        self._done = False
+        self.usage = Usage()
+        self.interrupted = False
 
     def next_step(self) -> Step | None:
-        if self._asked:
+        if self._done:
             return None
-        self._asked = True
-        return Step("/v1/chat/completions", chat_body(self._request, self._plan))
+        self._reason, self._totals = None, {}
+        body = self._tries.against_ending(self._body, self._vocabulary.ends)
+        if self._request.max_tokens is not None:
+            body["max_tokens"] = self._request.max_tokens - self.usage.output
+        return Step("/v1/chat/completions", body)
 
     def read(self, payloads: list[bytes]) -> list[Event]:
         events: list[Event] = []
@@ -76,8 +85,8 @@ class Forwarded:
             chunk = msgspec.json.decode(payload)
             if "error" in chunk:
                 raise worker_error(chunk["error"].get("code", 500), chunk["error"])
-            self._usage = chunk.get("usage") or self._usage
-            self._timings = chunk.get("timings") or self._timings
+            if "usage" in chunk or "timings" in chunk:
+                self._totals |= chunk
             for choice in chunk.get("choices", ()):
                 events += self._read_choice(choice)
         return events
@@ -85,10 +94,12 @@ class Forwarded:
     def _read_choice(self, choice: Json) -> list[Event]:
         events: list[Event] = []
         delta = choice.get("delta") or choice.get("message") or {}
-        if delta.get("reasoning_content"):
-            events.append(Reasoning(delta["reasoning_content"]))
-        if delta.get("content"):
-            events.append(Text(delta["content"]))
+        if thought := self._unsent(delta.get("reasoning_content") or ""):
+            self._thought.append(thought)
+            events.append(Reasoning(thought))
+        if text := delta.get("content"):
+            self._answered = self._answered or not text.isspace()
+            events.append(Text(text))
         for position, call in enumerate(delta.get("tool_calls") or ()):
             name, arguments = self._calls[call.get("index", position)]
             name.append(call.get("function", {}).get("name") or "")
@@ -98,27 +109,46 @@ class Forwarded:
         self._reason = choice.get("finish_reason") or self._reason
         return events
 
+    def _unsent(self, thought: str) -> str:
+        """The chat route cannot continue a thought, so a try begins again. What it repeats is not sent twice."""
+        if not self._sent_before:
+            return thought
+        same = len(os.path.commonprefix([thought, self._sent_before]))  # noqa: RUF071
+        differs = same < min(len(thought), len(self._sent_before))
+        self._sent_before = "" if differs else self._sent_before[same:]
+        return "\n" * differs + thought[same:]
+
     def end_step(self) -> list[Event]:
         if self._reason is None:
             raise broken_stream()
+        counts, usage, limit = self._totals.get("usage") or {}, self.usage, self._request.max_tokens
+        self._timings = summed_timings(self._timings, self._totals.get("timings") or {})
+        usage.prompt, usage.cached = counts.get("prompt_tokens", 0), max(self._timings.get("cache_n", 0), 0)
+        usage.output += counts.get("completion_tokens", 0)
+        # The worker does not count reasoning, and streams it a token at a time.
+        usage.reasoning = min(len(self._thought), usage.output)
+        unfinished = self._reason == "stop" and not self._answered and not self._calls
+        has_room = limit is None or usage.output < limit
+        if unfinished and has_room and (recovery := self._tries.take("thought" if self._thought else "empty")):
+            self._sent_before = "".join(self._thought)
+            return [recovery]
+        self._done = True
+        events = self._call_events()
+        called = any(isinstance(event, CallEnd) for event in events)
+        reason: FinishReason = "length" if self._reason == "length" else "tool_calls" if called else "stop"
+        return [*events, Finish(reason, usage, self._timings)]
+
+    def _call_events(self) -> list[Event]:
         events: list[Event] = []
-        sent = 0
-        for name, pieces in self._calls.values():
+        for position, (name, pieces) in enumerate(self._calls.values()):
             arguments = "".join(pieces)
             if self._reason == "length" and not _is_json(arguments):
                 events.append(Repair("cut_call"))
-            elif sent and self._request.parallel_tool_calls is False:
+            elif position and self._request.parallel_tool_calls is False:
                 events.append(Repair("extra_call"))
             else:
                 events += [CallStart("".join(name)), CallArguments(arguments or "{}"), CallEnd()]
-                sent += 1
-        reason: FinishReason = "length" if self._reason == "length" else "tool_calls" if sent else "stop"
-        usage = Usage(
-            prompt=self._usage.get("prompt_tokens", 0),
-            cached=max(self._timings.get("cache_n", 0), 0),
-            output=self._usage.get("completion_tokens", 0),
-        )
-        return [*events, Finish(reason, usage, self._timings)]
+        return events
 
 
 def _is_json(text: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from gateway.chat.errors import GatewayError
-from gateway.chat.events import Event
+from gateway.chat.events import Event, Usage
 from gateway.chat.request import Json
 
 
@@ -18,6 +18,7 @@ class Step(NamedTuple):
 class Generation(Protocol):
     """One choice in the making. It says what to ask of the worker and reads the answers, without I/O."""
 
+    usage: Usage
     interrupted: bool
     """It wants no more of the running step."""
 
@@ -31,10 +32,21 @@ class Generation(Protocol):
 
 def with_bias(body: Json, tokens: Iterable[int], bias: float | bool) -> Json:
     """Add to the client's own `logit_bias`, which may be a list or an object. False bans a token."""
+    if not (tokens := list(tokens)):
+        return body
     own = body.get("logit_bias") or []
     if isinstance(own, dict):
         return body | {"logit_bias": own | {str(token): bias for token in tokens}}
     return body | {"logit_bias": [*(own if isinstance(own, list) else ()), *([token, bias] for token in tokens)]}
+
+
+def summed_timings(first: Json, later: Json) -> Json:
+    """The prompt's figures are those of the first step. The output's cover all steps."""
+    if not first or not later:
+        return first or later
+    count, elapsed = (first[key] + later[key] for key in ("predicted_n", "predicted_ms"))
+    rates = {"predicted_per_token_ms": elapsed / max(count, 1), "predicted_per_second": 1000 * count / (elapsed or 1)}
+    return first | {"predicted_n": count, "predicted_ms": elapsed} | rates
 
 
 def broken_stream() -> GatewayError:

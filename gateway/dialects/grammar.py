@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from gateway.dialects.call_grammar import SPACE, CallGrammar
 from gateway.dialects.syntax import Envelope, Family
@@ -11,19 +11,20 @@ from gateway.schemas.gbnf import Rules, literal
 
 # After an opener, one of these shows that the model is only talking about it.
 MENTION = r"[ `'\".,:;)]"
+Place = Literal["start", "thought", "answer"]
+"""Where in the turn a step begins."""
+PLACES: tuple[Place, ...] = ("start", "thought", "answer")
 
 
 @dataclass(frozen=True)
 class Grammar:
     rules: str
-    in_thought: str
-    """The root for a step that begins inside a thought."""
-    outside: str
+    roots: Mapping[Place, str]
     triggers: tuple[str, ...] = ()
     """If there are any, the grammar is lazy: it holds from the first of them on."""
 
-    def text(self, in_thought: bool) -> str:
-        return f"root ::= {self.in_thought if in_thought else self.outside}\n{self.rules}"
+    def text(self, place: Place) -> str:
+        return f"root ::= {self.roots[place]}\n{self.rules}"
 
 
 def lazy_grammar(family: Family, tools: Mapping[str, Any]) -> Grammar:
@@ -41,7 +42,7 @@ def lazy_grammar(family: Family, tools: Mapping[str, Any]) -> Grammar:
     root = f"{free} (({' | '.join(blocks)}) {free})*"
     # Half an opener: the token that completes a trigger is not checked, and must not break the grammar.
     triggers = {start[: min(max(len(start) // 2, 6), 12)] for start in starts}
-    return Grammar(rules.text(), root, root, tuple(sorted(triggers)))
+    return Grammar(rules.text(), dict.fromkeys(PLACES, root), tuple(sorted(triggers)))
 
 
 def eager_grammar(family: Family, schema: Any, tools: Mapping[str, Any], *, several: bool, may_think: bool) -> Grammar:
@@ -63,15 +64,15 @@ def eager_grammar(family: Family, schema: Any, tools: Mapping[str, Any], *, seve
     between = f"{literal(family.lead)}?" if family.lead else f"{space} {noise}"
     answer = rules.add(f"{between} ({' | '.join(answers)}) {space} {'' if family.lead else noise}")
     if not thought:
-        return Grammar(rules.text(), answer, answer)
+        return Grammar(rules.text(), dict.fromkeys(PLACES, answer))
     # The model may stop inside its thought. The turn then ends the thought for it and asks again.
     # Most of a closer commits it to the rest, since a token that also held what follows could be refused.
     exits = [f"{literal(thought.close)} {answer}", *([early] if early else [])]
     thinking = rules.add(
         f"{rules.without([thought.close[:-3], *(syntax.open if tools else ())])} ({' | '.join(exits)})?"
     )
-    outside = f"{space} {literal(thought.open)} {thinking} | {answer}" if may_think else answer
-    return Grammar(rules.text(), thinking, outside)
+    start = f"{space} {literal(thought.open)} {thinking} | {answer}" if may_think else answer
+    return Grammar(rules.text(), {"start": start, "thought": thinking, "answer": answer})
 
 
 def _any_of(texts: tuple[str, ...]) -> str:

@@ -1,23 +1,24 @@
 """All the work on a request that comes before the first token. It is pure, and runs in the sandbox."""
 
+import re
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
 
 import jinja2
-import msgspec
 
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.dialects.call_text import with_calls_in_text
+from gateway.dialects.constraints import forwarded_format, forwarded_tools, turn_grammar
 from gateway.dialects.families import BY_NAME, THINK, family_of
-from gateway.dialects.grammar import Grammar, eager_grammar, lazy_grammar
+from gateway.dialects.grammar import Grammar
 from gateway.dialects.jinja import render
 from gateway.dialects.opening import Opening, open_turn
 from gateway.dialects.syntax import Efforts, Family
 from gateway.dialects.traits import traits_of
 from gateway.prepare.history import fit_history, split_prefill
+from gateway.prepare.markers import mask_for
 from gateway.prepare.messages import Normaliser, normal_tools
 from gateway.prepare.reasoning import arguments_as_text, for_template, lift_inline_thought
 from gateway.prepare.thinking import Switch, Wish, settle
@@ -26,6 +27,8 @@ from gateway.presets.model import Profile
 
 MAX_PROMPT_CHARACTERS = 128 << 20
 MEDIA_NONCE = secrets.token_hex(8)
+REASONS = re.compile("think|reason|channel", re.IGNORECASE)
+_family = lru_cache(maxsize=64)(family_of)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class ModelText:
     add_bos: bool = False
     media_marker: str = "<__media__>"
     prefill: bool = True
+    markers: str = ""
+    """The texts that a client must not be able to write as tokens, with NUL between them."""
 
 
 @dataclass
@@ -46,114 +51,135 @@ class Plan:
     family: str | None
     """None for forwarding."""
     switch: Switch
-    repairs: list[str]
+    repairs: list[str] = field(default_factory=list)
     media: list[Json] = field(default_factory=list)
-    grammar: Grammar | None = None
+    masked: bool = False
     opening: Opening = field(default_factory=Opening)
     prompt: str = ""
-    messages: list[Json] = field(default_factory=list)
-    """For forwarding, like `tools`."""
-    tools: list[Json] = field(default_factory=list)
+    plain_markers: list[int] = field(default_factory=list)
+    """Where the client's own markers begin in the prompt, if they are kept unmasked."""
+    grammar: Grammar | None = None
+    forwarded: Json = field(default_factory=dict)
+    """The messages, tools and constraints for the worker's chat route."""
 
 
 def make_plan(model: ModelText, request: ChatRequest, profile: Profile) -> Plan:
-    source = (request.tools and model.tool_template) or model.template
-    family = _family(model.tool_template or model.template, profile.dialect) if source else None
-    efforts = known.efforts if (known := family or _family(source, "auto")) else Efforts()
-    traits = _traits(source, efforts, required=family is not None)
-    preset = Thinking(profile.thinking, profile.effort, profile.thinking_budget)
-    wishes = [
-        Wish("preset", preset, profile.template_kwargs),
-        Wish("request", request.thinking, request.template_kwargs),
-    ]
-    switch = settle(wishes, traits, efforts)
+    return Planner(model, request, profile).plan()
 
-    normaliser = Normaliser(MEDIA_NONCE)
-    history, tools = normaliser.messages(request.messages), normal_tools(request.tools)
-    if traits.reasoning_field:
-        tags = [(thought.open, thought.close) for thought in (known and known.thought, THINK) if thought]
-        history = [lift_inline_thought(message, tags) for message in history]
-    history, prefill = split_prefill(history) if model.prefill else (history, None)
-    if not traits.calls:
-        history = [with_calls_in_text(message, family.calls if family else None) for message in history]
-    history, repairs = fit_history(history, traits)
-    plan = Plan(family.name if family else None, switch, normaliser.repairs + repairs)
 
-    if family is None:
-        history += [prefill] if prefill else []
-        plan.messages = [normaliser.with_media(arguments_as_text(message)) for message in history]
-        plan.media, plan.tools = normaliser.media, tools
+class Planner:
+    def __init__(self, model: ModelText, request: ChatRequest, profile: Profile) -> None:
+        self._model, self._request, self._profile = model, request, profile
+        self._source = (request.tools and model.tool_template) or model.template
+        self._family = _family(model.tool_template or model.template, profile.dialect) if self._source else None
+        # Even a forwarded model's family says how its template is switched and how it marks a thought.
+        self._known = self._family or _family(self._source, "auto")
+        self._efforts = self._known.efforts if self._known else Efforts()
+        self._traits = self._learn_traits()
+        self._normaliser = Normaliser(MEDIA_NONCE)
+
+    def plan(self) -> Plan:
+        request, profile, family = self._request, self._profile, self._family
+        history, tools, kwargs = self._history(), normal_tools(request.tools), request.template_kwargs
+        mask = mask_for(self._model.markers)
+        masked = profile.markers != "raw" and mask.finds([history, tools, kwargs])
+        # Only a prompt that we render, and that has no media, can be sent as a mix of text and tokens.
+        kept = masked and profile.markers == "keep" and family is not None and not self._normaliser.media
+        grammar_tools = tools if kept or not masked else mask.mask(tools)
+        if masked:
+            history, tools, kwargs = mask.mask(history), mask.mask(tools), mask.mask(kwargs)
+        preset = Thinking(profile.thinking, profile.effort, profile.thinking_budget)
+        wishes = [Wish("preset", preset, profile.template_kwargs), Wish("request", request.thinking, kwargs)]
+        plan = Plan(family.name if family else None, settle(wishes, self._traits, self._efforts))
+        plan.masked = masked and not kept
+
+        history, prefill = split_prefill(history) if self._model.prefill else (history, None)
+        history, repairs = fit_history(history, self._traits) if profile.repair_history else (history, [])
+        plan.repairs = [*self._normaliser.repairs, *repairs, *["marker"] * masked]
+        if family is None:
+            self._forward(plan, history, prefill, tools)
+            return plan
+        self._render_turn(plan, family, history, prefill, tools)
+        plan.grammar = self._grammar(plan, family, grammar_tools)
+        if kept:
+            plan.prompt, plan.plain_markers = mask.unmask_with_places(plan.prompt)
         return plan
-    variables = switch.kwargs | {"messages": [for_template(m, traits) for m in history], "tools": tools}
-    prompt = _render(source, {"bos_token": model.bos, "eos_token": model.eos} | variables)
-    # A grammar of the client's own holds from the first token, which leaves no room for a thought.
-    think = False if request.fields.get("grammar") else switch.thinking.enabled
-    prompt, plan.opening = open_turn(family, prompt, think, prefill)
-    # The worker adds its own.
-    prompt = prompt.removeprefix(model.bos) if model.add_bos else prompt
-    plan.media = [normaliser.media[int(index)] for index in normaliser.placeholder.findall(prompt)]
-    plan.prompt = normaliser.placeholder.sub(lambda _: model.media_marker, prompt)
-    plan.grammar = _turn_grammar(
-        family, request, tools, plan.opening, thinks=think is not False and _thinks(family, source)
-    )
-    return plan
 
+    def _learn_traits(self) -> Traits:
+        try:
+            return traits_of(self._source, self._efforts.kwarg) if self._source else Traits()
+        except jinja2.TemplateSyntaxError as error:
+            if self._family is None:
+                return Traits()
+            message = f"The chat template is not valid Jinja (line {error.lineno}: {error.message})."
+            raise GatewayError(500, f"{message} Try `dialect = worker`.", code="template_error") from error
 
-_family = lru_cache(maxsize=64)(family_of)
+    def _history(self) -> list[Json]:
+        history = self._normaliser.messages(self._request.messages)
+        if not self._profile.repair_history:
+            return history
+        if self._traits.reasoning_field:
+            tags = [(t.open, t.close) for t in (self._known.thought if self._known else None, THINK) if t]
+            history = [lift_inline_thought(message, tags) for message in history]
+        if not self._traits.calls:
+            history = [with_calls_in_text(message, self._known.calls if self._known else None) for message in history]
+        return history
 
+    def _render_turn(
+        self, plan: Plan, family: Family, history: list[Json], prefill: Json | None, tools: list[Json]
+    ) -> None:
+        model, normaliser = self._model, self._normaliser
+        # A grammar of the client's own holds from the first token, which leaves no room for a thought.
+        think = False if self._request.fields.get("grammar") else plan.switch.thinking.enabled
+        prompt, plan.opening = open_turn(family, self._render(history, tools, plan.switch.kwargs), think, prefill)
+        # The worker adds its own.
+        plan.prompt = prompt.removeprefix(model.bos) if model.add_bos else prompt
+        if normaliser.media:
+            plan.media = [normaliser.media[int(index)] for index in normaliser.placeholder.findall(prompt)]
+            plan.prompt = normaliser.placeholder.sub(lambda _: model.media_marker, plan.prompt)
 
-def _thinks(family: Family, source: str) -> bool:
-    return bool(family.thought and (family.thought.open in source or "think" in source))
+    def _grammar(self, plan: Plan, family: Family, tools: list[Json]) -> Grammar | None:
+        marks_thoughts = family.thought is not None and REASONS.search(self._source) is not None
+        thinks = marks_thoughts and plan.switch.thinking.enabled is not False
+        return turn_grammar(family, self._request, tools, plan.opening, thinks)
 
+    def _forward(self, plan: Plan, history: list[Json], prefill: Json | None, tools: list[Json]) -> None:
+        request = self._request
+        messages = [*history, prefill] if prefill and prefill["content"] else history
+        plan.forwarded["messages"] = [self._normaliser.with_media(arguments_as_text(message)) for message in messages]
+        plan.media = self._normaliser.media
+        plan.opening = Opening(answer=prefill["content"] if prefill else "")
+        if tools:
+            plan.forwarded["tools"] = forwarded_tools(request, tools)
+        if request.schema is not None and not plan.opening.answer:
+            grammar = None if tools else self._forwarded_grammar(plan, history)
+            plan.forwarded |= {"grammar": grammar} if grammar else {"response_format": forwarded_format(request.schema)}
 
-def _traits(source: str, efforts: Efforts, required: bool) -> Traits:
-    try:
-        return traits_of(source, efforts.kwarg) if source else Traits()
-    except jinja2.TemplateSyntaxError as error:
-        if not required:
-            return Traits()
-        message = (
-            f"The chat template is not valid Jinja (line {error.lineno}: {error.message}). Try `dialect = worker`."
-        )
-        raise GatewayError(500, message, code="template_error") from error
+    def _forwarded_grammar(self, plan: Plan, history: list[Json]) -> str | None:
+        """Our own grammar, where we can tell how the worker's prompt will end and how a thought is marked."""
+        if not self._known and REASONS.search(self._source) and THINK.open not in self._source:
+            return None
+        family = self._known or replace(BY_NAME["hermes"], name="plain")
+        try:
+            prompt = self._render(history, [], {"enable_thinking": True} | plan.switch.kwargs)
+        except GatewayError:
+            return None
+        opening = open_turn(family, prompt, None, None)[1]
+        grammar = self._grammar(replace(plan, opening=opening), family, [])
+        in_thought = family.thought and opening.lead == family.thought.open
+        return grammar.text("thought" if in_thought else "start") if grammar else None
 
-
-def _render(source: str, variables: dict[str, Any]) -> str:
-    if not variables["tools"]:
-        del variables["tools"]
-    try:
-        prompt = render(source, variables)
-    except (MemoryError, OverflowError, RecursionError) as error:
-        raise GatewayError(
-            500, f"The chat template ran away: {type(error).__name__}.", code="template_error"
-        ) from error
-    except Exception as error:
-        raise bad_request(f"The model's chat template refused this request: {error}", "messages") from error
-    if len(prompt) > MAX_PROMPT_CHARACTERS:
-        raise GatewayError(500, "The chat template made a prompt of over 128 Mi characters.", code="template_error")
-    return prompt
-
-
-def _turn_grammar(
-    family: Family, request: ChatRequest, tools: list[Json], opening: Opening, thinks: bool
-) -> Grammar | None:
-    names = {tool["function"]["name"] for tool in request.callable_tools}
-    schemas = {
-        tool["function"]["name"]: tool["function"]["parameters"] for tool in tools if tool["function"]["name"] in names
-    }
-    required = request.tool_choice == "required"
-    # A grammar starts at its root, so it cannot hold an answer that is half written.
-    eager = required or (request.schema is not None and not opening.answer)
-    if not eager and not schemas:
-        return None
-    several = request.parallel_tool_calls is not False and not (required and len(request.allowed_tools) == 1)
-    wanted = msgspec.json.encode([None if required else request.schema, schemas])
-    return _grammar(family.name, wanted, eager, several, thinks and not opening.thought_ended)
-
-
-@lru_cache(maxsize=32)
-def _grammar(family: str, wanted: bytes, eager: bool, several: bool, may_think: bool) -> Grammar:
-    schema, tools = msgspec.json.decode(wanted)
-    if eager:
-        return eager_grammar(BY_NAME[family], schema, tools, several=several, may_think=may_think)
-    return lazy_grammar(BY_NAME[family], tools)
+    def _render(self, history: list[Json], tools: list[Json], kwargs: Json) -> str:
+        variables = {"bos_token": self._model.bos, "eos_token": self._model.eos} | kwargs
+        variables["messages"] = [for_template(message, self._traits) for message in history]
+        try:
+            prompt = render(self._source, variables | ({"tools": tools} if tools else {}))
+        except (MemoryError, OverflowError, RecursionError) as error:
+            raise GatewayError(
+                500, f"The chat template ran away: {type(error).__name__}.", code="template_error"
+            ) from error
+        except Exception as error:
+            raise bad_request(f"The model's chat template refused this request: {error}", "messages") from error
+        if len(prompt) > MAX_PROMPT_CHARACTERS:
+            raise GatewayError(500, "The chat template made a prompt of over 128 Mi characters.", code="template_error")
+        return prompt

@@ -24,6 +24,8 @@ class Metrics:
         self._requests = self._counter("requests", "Requests that ended.", "outcome")
         self._tokens = self._counter("tokens", "Tokens. Cached is part of prompt; reasoning is part of output.", "kind")
         self._repairs = self._counter("repairs", "Things mended or dropped in requests and replies.", "kind")
+        self._recoveries = self._counter("recoveries", "Tries to continue a turn that ended too early.", "kind")
+        self._schema_failures = self._counter("schema_failures", "Replies that broke a response or strict tool schema.")
         self._duration = self._histogram("request_duration_seconds", "Time from a request's arrival to its end.")
         self._first_token = self._histogram("time_to_first_token_seconds", "Time from arrival to the first token.")
 
@@ -39,6 +41,10 @@ class Metrics:
         self._duration.labels(model).observe(time.monotonic() - trace.began)
         for kind in trace.repairs:
             self._repairs.labels(model, kind).inc()
+        for kind in trace.recoveries:
+            self._recoveries.labels(model, kind).inc()
+        if trace.schema_failures:
+            self._schema_failures.labels(model).inc(trace.schema_failures)
         if trace.first_token:
             self._first_token.labels(model).observe(trace.first_token - trace.began)
         if trace.finishes:

@@ -147,7 +147,7 @@ REPAIRS: tuple[tuple[str, Callable[[Traits], bool], Callable[[History], History]
     ("history_system", lambda t: not t.late_system, _late_system_as_user),
     ("history_system", lambda t: not t.system, _system_as_user),
     ("history_roles", lambda t: not t.other_roles, _other_roles_as_user),
-    ("history_results", lambda t: not t.orphan_results, _orphans_as_user),
+    ("history_results", lambda t: not (t.orphan_results and t.user_after_result), _orphans_as_user),
     ("history_results", lambda t: not (t.orphan_results and t.user_after_result), _results_after_their_calls),
     ("history_results", lambda t: not t.results, _results_as_user),
     ("history_roles", lambda t: not t.empty_assistant, _without_empty_answers),

@@ -6,6 +6,7 @@ from typing import Any
 
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
+from gateway.chat.surrogates import without_lone_surrogates
 
 ROLES = {"developer": "system", "function": "tool", "model": "assistant", "human": "user"}
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "reasoning_text")
@@ -83,7 +84,7 @@ class Normaliser:
         sent = arguments = call["function"].get("arguments") or {}
         if isinstance(sent, str):
             try:
-                arguments = json.loads(sent.strip() or "{}", strict=False)
+                arguments = json.loads(without_lone_surrogates(sent).strip() or "{}", strict=False)
             except (ValueError, RecursionError):
                 arguments = None
         if not isinstance(arguments, dict):

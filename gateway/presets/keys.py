@@ -35,6 +35,12 @@ OWN_KEYS = (
     Key("dialect", v.choice("auto", FORWARD, *BY_NAME), ("profile", "dialect"), "The model's family, or `worker`."),
     Key("stream-arguments", v.BOOLEAN, ("profile", "stream_arguments"), "Send a call's arguments as they are written."),
     Key("fetch-media", v.BOOLEAN, ("profile", "fetch_media"), "Fetch the images that clients give by URL."),
+    Key(
+        "markers", v.choice("mask", "keep", "raw"), ("profile", "markers"), "How control tokens in text are made safe."
+    ),
+    Key("recover", v.choice("on", "off", "sentences"), ("profile", "recover"), "Which early ends are continued."),
+    Key("repair-history", v.BOOLEAN, ("profile", "repair_history"), "Make histories fit the chat template."),
+    Key("validate", v.BOOLEAN, ("profile", "validate"), "Check replies against the client's schemas."),
     Key("extends", v.TEXT, ("preset", "extends"), "The section whose keys this one starts from.", inherited=False),
     Key("alias", v.NAMES, ("preset", "aliases"), "Other names for this model.", inherited=False),
     Key("tags", v.NAMES, ("preset", "tags"), "Accepted; has no effect."),

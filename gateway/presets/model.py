@@ -35,6 +35,10 @@ class Profile:
     dialect: str = "auto"
     stream_arguments: bool = False
     fetch_media: bool = False
+    markers: Literal["mask", "keep", "raw"] = "mask"
+    recover: Literal["off", "on", "sentences"] = "on"
+    repair_history: bool = True
+    validate: bool = True
 
 
 @dataclass(frozen=True)

@@ -152,12 +152,16 @@ def _or_variable(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def choice(*words: str) -> Type:
-    def parse(value: Any) -> str:
-        if text(value).lower() not in words:
-            raise ValueError(f"one of {', '.join(words)}")
-        return str(value.lower())
+    """Where `on` and `off` are among the words, any boolean stands for one of them."""
+    spellings = {word: "on" if meant else "off" for word, meant in _BOOLEANS.items()} if "off" in words else {}
 
-    return Type(parse, _or_variable({"enum": list(words)}))
+    def parse(value: Any) -> str:
+        word = text(value).lower()
+        if (word := spellings.get(word, word)) not in words:
+            raise ValueError(f"one of {', '.join(words)}")
+        return word
+
+    return Type(parse, _or_variable({"enum": [*words, *((True, False) if spellings else ())]}))
 
 
 _LIST = {"type": ["string", "array"]}

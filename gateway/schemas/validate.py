@@ -33,6 +33,11 @@ def check_schema(schema: Schema) -> None:
     _validator(schema)
 
 
+def check_schemas(schemas: Iterable[Schema]) -> None:
+    for schema in schemas:
+        check_schema(schema)
+
+
 def violation(schema: Schema, text: str) -> Violation | None:
     """The first way in which `text` breaks the schema."""
     validator = _validator(schema)

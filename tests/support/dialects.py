@@ -51,7 +51,9 @@ assert TEMPLATES.keys() == {family.name for family in FAMILIES}
 
 
 def plan_for(template, messages=HELLO, profile=None, control=(), **fields):
-    model = ModelText(lab.template(TEMPLATES.get(template, template)), bos="<s>", eos="<|im_end|>")
+    model = ModelText(
+        lab.template(TEMPLATES.get(template, template)), bos="<s>", eos="<|im_end|>", markers="\0".join(control)
+    )
     return make_plan(model, decode({"messages": messages} | fields), profile or Profile())
 
 

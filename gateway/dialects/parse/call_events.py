@@ -19,6 +19,7 @@ class CallEvents:
         self._pieces: list[str] = []
         self._streaming = False
         self.sent = 0
+        self.dropped = 0
         self.name: str | None = None
         """Of the call being read."""
         self.drafting = False
@@ -52,6 +53,7 @@ class CallEvents:
     def send(self, name: str, arguments: str) -> None:
         if objection := self._objection(name):
             self._events.append(Repair(objection))
+            self.dropped += 1
             return
         typed = with_schema_types(arguments, self._tools[name])
         if typed is not arguments:

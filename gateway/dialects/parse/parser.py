@@ -44,7 +44,7 @@ class Parser:
         self._cut = False
         self._whole_up_to: int | None = None
         self.in_thought = False
-        self.in_call = False
+        self._after_opener = False
         self._reader = self._turn()
         self.write(expected.lead)
 
@@ -58,7 +58,17 @@ class Parser:
 
     @property
     def has_calls(self) -> bool:
-        return bool(self._calls.sent or self._calls.drafts)
+        """Whether any call has been read, sent or not."""
+        return bool(self._calls.sent or self._calls.dropped or self._calls.drafts)
+
+    @property
+    def in_call(self) -> bool:
+        return self._after_opener or self._calls.name is not None
+
+    @property
+    def mid_sentence(self) -> bool:
+        last = self._answer.last_character
+        return self._fences.inside or last.isalnum() or last in ",:;([{<"
 
     def feed(self, text: str, control: bool = False) -> list[Event]:
         """`control` says that the text is one sampled control token."""
@@ -181,7 +191,7 @@ class Parser:
 
     def _read_call(self, reader: CallReader, start: str = "", bare: bool = False) -> Reader[None]:
         scan = self._scan
-        self.in_call, scan.starved = True, False
+        self._after_opener, scan.starved = not bare, False
         try:
             # Straight after an opener, a space and a word is prose and not a name.
             if self._family.calls.head.startswith("{name}") and not start:
@@ -193,7 +203,7 @@ class Parser:
                     raise Malformed
                 self._events.append(Repair("unclosed_call"))
         finally:
-            self.in_call = False
+            self._after_opener = False
         self._calls.end()
         self._whole_up_to = scan.offset
 

@@ -9,6 +9,7 @@ class Prose:
         self._events = events
         self._held_breaks = 0
         self.begun = False
+        self.last_character = ""
         self.spoken = False
         """More than white space has been written."""
 
@@ -20,6 +21,7 @@ class Prose:
             self._emit("\n" * self._held_breaks + body)
             self._held_breaks = 0
             self.begun = True
+            self.last_character = body.rstrip()[-1:] or self.last_character
             self.spoken = self.spoken or not body.isspace()
         self._held_breaks += len(text) - len(body)
 

@@ -1,0 +1,106 @@
+"""llama-server's /completion: the request for a turn's next step, and the chunks of its answer."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from gateway.chat.request import ChatRequest, Json
+from gateway.dialects.families import BY_NAME
+from gateway.dialects.generation import with_bias
+from gateway.dialects.grammar import Place
+from gateway.dialects.plan import Plan
+from gateway.dialects.vocabulary import Vocabulary
+
+WORD, PATTERN = 1, 2
+# The last event would otherwise echo the prompt and the grammar.
+RESPONSE_FIELDS = ("content", "stop", "stop_type", "tokens_predicted", "tokens_evaluated", "timings")
+Said = list[tuple[str, int | None]]
+"""The turn so far: each piece of text, with its token if it is exactly one."""
+
+
+class Chunk(msgspec.Struct):
+    content: str = ""
+    tokens: list[int] = []
+    stop: bool = False
+    stop_type: str = ""
+    tokens_predicted: int = 0
+    tokens_evaluated: int = 0
+    timings: Json | None = None
+    completion_probabilities: list[Json] | None = None
+    error: Json | None = None
+
+    @property
+    def likeliest(self) -> int | None:
+        """The model's own first choice, before any bias, if probabilities were asked for."""
+        top = self.completion_probabilities and self.completion_probabilities[0].get("top_logprobs")
+        return int(top[0]["id"]) if top else None
+
+
+decode_chunk = msgspec.json.Decoder(Chunk).decode
+
+
+@dataclass(frozen=True)
+class Completion:
+    """What all steps and choices of one request share."""
+
+    plan: Plan
+    vocabulary: Vocabulary
+    context_size: int
+    media: list[str]
+    plain_tokens: dict[str, list[int]]
+    """The tokens of the first character of each marker that is to stay plain text."""
+
+    def body(self, request: ChatRequest, said: Said) -> Json:
+        body = request.fields | {
+            "prompt": self.prompt(said),
+            "stream": True,
+            "reasoning_format": "none",
+            "preserved_tokens": list(self.vocabulary.markers),
+            "response_fields": RESPONSE_FIELDS,
+        }
+        if request.top_logprobs is not None:
+            body["n_probs"] = max(request.top_logprobs, 1)
+        if request.tools and request.tool_choice == "none":
+            openers = [self.vocabulary.markers.get(opener) for opener in self._openers]
+            body = with_bias(body, [token for token in openers if token is not None], False)
+        if request.schema is not None:
+            # A grammar takes a control token for its text, which the answer would then lack.
+            body = with_bias(body, self.vocabulary.silent, False)
+        return body
+
+    def prompt(self, said: Said) -> Any:
+        text = self.plan.prompt
+        if self.media:
+            return {"prompt_string": text + "".join(piece for piece, _ in said), "multimodal_data": self.media}
+        # The worker tokenizes each string apart, so a marker whose first character is a token id stays plain.
+        parts: list[str | int] = []
+        start = 0
+        for place in self.plan.plain_markers:
+            parts += [text[start:place], *self.plain_tokens[text[place]]]
+            start = place + 1
+        # Ids also keep the worker's cache, and keep a marker that was spelled out from becoming a control token.
+        parts += [text[start:], *(piece if token is None else token for piece, token in said)]
+        # A list of nothing but strings would be several prompts.
+        return parts if any(isinstance(part, int) for part in parts) else "".join(map(str, parts))
+
+    def grammar(self, place: Place) -> Json:
+        grammar = self.plan.grammar
+        if grammar is None:
+            return {}
+        lazy = {"grammar_lazy": True, "grammar_triggers": self._triggers(grammar.triggers)} if grammar.triggers else {}
+        return {"grammar": grammar.text(place)} | lazy
+
+    def _triggers(self, texts: tuple[str, ...]) -> list[Json]:
+        """A trigger that is one token costs the worker nothing, where a pattern is searched for after every token."""
+        tokens = [
+            token for token in self.vocabulary.markers if any(opener.startswith(token) for opener in self._openers)
+        ]
+        rest = [text for text in texts if not any(text.startswith(token) or token.startswith(text) for token in tokens)]
+        patterns = [re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text) for text in rest]
+        return [{"type": WORD, "value": token} for token in tokens] + [{"type": PATTERN, "value": p} for p in patterns]
+
+    @property
+    def _openers(self) -> tuple[str, ...]:
+        return BY_NAME[str(self.plan.family)].calls.open

@@ -1,0 +1,98 @@
+"""Untidy histories render under every family, with no text lost and a stable prefix."""
+
+import re
+
+import pytest
+
+from gateway.chat.errors import GatewayError
+from gateway.presets.model import Profile
+from tests.support.cases import TOOLS
+from tests.support.dialects import TEMPLATES, plan_for
+
+
+def say(role, text, **more):
+    return {"role": role, "content": text, **more}
+
+
+def calling(*ids, arguments='{"city": "Zq%s"}'):
+    calls = [
+        {"id": id, "function": {"name": "weather", "arguments": arguments % f"arg{i}"}} for i, id in enumerate(ids)
+    ]
+    return say("assistant", None, tool_calls=calls)
+
+
+def result(text, id):
+    return say("tool", text, tool_call_id=id)
+
+
+ASK, ANSWER, AGAIN = say("user", "Zqask"), say("assistant", "Zqanswer"), say("user", "Zqagain")
+ODDITIES = {
+    "developer": [say("system", "Zqone"), say("developer", [{"type": "text", "text": "Zqtwo"}]), ASK],
+    "late system": [say("system", "Zqone"), ASK, ANSWER, say("system", "Zqlate"), AGAIN],
+    "system last": [ASK, say("system", "Zqlate")],
+    "null and array content": [ASK, say("assistant", None), say("user", [{"type": "text", "text": "Zqa"}, "Zqb"])],
+    "repeated roles": [ASK, say("user", "Zqmore"), ANSWER, say("assistant", "Zqalso"), AGAIN],
+    "assistant first": [ANSWER, ASK],
+    "only a system message": [say("system", "Zqone")],
+    "long ids": [
+        ASK,
+        calling("call_long_0001", "call_long_0002"),
+        result("Zqr1", "call_long_0001"),
+        result("Zqr2", "call_long_0002"),
+    ],
+    "no ids": [ASK, calling(None), say("tool", "Zqr1")],
+    "broken arguments": [ASK, calling("a", arguments='{"city": "Zq%s'), result("Zqr1", "a")],
+    "orphan result": [ASK, ANSWER, result("Zqr1", "gone"), AGAIN],
+    "orphan first": [result("Zqr1", "gone"), ASK],
+    "orphan beside a result": [ASK, calling("a"), result("Zqr1", "a"), result("Zqr2", "gone")],
+    "user after result": [ASK, calling("a"), result("Zqr1", "a"), AGAIN],
+    "user before result": [ASK, calling("a"), AGAIN, result("Zqr1", "a")],
+    "unanswered call": [ASK, calling("a"), AGAIN],
+    "unknown role": [ASK, say("critic", "Zqcritic")],
+    "inline reasoning": [ASK, say("assistant", "<think>Hm.</think>Zqanswer"), AGAIN],
+}
+
+
+@pytest.mark.parametrize("family", sorted(TEMPLATES))
+def test_no_text_is_lost(family):
+    lost = {}
+    for name, messages in ODDITIES.items():
+        prompt = plan_for(family, messages, tools=TOOLS).prompt
+        if missing := [text for text in re.findall(r"Zq\w+", str(messages)) if text not in prompt]:
+            lost[name] = missing
+    assert not lost
+
+
+@pytest.mark.parametrize("family", sorted(TEMPLATES))
+def test_a_late_system_message_leaves_the_prefix_alone(family):
+    start = [say("system", "Zqone"), ASK, ANSWER, AGAIN, say("assistant", "Zqlast")]
+    plain, late = (plan_for(family, [*start, *more, ASK]).prompt for more in ([], [say("system", "Zqlate")]))
+    assert "Zqlate" not in late[: late.index("Zqlast")]
+    # Nemo's template moves the system prompt to the last user message.
+    assert family == "mistral-nemo" or late[: late.index("Zqlast")] == plain[: plain.index("Zqlast")]
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "gpt-oss", "ministral", "lfm2.5"])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        {"reasoning_content": "Zqwhy"},
+        {"reasoning": "Zqwhy"},
+        {"thinking": "Zqwhy"},
+        {"reasoning_details": [{"type": "reasoning.text", "text": "Zqwhy"}]},
+        {"content": [{"type": "thinking", "thinking": "Zqwhy"}]},
+        {"content": "<think>\nZqwhy\n</think>\n\n"},
+    ],
+)
+def test_reasoning_comes_back_under_any_name(family, spelling):
+    def prompt(more):
+        return plan_for(family, [ASK, calling("a") | more, result("Zqr1", "a")], tools=TOOLS).prompt
+
+    assert prompt(spelling) == prompt({"reasoning_content": "Zqwhy"}) and "Zqwhy" in prompt(spelling)
+
+
+def test_only_what_the_template_needs_is_repaired_and_only_if_the_preset_allows():
+    assert plan_for("hermes", ODDITIES["late system"]).repairs == []
+    assert plan_for("qwen3.5", ODDITIES["late system"]).repairs == ["history_system"]
+    with pytest.raises(GatewayError, match="template refused"):
+        plan_for("qwen3.5", ODDITIES["late system"], Profile(repair_history=False))
