@@ -1,7 +1,8 @@
 """The settings that identify a worker."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,20 @@ class WorkerSpec:
     """The key that the servers at `urls` ask for."""
     load_on_startup: bool = False
     stop_timeout: float = 10.0
+    backend: str = "auto"
+    engine: str = "llama-server"
+    env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """Variables for the worker's process."""
+    replicas: int = 1
+    pin: bool = False
+    sleep_idle_seconds: float = 0
+    """Not above 0 means never."""
+
+    @cached_property
+    def load_key(self) -> Hashable:
+        """Equal for two specs if the same running workers serve both."""
+        launch = (self.binary, self.backend, self.engine, self.env, self.replicas)
+        return (frozenset(self.options.items()), self.urls, self.api_key, *launch)
 
     @property
     def context_size(self) -> int | None:

@@ -39,6 +39,7 @@ class Profile:
     recover: Literal["off", "on", "sentences"] = "on"
     repair_history: bool = True
     validate: bool = True
+    fallback: str | None = None
 
 
 @dataclass(frozen=True)

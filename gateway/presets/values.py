@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -151,6 +152,24 @@ def _or_variable(schema: Mapping[str, Any]) -> dict[str, Any]:
     return {"anyOf": [schema, {"type": "string", "pattern": r"\$\{"}]}
 
 
+def count(value: Any) -> int:
+    if not 1 <= (result := integer(value)) <= 64:
+        raise ValueError("a whole number from 1 to 64")
+    return result
+
+
+def variables(value: Any) -> tuple[tuple[str, str], ...]:
+    """A YAML mapping or list, or words as a shell would split them."""
+    words = [f"{k}={item}" for k, item in value.items()] if isinstance(value, dict) else value
+    try:
+        pairs = [text(word).partition("=") for word in (words if isinstance(words, list) else shlex.split(words))]
+    except ValueError:
+        pairs = []
+    if not pairs or not all(name.isidentifier() and sign for name, sign, _ in pairs):
+        raise ValueError("variables such as CUDA_VISIBLE_DEVICES=0 GGML_CUDA_NO_PINNED=1")
+    return tuple(sorted({name: setting for name, _, setting in pairs}.items()))
+
+
 def choice(*words: str) -> Type:
     """Where `on` and `off` are among the words, any boolean stands for one of them."""
     spellings = {word: "on" if meant else "off" for word, meant in _BOOLEANS.items()} if "off" in words else {}
@@ -170,6 +189,8 @@ BOOLEAN = Type(boolean, _or_variable({"enum": [True, False, 1, 0, *_BOOLEANS]}))
 TOGGLE = Type(toggle, _or_variable({"enum": [True, False, 1, 0, "auto", *_BOOLEANS]}))
 INTEGER = Type(integer, _or_variable({"type": "integer"}))
 LIMIT = Type(limit, INTEGER.schema)
+COUNT = Type(count, INTEGER.schema)
+VARIABLES = Type(variables, {"type": ["string", "array", "object"]})
 NUMBER = Type(number, _or_variable({"type": "number"}))
 SECONDS = Type(seconds, NUMBER.schema)
 PROGRAM = Type(program, TEXT.schema)
