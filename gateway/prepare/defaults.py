@@ -5,6 +5,12 @@ from dataclasses import replace
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest
 from gateway.presets.model import Profile
+from gateway.schemas.shape import has_open_list_of_choices
+
+PENALTIES = {"frequency_penalty", "presence_penalty", "repeat_penalty", "dry_multiplier"}
+# A model that is unsure when to end a list of enum values repeats them until its tokens run out. This tips it
+# towards the end. A cap in the grammar would instead cut a long list that is right, without a word.
+LIST_PENALTY = 0.3
 
 
 def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
@@ -17,6 +23,8 @@ def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
     if constrained or "grammar" in request.fields:
         schema = request.schema
         fields.pop("grammar", None)
+    if has_open_list_of_choices(schema) and not (fields.keys() | request.fields.keys()) & PENALTIES:
+        fields["frequency_penalty"] = LIST_PENALTY
     max_tokens = profile.max_tokens if request.max_tokens is None else request.max_tokens
     return replace(
         request,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from gateway.schemas.refs import Schema, listed, mapping, resolve
+from gateway.schemas.refs import Schema, listed, mapping, resolve, subschemas
 
 __all__ = ["TYPES", "Schema", "declared_types", "item_at", "items_of", "members_of", "type_of", "types_of"]
 
@@ -138,3 +138,13 @@ def items_of(schema: Schema, root: Schema, index: int) -> Schema:
         return _joined("anyOf", found) if found else None
 
     return _fold(schema, root, own, lambda found: _joined("allOf", found), either) or {}
+
+
+def has_open_list_of_choices(root: Schema) -> bool:
+    """Whether some array of enum values has no stated length."""
+    for node in subschemas(root):
+        if not node.keys() & {"maxItems", "minItems", "uniqueItems"}:
+            items = mapping(node.get("items"))
+            if "enum" in items or "enum" in mapping(resolve(items.get("$ref"), root)):
+                return True
+    return False

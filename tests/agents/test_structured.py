@@ -24,7 +24,7 @@ class Tag(StrEnum):
 
 
 class Problem(pydantic.BaseModel):
-    tags: list[Tag] = pydantic.Field(max_length=3)
+    tags: list[Tag]
 
 
 def answer_as(schema):
