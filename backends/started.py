@@ -61,6 +61,7 @@ class StartedWorker:
             # It can still complete the prompts that the gateway renders.
             plain = {name: value for name, value in options.items() if "template" not in name and name != "jinja"}
             await self._launch((binary, *arguments(plain, flags), *PLAIN_TEMPLATE))
+        self.can_chat = self.can_chat and self.props.raw.get("chat_route", True)
         self.info = await in_background(lambda: with_preset_template(read_info(self.props.raw["model_path"]), options))
 
     async def _launch(self, argv: tuple[str, ...]) -> None:

@@ -19,13 +19,13 @@ STRUCTURAL = re.compile(r"<[|｜].{2,}>|<.{2,}[|｜]>")
 _vocabularies: WeakKeyDictionary[Worker, dict[str | None, Vocabulary]] = WeakKeyDictionary()
 
 
-def model_text(spec: WorkerSpec, info: GgufInfo, media_marker: str) -> ModelText:
+def model_text(spec: WorkerSpec, info: GgufInfo, media_marker: str, chat_route: bool) -> ModelText:
     prefill = spec.options.get("prefill-assistant") != "false"
     # llama.cpp does not count gpt-oss's and Gemma's turn markers as control tokens, though they forge a turn as well.
     structural = (text for text in info.user_tokens if STRUCTURAL.fullmatch(text))
     markers = "\0".join([*info.control_tokens, *structural, media_marker])
     texts = (info.chat_template, info.tool_template, info.bos, info.eos)
-    return ModelText(*texts, info.add_bos, media_marker, prefill, markers)
+    return ModelText(*texts, info.add_bos, media_marker, prefill, markers, chat_route)
 
 
 def vocabulary_of(worker: Worker, family: str | None) -> Vocabulary:

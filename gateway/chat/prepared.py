@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from backends.worker import Worker
-from gateway.chat.errors import GatewayError, bad_request
+from gateway.chat.errors import bad_request
 from gateway.chat.media import inline_media
 from gateway.chat.model import model_text, vocabulary_of
 from gateway.chat.request import ChatRequest
@@ -46,11 +46,8 @@ class Prepared:
 async def prepare(sandbox: Sandbox, worker: Worker, preset: Preset, request: ChatRequest) -> Prepared:
     if schemas := request.binding_schemas:
         await sandbox.run(worker.spec.id, check_schemas, schemas)
-    model = model_text(worker.spec, worker.info, worker.props.media_marker)
+    model = model_text(worker.spec, worker.info, worker.props.media_marker, worker.can_chat)
     plan = await sandbox.run(worker.spec.id, make_plan, model, request, preset.profile)
-    if plan.family is None and not worker.can_chat:
-        message = "This llama-server cannot read the model's chat template. Update it, or set `dialect`."
-        raise GatewayError(502, message, code="template_error")
     if plan.media and not any(worker.props.raw.get("modalities", {}).values()):
         raise bad_request(f"Model {preset.name!r} takes no images or audio. Its preset needs an `mmproj`.", "messages")
     media = [await inline_media(part, preset.profile.fetch_media) for part in plan.media]

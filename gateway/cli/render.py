@@ -52,7 +52,9 @@ async def _explain(gateway: Gateway, body: Json) -> Json:
         turn = Turn(gateway, decode(body), Trace("render"))
         spec = turn.preset.worker
         if not spec.urls and (path := fetch_files(spec.options).get("model")):
-            model = model_text(spec, with_preset_template(read_info(path), spec.options), "<__media__>")
+            model = model_text(
+                spec, with_preset_template(read_info(path), spec.options), "<__media__>", spec.engine != "python"
+            )
             plan = await gateway.sandbox.run(spec.id, make_plan, model, turn.request, turn.preset.profile)
             if plan.family:
                 return explanation(plan, plan.prompt)

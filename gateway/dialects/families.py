@@ -229,7 +229,9 @@ FAMILIES = (
         unless=("<function=", ">>>"),
     ),
 )
-BY_NAME = {family.name: family for family in FAMILIES}
+PLAIN = Family("plain", (), HERMES, THINK)
+"""For a template of no known family on a worker that cannot render it either. It takes no tools."""
+BY_NAME = {family.name: family for family in (*FAMILIES, PLAIN)}
 
 
 def family_of(template: str, dialect: str = "auto") -> Family | None:

@@ -11,7 +11,7 @@ from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.dialects.call_text import with_calls_in_text
 from gateway.dialects.constraints import forwarded_format, forwarded_tools, turn_grammar
-from gateway.dialects.families import BY_NAME, THINK, family_of
+from gateway.dialects.families import PLAIN, THINK, family_of
 from gateway.dialects.grammar import Grammar
 from gateway.dialects.jinja import render
 from gateway.dialects.opening import Opening, open_turn
@@ -28,6 +28,9 @@ from gateway.presets.model import Profile
 MAX_PROMPT_CHARACTERS = 128 << 20
 MEDIA_NONCE = secrets.token_hex(8)
 REASONS = re.compile("think|reason|channel", re.IGNORECASE)
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n"
+)
 _family = lru_cache(maxsize=64)(family_of)
 
 
@@ -44,6 +47,8 @@ class ModelText:
     prefill: bool = True
     markers: str = ""
     """The texts that a client must not be able to write as tokens, with NUL between them."""
+    chat_route: bool = True
+    """Whether the worker can render and parse by itself."""
 
 
 @dataclass
@@ -72,6 +77,11 @@ class Planner:
         self._model, self._request, self._profile = model, request, profile
         self._source = (request.tools and model.tool_template) or model.template
         self._family = _family(model.tool_template or model.template, profile.dialect) if self._source else None
+        if self._family is None and not model.chat_route:
+            self._family, self._source = PLAIN, self._source or CHATML
+        if self._family is PLAIN and request.callable_tools:
+            message = "This model's template is of no known family, and its worker cannot parse calls."
+            raise bad_request(f"{message} Leave out `tools`, or set the preset's `dialect` or `engine`.", "tools")
         # Even a forwarded model's family says how its template is switched and how it marks a thought.
         self._known = self._family or _family(self._source, "auto")
         self._efforts = self._known.efforts if self._known else Efforts()
@@ -159,7 +169,7 @@ class Planner:
         """Our own grammar, where we can tell how the worker's prompt will end and how a thought is marked."""
         if not self._known and REASONS.search(self._source) and THINK.open not in self._source:
             return None
-        family = self._known or replace(BY_NAME["hermes"], name="plain")
+        family = self._known or PLAIN
         try:
             prompt = self._render(history, [], {"enable_thinking": True} | plan.switch.kwargs)
         except GatewayError:
