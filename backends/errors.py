@@ -16,3 +16,7 @@ class WorkerRefused(BackendError):
         super().__init__(str(error.get("message") or f"the worker answered with status {status}"))
         self.status = status
         self.error = error
+
+
+class TooLarge(BackendError):
+    """A model cannot fit, even with nothing else loaded."""

@@ -34,10 +34,13 @@ def install(backend: str = "cpu", build: str | None = None) -> Path:
 
 def installed() -> Path | None:
     """The best finished install: GPU before CPU, then the newest build."""
-    for backend in BACKENDS:
-        if prefixes := [prefix for prefix in _root().glob(f"{backend}-*") if _finished(prefix)]:
-            return max(prefixes, key=_newness) / _PROGRAM
-    return None
+    return next((program for backend in BACKENDS for program in installs(backend)), None)
+
+
+def installs(backend: str) -> list[Path]:
+    """The programs of a backend's finished installs, newest first."""
+    prefixes = [prefix for prefix in _root().glob(f"{backend}-*") if _finished(prefix)]
+    return [prefix / _PROGRAM for prefix in sorted(prefixes, key=_newness, reverse=True)]
 
 
 def _root() -> Path:
