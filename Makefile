@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint
+.PHONY: run test test-all lint
 
 run: .venv/.run
 	$(BIN)/llama-gateway serve $(ARGS)
 
 test: .venv/.dev
+	$(BIN)/pytest --ignore=tests/engine $(ARGS)
+
+test-all: .venv/.engine
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/.dev
@@ -27,3 +30,10 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) -e '.[dev]'
 	@touch $@ .venv/.run
+
+# llama-cpp-python compiles llama.cpp. Leaving out the parts that the engine never loads saves minutes.
+.venv/.engine: .venv/.dev
+	@echo 'set(LLAMA_BUILD_COMMON OFF)' > .venv/engine.cmake
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/.venv/engine.cmake $$CMAKE_ARGS" \
+		$(INSTALL) -e '.[dev,python]'
+	@touch $@

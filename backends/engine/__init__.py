@@ -1,0 +1,1 @@
+"""A stand-in for llama-server on top of llama-cpp-python. It runs as a process of its own."""
