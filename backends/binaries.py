@@ -58,7 +58,7 @@ def present_binary(spec: WorkerSpec, default_binary: str | None) -> str | None:
     wanted, env = _wanted(spec), dict(spec.env)
     on_path = find_binary("llama-server") if shutil.which("llama-server") else None
     if wanted not in ("auto", "cpu"):
-        candidates = [*filter(None, [on_path]), *map(str, installs(wanted))]
+        candidates = [*filter(None, [on_path]), *(str(path) for kind in BACKENDS for path in installs(kind))]
         return next((c for c in candidates if any(d.backend == wanted for d in _devices(c, env))), None)
     if on_path:
         return on_path

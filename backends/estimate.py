@@ -18,6 +18,7 @@ _SMALLEST_VALUE = 18 / 32
 _FULL_LAYER_PERIOD = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2, "cohere2": 4, "exaone4": 4, "olmo2": 4}
 _HYBRID_PERIOD = {"qwen3next": 4, "qwen35": 4, "qwen35moe": 4}
 _DEFAULT_SLOTS, _DEFAULT_BATCH, _FIT_CONTEXT = 4, 512, 4096
+_USUAL_VOCABULARY = 150_000
 OFF = ("off", "false", "0", "disabled")
 
 
@@ -30,6 +31,8 @@ class Footprint:
     least_cache: int = 0
     """With the smallest context that llama.cpp may pick, and every doubt settled in the model's favour."""
     compute: int = 0
+    logits: int = 0
+    """Reserved for a whole batch. On the host it is never touched, so it counts only on a GPU."""
     projector: int = 0
     draft: int = 0
     layers: int = 1
@@ -74,6 +77,7 @@ def footprint(metadata: Mapping[str, Any], size: int, options: Mapping[str, str]
         cache=_cache(shape, options, context, least=False),
         least_cache=_cache(shape, options, least, least=True),
         compute=compute,
+        logits=4 * batch * shape.get("vocab_size", _USUAL_VOCABULARY),
         projector=int(_file_size(options.get("mmproj", "")) * 1.25),
         draft=draft.weights + draft.cache + draft.compute,
         layers=shape.layers,
@@ -114,10 +118,10 @@ def _cache(shape: _Shape, options: Mapping[str, str], context: int, least: bool)
             continue
         slides = bool(window) and _slides(shape, layer, unsure=least)
         key, value = (_head_size(shape, side, slides) for side in ("key", "value"))
-        if rank := shape.get("attention.kv_lora_rank"):
-            # Latent attention keeps one compressed key. Files from before llama.cpp had it keep whole heads.
-            if least or shape.get("attention.key_length_mla"):
-                heads, key, value = 1, rank + shape.get("rope.dimension_count"), 0
+        rank = shape.get("attention.kv_lora_rank")
+        # Latent attention keeps one compressed key. Files from before llama.cpp had it keep whole heads.
+        if rank and (least or shape.get("attention.key_length_mla")):
+            heads, key, value = 1, rank + shape.get("rope.dimension_count"), 0
         total += (window_cells if slides else context) * heads * (key * key_bytes + value * value_bytes)
     return int(total)
 

@@ -17,6 +17,8 @@ BACKENDS = ("cuda", "vulkan", "cpu")
 # Conda packages embed their prefix, so a finished install cannot be renamed into place. This file is written last.
 _FINISHED = ".finished"
 _PROGRAM = "Library/bin/llama-server.exe" if os.name == "nt" else "bin/llama-server"
+# Where conda-forge has no Vulkan flavour, its CPU flavour carries that backend.
+_FLAVOURS = {"cuda": ("cuda*",), "vulkan": ("vulkan*", "cpu*"), "cpu": ("cpu*",)}
 
 
 def install(backend: str = "cpu", build: str | None = None) -> Path:
@@ -76,23 +78,26 @@ async def _solve_and_link(prefix: Path, backend: str, version: str) -> None:
     from rattler.exceptions import SolverError
 
     # macOS has one flavour for each processor, with Metal where it can run.
-    flavour = "*" if sys.platform == "darwin" else f"{backend}*"
-    spec = f"llama.cpp {f'=={version}' if version else '*'} {flavour}"
+    flavours = ("*",) if sys.platform == "darwin" else _FLAVOURS[backend]
+    specs = [f"llama.cpp {f'=={version}' if version else '*'} {flavour}" for flavour in flavours]
     downloads = cache_dir() / "conda"
     own_build = "or set LLAMA_GATEWAY_LLAMA_SERVER to a llama-server of your own"
     try:
-        records = await rattler.solve(
-            ["conda-forge"],
-            [spec],
-            gateway=rattler.Gateway(cache_dir=downloads / "repodata", show_progress=True),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
+        gateway = rattler.Gateway(cache_dir=downloads / "repodata", show_progress=True)
+        machine = rattler.VirtualPackage.detect()
+        for spec in specs:
+            try:
+                records = await rattler.solve(["conda-forge"], [spec], gateway=gateway, virtual_packages=machine)
+                break
+            except SolverError:
+                if spec == specs[-1]:
+                    raise
         print(f"{len(records)} packages, {sum(r.size or 0 for r in records) / 1e6:.0f} MB", file=sys.stderr)
         await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)
     except SolverError as error:
         driver = "check the NVIDIA driver, " if backend == "cuda" else ""
         raise BackendError(
-            f"conda-forge has no `{spec}` for this machine; {driver}choose another build or backend, {own_build}\n"
+            f"conda-forge has no `{specs[-1]}` for this machine; {driver}choose another build or backend, {own_build}\n"
             f"{str(error)[:600]}"
         ) from error
     except Exception as error:  # rattler's errors share no base class

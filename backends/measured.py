@@ -18,7 +18,8 @@ from backends.memory import HOST, MIB
 
 _VERSION = 1
 _BUFFER = re.compile(r"(\S+) +(model|KV|RS|LoRA|output|compute) buffer size = +([0-9]{1,9}(?:\.[0-9]+)?) MiB")
-_LOAD_BEGINS = re.compile(r"load_model: loading model")
+_LOAD_BEGINS = "load_model: loading model"
+_PASS_BEGINS = "loading model tensors"
 
 
 def load_key(binary: str, options: Mapping[str, str], *settings: object) -> str:
@@ -64,19 +65,28 @@ def resident(pid: int) -> int:
 
 
 def last_load(log: Sequence[str]) -> list[str]:
-    """A log outlives its process, so it may hold earlier loads too."""
-    lines = list(log)
-    return lines[max((index for index, line in enumerate(lines) if _LOAD_BEGINS.search(line)), default=0) :]
+    """The lines of the latest load, without the dry runs of `fit`, which allocate no weights."""
+    passes: list[list[str]] = [[]]
+    for line in list(log):
+        if _LOAD_BEGINS in line:
+            passes = [[]]
+        elif _PASS_BEGINS in line:
+            passes.append([])
+        passes[-1].append(line)
+    return [line for lines in passes if any(_has_weights(line) for line in lines) for line in lines]
 
 
 def buffers(lines: Sequence[str]) -> Counter[str]:
-    """Bytes by device. Empty if the lines about the weights are missing, since the rest would mislead."""
-    found = [match.groups() for line in lines if (match := _BUFFER.search(line))]
+    """Bytes by device."""
     sizes: Counter[str] = Counter()
-    if any(purpose == "model" for _, purpose, _ in found):
-        for device, _, size in found:
-            sizes[device.removesuffix("_Split")] += int(float(size) * MIB)
+    for match in filter(None, map(_BUFFER.search, lines)):
+        sizes[match[1].removesuffix("_Split").removesuffix("_Mapped")] += int(float(match[3]) * MIB)
     return sizes
+
+
+def _has_weights(line: str) -> bool:
+    match = _BUFFER.search(line)
+    return bool(match and match[2] == "model" and float(match[3]))
 
 
 def _path(key: str) -> Path:

@@ -24,10 +24,14 @@ class Memory:
     free: int
 
 
+def machine_memory() -> Memory:
+    machine = psutil.virtual_memory()
+    return Memory(machine.total, machine.available)
+
+
 def host_memory(limit: int | None = None, root: Path = Path("/")) -> Memory:
     """The tightest of the machine, its cgroups and `limit`. Page cache counts as free."""
-    machine = psutil.virtual_memory()
-    bounds = [Memory(machine.total, machine.available), *_cgroup_bounds(root)]
+    bounds = [machine_memory(), *_cgroup_bounds(root)]
     if limit:
         bounds.append(Memory(limit, limit))
     return Memory(min(bound.total for bound in bounds), min(bound.free for bound in bounds))

@@ -52,8 +52,9 @@ def spread(
             continue
         part = int(offloaded * share)
         margin = number(options, "fit-target", _FIT_MARGIN_MIB) * MIB if spills(options) else 0
-        part = min(part, max(memory[pool].total - margin - GPU_CONTEXT, 0))
-        needs[pool] += part + GPU_CONTEXT
+        overhead = GPU_CONTEXT + int(size.logits * share)
+        part = min(part, max(memory[pool].total - margin - overhead, 0))
+        needs[pool] += part + overhead
         needs[HOST] -= part
     return dict(needs)
 

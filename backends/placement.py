@@ -93,15 +93,16 @@ def correct(placement: Placement, pid: int, log: Sequence[str]) -> Mapping[str, 
     if not host:
         return placement.needs
     lines = measured.last_load(log)
-    took = {**placement.needs, HOST: host}
-    if took.keys() - {HOST}:
+    found = {HOST: host}
+    if placement.needs.keys() - {HOST}:
         with suppress(BackendError):
-            took |= _on_gpus(placement, lines)
+            found |= _on_gpus(placement, lines)
     # A load that llama.cpp squeezed in beside others says nothing of what the model should get.
-    partly = any(found[1] != found[2] for line in lines if (found := _OFFLOADED.search(line)))
-    if placement.key and not (placement.devices and partly and spills(placement.options)):
-        measured.remember(placement.key, took)
-    return took
+    partly = any(match[1] != match[2] for match in filter(None, map(_OFFLOADED.search, lines)))
+    squeezed = placement.devices and partly and spills(placement.options)
+    if placement.key and found.keys() == placement.needs.keys() and not squeezed:
+        measured.remember(placement.key, found)
+    return {**placement.needs, **found}
 
 
 def is_out_of_memory(message: str) -> bool:
@@ -116,11 +117,12 @@ def _on_gpus(placement: Placement, lines: Sequence[str]) -> dict[str, int]:
         pool = device.pool
         if device.name not in placement.devices or pool == HOST or pool not in placement.needs:
             continue
-        drop = placement.memory[pool].free - device.memory.free
+        need, before = placement.needs[pool], placement.memory[pool].free
+        drop = before - device.memory.free
         if logged:
             took[pool] = logged[device.name] + GPU_CONTEXT
-        elif placement.needs[pool] / 2 <= drop <= placement.needs[pool] * 2:
-            # Further off, it is more likely the trace of another worker that came or went meanwhile.
+        elif need <= before and need / 2 <= drop <= need * 2:
+            # Any other drop is more likely the trace of a worker that came or went meanwhile.
             took[pool] = drop
     return took
 

@@ -1,0 +1,165 @@
+"""`llama-gateway doctor`: what this machine offers, and what each model would take of it."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from backends import drivers
+from backends.binaries import find_binary, present_binary, to_install
+from backends.devices import list_devices
+from backends.errors import BackendError
+from backends.hub import fetch_files
+from backends.install import BACKENDS, installs
+from backends.memory import MIB, host_memory, machine_memory, size_text
+from backends.offload import spills
+from backends.placement import Placement, plan
+from backends.spec import WorkerSpec
+from gateway.cli.options import read_settings, setting_options
+from gateway.presets.catalog import Catalog
+from gateway.presets.configured import configured_catalog
+from gateway.presets.model import PresetError, Problem
+from gateway.settings import Settings
+
+Json = dict[str, Any]
+_COLOURS = {"error": "red", "warning": "yellow"}
+
+
+@click.command()
+@setting_options("models_preset", "models_dir", "llama_server", "memory_limit_mib")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def doctor(as_json: bool, **flags: Any) -> None:
+    """Show binaries, devices and memory, and where each model would run.
+
+    Downloads and installs nothing. Exits with 1 if there is an error.
+    """
+    report = _report(read_settings(flags))
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+    else:
+        _print(report)
+    if any(problem["severity"] == "error" for problem in report["problems"]):
+        raise SystemExit(1)
+
+
+def _report(settings: Settings) -> Json:
+    problems: list[Problem] = []
+    default, catalog = None, Catalog()
+    try:
+        default = find_binary(settings.llama_server)
+        catalog = configured_catalog(settings)
+    except BackendError as error:
+        problems.append(Problem("error", str(error)))
+    except PresetError as error:
+        problems.append(error.problem)
+    problems += catalog.problems
+    enabled = {name: preset.worker for name, preset in catalog.presets.items() if not preset.disabled}
+    workers = {spec.id: spec for spec in enabled.values()}
+    placed = {id: _worker(spec, settings, problems) for id, spec in workers.items()}
+    used = [worker["binary"] for worker in placed.values() if worker.get("binary")]
+    others = [find_binary("llama-server") if shutil.which("llama-server") else None]
+    others += [str(program) for backend in BACKENDS for program in installs(backend)]
+    paths = dict.fromkeys(filter(None, [default, *used, *others]))
+    return {
+        "host": asdict(host_memory(settings.memory_limit_mib * MIB)) | {"machine": machine_memory().total},
+        "drivers": drivers.gpu_backends(),
+        "binaries": [_binary(path, path == default or path in used, problems) for path in paths],
+        "models": {name: placed[spec.id] for name, spec in enabled.items()},
+        "problems": [asdict(problem) for problem in problems],
+    }
+
+
+def _binary(path: str, used: bool, problems: list[Problem]) -> Json:
+    try:
+        return {"path": path, "devices": [asdict(device) for device in list_devices(path, {})]}
+    except BackendError as error:
+        problems.append(Problem("error" if used else "warning", str(error)))
+        return {"path": path, "devices": []}
+
+
+def _worker(spec: WorkerSpec, settings: Settings, problems: list[Problem]) -> Json:
+    if spec.urls:
+        return {"note": "attached to a running server"}
+    binary = None
+    try:
+        binary = present_binary(spec, settings.llama_server)
+        if binary is None:
+            return {"note": f"the {to_install(spec)[0]} build is installed on first use"}
+        options = _local_options(spec.options)
+        placement = plan(spec, binary, options, settings.memory_limit_mib * MIB)
+    except BackendError as error:
+        problems.append(Problem("error", f"[{spec.id}] {error}", model=spec.id))
+        return {"binary": binary, "note": "cannot load"}
+    problems += [Problem("warning", f"[{spec.id}] {text}", model=spec.id) for text in _warnings(spec, placement)]
+    where = {"binary": binary, "backend": placement.backend, "devices": placement.devices}
+    if not options.get("model"):
+        return where | {"note": "not downloaded yet, so its size is unknown"}
+    return where | {"needs": placement.needs, "measured": placement.measured, "replicas": spec.replicas}
+
+
+def _local_options(options: Mapping[str, str]) -> dict[str, str]:
+    """The options that a load would use, without `model` if its files are not cached."""
+    try:
+        local = fetch_files({**options, "offline": "true"})
+    except BackendError:
+        return {name: value for name, value in options.items() if name != "model"}
+    del local["offline"]
+    return local | {name: value for name, value in options.items() if name == "offline"}
+
+
+def _warnings(spec: WorkerSpec, placement: Placement) -> list[str]:
+    found = []
+    unused = drivers.gpu_backends()
+    if unused and not placement.devices and spec.backend == "auto" and not spec.options.get("device"):
+        found.append(
+            f"runs on the CPU although this machine has a GPU, since {placement.binary} lists none; "
+            f"use a GPU build, or set `backend = {unused[0]}` with no binary configured to have one installed"
+        )
+    for pool, need in placement.needs.items():
+        memory, total = placement.memory[pool], need * spec.replicas
+        if total > memory.total:
+            fix = "lower `replicas` or `ctx-size`"
+            found.append(f"its replicas need {size_text(total)} of {pool}, which has {size_text(memory.total)}; {fix}")
+        elif total > memory.free:
+            fix = "free some memory or lower `ctx-size`"
+            fix += ", or llama.cpp offloads less" if placement.devices and spills(placement.options) else ""
+            found.append(f"needs {size_text(total)} of {pool}, where {size_text(memory.free)} is free now; {fix}")
+    return found
+
+
+def _print(report: Json) -> None:
+    host = report["host"]
+    limit = f" (a limit; the machine has {size_text(host['machine'])})" if host["total"] < host["machine"] else ""
+    _line(f"Host memory: {_amount(host)}{limit}")
+    _line(f"GPU drivers: {', '.join(report['drivers']) or 'none found'}")
+    _line("Binaries", bold=True)
+    for binary in report["binaries"]:
+        _line(f"  {binary['path']}{'' if binary['devices'] else ': no GPU'}")
+        for device in binary["devices"]:
+            _line(f"    {device['name']}: {device['description']}, {_amount(device['memory'])}")
+    if not report["binaries"]:
+        _line("  none yet")
+    _line("Models", bold=True)
+    for name, model in report["models"].items():
+        parts = [" ".join([model["backend"], *model["devices"]])] if "backend" in model else []
+        if "needs" in model:
+            sizes = ", ".join(f"{size_text(need)} of {pool}" for pool, need in model["needs"].items())
+            each = f" for each of {model['replicas']} replicas" if model["replicas"] > 1 else ""
+            parts.append(f"{'measured' if model['measured'] else 'estimated'} {sizes}{each}")
+        _line(f"  {name}: {'; '.join(filter(None, [*parts, model.get('note')]))}")
+    for problem in report["problems"]:
+        _line(f"{problem['severity']}: {Problem(**problem)}", fg=_COLOURS[problem["severity"]])
+    if not report["problems"]:
+        _line("No problems found.")
+
+
+def _amount(memory: Mapping[str, int]) -> str:
+    return f"{size_text(memory['free'])} free of {size_text(memory['total'])}"
+
+
+def _line(text: str, bold: bool = False, fg: str | None = None) -> None:
+    # A file's or a driver's text must not reach the terminal as control codes.
+    click.secho("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text), bold=bold, fg=fg)
