@@ -1,7 +1,6 @@
 """A llama-server that someone else runs."""
 
 import asyncio
-from collections import deque
 from urllib.parse import urlsplit
 
 from backends.connection import CONNECT_SECONDS, Connection
@@ -9,18 +8,19 @@ from backends.errors import BackendError, WorkerRefused
 from backends.facts import facts_of_attached, with_preset_template
 from backends.gguf_info import GgufInfo
 from backends.spec import WorkerSpec
-from backends.worker import LOG_LINES, Props
+from backends.worker import Props
 
 
 class AttachedWorker:
     props: Props
     info: GgufInfo
     can_chat = True
+    pid = None
 
-    def __init__(self, spec: WorkerSpec, url: str) -> None:
+    def __init__(self, spec: WorkerSpec, url: str, stall_seconds: float) -> None:
         self.spec = spec
-        self.log: deque[str] = deque(maxlen=LOG_LINES)
-        self.connection = Connection(url, spec.api_key)
+        self.log: list[str] = []
+        self.connection = Connection(url, spec.api_key, stall_seconds)
         self._address = urlsplit(url).netloc.rpartition("@")[2]
         self._is_local = urlsplit(url).hostname in ("127.0.0.1", "::1", "localhost")
 
@@ -49,5 +49,8 @@ class AttachedWorker:
         never: asyncio.Future[str] = asyncio.Future()
         return await never
 
-    async def stop(self) -> None:
+    async def save_cache(self) -> None:
+        """It keeps running, and so keeps its caches."""
+
+    async def stop(self, force: bool = False) -> None:
         await self.connection.close()

@@ -2,32 +2,37 @@
 
 from collections.abc import AsyncGenerator
 from typing import Any
+from weakref import WeakSet
 
 import aiohttp
 import msgspec
 
-from backends.errors import WorkerLost, WorkerRefused
+from backends.errors import WorkerLost, WorkerRefused, WorkerStalled
 
 Json = dict[str, Any]
 CONNECT_SECONDS = 10
 
 
 class Connection:
-    def __init__(self, url: str, api_key: str | None = None) -> None:
+    def __init__(self, url: str, api_key: str | None, stall_seconds: float) -> None:
         self._url = url.rstrip("/").removesuffix("/v1")
         headers = {"Content-Type": "application/json"}
         if api_key:
             headers["Authorization"] = f"Bearer {api_key}"
+        self._reading: WeakSet[aiohttp.ClientResponse] = WeakSet()
         self._session = aiohttp.ClientSession(
             # llama-server spends a thread on each idle connection, and closes some unannounced: reuse none.
             connector=aiohttp.TCPConnector(force_close=True, limit=0),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=stall_seconds),
             headers=headers,
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
         )
 
     async def close(self) -> None:
+        """Whoever is reading an answer gets WorkerLost."""
+        for response in list(self._reading):
+            response.close()
         await self._session.close()
 
     async def call(self, path: str, body: Json | None = None) -> Any:
@@ -62,6 +67,7 @@ class Connection:
         method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
         payload = data and aiohttp.BytesPayload(data, content_type="application/json")
         response = await self._session.request(method, self._url + path, data=payload, allow_redirects=False)
+        self._reading.add(response)
         if response.status == 200:
             return response
         async with response:
@@ -77,4 +83,6 @@ def _error_in(body: bytes) -> dict[str, object]:
 
 
 def _lost(error: Exception) -> WorkerLost:
+    if isinstance(error, aiohttp.SocketTimeoutError):
+        return WorkerStalled("the worker fell silent")
     return WorkerLost(f"the connection to the worker failed: {str(error) or type(error).__name__}")

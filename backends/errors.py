@@ -9,6 +9,10 @@ class WorkerLost(BackendError):
     """The connection to a worker failed or broke off."""
 
 
+class WorkerStalled(WorkerLost):
+    """A worker fell silent in the middle of an answer."""
+
+
 class WorkerRefused(BackendError):
     """A worker answered with an error."""
 

@@ -5,11 +5,12 @@ import contextlib
 import logging
 import os
 import signal
+import time
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
-from collections import deque
 from collections.abc import Mapping, Sequence
 
 from backends.errors import BackendError
+from backends.log import Log
 
 logger = logging.getLogger(__name__)
 MAX_LINE_BYTES = 4000
@@ -20,9 +21,11 @@ WATCHDOG = "read _; kill -KILL -$0"
 
 
 class Process:
-    def __init__(self, name: str, log: deque[str]) -> None:
+    def __init__(self, name: str, log: Log) -> None:
         self._name = name
         self._log = log
+        self._first_line = log.total
+        self.last_output = time.monotonic()
 
     async def start(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         try:
@@ -44,6 +47,10 @@ class Process:
     @property
     def pid(self) -> int:
         return self._child.pid
+
+    @property
+    def log(self) -> list[str]:
+        return self._log.since(self._first_line)
 
     @property
     def exit_status(self) -> int | None:
@@ -76,6 +83,7 @@ class Process:
         assert self._child.stdout
         rest = b""
         while data := await self._child.stdout.read(65536):
+            self.last_output = time.monotonic()
             *lines, rest = (rest[:MAX_LINE_BYTES] + data).split(b"\n")
             self._keep(lines)
         self._keep([rest])
@@ -83,5 +91,5 @@ class Process:
     def _keep(self, lines: list[bytes]) -> None:
         for line in filter(None, lines):
             text = line[:MAX_LINE_BYTES].decode(errors="replace").rstrip()
-            self._log.append(text)
+            self._log.add(text)
             logger.debug("%s: %s", self._name, text)

@@ -1,6 +1,5 @@
 """What the gateway asks of any worker."""
 
-from collections import deque
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,8 +7,6 @@ from backends.connection import Connection
 from backends.errors import BackendError
 from backends.gguf_info import GgufInfo
 from backends.spec import WorkerSpec
-
-LOG_LINES = 500
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,6 @@ class Worker(Protocol):
     """One life of a server that completes text: started once, stopped once."""
 
     spec: WorkerSpec
-    log: deque[str]
     connection: Connection
     props: Props
     info: GgufInfo
@@ -51,11 +47,21 @@ class Worker(Protocol):
     can_chat: bool
     """Whether its own chat route knows the model's template."""
 
+    @property
+    def pid(self) -> int | None: ...
+
+    @property
+    def log(self) -> list[str]:
+        """What it has written in this life."""
+
     async def start(self) -> None:
         """Return when it can take requests, or raise BackendError with the cause."""
 
     async def lost(self) -> str:
         """Wait until it is gone, and say why."""
 
-    async def stop(self) -> None:
+    async def save_cache(self) -> None:
+        """Keep its prompt caches for its next life, if it can."""
+
+    async def stop(self, force: bool = False) -> None:
         """Release everything. Safe after a failed or cancelled start."""

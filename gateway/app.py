@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import signal
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from litestar import Litestar, Request, Response
 from litestar.datastructures import State
 from litestar.exceptions import HTTPException
 
-from gateway.apis import status
+from gateway.apis import relay, status, workers
 from gateway.apis.access import require_key
 from gateway.apis.errors import openai_error
 from gateway.apis.openai_chat import routes as openai_chat
@@ -25,25 +26,21 @@ def create_app(gateway: Gateway, on_ready: Callable[[], None] = lambda: None) ->
     """`on_ready` is called once the workers marked `load-on-startup` have loaded or failed."""
 
     async def load_startup_workers() -> None:
-        specs = {p.worker.id: p.worker for p in gateway.catalog.presets.values() if not p.disabled}
-        for spec in specs.values():
-            if spec.load_on_startup:
-                with contextlib.suppress(GatewayError):  # the pool has logged it
-                    async with gateway.pool.lease(spec):
-                        pass
+        await gateway.load([spec for spec in gateway.catalog.workers.values() if spec.load_on_startup])
         on_ready()
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Litestar) -> AsyncIterator[None]:
-        loading = asyncio.create_task(load_startup_workers())
+        gateway.spawn(load_startup_workers())
+        gateway.spawn(gateway.watch.run())
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: gateway.spawn(gateway.watch.reload()))
         try:
             yield
         finally:
-            loading.cancel()
             await gateway.close()
 
     return Litestar(
-        route_handlers=[*openai_chat.ROUTES, *status.ROUTES],
+        route_handlers=[*openai_chat.ROUTES, *relay.ROUTES, *status.ROUTES, *workers.ROUTES],
         guards=[require_key],
         state=State({"gateway": gateway}),
         lifespan=[lifespan],

@@ -1,36 +1,70 @@
 """The long-lived parts of a running gateway."""
 
-from backends.attached import AttachedWorker
+import asyncio
+import contextlib
+from collections.abc import Coroutine, Iterable, Sequence
+from typing import Any
+
 from backends.spec import WorkerSpec
-from backends.started import StartedWorker
-from backends.worker import Worker
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.trace import Trace
 from gateway.observe.metrics import Metrics
 from gateway.presets.catalog import Catalog
+from gateway.presets.configured import configured_catalog
 from gateway.presets.model import Preset
+from gateway.presets.watch import PresetWatch
+from gateway.routing.policy import State
 from gateway.routing.pool import Pool
 from gateway.sandbox import Sandbox
 from gateway.settings import Settings
 
 
 class Gateway:
-    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+    def __init__(self, settings: Settings, catalog: Catalog, worker_args: Sequence[str] = ()) -> None:
         self.settings = settings
         self.catalog = catalog
-        self.metrics = Metrics()
         self.sandbox = Sandbox()
-        self.pool = Pool(self._new_worker, settings.models_max)
+        self.pool = Pool(settings, catalog.workers.values())
+        self.metrics = Metrics()
+        watched = [path for path in (settings.models_preset, settings.models_dir) if path]
+        self.watch = PresetWatch(watched, lambda: configured_catalog(settings, worker_args), catalog, self._apply)
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    def _new_worker(self, spec: WorkerSpec) -> Worker:
-        return AttachedWorker(spec, spec.urls[0]) if spec.urls else StartedWorker(spec, self.settings.llama_server)
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run this until it ends or the gateway closes."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
         await self.pool.close()
         await self.sandbox.close()
 
-    def resolve(self, name: str, trace: Trace) -> Preset:
-        """The preset that a client means, ready to serve."""
+    async def load(self, specs: Iterable[WorkerSpec]) -> None:
+        for spec in specs:
+            with contextlib.suppress(GatewayError):  # the pool has logged it, and /v1/models shows it
+                await self.pool.load(spec)
+
+    def _apply(self, catalog: Catalog) -> None:
+        old = self.catalog
+        running = {name for name, preset in old.presets.items() if self.pool.group(preset.worker).state is State.LOADED}
+        known = {spec.load_key for spec in old.workers.values()}
+        self.catalog = catalog
+        self.pool.configure(catalog.workers.values())
+        changed = [preset for preset in catalog.presets.values() if preset.worker.load_key not in known]
+        due = {
+            p.worker.id: p.worker for p in changed if not p.disabled and (p.name in running or p.worker.load_on_startup)
+        }
+        self.spawn(self._load_when_drained(list(due.values())))
+
+    async def _load_when_drained(self, specs: list[WorkerSpec]) -> None:
+        await self.pool.until(lambda: not any(group.retired for group in self.pool.groups))
+        await self.load(spec for spec in specs if not self.pool.group(spec).retired)
+
+    def find(self, name: str) -> Preset:
+        """The preset that a client means."""
         presets = self.catalog.presets
         if not name and len(presets) != 1:
             raise bad_request("Name a model in `model`. GET /v1/models lists them.", "model")
@@ -39,7 +73,18 @@ class Gateway:
             near = self.catalog.near(name[:200])
             hint = f"Did you mean {', '.join(near)}?" if near else f"Models include {', '.join(list(presets)[:10])}."
             raise GatewayError(404, f"There is no model {name[:200]!r}. {hint}", code="model_not_found", param="model")
-        trace.model = preset.name
-        if preset.disabled:
-            raise GatewayError(503, f"Model {preset.name!r} is disabled: {preset.disabled}", code="model_disabled")
         return preset
+
+    def resolve(self, name: str, trace: Trace) -> list[Preset]:
+        """The preset that a client means and then its fallbacks, less those that are disabled."""
+        chain = {(first := self.find(name)).name: first}
+        preset: Preset | None = first
+        while preset and preset.profile.fallback:
+            preset = self.catalog.find(preset.profile.fallback)
+            preset = None if not preset or preset.name in chain else chain.setdefault(preset.name, preset)
+        usable = [preset for preset in chain.values() if not preset.disabled]
+        trace.model = (usable or [first])[0].name
+        trace.fell_back = trace.model != first.name
+        if not usable:
+            raise GatewayError(503, f"Model {first.name!r} is disabled: {first.disabled}", code="model_disabled")
+        return usable

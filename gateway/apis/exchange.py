@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, Protocol, TypeVar, cast
+from urllib.parse import parse_qsl
 
 import msgspec
 from litestar.types import ASGIApp, Receive, Scope, Send
@@ -50,6 +51,9 @@ class Exchange:
         self._wrote = False
         self._client_left = False
         self._watcher: asyncio.Task[None] | None = None
+
+    def query(self, name: str) -> str:
+        return dict(parse_qsl(self.scope["query_string"].decode("latin-1"))).get(name, "")
 
     async def read_json(self) -> Json:
         """The request's body. From here on, a client that leaves cancels the handler."""

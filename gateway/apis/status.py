@@ -10,12 +10,15 @@ from gateway.chat.model import dialect_of
 from gateway.chat.request import Json
 from gateway.core import Gateway
 from gateway.presets.model import Preset
+from gateway.routing import policy
 
 
 def status_of(gateway: Gateway, preset: Preset) -> Json:
-    seat = gateway.pool.seats.get(preset.worker.id)
-    status: Json = {"value": seat.state.value if seat else "unloaded"}
-    if reason := preset.disabled or (seat and seat.failure):
+    group = gateway.pool.group(preset.worker)
+    status: Json = {"value": group.state.value}
+    if group.state is policy.State.UNLOADING:
+        status["value"] = "unloaded"  # the router has no such state
+    if reason := preset.disabled or group.failure:
         status |= {"failed": True, "error": reason}
     if preset.disabled:
         status["value"] = "disabled"
@@ -23,7 +26,7 @@ def status_of(gateway: Gateway, preset: Preset) -> Json:
 
 
 def describe(gateway: Gateway, preset: Preset) -> Json:
-    seat = gateway.pool.seats.get(preset.worker.id)
+    group = gateway.pool.group(preset.worker)
     return {
         "id": preset.name,
         "object": "model",
@@ -32,8 +35,8 @@ def describe(gateway: Gateway, preset: Preset) -> Json:
         "aliases": preset.aliases,
         "worker": preset.worker.id,
         "status": status_of(gateway, preset),
-        "dialect": dialect_of(preset, seat.info if seat else None),
-        "context_length": (seat and seat.context_size) or preset.worker.context_size,
+        "dialect": dialect_of(preset, group.info),
+        "context_length": group.context_size or preset.worker.context_size,
     }
 
 
@@ -42,7 +45,7 @@ async def list_models(state: State) -> Json:
     gateway: Gateway = state.gateway
     # The first listing reads the header of each model file.
     models = await in_background(lambda: [describe(gateway, preset) for preset in gateway.catalog.presets.values()])
-    return {"object": "list", "data": models}
+    return {"object": "list", "data": models} | ({"reload_error": gateway.watch.error} if gateway.watch.error else {})
 
 
 @get("/v1/models/{name:path}")

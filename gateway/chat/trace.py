@@ -14,6 +14,8 @@ class Trace:
     began: float = field(default_factory=time.monotonic)
     model: str = ""
     """The preset's own name, never the client's spelling."""
+    fell_back: bool = False
+    queue_seconds: float | None = None
     first_token: float | None = None
     finishes: list[Finish] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)
@@ -21,3 +23,7 @@ class Trace:
     schema_failures: int = 0
     status: int = 200
     error_code: str | None = None
+
+    def answering_as(self, asked: str) -> str:
+        """The name for a response: the client's own, unless another model answered."""
+        return self.model if self.fell_back or not asked else asked

@@ -1,12 +1,17 @@
 """The one path of a chat request: resolve, prepare, lease, stream, normalise."""
 
 import time
+import zlib
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
+import msgspec
+
+from backends.errors import WorkerLost
 from backends.worker import Worker
 from gateway.chat.checks import ReplyCheck
+from gateway.chat.errors import GatewayError
 from gateway.chat.events import Event, Finish, Recovery, Repair
 from gateway.chat.prepared import Prepared, prepare
 from gateway.chat.request import ChatRequest
@@ -15,6 +20,8 @@ from gateway.chat.unmask import Unmasker
 from gateway.core import Gateway
 from gateway.dialects.generation import Generation
 from gateway.prepare.defaults import apply_profile
+from gateway.presets.model import Preset
+from gateway.routing.failover import with_failover
 
 Batches = AsyncGenerator[list[Event], None]
 RETRY_TEMPERATURE = 0.5
@@ -24,23 +31,31 @@ class Turn:
     def __init__(self, gateway: Gateway, request: ChatRequest, trace: Trace) -> None:
         self._gateway = gateway
         self._trace = trace
-        self.preset = gateway.resolve(request.model, trace)
+        self._asked = request
+        self._presets = gateway.resolve(request.model, trace)
+        self.preset = self._presets[0]
         self.request = apply_profile(request, self.preset.profile)
 
-    async def events(self) -> Batches:
+    def events(self) -> Batches:
         """The turn's events, in one list for each read from the worker."""
-        async with self._gateway.pool.lease(self.preset.worker) as worker:
-            prepared = await prepare(self._gateway.sandbox, worker, self.preset, self.request)
-            self._trace.repairs += prepared.plan.repairs
-            for choice in range(self.request.choices):
-                async with aclosing(self._choice(worker, prepared, _reseeded(self.request, choice))) as batches:
+        return with_failover(self._presets, self._attempt, self._trace, self.request.stream)
+
+    async def _attempt(self, preset: Preset) -> Batches:
+        trace, queued = self._trace, time.monotonic()
+        request = self.request if preset is self.preset else apply_profile(self._asked, preset.profile)
+        async with self._gateway.pool.lease(preset.worker, conversation=_conversation(preset, request)) as worker:
+            trace.queue_seconds = time.monotonic() - queued
+            prepared = await prepare(self._gateway.sandbox, worker, preset, request)
+            trace.repairs += prepared.plan.repairs
+            for choice in range(request.choices):
+                async with aclosing(self._choice(worker, prepared, _reseeded(request, choice))) as batches:
                     async for batch in batches:
-                        self._trace.finishes += [event for event in batch[-1:] if isinstance(event, Finish)]
+                        trace.finishes += [event for event in batch[-1:] if isinstance(event, Finish)]
                         yield batch
 
     async def _choice(self, worker: Worker, prepared: Prepared, request: ChatRequest) -> Batches:
         """A reply that breaks a schema is an error. If the client has seen none of it, the model gets one more try."""
-        validate = self.preset.profile.validate
+        validate = prepared.profile.validate
         may_retry = validate and not request.stream and (request.schema is not None or request.strict_tools)
         spent = 0
         while True:
@@ -89,7 +104,19 @@ async def _stream(worker: Worker, generation: Generation) -> Batches:
                 yield generation.read(payloads)
                 if generation.interrupted:
                     break
-        yield generation.end_step()
+        try:
+            last = generation.end_step()
+        except GatewayError as error:
+            raise WorkerLost("its answer broke off") if error.code == "worker_lost" else error from None
+        yield last
+
+
+def _conversation(preset: Preset, request: ChatRequest) -> int | None:
+    """The same number for every turn of a conversation, which is known by all up to its first user message."""
+    if preset.worker.replicas == 1 and len(preset.worker.urls) < 2:
+        return None
+    first = next((index for index, message in enumerate(request.messages) if message["role"] == "user"), 0)
+    return zlib.crc32(msgspec.json.encode([message.get("content") for message in request.messages[: first + 1]]))
 
 
 def _reseeded(request: ChatRequest, by: int) -> ChatRequest:

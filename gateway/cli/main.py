@@ -9,7 +9,10 @@ from gateway.chat.errors import GatewayError
 from gateway.presets.model import PresetError
 
 # Command to module. Each is imported only when it runs, so that small commands start at once.
-COMMANDS = {"serve": "serve", "check": "check", "render": "render"}
+COMMANDS = {
+    **{name: name for name in ("serve", "check", "doctor", "pull", "chat", "render")},
+    **dict.fromkeys(("ps", "load", "unload", "logs"), "workers"),
+}
 
 
 class Commands(click.Group):

@@ -8,7 +8,9 @@ from typing import Any
 import click
 import uvicorn
 
-from backends.binaries import ensure_binary, find_binary
+from backends.binaries import find_binary
+from backends.errors import BackendError
+from backends.placement import default_binary_for
 from gateway.app import create_app
 from gateway.cli.banner import print_banner
 from gateway.cli.options import read_settings, setting_options
@@ -33,7 +35,7 @@ def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
         settings = read_settings(flags | {"models_max": catalog.router["models-max"]})
     for problem in catalog.problems:
         logger.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
-    gateway = Gateway(settings, catalog)
+    gateway = Gateway(settings, catalog, worker_args)
     config = uvicorn.Config(
         create_app(gateway, lambda: print_banner(gateway, listener.getsockname()[1])),
         lifespan="on",
@@ -52,11 +54,15 @@ def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
 
 
 def _catalog_with_binary(settings: Settings, worker_args: tuple[str, ...]) -> Catalog:
-    """Keys are judged by the binary's own --help, so install one first if any model needs it."""
+    """Keys are judged by the binary's own --help, so install one first if a model needs it."""
     catalog = configured_catalog(settings, worker_args)
-    needed = any(not (p.disabled or p.worker.urls or p.worker.binary) for p in catalog.presets.values())
-    if needed and find_binary(settings.llama_server) is None:
-        ensure_binary(None)
+    specs = (preset.worker for preset in catalog.presets.values() if not preset.disabled)
+    needy = next((spec for spec in specs if not spec.urls and not spec.binary and spec.engine != "python"), None)
+    if needy and find_binary(settings.llama_server) is None:
+        try:
+            default_binary_for(needy, None)
+        except BackendError as error:
+            logger.error("%s", error)
         return configured_catalog(settings, worker_args)
     return catalog
 

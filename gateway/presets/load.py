@@ -62,7 +62,12 @@ def load_catalog(
     problems += [problem for section in outline.sections for problem in section.problems]
     problems += [problem for model in models.values() for problem in model.problems]
     problems = sorted(dict.fromkeys(problems), key=lambda problem: (problem.file or "", problem.line or 0))
-    return Catalog(presets, {worker.id: worker for worker in workers.values()}, problems, outline.router)
+    catalog = Catalog(presets, {worker.id: worker for worker in workers.values()}, problems, outline.router)
+    for name, model in models.items():
+        if (fallback := model.settings.get(("profile", "fallback"))) and not catalog.find(fallback.value):
+            message = f"the fallback {fallback.value} is no model here, and is ignored"
+            problems.append(Problem("error", message, fallback.section.file, fallback.line, name))
+    return catalog
 
 
 def _default_flags(binary: str | None, problems: list[Problem]) -> Flags:

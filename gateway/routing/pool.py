@@ -1,121 +1,166 @@
 """The owner of all workers. It carries out what the policy decides."""
 
 import asyncio
-import logging
+import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from typing import cast
 
-from backends.errors import BackendError, WorkerLost, WorkerRefused
-from backends.gguf_info import GgufInfo
+from backends.errors import WorkerLost, WorkerRefused, WorkerStalled
+from backends.placement import Memory
 from backends.spec import WorkerSpec
 from backends.worker import Worker
 from gateway.chat.errors import GatewayError, worker_error
-from gateway.routing.policy import State, WorkerView, decide
+from gateway.routing.group import Group, Waiter
+from gateway.routing.lives import Lives, crash_loop_error
+from gateway.routing.policy import Limits, State, decide
+from gateway.settings import Settings
 
-logger = logging.getLogger(__name__)
-
-
-@dataclass
-class Seat:
-    """A worker's place in the pool, which outlasts its loads."""
-
-    spec: WorkerSpec
-    state: State = State.UNLOADED
-    worker: Worker | None = None
-    life: asyncio.Task[None] | None = None
-    waiters: dict[asyncio.Future[Worker], float] = field(default_factory=dict)
-    busy: int = 0
-    last_used: float = 0.0
-    context_size: int | None = None
-    info: GgufInfo | None = None
-    failure: str | None = None
-
-    def view(self) -> WorkerView:
-        since = next(iter(self.waiters.values()), None)
-        return WorkerView(self.spec.id, self.state, bool(self.spec.urls), self.busy, self.last_used, since)
+RETRY_AFTER_SECONDS = 5
 
 
 class Pool:
-    def __init__(self, new_worker: Callable[[WorkerSpec], Worker], models_max: int) -> None:
-        self._new_worker = new_worker
-        self._models_max = models_max
-        self.seats: dict[str, Seat] = {}
+    def __init__(self, settings: Settings, specs: Iterable[WorkerSpec]) -> None:
+        self._settings = settings
+        self._groups: dict[Hashable, Group] = {}
+        self._active: dict[Group, None] = {}
+        self._capacity: dict[str, int] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = False
+        self._change = asyncio.Event()
+        self._lives = Lives(settings, self._advance, self._see_memory)
+        self.configure(specs)
+
+    @property
+    def groups(self) -> list[Group]:
+        """Those of the presets, and any that are still draining."""
+        return list(dict.fromkeys([*self._groups.values(), *self._active]))
+
+    def group(self, spec: WorkerSpec) -> Group:
+        if not (group := self._groups.get(spec.load_key)):
+            # The request was resolved before an edit of the presets.
+            group = next((old for old in self._active if old.spec.load_key == spec.load_key), None) or Group(spec)
+            group.retired = True
+        return group
+
+    def configure(self, specs: Iterable[WorkerSpec]) -> None:
+        """Workers whose load settings stand are left running. The others stop once they have drained."""
+        before, self._groups = self._groups, {}
+        for spec in specs:
+            key = spec.load_key
+            group = self._groups[key] = before.pop(key) if key in before else Group(spec)
+            group.spec = spec
+        for group in before.values():
+            group.retired = True
+            for seat in group.seats:
+                seat.wanted = False
+        if self._active:
+            self._advance()
 
     @asynccontextmanager
-    async def lease(self, spec: WorkerSpec) -> AsyncIterator[Worker]:
-        """A loaded worker, which is not evicted until the block ends."""
-        seat = self.seats.setdefault(spec.id, Seat(spec))
-        granted: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        seat.waiters[granted] = time.monotonic()
+    async def lease(
+        self, spec: WorkerSpec, *, slot: bool = True, conversation: int | None = None
+    ) -> AsyncIterator[Worker]:
+        """A loaded worker, which is not stopped until the block ends. With `slot`, one of its slots too."""
+        group = self._admitting(spec)
+        waiter = Waiter(time.monotonic(), slot, conversation, asyncio.get_running_loop().create_future())
+        group.join(waiter)
+        self._active[group] = None
+        seat = worker = None
         try:
             self._advance()
-            yield await granted
+            seat = await waiter.granted
+            if not (worker := seat.worker):
+                raise WorkerLost("it stopped just before the request")
+            yield worker
+            if slot:
+                seat.failures = 0
         except WorkerRefused as refusal:
             raise worker_error(refusal.status, refusal.error) from refusal
         except WorkerLost as error:
-            raise GatewayError(502, f"Worker {spec.id!r} was lost: {error}", code="worker_lost") from error
+            if seat and seat.worker is worker:
+                seat.doubted, seat.stalled = True, seat.stalled or isinstance(error, WorkerStalled)
+                seat.alert.set()
+            raise GatewayError(502, f"The worker of {spec.id!r} was lost: {error}", code="worker_lost") from error
         finally:
-            seat.waiters.pop(granted, None)
-            if granted.done() and not granted.cancelled() and not granted.exception():
-                seat.busy -= 1
-                seat.last_used = time.monotonic()
+            group.leave(waiter)
+            if waiter.granted.done() and not waiter.granted.cancelled() and not waiter.granted.exception():
+                seat = waiter.granted.result()
+                seat.busy -= slot
+                seat.holders -= not slot
+                group.last_used = time.monotonic()
             self._advance()
+
+    def _admitting(self, spec: WorkerSpec) -> Group:
+        group = self.group(spec)
+        if self._closed:
+            raise GatewayError(503, "The gateway is shutting down.")
+        if group.waiting >= self._settings.queue_max:
+            message = f"{group.waiting} requests already wait for {spec.id!r}. Try again, or raise --queue-max."
+            raise GatewayError(429, message, code="queue_full", headers={"retry-after": str(RETRY_AFTER_SECONDS)})
+        if group.crash_looping and min(seat.retry_at for seat in group.seats) > time.monotonic():
+            raise crash_loop_error(group)
+        return group
+
+    async def load(self, spec: WorkerSpec) -> None:
+        """Load a worker now, whatever its past failures."""
+        for seat in self.group(spec).seats:
+            seat.failures, seat.retry_at = 0, 0
+        async with self.lease(spec, slot=False):
+            pass
+
+    def unload(self, spec: WorkerSpec) -> None:
+        """Stop a worker once it has served those who have already come."""
+        group = self.group(spec)
+        group.leave_after = time.monotonic()
+        for seat in group.seats:
+            seat.wanted = False
+        self._advance()
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._change.wait()
 
     async def close(self) -> None:
-        for seat in self.seats.values():
-            self._refuse(seat, GatewayError(503, "The gateway is shutting down."))
-            self._stop(seat)
-        await asyncio.gather(*(seat.life for seat in self.seats.values() if seat.life), return_exceptions=True)
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
+        for group in self._active:
+            group.refuse_all(GatewayError(503, "The gateway is shutting down."))
+        await self._lives.end_all(self._active)
 
     def _advance(self) -> None:
-        for seat in self.seats.values():
-            if seat.state is State.LOADED and seat.worker:
-                for waiter in self._take_waiters(seat):
-                    seat.busy += 1
-                    waiter.set_result(seat.worker)
-        decisions = decide([seat.view() for seat in self.seats.values()], self._models_max)
-        for worker_id in decisions.stop:
-            self._stop(self.seats[worker_id])
-        for worker_id in decisions.start:
-            seat = self.seats[worker_id]
-            seat.state = State.LOADING
-            seat.life = asyncio.create_task(self._live(seat))
+        if self._closed:
+            return
+        now = time.monotonic()
+        self._active = {group: None for group in self._active if group.active}
+        limits = Limits(self._settings.models_max, self._capacity, self._settings.patience_seconds)
+        decisions = decide([group.view() for group in self._active], limits, now)
+        for group in cast("list[Group]", decisions.place):
+            self._lives.place(group)
+        for group, index in cast("list[tuple[Group, int]]", decisions.start):
+            self._lives.start(group, group.seats[index])
+        for group, reason in cast("dict[Group, str]", decisions.stop).items():
+            self._lives.stop(group, reason)
+        for group in cast("list[Group]", decisions.refuse):
+            message = f"Pinned models leave no room for {group.spec.id!r}. Unpin one, or raise --models-max."
+            group.refuse_all(GatewayError(503, message, code="no_room"))
+            group.placement = group.needs = None
+        for group in self._active:
+            group.grant(decisions.cutoffs.get(group, math.inf), now - limits.patience)
+        self._change.set()
+        self._change.clear()
+        if self._timer:
+            self._timer.cancel()
+        if decisions.wake_at < math.inf:
+            self._timer = asyncio.get_running_loop().call_later(decisions.wake_at - now + 0.001, self._advance)
 
-    def _stop(self, seat: Seat) -> None:
-        if seat.life and seat.state in (State.LOADING, State.LOADED):
-            seat.state = State.UNLOADING
-            seat.life.cancel()
-
-    async def _live(self, seat: Seat) -> None:
-        """One life of a worker, from its start to its stop."""
-        name, began = seat.spec.id, time.monotonic()
-        worker = seat.worker = self._new_worker(seat.spec)
-        try:
-            logger.info("loading %s", name)
-            await worker.start()
-            logger.info("loaded %s in %.1f s", name, time.monotonic() - began)
-            seat.state, seat.failure, seat.context_size = State.LOADED, None, worker.props.context_size
-            seat.info = worker.info
-            self._advance()
-            seat.failure = await worker.lost()
-            logger.error("lost %s: %s", name, seat.failure)
-        except Exception as error:
-            seat.failure = str(error)
-            logger.error("cannot load %s: %s", name, error, exc_info=not isinstance(error, BackendError))
-            self._refuse(seat, GatewayError(502, f"Cannot load {name!r}: {error}", code="model_load_failed"))
-        finally:
-            seat.state = State.UNLOADING
-            await worker.stop()
-            seat.state, seat.worker = State.UNLOADED, None
-            self._advance()
-
-    def _refuse(self, seat: Seat, error: GatewayError) -> None:
-        for waiter in self._take_waiters(seat):
-            waiter.set_exception(error)
-
-    @staticmethod
-    def _take_waiters(seat: Seat) -> list[asyncio.Future[Worker]]:
-        waiters, seat.waiters = seat.waiters, {}
-        return [waiter for waiter in waiters if not waiter.done()]
+    def _see_memory(self, memory: Mapping[str, Memory]) -> None:
+        """What we may use of a pool is what is free, and what our own workers would give back."""
+        ours: Counter[str] = Counter()
+        for group in self._active:
+            for _ in (seat for seat in group.seats if seat.state is not State.UNLOADED):
+                ours.update(group.needs)
+        self._capacity |= {pool: min(size.total, size.free + ours[pool]) for pool, size in memory.items()}

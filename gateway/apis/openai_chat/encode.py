@@ -100,7 +100,7 @@ class ChatEncoder:
         return self._head + dumps(fields)[1:] + b"\n\n"
 
     def _envelope(self, kind: str) -> Json:
-        model = self._request.model or self._trace.model
+        model = self._trace.answering_as(self._request.model)
         return {"id": f"chatcmpl-{self._trace.id}", "object": kind, "created": int(time.time()), "model": model}
 
     def _logprobs(self, tokens: list[Json]) -> Json:

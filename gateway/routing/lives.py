@@ -1,0 +1,150 @@
+"""One life of each replica: placed, started, supervised and stopped."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+
+from backends.attached import AttachedWorker
+from backends.errors import BackendError, TooLarge
+from backends.placement import Memory, correct, is_out_of_memory, place
+from backends.slots import SlotStore
+from backends.started import StartedWorker
+from backends.threads import in_background
+from backends.worker import Worker
+from gateway.chat.errors import GatewayError
+from gateway.routing.group import Group, Seat
+from gateway.routing.policy import State
+from gateway.routing.supervision import supervise
+from gateway.settings import Settings
+
+logger = logging.getLogger(__name__)
+STABLE_SECONDS = 60
+"""A worker that has run this long has left its earlier failures behind."""
+
+
+def crash_loop_error(group: Group) -> GatewayError:
+    wait = math.ceil(max(min(seat.retry_at for seat in group.seats) - time.monotonic(), 1))
+    message = f"The worker of {group.spec.id!r} is in a crash loop, and is next tried in {wait} s. {group.failure}"
+    return GatewayError(503, message, code="crash_loop", headers={"retry-after": str(wait)})
+
+
+class Lives:
+    def __init__(
+        self, settings: Settings, changed: Callable[[], None], see_memory: Callable[[Mapping[str, Memory]], None]
+    ) -> None:
+        self._settings = settings
+        self._changed = changed
+        self._see_memory = see_memory
+        self._slots = SlotStore(settings.slot_cache_mib << 20) if settings.slot_cache_mib else None
+
+    def place(self, group: Group) -> None:
+        """Fetch what it needs and size it. This comes first, so that nothing is evicted for a model that cannot run."""
+        if not group.placing:
+            group.placing = asyncio.create_task(self._place(group))
+
+    def start(self, group: Group, seat: Seat) -> None:
+        seat.state = State.LOADING
+        seat.life = asyncio.create_task(self._live(group, seat))
+
+    def stop(self, group: Group, reason: str) -> None:
+        logger.info("unloading %s (%s)", group.spec.id, reason)
+        group.counts[f"eviction:{reason}"] += 1
+        group.leave_after = None
+        for seat in group.seats:
+            seat.wanted = False
+            if seat.state is State.LOADED:
+                seat.state = State.UNLOADING
+                seat.alert.set()
+
+    async def end_all(self, groups: Iterable[Group]) -> None:
+        tasks = [task for group in groups for task in (group.placing, *(seat.life for seat in group.seats)) if task]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _place(self, group: Group) -> None:
+        settings = self._settings
+        limit = settings.memory_limit_mib << 20 or None
+        try:
+            group.placement = await in_background(lambda: place(group.spec, settings.llama_server, limit))
+            group.needs = group.placement.needs
+            self._see_memory(group.placement.memory)
+        except Exception as error:
+            self._failed_to_load(group, group.seats, error)
+        finally:
+            group.placing = None
+            self._changed()
+
+    def _new_worker(self, group: Group, seat: Seat) -> Worker:
+        stall_seconds = self._settings.stall_seconds
+        if group.spec.urls:
+            return AttachedWorker(group.spec, group.spec.urls[seat.index], stall_seconds)
+        assert group.placement
+        return StartedWorker(group.spec, group.placement, seat.index, seat.log, self._slots, stall_seconds)
+
+    async def _live(self, group: Group, seat: Seat) -> None:
+        worker = seat.worker = self._new_worker(group, seat)
+        lost: str | None = None
+        try:
+            await self._load(group, seat, worker)
+            lost = await supervise(seat, worker, self._settings.hang_seconds, self._changed)
+            if lost:
+                self._lost(group, seat, lost)
+            elif not group.retired:
+                await worker.save_cache()
+        except Exception as error:
+            self._failed_to_load(group, [seat], error)
+        finally:
+            seat.state = State.UNLOADING
+            try:
+                await worker.stop(force=lost is not None)
+            finally:
+                seat.state, seat.worker, seat.doubted, seat.stalled = State.UNLOADED, None, False, False
+                if group.state is State.UNLOADED:
+                    group.placement = group.needs = group.leave_after = None
+                self._changed()
+
+    async def _load(self, group: Group, seat: Seat, worker: Worker) -> None:
+        began, name = time.monotonic(), group.spec.id
+        logger.log(logging.DEBUG if group.spec.urls else logging.INFO, "loading %s", name)
+        await worker.start()
+        if (placement := group.placement) and (pid := worker.pid):
+            log = worker.log
+            group.needs = await in_background(lambda: correct(placement, pid, log))
+        group.loaded_at = group.last_used = time.monotonic()
+        logger.info("loaded %s in %.1f s", name, group.loaded_at - began)
+        group.counts["load"] += 1
+        group.counts["restart"] += seat.wanted
+        group.context_size, group.info, group.alone = worker.props.context_size, worker.info, False
+        seat.state, seat.failure, seat.wanted = State.LOADED, None, False
+        self._changed()
+
+    def _lost(self, group: Group, seat: Seat, cause: str) -> None:
+        logger.error("lost %s: %s", group.spec.id, cause)
+        now = time.monotonic()
+        if now - group.loaded_at > STABLE_SECONDS:
+            seat.failures = 0
+        seat.state, seat.wanted = State.UNLOADING, group.leave_after is None
+        group.note_failure(seat, cause, now)
+        if group.crash_looping:
+            group.refuse_all(crash_loop_error(group))
+
+    def _failed_to_load(self, group: Group, seats: list[Seat], error: Exception) -> None:
+        name = group.spec.id
+        if not group.spec.urls or not seats[0].failures:
+            logger.error("cannot load %s: %s", name, error, exc_info=not isinstance(error, BackendError))
+        others = any(seat.state in (State.LOADING, State.LOADED) for seat in group.seats if seat not in seats)
+        if group.placement and not others and not group.alone and is_out_of_memory(str(error)):
+            logger.warning("%s ran out of memory; making all the room there is and trying once more", name)
+            group.alone = True
+            return
+        group.alone = False
+        for seat in seats:
+            seat.state = State.UNLOADING if seat.worker else State.UNLOADED
+            seat.wanted = seat.wanted or bool(group.spec.urls)
+            group.note_failure(seat, str(error), time.monotonic())
+        if not others:
+            status, code = (503, "model_too_large") if isinstance(error, TooLarge) else (502, "model_load_failed")
+            group.refuse_all(GatewayError(status, f"Cannot load {name!r}: {error}", code=code))

@@ -1,0 +1,51 @@
+"""Watches a loaded worker until it is lost or is to stop."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from backends.errors import BackendError
+from backends.worker import Worker
+from gateway.routing.group import Seat
+from gateway.routing.policy import State
+
+PROBES_IN_A_HANG = 5
+
+
+async def supervise(seat: Seat, worker: Worker, hang_seconds: float, recovered: Callable[[], None]) -> str | None:
+    """Why the worker was lost, or None if the pool wants it stopped."""
+    ended = asyncio.create_task(worker.lost())
+    probing = asyncio.create_task(_probe(seat, worker, hang_seconds, recovered))
+    try:
+        await asyncio.wait([ended, probing], return_when=asyncio.FIRST_COMPLETED)
+        return ended.result() if ended.done() else probing.result()
+    finally:
+        ended.cancel()
+        probing.cancel()
+
+
+async def _probe(seat: Seat, worker: Worker, hang_seconds: float, recovered: Callable[[], None]) -> str | None:
+    interval, failing_since = hang_seconds / PROBES_IN_A_HANG, None
+    while True:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(seat.alert.wait(), interval if failing_since is None else 0.1)
+        seat.alert.clear()
+        if seat.state is not State.LOADED:
+            return None
+        if seat.stalled:
+            return "it stopped in the middle of an answer"
+        try:
+            await asyncio.wait_for(worker.connection.call("/health"), hang_seconds)
+        except TimeoutError:
+            return f"it has not answered for {hang_seconds:g} s"
+        except BackendError as error:
+            # A process of ours that is dying will soon give a better reason.
+            failing_since, seat.doubted = failing_since or time.monotonic(), True
+            if worker.spec.urls or time.monotonic() - failing_since > hang_seconds:
+                return str(error)
+        else:
+            failing_since = None
+            if seat.doubted:
+                seat.doubted = False
+                recovered()
