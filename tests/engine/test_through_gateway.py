@@ -23,7 +23,7 @@ def gateway(tmp_path_factory, smol_gguf):
     models = {case["id"]: scripted(folder, case["id"], case["reply"], case["template"]) for case in CASES}
     models["early"] = scripted(folder, "early", "The tag is {EOS}odd.\n</think>\n\nAll done.")
     models["smol"] = smol_gguf
-    sections = {name: {"model": path, "engine": "python", "ctx-size": 4096} for name, path in models.items()}
+    sections = {name: {"model": path, "engine": "python"} for name, path in models.items()}
     with GatewayServer(write_ini(folder, sections)) as server:
         yield server
 
