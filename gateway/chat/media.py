@@ -23,17 +23,27 @@ async def inline_media(part: Json, may_fetch: bool) -> str:
             raise bad_request("Send media as a base64 data URL, or set `fetch-media = true` in the preset.", "messages")
         data = await _fetch(text)
     elif text.startswith("data:") and ";base64," in text:
-        data = text.partition(";base64,")[2]
+        data = _canonical(text.partition(";base64,")[2])
     elif ":" in text:
         raise bad_request("Send media as a base64 data URL. Local files cannot be read.", "messages")
     else:
-        data = text
+        data = _canonical(text)
     audio_format = source.get("format", "wav") if isinstance(source, dict) else "wav"
     # llama-server tells the real format from the bytes.
     part[kind] = (
         {"url": f"data:image/png;base64,{data}"} if kind == "image_url" else {"data": data, "format": audio_format}
     )
     return data
+
+
+def _canonical(data: str) -> str:
+    """llama-server stops decoding at the first line break or URL-safe letter, and uses the part that it has."""
+    bare = "".join(data.split()).rstrip("=")
+    try:
+        raw = base64.b64decode(bare + "=" * (-len(bare) % 4), altchars="-_", validate=True)
+    except ValueError as error:
+        raise bad_request("The data of an image or a sound is not valid base64.", "messages") from error
+    return base64.b64encode(raw).decode()
 
 
 async def _fetch(url: str) -> str:
@@ -47,5 +57,5 @@ async def _fetch(url: str) -> str:
                 if len(body) > MAX_BYTES:
                     raise bad_request(f"The media at {url[:200]} is over {MAX_BYTES >> 20} MiB.", "messages")
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise bad_request(f"Cannot fetch {url[:200]}: {error or 'it took too long'}", "messages") from error
+        raise bad_request(f"Cannot fetch {url[:200]}: {str(error) or 'it took too long'}", "messages") from error
     return base64.b64encode(body).decode()

@@ -50,7 +50,7 @@ class CallGrammar:
 
     def _call(self, name: str, schema: Any) -> str:
         syntax, arguments = self._syntax, self._syntax.arguments
-        notation = NOTATIONS[arguments.notation] if isinstance(arguments, Literals) else JSON
+        notation = NOTATIONS[arguments.notation] if isinstance(arguments, Literals | Tags) else JSON
         self._root = schema
         self._compiler = Compiler(self._rules, schema, notation, ordered=False)
         if isinstance(arguments, Envelope):

@@ -1,9 +1,14 @@
-"""Earlier calls as text, for a template that writes none into a history."""
+"""Earlier calls, for a template that leaves them, or the text beside them, out of a history."""
 
 import json
+import re
+import secrets
 
 from gateway.chat.request import Json
-from gateway.dialects.syntax import Calls, Envelope, Literals
+from gateway.dialects.syntax import Calls, Envelope, Family, Literals
+
+NONCE = secrets.token_hex(8)
+TAG = re.compile(rf"_{NONCE}_(\d+)_")
 
 
 def calls_as_text(syntax: Calls | None, calls: list[Json]) -> str:
@@ -23,3 +28,34 @@ def with_calls_in_text(message: Json, syntax: Calls | None) -> Json:
         return message
     text = "\n".join(filter(None, [message["content"], calls_as_text(syntax, message["tool_calls"])]))
     return {key: value for key, value in message.items() if key != "tool_calls"} | {"content": text}
+
+
+class Preambles:
+    """Writes the text that came before a message's calls where the model wrote it.
+
+    As a message of its own, it would teach the model to end its turn before it calls.
+    """
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        self._texts: dict[str, str] = {}
+
+    def set_aside(self, message: Json) -> Json:
+        """The message without its text. A tag on its first call's name shows where the template put that call."""
+        if not message["content"].strip() or "tool_calls" not in message:
+            return message
+        number, (first, *others) = str(len(self._texts)), message["tool_calls"]
+        self._texts[number] = message["content"]
+        function = first["function"] | {"name": f"{first['function']['name']}_{NONCE}_{number}_"}
+        return message | {"content": "", "tool_calls": [first | {"function": function}, *others]}
+
+    def put_back(self, prompt: str) -> str:
+        family, parts = self._family, TAG.split(prompt) if self._texts else [prompt]
+        opener = "{" if family.calls.bare else family.calls.open[0]
+        before, after = (family.answer_open[0], family.noise[0]) if family.answer_open else ("", "\n")
+        for index in range(1, len(parts), 2):
+            text, parts[index] = self._texts.pop(parts[index], ""), ""
+            head, found, call = parts[index - 1].rpartition(opener)
+            if text and found:
+                parts[index - 1] = head + before + text + after + found + call
+        return "".join(parts)

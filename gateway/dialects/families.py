@@ -90,7 +90,7 @@ FAMILIES = (
             QWEN_XML,
             open=("<seed:tool_call>",),
             close="</seed:tool_call>",
-            arguments=Tags("<parameter={key}>", "</parameter>"),
+            arguments=Tags("<parameter={key}>", "</parameter>", notation="python"),
         ),
         Thought("<seed:think>", "</seed:think>", "</seed:think>"),
     ),
@@ -181,6 +181,7 @@ FAMILIES = (
             tail="\n```\n<｜tool▁call▁end｜>",
         ),
         THINK,
+        always_thinks=True,
     ),
     Family("deepseek-v3.1", ("<｜tool▁calls▁begin｜>",), DEEPSEEK, TIGHT_THINK),
     Family(

@@ -5,27 +5,23 @@ import secrets
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-import jinja2
-
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.dialects.call_text import with_calls_in_text
 from gateway.dialects.constraints import forwarded_format, forwarded_tools, turn_grammar
 from gateway.dialects.families import PLAIN, THINK, family_of
 from gateway.dialects.grammar import Grammar
-from gateway.dialects.jinja import render
 from gateway.dialects.opening import Opening, open_turn
 from gateway.dialects.syntax import Efforts, Family
-from gateway.dialects.traits import traits_of
-from gateway.prepare.history import fit_history, split_prefill
+from gateway.dialects.template import learn_traits, render_prompt
+from gateway.prepare.history import fit_history, split_prefill, text_before_calls
 from gateway.prepare.markers import mask_for
-from gateway.prepare.messages import Normaliser, normal_tools
-from gateway.prepare.reasoning import arguments_as_text, for_template, lift_inline_thought
+from gateway.prepare.messages import Normaliser
+from gateway.prepare.reasoning import arguments_as_text, lift_inline_thought
 from gateway.prepare.thinking import Switch, Wish, settle
-from gateway.prepare.traits import Traits
+from gateway.prepare.tools import normal_tools
 from gateway.presets.model import Profile
 
-MAX_PROMPT_CHARACTERS = 128 << 20
 MEDIA_NONCE = secrets.token_hex(8)
 REASONS = re.compile("think|reason|channel", re.IGNORECASE)
 CHATML = (
@@ -85,7 +81,9 @@ class Planner:
         # Even a forwarded model's family says how its template is switched and how it marks a thought.
         self._known = self._family or _family(self._source, "auto")
         self._efforts = self._known.efforts if self._known else Efforts()
-        self._traits = self._learn_traits()
+        self._traits = learn_traits(self._source, self._efforts, forwarded=self._family is None)
+        if not profile.repair_history:
+            self._traits = replace(self._traits, text_beside_calls=True)
         self._normaliser = Normaliser(MEDIA_NONCE)
 
     def plan(self) -> Plan:
@@ -106,6 +104,8 @@ class Planner:
         history, prefill = split_prefill(history) if self._model.prefill else (history, None)
         history, repairs = fit_history(history, self._traits) if profile.repair_history else (history, [])
         plan.repairs = [*self._normaliser.repairs, *repairs, *["marker"] * masked]
+        if not self._traits.text_beside_calls and any(m["content"] and "tool_calls" in m for m in history):
+            plan.repairs.append("history_call_text")
         if family is None:
             self._forward(plan, history, prefill, tools)
             return plan
@@ -114,15 +114,6 @@ class Planner:
         if kept:
             plan.prompt, plan.plain_markers = mask.unmask_with_places(plan.prompt)
         return plan
-
-    def _learn_traits(self) -> Traits:
-        try:
-            return traits_of(self._source, self._efforts.kwarg) if self._source else Traits()
-        except jinja2.TemplateSyntaxError as error:
-            if self._family is None:
-                return Traits()
-            message = f"The chat template is not valid Jinja (line {error.lineno}: {error.message})."
-            raise GatewayError(500, f"{message} Try `dialect = worker`.", code="template_error") from error
 
     def _history(self) -> list[Json]:
         history = self._normaliser.messages(self._request.messages)
@@ -141,7 +132,8 @@ class Planner:
         model, normaliser = self._model, self._normaliser
         # A grammar of the client's own holds from the first token, which leaves no room for a thought.
         think = False if self._request.fields.get("grammar") else plan.switch.thinking.enabled
-        prompt, plan.opening = open_turn(family, self._render(history, tools, plan.switch.kwargs), think, prefill)
+        prompt = self._render(family, history, tools, plan.switch.kwargs)
+        prompt, plan.opening = open_turn(family, prompt, think, prefill)
         # The worker adds its own.
         plan.prompt = prompt.removeprefix(model.bos) if model.add_bos else prompt
         if normaliser.media:
@@ -155,6 +147,8 @@ class Planner:
 
     def _forward(self, plan: Plan, history: list[Json], prefill: Json | None, tools: list[Json]) -> None:
         request = self._request
+        if not self._traits.text_beside_calls and self._traits.repeated_roles:
+            history = text_before_calls(history)
         messages = [*history, prefill] if prefill and prefill["content"] else history
         plan.forwarded["messages"] = [self._normaliser.with_media(arguments_as_text(message)) for message in messages]
         plan.media = self._normaliser.media
@@ -171,7 +165,7 @@ class Planner:
             return None
         family = self._known or PLAIN
         try:
-            prompt = self._render(history, [], {"enable_thinking": True} | plan.switch.kwargs)
+            prompt = self._render(family, history, [], {"enable_thinking": True} | plan.switch.kwargs)
         except GatewayError:
             return None
         opening = open_turn(family, prompt, None, None)[1]
@@ -179,17 +173,7 @@ class Planner:
         in_thought = family.thought and opening.lead == family.thought.open
         return grammar.text("thought" if in_thought else "start") if grammar else None
 
-    def _render(self, history: list[Json], tools: list[Json], kwargs: Json) -> str:
+    def _render(self, family: Family, history: list[Json], tools: list[Json], kwargs: Json) -> str:
         variables = {"bos_token": self._model.bos, "eos_token": self._model.eos} | kwargs
-        variables["messages"] = [for_template(message, self._traits) for message in history]
-        try:
-            prompt = render(self._source, variables | ({"tools": tools} if tools else {}))
-        except (MemoryError, OverflowError, RecursionError) as error:
-            raise GatewayError(
-                500, f"The chat template ran away: {type(error).__name__}.", code="template_error"
-            ) from error
-        except Exception as error:
-            raise bad_request(f"The model's chat template refused this request: {error}", "messages") from error
-        if len(prompt) > MAX_PROMPT_CHARACTERS:
-            raise GatewayError(500, "The chat template made a prompt of over 128 Mi characters.", code="template_error")
-        return prompt
+        variables |= {"tools": tools} if tools else {}
+        return render_prompt(self._source, self._traits, family, history, variables)

@@ -45,6 +45,7 @@ class Rendered:
             parallel=request.parallel_tool_calls is not False,
             stream_arguments=live,
             lead=plan.opening.lead,
+            json=request.schema is not None,
             # A grammar lets the model spell a marker out.
             control_tokens=() if self._forced else self._vocabulary.control_markers,
         )

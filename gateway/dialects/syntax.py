@@ -34,6 +34,8 @@ class Tags:
     close: str
     padding: str = ""
     """Written on each side of a value, and not part of it."""
+    notation: Literal["json", "python"] = "json"
+    """Of the values that are not strings."""
 
 
 @dataclass(frozen=True)

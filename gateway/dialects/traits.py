@@ -45,7 +45,7 @@ def traits_of(source: str, effort_kwarg: str = "reasoning_effort") -> Traits:
         return -1 not in places and places == sorted(places)
 
     user, answer = _said("user", 1), _said("assistant", 2)
-    if not shows("1", user):
+    if not shows("1", user) or not shows("", user, answer, _said("user", 3)):
         # It needs something that we do not know of, so its refusals would teach us nothing.
         return Traits(inputs)
     forms: list[Json] = [
@@ -53,6 +53,7 @@ def traits_of(source: str, effort_kwarg: str = "reasoning_effort") -> Traits:
     ]
     form = next((form for form in forms if shows("12", user, _calling(2, **form), _result(3, 2))), forms[0])
     call = _calling(2, **form)
+    calls = shows("12", user, call, _result(3, 2))
     thoughts: dict[str, Json] = {
         "reasoning_content": {"reasoning_content": "Zq4"},
         "thinking": {"thinking": "Zq4"},
@@ -65,18 +66,20 @@ def traits_of(source: str, effort_kwarg: str = "reasoning_effort") -> Traits:
         inputs=inputs,
         efforts=tuple(level for level in EFFORTS if shows("1", user, **{effort_kwarg: level})),
         system=shows("01", _said("system", 0), user),
+        system_after_result=shows("01", _said("system", 0), user, call, _result(3, 2)),
         repeated_system=shows("091", _said("system", 0), _said("system", 9), user),
         late_system=shows("123", user, answer, _said("system", 3), _said("user", 4))
         and shows("013", _said("system", 0), user, _said("system", 3)),
         repeated_roles=shows("13245", user, _said("user", 3), answer, _said("assistant", 4), _said("user", 5)),
-        assistant_first=shows("21", answer, user),
+        assistant_first=shows("21", answer, user) and (not calls or shows("21", call, _result(3, 2), user)),
         without_user=shows("0", _said("system", 0)),
         empty_assistant=shows("13", user, {"role": "assistant", "content": ""}, _said("user", 3)),
         other_roles=shows("13", user, _said("narrator", 3)),
-        calls=shows("12", user, call, _result(3, 2)),
+        calls=calls,
         results=shows("13", user, call, _result(3, 2)),
         arguments_as_text=form["as_text"],
         null_beside_calls=form["content"] is None,
+        text_beside_calls=all(shows(each, user, call | {"content": "Zq5"}, _result(3, 2)) for each in "25"),
         parallel_calls=shows("12435", user, _calling(2, 4, **form), _result(3, 2), _result(5, 4)),
         any_call_id=shows("13", user, _calling(2, prefix="call_", **form), _result(3, 2, "call_")),
         user_after_result=shows("134", user, call, _result(3, 2), _said("user", 4)),

@@ -47,6 +47,10 @@ def _system_as_user(history: History) -> History:
     return [_user(m["content"]) if m["role"] == "system" else m for m in history]
 
 
+def _system_as_user_mid_turn(history: History) -> History:
+    return _system_as_user(history) if history and history[-1]["role"] != "user" else history
+
+
 def _other_roles_as_user(history: History) -> History:
     return [m if m["role"] in KNOWN_ROLES else _user(f"{m['role']}: {m['content']}") for m in history]
 
@@ -150,6 +154,7 @@ REPAIRS: tuple[tuple[str, Callable[[Traits], bool], Callable[[History], History]
     ("history_results", lambda t: not (t.orphan_results and t.user_after_result), _orphans_as_user),
     ("history_results", lambda t: not (t.orphan_results and t.user_after_result), _results_after_their_calls),
     ("history_results", lambda t: not t.results, _results_as_user),
+    ("history_system", lambda t: not t.system_after_result, _system_as_user_mid_turn),
     ("history_roles", lambda t: not t.empty_assistant, _without_empty_answers),
     ("history_roles", lambda t: not t.repeated_roles, _merge_repeated_roles),
     ("history_calls", lambda t: not t.parallel_calls, _one_call_a_turn),
@@ -167,7 +172,19 @@ def fit_history(history: History, traits: Traits) -> tuple[History, list[str]]:
         if needed(traits) and (repaired := repair(history)) != history:
             history = repaired
             kinds.append(kind)
-    return history, list(dict.fromkeys(kinds))
+    # A request that is all prefill leaves no message, which few templates take.
+    return history or [_user("")], list(dict.fromkeys(kinds))
+
+
+def text_before_calls(history: History) -> History:
+    """For a worker that renders a template which drops the text beside a call."""
+    split: History = []
+    for message in history:
+        if message["content"] and "tool_calls" in message:
+            split += [{"role": "assistant", "content": message["content"]}, message | {"content": ""}]
+        else:
+            split.append(message)
+    return split
 
 
 def split_prefill(history: History) -> tuple[History, Json | None]:

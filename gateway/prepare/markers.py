@@ -14,6 +14,8 @@ import msgspec
 
 T = TypeVar("T")
 BAR = "¦"
+OLD_MEDIA_MARKER = "<__image__>"
+"""Older llama-server builds read it as one more image."""
 
 
 class Mask:
@@ -55,7 +57,7 @@ class Mask:
 @lru_cache(maxsize=32)
 def mask_for(tokens: str) -> Mask:
     """`tokens` is one text, with NUL between them, which is cheap to hash and to send."""
-    return Mask(tokens.split("\0"))
+    return Mask([*tokens.split("\0"), OLD_MEDIA_MARKER])
 
 
 def _beginnings(tokens: list[str], gap: str) -> re.Pattern[str]:

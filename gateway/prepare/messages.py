@@ -10,6 +10,7 @@ from gateway.chat.surrogates import without_lone_surrogates
 
 ROLES = {"developer": "system", "function": "tool", "model": "assistant", "human": "user"}
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "reasoning_text")
+SET_HERE = (*REASONING_KEYS, "orphan")
 REASONING_PARTS = ("thinking", "reasoning", "reasoning_text")
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 MEDIA_PARTS = ("image_url", "input_audio")
@@ -41,12 +42,10 @@ class Normaliser:
 
     def _message(self, position: int, sent: Json) -> Json:
         role = ROLES.get(sent["role"], sent["role"])
-        message = {key: value for key, value in sent.items() if value is not None and key not in REASONING_KEYS}
-        text, thought = self._content(sent.get("content") or sent.get("refusal") or "", position)
+        message = {key: value for key, value in sent.items() if value is not None and key not in SET_HERE}
+        text, thought = self._content(sent.get("content") or str(sent.get("refusal") or ""), position)
         message |= {"role": role, "content": text}
-        calls = message.pop("tool_calls", None) or (
-            [{"function": message["function_call"]}] if "function_call" in message else []
-        )
+        calls = message.pop("tool_calls", None) or _legacy_calls(message.pop("function_call", None), position)
         if role == "assistant":
             if reasoning := _reasoning(sent) or thought:
                 message["reasoning_content"] = reasoning
@@ -63,7 +62,7 @@ class Normaliser:
         texts, thoughts, after_text = [], [], False
         for part in content:
             part = {"type": "text", "text": part} if isinstance(part, str) else part
-            kind = part["type"]
+            kind = part.get("type") if isinstance(part, dict) else None
             if kind in TEXT_PARTS:
                 texts.append("\n" * after_text + str(part.get("text") or part.get("refusal") or ""))
                 after_text = True
@@ -104,24 +103,14 @@ class Normaliser:
             result |= {"tool_call_id": call_id or "unknown", "name": name or "unknown", "orphan": True}
 
 
+def _legacy_calls(function: Any, position: int) -> list[Json]:
+    if function and not (isinstance(function, dict) and isinstance(function.get("name"), str)):
+        raise bad_request("`function_call` must be an object with a `name`.", f"messages[{position}]")
+    return [{"function": function}] if function else []
+
+
 def _reasoning(message: Json) -> str:
     named = next((text for key in REASONING_KEYS if (text := message.get(key)) and isinstance(text, str)), "")
     details = message.get("reasoning_details")
     parts = [part for part in details if isinstance(part, dict)] if isinstance(details, list) else []
     return named or "\n".join(str(text) for part in parts if (text := part.get("text") or part.get("summary")))
-
-
-def normal_tools(tools: list[Json]) -> list[Json]:
-    """Tools with the three keys that templates expect, and no others."""
-    functions = [tool["function"] for tool in tools]
-    return [
-        {
-            "type": "function",
-            "function": {
-                "name": function["name"],
-                "description": function.get("description") or "",
-                "parameters": function.get("parameters") or {"type": "object", "properties": {}},
-            },
-        }
-        for function in functions
-    ]

@@ -40,7 +40,7 @@ def settle(wishes: list[Wish], traits: Traits, efforts: Efforts) -> Switch:
     kwargs: dict[str, Any] = {}
     sources: dict[str, str] = {}
     settled = Thinking()
-    for wish in wishes:
+    for wish in map(_with_booleans, wishes):
         stated = _stated(wish, efforts)
         settled = _over(settled, stated)
         translated = {} if stated == Thinking() else _translate(settled, traits, efforts)
@@ -51,6 +51,12 @@ def settle(wishes: list[Wish], traits: Traits, efforts: Efforts) -> Switch:
             wish.kwargs, f"{wish.source} kwargs"
         )
     return Switch(settled, kwargs, {name: sources[name] for name in kwargs})
+
+
+def _with_booleans(wish: Wish) -> Wish:
+    """A template would take the text "false" for true."""
+    spelled = {name: value == "true" for name in SWITCHES if (value := wish.kwargs.get(name)) in ("true", "false")}
+    return wish._replace(kwargs={**wish.kwargs, **spelled})
 
 
 def _stated(wish: Wish, efforts: Efforts) -> Thinking:

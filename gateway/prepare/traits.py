@@ -12,6 +12,8 @@ class Traits:
     efforts: tuple[str, ...] = EFFORTS
     """The levels that it does not raise on."""
     system: bool = True
+    system_after_result: bool = True
+    """It keeps the system prompt when the last message is not the user's."""
     repeated_system: bool = True
     late_system: bool = True
     repeated_roles: bool = True
@@ -24,6 +26,7 @@ class Traits:
     arguments_as_text: bool = False
     null_beside_calls: bool = False
     """It writes a message's calls only if its content is null."""
+    text_beside_calls: bool = True
     parallel_calls: bool = True
     any_call_id: bool = True
     user_after_result: bool = True

@@ -9,6 +9,7 @@ _ESCAPES = (("\\", "\\"), ('"', '"'), ("\n", "n"), ("\r", "r"), ("\t", "t"), ("\
 class Notation:
     quotes: tuple[str, ...] = ('"',)
     escapes: tuple[tuple[str, str], ...] = ()  # (character, letter after the backslash); none means raw text
+    also_raw: str = ""  # characters that may stand for themselves although they have an escape
     surrogate_pairs: bool = False
     bare_keys: bool = False
     true: tuple[str, ...] = ("true",)
@@ -20,6 +21,7 @@ JSON = Notation(escapes=(*_ESCAPES, ("/", "/")), surrogate_pairs=True)
 PYTHON = Notation(
     quotes=('"', "'"),
     escapes=(*_ESCAPES, ("'", "'")),
+    also_raw="\n\t",  # LFM2's templates write them so
     true=("True", "true"),
     false=("False", "false"),
     null=("None", "null"),

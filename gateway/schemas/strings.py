@@ -134,7 +134,7 @@ def _character(chars: Chars, notation: Notation, quote: str) -> str:
     if not notation.escapes or not quote:
         return char_class(chars)
     escaped = _escaping(notation, quote)
-    plain = common(chars, others(chars_of(map(chr, escaped))))
+    plain = common(chars, others(chars_of(char for char in map(chr, escaped) if char not in notation.also_raw)))
     choices = [char_class(plain)] if plain else []
     # One backslash for all escapes, because llama.cpp keeps a stack for each choice at every character.
     tails = [literal(letter) for char, letter in notation.escapes if holds(chars, char)]

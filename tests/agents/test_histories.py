@@ -6,7 +6,7 @@ import pytest
 
 from gateway.chat.errors import GatewayError
 from gateway.presets.model import Profile
-from tests.support.cases import TOOLS
+from tests.support.cases import STRING, TOOLS
 from tests.support.dialects import TEMPLATES, plan_for
 
 
@@ -48,6 +48,11 @@ ODDITIES = {
     "user after result": [ASK, calling("a"), result("Zqr1", "a"), AGAIN],
     "user before result": [ASK, calling("a"), AGAIN, result("Zqr1", "a")],
     "unanswered call": [ASK, calling("a"), AGAIN],
+    "text beside a call": [ASK, calling("a") | {"content": "Zqbeside"}, result("Zqr1", "a")],
+    "text before a call": [ASK, ANSWER, calling("a", "b"), result("Zqr1", "a"), result("Zqr2", "b")],
+    "system in a tool loop": [say("system", "Zqone"), ASK, calling("a"), result("Zqr1", "a")],
+    "call first": [calling("a"), result("Zqr1", "a"), ASK],
+    "only a prefill": [ANSWER],
     "unknown role": [ASK, say("critic", "Zqcritic")],
     "inline reasoning": [ASK, say("assistant", "<think>Hm.</think>Zqanswer"), AGAIN],
 }
@@ -89,6 +94,51 @@ def test_reasoning_comes_back_under_any_name(family, spelling):
         return plan_for(family, [ASK, calling("a") | more, result("Zqr1", "a")], tools=TOOLS).prompt
 
     assert prompt(spelling) == prompt({"reasoning_content": "Zqwhy"}) and "Zqwhy" in prompt(spelling)
+
+
+@pytest.mark.parametrize(
+    ("family", "turn"),
+    [
+        ("mistral-small", "[/INST]Zqbeside\n[TOOL_CALLS]weather[CALL_ID]"),
+        ("llama3", '<|end_header_id|>\n\nZqbeside\n{"name": "weather", '),
+        ("command-r7b", "<|START_RESPONSE|>Zqbeside<|END_RESPONSE|><|START_ACTION|>"),
+    ],
+)
+def test_text_that_a_template_drops_stays_in_the_turn_of_its_call(family, turn):
+    assert turn in plan_for(family, ODDITIES["text beside a call"], tools=TOOLS).prompt
+
+
+def test_a_forwarded_template_that_drops_such_text_gets_it_as_a_message():
+    plan = plan_for("MiniMax-M1", ODDITIES["text beside a call"], tools=TOOLS)
+    assert [message["content"] for message in plan.forwarded["messages"]] == ["Zqask", "Zqbeside", "", "Zqr1"]
+
+
+@pytest.mark.parametrize("odd", [{"function_call": 7}, {"content": [{"type": "thinking", "thinking": [7]}]}])
+def test_a_message_of_the_wrong_shape_is_the_clients_error(odd):
+    with pytest.raises(GatewayError) as raised:
+        plan_for("qwen3", [ASK, ANSWER | odd, AGAIN])
+    assert raised.value.status == 400
+
+
+ODD_MEMBERS = {
+    "a": {"type": ["string", "null"], "description": None},
+    "b": {"type": "integer", "enum": [1, 2], "default": 1},
+    "c": {"oneOf": [STRING, {"type": "integer"}], "default": 3},
+    "d": {"anyOf": [{"$ref": "#/$defs/A"}, {"type": "null"}]},
+    "e": {"type": "array", "items": True},
+    "f": {},
+}
+DEFINED = {"$defs": {"A": {"type": "object", "properties": {"Zqkey": STRING}}}}
+ODD_SCHEMAS = [{"type": "object"}, {"properties": ODD_MEMBERS, "required": None}, {"$ref": "#/$defs/A"}]
+
+
+@pytest.mark.parametrize("template", [*sorted(TEMPLATES), "NousResearch-Hermes-3-Llama-3.1-8B-tool_use"])
+def test_schemas_as_agents_send_them_are_rendered(template):
+    tools = [
+        {"type": "function", "function": {"name": f"Zqtool{i}", "parameters": schema | DEFINED}}
+        for i, schema in enumerate(ODD_SCHEMAS)
+    ]
+    assert ("Zqtool2" in plan_for(template, tools=tools).prompt) == ("clock" in plan_for(template, tools=TOOLS).prompt)
 
 
 def test_only_what_the_template_needs_is_repaired_and_only_if_the_preset_allows():

@@ -10,6 +10,7 @@ from gateway.presets.model import Profile
 from tests.support import lab
 from tests.support.cases import TOOLS, load_cases
 from tests.support.dialects import TEMPLATES, plan_for
+from tests.support.servers import HELLO
 
 
 @pytest.mark.parametrize("case", load_cases("switches"), ids=lambda case: case["id"])
@@ -28,6 +29,7 @@ def test_switch(case):
         ("seed-oss", {"thinking": {"type": "enabled", "budget_tokens": 512}}, {"thinking_budget": 512}),
         ("cohere2-moe", {"think": False}, {"reasoning": False, "skip_thinking": True, "reasoning_effort": "none"}),
         ("qwen3", {"think": True, "chat_template_kwargs": {"enable_thinking": False}}, {"enable_thinking": False}),
+        ("qwen3", {"chat_template_kwargs": {"enable_thinking": "false"}}, {"enable_thinking": False}),
         ("qwen3", {}, {}),
     ],
 )
@@ -56,6 +58,12 @@ def test_the_request_beats_the_preset_and_says_so():
 )
 def test_off_closes_a_thought_that_the_template_has_no_switch_for(family, ending):
     assert plan_for(family, think=False).prompt.endswith(ending)
+
+
+def test_off_holds_after_a_result_where_the_template_opens_no_turn():
+    call = {"id": "a", "function": {"name": "clock", "arguments": "{}"}}
+    turns = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Noon."}]
+    assert plan_for("deepseek-r1", [*HELLO, *turns], think=False).prompt.endswith("<think>\n</think>\n\n")
 
 
 def test_an_unknown_level_lists_the_known_ones():

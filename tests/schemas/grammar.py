@@ -20,7 +20,7 @@ def char_class(token):
     negated = token[1] == "^"
     pieces, ranges = CHAR.findall(token[1 + negated : -1]), []
     while pieces:
-        size = 3 if pieces[1:2] == ["-"] else 1
+        size = 3 if pieces[1:2] == ["-"] and pieces[2:] else 1
         ranges.append((point(pieces[0]), point(pieces[size - 1])))
         del pieces[:size]
     return negated, tuple(ranges)
@@ -32,7 +32,7 @@ def fits(terminal, code):
 
 class Grammar:
     def __init__(self, rules, root):
-        self.text = f"{rules.text()}root ::= {root}\n"
+        self.text = f"{rules if isinstance(rules, str) else rules.text()}root ::= {root}\n"
         self.rules = {}
         self.most_stacks = 0
         for line in self.text.rstrip("\n").split("\n"):

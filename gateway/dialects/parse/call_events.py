@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Repair
+from gateway.chat.surrogates import without_lone_surrogates
 from gateway.dialects.parse.typed import with_schema_types
 
 
@@ -55,6 +56,7 @@ class CallEvents:
             self._events.append(Repair(objection))
             self.dropped += 1
             return
+        arguments = without_lone_surrogates(arguments)
         typed = with_schema_types(arguments, self._tools[name])
         if typed is not arguments:
             self._events.append(Repair("argument_type"))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from gateway.chat.surrogates import without_lone_surrogates
 from gateway.dialects.parse.literals import MAX_DEPTH, LiteralReader, escape
 from gateway.dialects.parse.scanner import Malformed, Reader, Scanner, Sink, markers
 from gateway.dialects.parse.typed import as_literal, member_schema, unquoted_as_json
@@ -133,6 +134,7 @@ class CallReader:
 
     def _write_object(self, literal: str) -> None:
         """Arguments that came as null, or as JSON inside a string, are still an object."""
+        literal = without_lone_surrogates(literal)
         text = as_literal(json.loads(literal) or "{}") if literal[0] == '"' else "{}" if literal == "null" else literal
         if not text or text[0] != "{":
             raise Malformed

@@ -5,6 +5,7 @@ import re
 
 import msgspec
 
+from gateway.chat.surrogates import without_lone_surrogates
 from gateway.dialects.parse.scanner import Malformed, Reader, Scanner, Sink, markers
 from gateway.dialects.syntax import GEMMA_QUOTE
 
@@ -80,7 +81,7 @@ class LiteralReader:
         parts: list[str] = []
         yield from self._scan.space()
         yield from self._string((yield from self._scan.need(*self._quotes)), parts.append)
-        return str(json.loads(f'"{"".join(parts)}"'))
+        return str(json.loads(without_lone_surrogates(f'"{"".join(parts)}"')))
 
     def _items(self, write: Sink, depth: int) -> Reader[None]:
         write("[")

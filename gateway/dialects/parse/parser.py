@@ -1,6 +1,5 @@
 """The one streaming parser: a model's text in, events out, for any family."""
 
-from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +8,9 @@ from gateway.chat.events import Event, Reasoning, Repair, Text
 from gateway.dialects.parse.call_events import CallEvents
 from gateway.dialects.parse.calls import CallReader
 from gateway.dialects.parse.fences import Fences
+from gateway.dialects.parse.origins import Origins
 from gateway.dialects.parse.prose import Prose
+from gateway.dialects.parse.quotes import Quotes
 from gateway.dialects.parse.scanner import Malformed, Markers, Reader, Scanner, markers
 from gateway.dialects.syntax import Family
 
@@ -25,6 +26,12 @@ class Expectations:
     """The part of this turn that is already in the prompt. It is parsed, and not sent."""
     control_tokens: Collection[str] = ()
     """A marker that holds one of these counts only if that token was sampled. Spelled out, it is text."""
+    json: bool = False
+    """The answer is JSON, so a marker in one of its strings is text."""
+
+
+BARE_STARTS = ('\n{"name"', '\n{"type"')
+"""Where a call with no opener may follow text."""
 
 
 class Parser:
@@ -34,13 +41,17 @@ class Parser:
         self._events: list[Event] = []
         self._scan = Scanner()
         self._reasoning, self._answer = Prose(Reasoning, self._events), Prose(Text, self._events)
-        self._fences = Fences()
+        self._fences, self._quotes = Fences(), Quotes()
         self._calls = CallEvents(
             self._events, expected.tools, expected.allowed, expected.parallel, expected.stream_arguments
         )
         self._openers = family.calls.open if expected.tools else ()
-        self._sampled: list[tuple[int, int]] = []
-        self._written: list[tuple[int, int]] = []
+        self._bare_starts = BARE_STARTS if family.calls.bare and expected.tools else ()
+        self._thought_openers = self._openers
+        self._origins = Origins(expected.control_tokens)
+        self._nested_answers = 0
+        self._bare_from = 0
+        """Text before this offset has failed as a bare call, and reading it again would take quadratic time."""
         self._cut = False
         self._whole_up_to: int | None = None
         self.in_thought = False
@@ -73,7 +84,7 @@ class Parser:
     def feed(self, text: str, control: bool = False) -> list[Event]:
         """`control` says that the text is one sampled control token."""
         if control:
-            self._sampled.append((self._scan.size, self._scan.size + len(text)))
+            self._origins.sampled.append((self._scan.size, self._scan.size + len(text)))
         self._scan.feed(text)
         next(self._reader, None)
         events = self._events.copy()
@@ -82,7 +93,7 @@ class Parser:
 
     def write(self, text: str) -> list[Event]:
         """Text that we put in the model's mouth. Its markers are real."""
-        self._written.append((self._scan.size, self._scan.size + len(text)))
+        self._origins.written.append((self._scan.size, self._scan.size + len(text)))
         return self.feed(text)
 
     def finish(self, cut: bool = False) -> list[Event]:
@@ -92,41 +103,59 @@ class Parser:
 
     def _turn(self) -> Reader[None]:
         family, thought = self._family, self._family.thought
-        inside = (thought.open, thought.close) if thought else ()
-        outside = (*self._openers, *family.answer_open, *family.noise)
-        if family.calls.bare and self._openers:
+        wanted = markers(
+            *((thought.open, thought.close) if thought else ()),
+            *self._openers,
+            *self._bare_starts,
+            *family.answer_open,
+            *family.noise,
+        )
+        if self._bare_starts:
             yield from self._bare_calls()
-        marker = ""
-        while True:
-            marker = marker or (yield from self._next_marker(markers(*inside, *outside), self._answer))
-            if not marker:
-                break
-            found, marker = marker, ""
-            early = not self._answer.spoken and not self._calls.sent
-            if thought and found == thought.open and (early or thought.reopens):
-                marker = yield from self._thought()
-            elif found in self._openers and not self._fences.inside:
-                yield from self._block(self._scan.offset - len(found))
-            elif found in self._openers or (found in inside and found not in family.noise and not early):
-                self._say(self._answer, self._scan.offset - len(found))
+        while marker := (yield from self._next_marker(wanted, self._answer)):
+            while marker:
+                marker = yield from self._follow(marker)
         if not self._calls.sent:
             self._answer.flush()
+
+    def _follow(self, marker: str) -> Reader[str]:
+        """Act on a marker outside a thought. Returns the next one, if that has been taken too."""
+        family, thought, start = self._family, self._family.thought, self._scan.offset - len(marker)
+        early = not self._answer.spoken and not self._calls.sent
+        framing = marker in (*family.answer_open, *family.noise)
+        if self._quotes.inside:
+            self._say(self._answer, start)
+        elif thought and marker == thought.open and (early or thought.reopens):
+            return (yield from self._thought())
+        elif marker in self._openers and not self._fences.inside:
+            yield from self._block(start)
+        elif marker in self._bare_starts and not self._fences.inside and not self._expected.json:
+            self._scan.go_to(start)
+            yield from self._bare_calls()
+            if self._scan.offset == start:
+                yield from self._scan.take(marker)
+                self._say(self._answer, start)
+        elif self._is_nested(marker) if framing else not (early and thought and marker == thought.close):
+            self._say(self._answer, start)
+        return ""
+
+    def _is_nested(self, marker: str) -> bool:
+        """An answer's opener inside an answer is text, such as XML with a `<response>` in it, and so is its closer."""
+        if marker in self._family.answer_open:
+            nested = self._answer.spoken and not self._family.lead and not self.has_calls
+            self._nested_answers += nested
+        else:
+            nested = self._nested_answers > 0
+            self._nested_answers -= nested
+        return nested
 
     def _next_marker(self, wanted: Markers, prose: Prose) -> Reader[str]:
         scan = self._scan
         while marker := (yield from scan.until(wanted, lambda text: self._emit(prose, scan.offset - len(text), text))):
-            if self._is_real(marker):
+            if self._origins.is_real(marker, scan.offset - len(marker)):
                 break
             self._say(prose, scan.offset - len(marker))
         return marker
-
-    def _is_real(self, marker: str) -> bool:
-        start, end = self._scan.offset - len(marker), self._scan.offset
-        if not any(token in marker for token in self._expected.control_tokens):
-            return True
-        index = bisect_left(self._sampled, (start, 0))
-        sampled = index < len(self._sampled) and self._sampled[index][0] < end
-        return sampled or any(first <= start < last for first, last in self._written)
 
     def _thought(self) -> Reader[str]:
         """Read a thought. Returns the marker that ended it, if that marker means more."""
@@ -137,15 +166,14 @@ class Parser:
         yield from scan.space()
         # A model may repeat the opener that the prompt wrote.
         yield from scan.take(thought.open)
-        openers = self._openers
+        enders = (thought.close, self._family.lead, *self._family.answer_open)
         while True:
-            marker = yield from self._next_marker(
-                markers(thought.close, *self._family.answer_open, *openers), self._reasoning
-            )
-            if marker not in openers or syntax.ends_thought:
+            marker = yield from self._next_marker(markers(*enders, *self._thought_openers), self._reasoning)
+            if marker not in self._thought_openers or syntax.ends_thought:
                 break
             if not (yield from self._drafts(scan.offset - len(marker), thought.close)):
-                openers = ()
+                # Its text is read again, and that must not happen for every opener in it.
+                self._thought_openers = ()
         if marker not in ("", thought.close):
             self._events.append(Repair("unended_thought"))
         self.in_thought = not marker and not self._calls.sent
@@ -154,10 +182,12 @@ class Parser:
     def _drafts(self, start: int, closer: str) -> Reader[bool]:
         """Calls inside a thought. Returns False if a broken one ran past the thought's end."""
         scan, calls = self._scan, self._calls
-        after_opener, calls.drafting = scan.offset, True
+        calls.drafting = True
         try:
             while True:
+                unfinished_from: int | None = scan.offset
                 yield from self._read_block()
+                unfinished_from = None
                 yield from scan.space()
                 if not (yield from scan.take(*self._openers)):
                     break
@@ -170,9 +200,10 @@ class Parser:
             for name, arguments in drafts:
                 calls.send(name, arguments)
             return True
-        overran = not drafts and closer in scan.source(start, scan.offset)
+        broken_at = scan.offset if unfinished_from is None else self._whole_up_to or unfinished_from
+        overran = closer in scan.source(broken_at, scan.offset)
         if overran:
-            scan.go_to(after_opener)
+            scan.go_to(broken_at)
         self._say(self._reasoning, start)
         return not overran
 
@@ -227,20 +258,21 @@ class Parser:
             self._answer.separate()
 
     def _bare_calls(self) -> Reader[None]:
-        """JSON at the start of a reply is a call if it names an offered tool, and else the answer."""
+        """JSON at the start of a line is a call if it names an offered tool, and else the answer."""
         scan, calls = self._scan, self._calls
         reader = CallReader(scan, self._family.calls, self._expected.tools, calls)
-        while True:
-            start = scan.offset
+        while (start := scan.offset) >= self._bare_from:
             try:
                 yield from self._read_call(reader, bare=True)
             except Malformed:
                 named, calls.name = calls.name is not None, None
                 if named:
                     self._events.append(Repair("cut_call" if scan.starved else "malformed_call"))
+                self._bare_from = scan.offset
                 scan.go_to(scan.size if named and scan.starved else start)
                 return
-            yield from scan.space()
+            if (yield from scan.space()):
+                self._answer.separate()
             yield from scan.take(self._family.calls.separator)
 
     def _say(self, prose: Prose, start: int) -> None:
@@ -249,23 +281,11 @@ class Parser:
 
     def _emit(self, prose: Prose, start: int, text: str) -> None:
         if prose is self._answer:
-            self._fences.feed(text)
+            (self._quotes if self._expected.json else self._fences).feed(text)
         if (in_prompt := len(self._expected.lead) - start) > 0:
             prose.begun = prose.begun or bool(text[:in_prompt].strip())
             prose.spoken = prose.begun
             start, text = start + in_prompt, text[in_prompt:]
-        if self._sampled and self._sampled[-1][1] > start:
-            text = self._without_control_tokens(start, text)
+        text, strays = self._origins.without_control_tokens(text, start)
+        self._events += [Repair("control_token")] * strays
         prose.write(text)
-
-    def _without_control_tokens(self, start: int, text: str) -> str:
-        kept, position, end = [], start, start + len(text)
-        for index in range(max(bisect_left(self._sampled, (start, 0)) - 1, 0), len(self._sampled)):
-            first, last = self._sampled[index]
-            if first >= end:
-                break
-            if last > start:
-                kept.append(text[position - start : max(first - start, 0)])
-                position = last
-                self._events += [Repair("control_token")] * (first >= start)
-        return "".join(kept) + text[position - start :]

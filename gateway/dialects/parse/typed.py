@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from gateway.chat.surrogates import without_lone_surrogates
 from gateway.dialects.parse.literals import LiteralReader, escape
 from gateway.dialects.parse.scanner import Malformed, Scanner
 from gateway.schemas.shape import members_of, types_of
@@ -31,7 +32,7 @@ def as_literal(text: str) -> str | None:
         json.loads("".join(parts))
     except (Malformed, ValueError):
         return None
-    return "".join(parts) if scan.exhausted else None
+    return without_lone_surrogates("".join(parts)) if scan.exhausted else None
 
 
 def unquoted_as_json(text: str, types: frozenset[str]) -> str:

@@ -1,0 +1,16 @@
+"""Whether the end of a JSON text is inside a string."""
+
+import re
+
+SIGNS = re.compile(r'\\.?|"', re.DOTALL)
+
+
+class Quotes:
+    def __init__(self) -> None:
+        self.inside = False
+        self._backslash = ""
+
+    def feed(self, text: str) -> None:
+        signs = SIGNS.findall(self._backslash + text)
+        self.inside ^= signs.count('"') % 2 == 1
+        self._backslash = "\\" if signs[-1:] == ["\\"] else ""

@@ -1,0 +1,162 @@
+"""Each kind of reply in every family, built from the calls that the family's real template writes."""
+
+import json
+import re
+from functools import cache
+
+import pytest
+
+from gateway.dialects.families import BY_NAME
+from tests.schemas.grammar import Grammar
+from tests.support.cases import TOOLS
+from tests.support.dialects import TEMPLATES, parse, parser_for, plan_for, result_of
+from tests.support.servers import HELLO
+
+FIND = ["find", {"code": "007", "limit": 3, "tags": ["a"]}]
+EDIT = ["edit", {"text": "    if a < b:\n        go(</think>)\n"}]
+CLOCK = ["clock", {}]
+THINKERS = [name for name in TEMPLATES if BY_NAME[name].thought]
+CONTROL = re.compile(r"(<\|?[^<>]*[|｜]>|<\|\w+>|\[/?[A-Z_]+\]|</?(?:think|tool_call)>|｜DSML｜)")
+SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+
+
+@cache
+def block(name, call):
+    """What the template writes for one call, and no more."""
+    family, (tool, arguments) = BY_NAME[name], json.loads(call)
+    if name == "gpt-oss":
+        return f"<|channel|>commentary to=functions.{tool} <|constrain|>json<|message|>{json.dumps(arguments)}"
+    calls = [{"id": "abcdefgh0", "function": {"name": tool, "arguments": arguments}}]
+    turns = [{"role": "assistant", "tool_calls": calls}, {"role": "tool", "content": "Zq"}]
+    prompt = plan_for(name, [*HELLO, *turns], tools=TOOLS).prompt
+    text = prompt[prompt.rindex("Go.") : prompt.index("Zq")]
+    text = text[text.index('{"name"' if family.calls.bare else family.calls.open[0]) :]
+    closer = (family.calls.close or family.calls.tail or "}").split("\n")[-1]
+    text = text[: text.rindex(closer) + len(closer)] if name != "mistral-nemo" else text[: text.index("]<|") + 1]
+    # Kimi's template writes the client's id where the model names the tool.
+    return text.replace("abcdefgh0", f"functions.{tool}:0") if name.startswith("kimi-k2") else text
+
+
+def written(name, *calls):
+    gap = "<|call|><|start|>assistant" if name == "gpt-oss" else "\n"
+    return gap.join(block(name, json.dumps(call)) for call in calls)
+
+
+def answer(name, text):
+    """`text` as an answer, which markup or a call may follow."""
+    family = BY_NAME[name]
+    closer = "<|end|><|start|>assistant" if family.lead else "".join(family.noise[:1])
+    return "".join(family.answer_open[:1]) + text + closer
+
+
+def thought(name, plan, text, ended=True):
+    marks = BY_NAME[name].thought
+    if not marks or plan.opening.thought_ended:
+        return ""
+    ending = marks.close + BY_NAME[name].lead
+    return ("" if plan.opening.lead == marks.open else marks.open) + text + ending * ended
+
+
+def read(name, plan, reply, **options):
+    whole = parse(name, reply, plan.opening.lead, **options)
+    assert parse(name, list(reply), plan.opening.lead, **options) == whole
+    return whole["reasoning"], whole["content"].strip(), whole["calls"]
+
+
+def matcher(name, plan):
+    marks = BY_NAME[name].thought
+    place = "thought" if marks and plan.opening.lead == marks.open else "start"
+    return Grammar(plan.grammar.rules, plan.grammar.roots[place])
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_calls_and_text(name):
+    plan = plan_for(name, tools=TOOLS, think=True)
+    start = thought(name, plan, "Hm.")
+    why, find = "Hm." * bool(start), written(name, FIND)
+    fenced = f"Like this:\n```\n{find}\n```"
+    grammar = matcher(name, plan)
+    for reply, text, calls in [
+        (written(name, FIND, CLOCK), "", [FIND, CLOCK]),
+        (written(name, EDIT), "", [EDIT]),
+        (answer(name, "One moment.\n\n") + find, "One moment.", [FIND]),
+        (f"{find}\n{answer(name, 'Asked.')}", "Asked.", [FIND]),
+        (answer(name, fenced), fenced, []),
+        (answer(name, "It starts with <tool_"), "It starts with <tool_", []),
+    ]:
+        assert read(name, plan, start + reply) == (why, text, calls)
+        assert grammar.accepts(start + reply), reply
+    assert read(name, plan, start + written(name, FIND, CLOCK), parallel=False) == (why, "", [FIND])
+    assert read(name, plan, start + find[: find.index("007") + 2], cut=True) == (why, "", [])
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_markers_that_are_control_tokens(name):
+    plan = plan_for(name, tools=TOOLS, think=True)
+    start = thought(name, plan, "Hm.")
+    chunks = CONTROL.split(start + answer(name, "One moment.\n") + written(name, FIND))
+    parser = parser_for(name, plan.opening.lead, control_tokens=chunks[1::2])
+    events = [event for index, chunk in enumerate(chunks) for event in parser.feed(chunk, control=index % 2 == 1)]
+    result = result_of(events + parser.finish())
+    assert result == {"reasoning": "Hm." * bool(start), "content": "One moment.", "calls": [FIND], "repairs": []}
+
+
+@pytest.mark.parametrize("name", THINKERS)
+def test_calls_in_a_thought(name):
+    plan, family = plan_for(name, tools=TOOLS, think=True), BY_NAME[name]
+    unended = thought(name, plan, "Hm.", ended=False) + family.lead + written(name, FIND, CLOCK)
+    assert read(name, plan, unended) == ("Hm.", "", [FIND, CLOCK])
+    if not family.calls.ends_thought:
+        edit = written(name, ["edit", {"text": "Zx"}])
+        for draft in (written(name, FIND), f"{written(name, FIND)}\n{edit[: edit.index('Zx')]}"):
+            reply = thought(name, plan, f"Maybe {draft} but no.") + answer(name, "No need.")
+            assert read(name, plan, reply) == (f"Maybe {draft} but no.", "No need.", [])
+
+
+@pytest.mark.parametrize("think", [True, False])
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_required_call(name, think):
+    plan = plan_for(name, tools=TOOLS, tool_choice="required", think=think)
+    grammar = matcher(name, plan)
+    start = thought(name, plan, "Hm.") if think and plan.opening.lead else ""
+    for call in (FIND, EDIT, CLOCK):
+        assert grammar.accepts(start + written(name, call)), call
+    assert not grammar.accepts(start + answer(name, "No."))
+
+
+@pytest.mark.parametrize("think", [True, False])
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_markers_in_a_json_answer_are_text(name, think):
+    wanted = {"type": "json_schema", "json_schema": {"schema": SCHEMA}}
+    plan, family = plan_for(name, tools=TOOLS, response_format=wanted, think=think), BY_NAME[name]
+    text = json.dumps({"text": f'\\" {family.markup} {written(name, CLOCK)} ```'}, ensure_ascii=False)
+    start = thought(name, plan, "Hm.") if think and plan.opening.lead else ""
+    reply = start + "".join(family.answer_open[:1]) + text + ("" if family.lead else "".join(family.noise[:1]))
+    assert read(name, plan, reply, json=True) == ("Hm." * bool(start), text, [])
+    assert matcher(name, plan).accepts(reply)
+
+
+@pytest.mark.parametrize("think", [True, False, None])
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_prefill_is_continued_as_the_answer(name, think):
+    for before in (HELLO, []):
+        plan = plan_for(name, [*before, {"role": "assistant", "content": "It is"}], tools=TOOLS, think=think)
+        assert plan.prompt.endswith("It is")
+        assert parse(name, "\nmild.", plan.opening.lead)["content"] == "\nmild."
+        if marks := BY_NAME[name].thought:
+            assert not re.search(f"{re.escape(marks.open)}\\s*It is$", plan.prompt)
+
+
+def test_an_answer_may_hold_the_tags_that_frame_it():
+    reply = "<think>Hm.</think><response>Send <response>ok</response> back.</response>"
+    assert parse("granite3", list(reply))["content"] == "Send <response>ok</response> back."
+
+
+def test_json_on_a_later_line_is_a_bare_call_only_if_it_names_a_tool():
+    reply = 'See:\n{"name": "Oslo"}\n{"type": [1]}'
+    assert parse("llama3", list(reply))["content"] == reply
+
+
+def test_half_a_surrogate_pair_in_a_call_is_replaced():
+    reply = r'<tool_call>{"name": "find", "arguments": {"\ud83d": 1, "code": "\ud83d", "limit": "3"}}</tool_call>'
+    assert parse("hermes", reply)["calls"] == [["find", {"\ufffd": 1, "code": "\ufffd", "limit": 3}]]
