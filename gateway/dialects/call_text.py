@@ -5,10 +5,12 @@ import re
 import secrets
 
 from gateway.chat.request import Json
-from gateway.dialects.syntax import Calls, Envelope, Family, Literals
+from gateway.dialects.syntax import Calls, Envelope, Family, Literals, first_text
 
 NONCE = secrets.token_hex(8)
 TAG = re.compile(rf"_{NONCE}_(\d+)_")
+OPENER_TO_TAG = 200
+"""The most characters from a call's opener to the end of its name."""
 
 
 def calls_as_text(syntax: Calls | None, calls: list[Json]) -> str:
@@ -51,11 +53,13 @@ class Preambles:
 
     def put_back(self, prompt: str) -> str:
         family, parts = self._family, TAG.split(prompt) if self._texts else [prompt]
-        opener = "{" if family.calls.bare else family.calls.open[0]
+        # DeepSeek R1's template opens only the first block of calls.
+        openers = ("{",) if family.calls.bare else (family.calls.open[0], first_text(family.calls.head))
         before, after = (family.answer_open[0], family.noise[0]) if family.answer_open else ("", "\n")
         for index in range(1, len(parts), 2):
             text, parts[index] = self._texts.pop(parts[index], ""), ""
-            head, found, call = parts[index - 1].rpartition(opener)
-            if text and found:
-                parts[index - 1] = head + before + text + after + found + call
+            head = parts[index - 1]
+            places = [at for opener in openers if opener and (at := head.rfind(opener, -OPENER_TO_TAG)) >= 0]
+            if text and places:
+                parts[index - 1] = head[: places[0]] + before + text + after + head[places[0] :]
         return "".join(parts)

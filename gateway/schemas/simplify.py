@@ -8,7 +8,14 @@ from gateway.schemas.refs import Schema, listed, mapping, resolve
 MAX_DEPTH = 24
 MAX_NODES = 5000
 MAX_REPEATS = 200
-KEPT = ("type", "enum", "const", "required", "description", "title", "default", "format", "minimum", "maximum")
+# A keyword of another type, such as a null description, breaks templates and llama-server's converter.
+KEPT: dict[str, type | tuple[type, ...]] = {
+    "type": (str, list),
+    **dict.fromkeys(("enum", "required"), list),
+    **dict.fromkeys(("const", "default"), object),
+    **dict.fromkeys(("description", "title"), str),
+    **dict.fromkeys(("minimum", "maximum"), (int, float)),
+}
 COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
 PLAIN_PATTERN = re.compile(r"\^(?:[\w \[\]|+*-]|\{\d{1,2}(,\d{1,2})?\})+\$")
 FORMATS = ("date", "time", "date-time", "uuid")
@@ -24,7 +31,9 @@ def simplified(root: Schema) -> dict[str, Any]:
         if not isinstance(node, dict) or budget < 0 or len(path) > MAX_DEPTH or path.count(id(node)) > 1:
             return {}
         path = (*path, id(node))
-        result = {key: node[key] for key in KEPT if key in node and (key != "format" or node[key] in FORMATS)}
+        result = {key: value for key, value in node.items() if isinstance(value, KEPT.get(key, ()))}
+        if node.get("format") in FORMATS:
+            result["format"] = node["format"]
         result |= {key: node[key] for key in COUNTS if isinstance(node.get(key), int) and node[key] <= MAX_REPEATS}
         if PLAIN_PATTERN.fullmatch(str(node.get("pattern"))):
             result["pattern"] = node["pattern"]

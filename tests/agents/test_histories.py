@@ -108,6 +108,12 @@ def test_text_that_a_template_drops_stays_in_the_turn_of_its_call(family, turn):
     assert turn in plan_for(family, ODDITIES["text beside a call"], tools=TOOLS).prompt
 
 
+def test_such_text_is_kept_where_a_template_opens_only_its_first_calls():
+    turns = [calling("a"), result("Zqr1", "a"), calling("b") | {"content": "Zqbeside"}, result("Zqr2", "b")]
+    prompt = plan_for("deepseek-ai-DeepSeek-R1-Distill-Llama-8B", [ASK, *turns], tools=TOOLS).prompt
+    assert prompt.index("Zqr1") < prompt.index("Zqbeside") < prompt.index("Zqr2")
+
+
 def test_a_forwarded_template_that_drops_such_text_gets_it_as_a_message():
     plan = plan_for("MiniMax-M1", ODDITIES["text beside a call"], tools=TOOLS)
     assert [message["content"] for message in plan.forwarded["messages"]] == ["Zqask", "Zqbeside", "", "Zqr1"]
@@ -139,6 +145,12 @@ def test_schemas_as_agents_send_them_are_rendered(template):
         for i, schema in enumerate(ODD_SCHEMAS)
     ]
     assert ("Zqtool2" in plan_for(template, tools=tools).prompt) == ("clock" in plan_for(template, tools=TOOLS).prompt)
+
+
+def test_a_forwarded_tool_has_no_null_keywords():
+    tool = {"type": "function", "function": {"name": "odd", "parameters": ODD_SCHEMAS[1]}}
+    sent = plan_for("GigaChat3-10B-A1.8B", tools=[tool]).forwarded["tools"][0]["function"]["parameters"]
+    assert "required" not in sent and sent["properties"]["a"] == {"type": ["string", "null"]}
 
 
 def test_only_what_the_template_needs_is_repaired_and_only_if_the_preset_allows():

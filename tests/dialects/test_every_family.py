@@ -17,6 +17,7 @@ EDIT = ["edit", {"text": "    if a < b:\n        go(</think>)\n"}]
 CLOCK = ["clock", {}]
 THINKERS = [name for name in TEMPLATES if BY_NAME[name].thought]
 CONTROL = re.compile(r"(<\|?[^<>]*[|｜]>|<\|\w+>|\[/?[A-Z_]+\]|</?(?:think|tool_call)>|｜DSML｜)")
+NEVER_THINK = ("kimi-k2", "mistral-small", "mistral", "qwen3-coder", "granite", "hermes")
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 
 
@@ -118,7 +119,7 @@ def test_calls_in_a_thought(name):
 def test_a_required_call(name, think):
     plan = plan_for(name, tools=TOOLS, tool_choice="required", think=think)
     grammar = matcher(name, plan)
-    start = thought(name, plan, "Hm.") if think and plan.opening.lead else ""
+    start = thought(name, plan, "Hm.") if think and name not in NEVER_THINK else ""
     for call in (FIND, EDIT, CLOCK):
         assert grammar.accepts(start + written(name, call)), call
     assert not grammar.accepts(start + answer(name, "No."))
@@ -130,7 +131,7 @@ def test_markers_in_a_json_answer_are_text(name, think):
     wanted = {"type": "json_schema", "json_schema": {"schema": SCHEMA}}
     plan, family = plan_for(name, tools=TOOLS, response_format=wanted, think=think), BY_NAME[name]
     text = json.dumps({"text": f'\\" {family.markup} {written(name, CLOCK)} ```'}, ensure_ascii=False)
-    start = thought(name, plan, "Hm.") if think and plan.opening.lead else ""
+    start = thought(name, plan, "Hm.") if think and name not in NEVER_THINK else ""
     reply = start + "".join(family.answer_open[:1]) + text + ("" if family.lead else "".join(family.noise[:1]))
     assert read(name, plan, reply, json=True) == ("Hm." * bool(start), text, [])
     assert matcher(name, plan).accepts(reply)
@@ -155,6 +156,13 @@ def test_an_answer_may_hold_the_tags_that_frame_it():
 def test_json_on_a_later_line_is_a_bare_call_only_if_it_names_a_tool():
     reply = 'See:\n{"name": "Oslo"}\n{"type": [1]}'
     assert parse("llama3", list(reply))["content"] == reply
+
+
+def test_a_space_after_an_opener_does_not_free_a_call_from_the_grammar():
+    grammar = matcher("mistral-nemo", plan_for("mistral-nemo", tools=TOOLS))
+    assert grammar.accepts('[TOOL_CALLS] [{"name": "clock", "arguments": {}}]')
+    assert not grammar.accepts('[TOOL_CALLS] [{"name": "launch", "arguments": {}}]')
+    assert grammar.accepts("The [TOOL_CALLS] token, or **[TOOL_CALLS]**.")
 
 
 def test_half_a_surrogate_pair_in_a_call_is_replaced():

@@ -39,7 +39,9 @@ HISTORIES = {
 }
 
 # What llama-server loses: reasoning that the template reads from `thinking`, and a call that it reads from the text.
+# Nemo's template drops the system prompt after a tool result.
 ADDED = dict.fromkeys(("lfm2", "lfm2.5"), "<think>Look it up.</think>")
+ADDED["mistral-nemo"] = "Be brief.\n\n"
 ADDED["granite3"] = '<|tool_call|>[{"name": "weather", "arguments": {"city": "Oslo"}}]'
 
 
@@ -94,5 +96,5 @@ def test_prompts_equal_llama_servers(gateway, folder, ports, family):
             ours = gateway.http.post("/apply-template", json=request).json()
             # llama-server does not turn the switch into each template's own kwarg.
             theirs = server.http.post("/apply-template", json=request | {"chat_template_kwargs": ours["kwargs"]}).json()
-            extra = ADDED.get(family, "")
+            extra = ADDED.get(family, "") if name == "tools" else ""
             assert (ours["dialect"], ours["prompt"].replace(extra, "")) == (family, theirs["prompt"]), name

@@ -116,7 +116,8 @@ def test_python_notation():
     assert grammar.accepts("""{'a': [True, None, false], "b": 'it\\'s "so"\\n'}""")
     strings = compiled(array(string()), PYTHON)
     for _ in range(50):
-        ast.literal_eval(strings.sample(source))
+        ast.literal_eval(strings.sample(source).replace("\n", " "))
+    assert strings.accepts("['one\n\ttwo']")
 
 
 def test_gemma_notation():
