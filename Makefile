@@ -8,7 +8,7 @@ run: .venv/.run
 	$(BIN)/llama-gateway serve $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest --ignore=tests/engine $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --ignore=tests/engine $(ARGS)
 
 test-all: .venv/.engine
 	$(BIN)/pytest $(ARGS)

@@ -24,8 +24,8 @@ class Gateway:
         self.settings = settings
         self.catalog = catalog
         self.sandbox = Sandbox()
-        self.pool = Pool(settings, catalog.workers.values())
         self.metrics = Metrics()
+        self.pool = Pool(settings, catalog.workers.values(), self.metrics.record_load)
         watched = [path for path in (settings.models_preset, settings.models_dir) if path]
         self.watch = PresetWatch(watched, lambda: configured_catalog(settings, worker_args), catalog, self._apply)
         self._tasks: set[asyncio.Task[None]] = set()

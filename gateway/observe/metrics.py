@@ -26,6 +26,7 @@ class Metrics:
         self._repairs = self._counter("repairs", "Things mended or dropped in requests and replies.", "kind")
         self._recoveries = self._counter("recoveries", "Tries to continue a turn that ended too early.", "kind")
         self._schema_failures = self._counter("schema_failures", "Replies that broke a response or strict tool schema.")
+        self._load = self._histogram("load_duration_seconds", "Time to load a worker, under its first model's name.")
         self._duration = self._histogram("request_duration_seconds", "Time from a request's arrival to its end.")
         self._first_token = self._histogram("time_to_first_token_seconds", "Time from arrival to the first token.")
 
@@ -51,6 +52,9 @@ class Metrics:
             usage = total_usage(trace.finishes)
             for kind in ("prompt", "cached", "reasoning", "output"):
                 self._tokens.labels(model, kind).inc(getattr(usage, kind))
+
+    def record_load(self, worker: str, seconds: float) -> None:
+        self._load.labels(worker).observe(seconds)
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)

@@ -5,10 +5,11 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from backends.attached import AttachedWorker
 from backends.errors import BackendError, TooLarge
-from backends.placement import Memory, correct, is_out_of_memory, place
+from backends.placement import Memory, Placement, correct, is_out_of_memory, place
 from backends.slots import SlotStore
 from backends.started import StartedWorker
 from backends.threads import in_background
@@ -32,11 +33,16 @@ def crash_loop_error(group: Group) -> GatewayError:
 
 class Lives:
     def __init__(
-        self, settings: Settings, changed: Callable[[], None], see_memory: Callable[[Mapping[str, Memory]], None]
+        self,
+        settings: Settings,
+        changed: Callable[[], None],
+        see_memory: Callable[[Mapping[str, Memory]], None],
+        on_load: Callable[[str, float], None],
     ) -> None:
         self._settings = settings
         self._changed = changed
         self._see_memory = see_memory
+        self._on_load = on_load
         self._slots = SlotStore(settings.slot_cache_mib << 20) if settings.slot_cache_mib else None
 
     def place(self, group: Group) -> None:
@@ -64,11 +70,14 @@ class Lives:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _place(self, group: Group) -> None:
+    async def _placement(self, group: Group) -> Placement:
         settings = self._settings
         limit = settings.memory_limit_mib << 20 or None
+        return await in_background(lambda: place(group.spec, settings.llama_server, limit))
+
+    async def _place(self, group: Group) -> None:
         try:
-            group.placement = await in_background(lambda: place(group.spec, settings.llama_server, limit))
+            group.placement = await self._placement(group)
             group.needs = group.placement.needs
             self._see_memory(group.placement.memory)
         except Exception as error:
@@ -109,13 +118,18 @@ class Lives:
     async def _load(self, group: Group, seat: Seat, worker: Worker) -> None:
         began, name = time.monotonic(), group.spec.id
         logger.log(logging.DEBUG if group.spec.urls else logging.INFO, "loading %s", name)
+        placement = group.placement
+        if placement and placement.devices:
+            # What a load takes of a GPU shows as a drop in free memory, which evictions have changed since.
+            placement = replace(placement, memory=(await self._placement(group)).memory)
         await worker.start()
-        if (placement := group.placement) and (pid := worker.pid):
+        if placement and (pid := worker.pid):
             log = worker.log
             group.needs = await in_background(lambda: correct(placement, pid, log))
         group.loaded_at = group.last_used = time.monotonic()
         logger.info("loaded %s in %.1f s", name, group.loaded_at - began)
         group.counts["load"] += 1
+        self._on_load(name, group.loaded_at - began)
         group.counts["restart"] += seat.wanted
         group.context_size, group.info, group.alone = worker.props.context_size, worker.info, False
         seat.state, seat.failure, seat.wanted = State.LOADED, None, False

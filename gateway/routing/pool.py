@@ -22,7 +22,7 @@ RETRY_AFTER_SECONDS = 5
 
 
 class Pool:
-    def __init__(self, settings: Settings, specs: Iterable[WorkerSpec]) -> None:
+    def __init__(self, settings: Settings, specs: Iterable[WorkerSpec], on_load: Callable[[str, float], None]) -> None:
         self._settings = settings
         self._groups: dict[Hashable, Group] = {}
         self._active: dict[Group, None] = {}
@@ -30,7 +30,7 @@ class Pool:
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
         self._change = asyncio.Event()
-        self._lives = Lives(settings, self._advance, self._see_memory)
+        self._lives = Lives(settings, self._advance, self._see_memory, on_load)
         self.configure(specs)
 
     @property
