@@ -1,0 +1,38 @@
+"""Programs that tests need, installed once from conda-forge into the user's cache."""
+
+import asyncio
+import functools
+import re
+import shutil
+from pathlib import Path
+
+from backends.cache import cache_dir, locked
+from backends.job import run_job
+
+
+@functools.cache
+def conda_tool(package: str, program: str) -> str:
+    """The path of `program` in `package`, which is a name or a match spec such as `redis-server=8`."""
+    prefix = cache_dir() / "test-tools" / re.sub(r"[^\w.-]+", "-", package)
+    if not (prefix / ".finished").exists():
+        run_job(f"install {package}", _install, str(prefix), package)
+    return str(prefix / "bin" / program)
+
+
+def _install(folder: str, package: str) -> None:
+    prefix = Path(folder)
+    with locked(prefix):
+        if not (prefix / ".finished").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            asyncio.run(_solve_and_link(prefix, package))
+            (prefix / ".finished").touch()
+
+
+async def _solve_and_link(prefix: Path, package: str) -> None:
+    import rattler
+
+    downloads = cache_dir() / "conda"
+    gateway = rattler.Gateway(cache_dir=downloads / "repodata")
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], [package], gateway=gateway, virtual_packages=machine)
+    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
