@@ -1,0 +1,68 @@
+"""Who serves what: this node's expiring entry in Redis, and the last known entries of the others."""
+
+import contextlib
+import logging
+import time
+
+import msgspec
+
+from gateway.cluster.link import LEASE_MS, NOW, Away, Link
+from gateway.cluster.node import Entry, Node
+from gateway.cluster.trust import Trust
+
+logger = logging.getLogger(__name__)
+KEYS = ["nodes", "leases"]
+BEAT = f"""{NOW}
+for _, url in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now)) do redis.call('HDEL', KEYS[1], url) end
+redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)
+local new = redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+redis.call('ZADD', KEYS[2], now + {LEASE_MS}, ARGV[1])
+for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, {LEASE_MS}) end
+return {{new, redis.call('HGETALL', KEYS[1])}}
+"""
+
+
+class Registry:
+    def __init__(self, link: Link, trust: Trust) -> None:
+        self.nodes: dict[str, Node] = {}
+        self._link = link
+        self._trust = trust
+        self._url = ""
+        self._seen: dict[str, bytes] = {}
+        self._whole_at = 0.0
+
+    async def beat(self, own: Entry) -> bool:
+        """Returns whether Redis had lost this node. Raises Away, and then the last known nodes stand."""
+        self._url = own.url
+        sealed = self._trust.seal(msgspec.json.encode(own))
+        new, flat = await self._link.run(BEAT, KEYS, own.url, sealed, probe=True)
+        entries = {url.decode(errors="replace"): entry for url, entry in zip(flat[::2], flat[1::2], strict=True)}
+        del entries[own.url]
+        if new:
+            # It has probably lost the others too, and they need time to come back.
+            self._whole_at = time.monotonic() + LEASE_MS / 1000
+        for url, entry in entries.items():
+            if entry != self._seen.get(url):
+                self._read(url, entry)
+        if time.monotonic() >= self._whole_at:
+            for url in self._seen.keys() - entries.keys():
+                del self._seen[url]
+                if self.nodes.pop(url, None):
+                    logger.info("the gateway at %s has left", url)
+        return bool(new)
+
+    def _read(self, url: str, sealed: bytes) -> None:
+        try:
+            node = Node(msgspec.json.decode(self._trust.unseal(sealed) or b"", type=Entry))
+        except (msgspec.DecodeError, KeyError, TypeError):
+            if self.nodes.pop(url, None) or url not in self._seen:
+                logger.warning("ignoring the gateway at %r: its cluster key or version differs", url)
+        else:
+            if url not in self.nodes:
+                logger.info("found a gateway at %s", url)
+            self.nodes[url] = node
+        self._seen[url] = sealed
+
+    async def leave(self) -> None:
+        with contextlib.suppress(Away):
+            await self._link.command("HDEL", KEYS[0], self._url)
