@@ -12,8 +12,8 @@ from litestar.datastructures import State
 from litestar.exceptions import HTTPException
 
 from gateway.apis import relay, status, workers
-from gateway.apis.access import require_key
-from gateway.apis.errors import openai_error
+from gateway.apis.errors import error_body
+from gateway.apis.front import identify, visit_of
 from gateway.apis.openai_chat import routes as openai_chat
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
@@ -22,7 +22,7 @@ from gateway.core import Gateway
 logger = logging.getLogger(__name__)
 
 
-def create_app(gateway: Gateway, on_ready: Callable[[], None] = lambda: None) -> Litestar:
+def create_app(gateway: Gateway, port: int = 0, on_ready: Callable[[], None] = lambda: None) -> Litestar:
     """`on_ready` is called once the workers marked `load-on-startup` have loaded or failed."""
 
     async def load_startup_workers() -> None:
@@ -33,6 +33,7 @@ def create_app(gateway: Gateway, on_ready: Callable[[], None] = lambda: None) ->
     async def lifespan(_: Litestar) -> AsyncIterator[None]:
         gateway.spawn(load_startup_workers())
         gateway.spawn(gateway.watch.run())
+        gateway.spawn(gateway.cluster.run(port))
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: gateway.spawn(gateway.watch.reload()))
         try:
             yield
@@ -41,7 +42,7 @@ def create_app(gateway: Gateway, on_ready: Callable[[], None] = lambda: None) ->
 
     return Litestar(
         route_handlers=[*openai_chat.ROUTES, *relay.ROUTES, *status.ROUTES, *workers.ROUTES],
-        guards=[require_key],
+        guards=[identify],
         state=State({"gateway": gateway}),
         lifespan=[lifespan],
         exception_handlers={Exception: _error_response},
@@ -56,4 +57,5 @@ def _error_response(request: Request[Any, Any, Any], error: Exception) -> Respon
     elif not isinstance(error, GatewayError):
         logger.error("a request failed", exc_info=error)
         error = GatewayError(500, "Internal error. The gateway's log has the details.")
-    return Response(openai_error(error), status_code=error.status, headers=error.headers)
+    visit_of(request.scope).trace.error_code = error.code
+    return Response(error_body(request.scope["path"], error), status_code=error.status, headers=error.headers)

@@ -6,9 +6,13 @@ from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any
 
 from backends.spec import WorkerSpec
+from gateway.access.caller import Caller
+from gateway.access.keys import Keys
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.trace import Trace
+from gateway.cluster.cluster import Cluster
 from gateway.observe.metrics import Metrics
+from gateway.observe.workers import StateCollector
 from gateway.presets.catalog import Catalog
 from gateway.presets.configured import configured_catalog
 from gateway.presets.model import Preset
@@ -23,12 +27,19 @@ class Gateway:
     def __init__(self, settings: Settings, catalog: Catalog, worker_args: Sequence[str] = ()) -> None:
         self.settings = settings
         self.catalog = catalog
+        self.keys = Keys(settings)
         self.sandbox = Sandbox()
         self.metrics = Metrics()
         self.pool = Pool(settings, catalog.workers.values(), self.metrics.record_load)
         watched = [path for path in (settings.models_preset, settings.models_dir) if path]
         self.watch = PresetWatch(watched, lambda: configured_catalog(settings, worker_args), catalog, self._apply)
+        self.cluster = Cluster(self)
         self._tasks: set[asyncio.Task[None]] = set()
+        self.metrics.expect(catalog.presets)
+        self.metrics.watch(StateCollector(lambda: self.pool.groups, self._preset_faults))
+
+    def _preset_faults(self) -> tuple[int, bool]:
+        return sum(problem.severity == "error" for problem in self.catalog.problems), bool(self.watch.error)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run this until it ends or the gateway closes."""
@@ -39,6 +50,7 @@ class Gateway:
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
+        await self.cluster.close()
         await self.pool.close()
         await self.sandbox.close()
 
@@ -52,6 +64,7 @@ class Gateway:
         running = {name for name, preset in old.presets.items() if self.pool.group(preset.worker).state is State.LOADED}
         known = {spec.load_key for spec in old.workers.values()}
         self.catalog = catalog
+        self.metrics.expect(catalog.presets)
         self.pool.configure(catalog.workers.values())
         changed = [preset for preset in catalog.presets.values() if preset.worker.load_key not in known]
         due = {
@@ -63,26 +76,29 @@ class Gateway:
         await self.pool.until(lambda: not any(group.retired for group in self.pool.groups))
         await self.load(spec for spec in specs if not self.pool.group(spec).retired)
 
-    def find(self, name: str) -> Preset:
+    def find(self, name: str, caller: Caller) -> Preset:
         """The preset that a client means."""
         presets = self.catalog.presets
         if not name and len(presets) != 1:
             raise bad_request("Name a model in `model`. GET /v1/models lists them.", "model")
         preset = self.catalog.find(name) if name else next(iter(presets.values()))
         if preset is None:
-            near = self.catalog.near(name[:200])
-            hint = f"Did you mean {', '.join(near)}?" if near else f"Models include {', '.join(list(presets)[:10])}."
+            near = [known for known in self.catalog.near(name[:200]) if caller.may_use(known)]
+            some = [known for known in presets if caller.may_use(known)][:10]
+            hint = f"Did you mean {', '.join(near)}?" if near else f"Models include {', '.join(some)}."
             raise GatewayError(404, f"There is no model {name[:200]!r}. {hint}", code="model_not_found", param="model")
+        if not caller.may_use(preset.name):
+            raise GatewayError(403, f"This key may not use {preset.name!r}.", code="model_not_allowed", param="model")
         return preset
 
-    def resolve(self, name: str, trace: Trace) -> list[Preset]:
+    def resolve(self, name: str, caller: Caller, trace: Trace) -> list[Preset]:
         """The preset that a client means and then its fallbacks, less those that are disabled."""
-        chain = {(first := self.find(name)).name: first}
+        chain = {(first := self.find(name, caller)).name: first}
         preset: Preset | None = first
         while preset and preset.profile.fallback:
             preset = self.catalog.find(preset.profile.fallback)
             preset = None if not preset or preset.name in chain else chain.setdefault(preset.name, preset)
-        usable = [preset for preset in chain.values() if not preset.disabled]
+        usable = [preset for preset in chain.values() if not preset.disabled and caller.may_use(preset.name)]
         trace.model = (usable or [first])[0].name
         trace.fell_back = trace.model != first.name
         if not usable:

@@ -24,13 +24,13 @@ async def ask_worker(http: Exchange, model: object, path: str, body: Json | None
         async with pool.lease(preset.worker, slot=False) as worker:
             yield await worker.connection.call(path, body)
 
-    presets = http.gateway.resolve(str(model or ""), http.trace)
+    presets = http.gateway.resolve(str(model or ""), http.caller, http.trace)
     (answer,) = [answer async for answer in with_failover(presets, attempt, http.trace, streamed=False)]
     return answer
 
 
 async def relay_question(http: Exchange) -> None:
-    body = await http.read_json()
+    body = await http.read_request()
     await http.send_json(await ask_worker(http, body.get("model") or http.query("model"), http.trace.route, body))
 
 

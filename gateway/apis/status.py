@@ -2,10 +2,12 @@
 
 from litestar import Response, get
 from litestar.datastructures import State
+from litestar.types import Scope
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from backends.threads import in_background
-from gateway.chat.errors import GatewayError
+from gateway.access.caller import Caller
+from gateway.apis.front import visit_of
 from gateway.chat.model import dialect_of
 from gateway.chat.request import Json
 from gateway.core import Gateway
@@ -40,21 +42,28 @@ def describe(gateway: Gateway, preset: Preset) -> Json:
     }
 
 
-@get(["/v1/models", "/models"])
-async def list_models(state: State) -> Json:
-    gateway: Gateway = state.gateway
+async def models_for(gateway: Gateway, caller: Caller) -> list[Json]:
+    presets = [preset for name, preset in gateway.catalog.presets.items() if caller.may_use(name)]
     # The first listing reads the header of each model file.
-    models = await in_background(lambda: [describe(gateway, preset) for preset in gateway.catalog.presets.values()])
-    return {"object": "list", "data": models} | ({"reload_error": gateway.watch.error} if gateway.watch.error else {})
+    own = await in_background(lambda: [describe(gateway, preset) for preset in presets])
+    return own + [model for model in gateway.cluster.remote_models() if caller.may_use(model["id"])]
+
+
+@get(["/v1/models", "/models"])
+async def list_models(state: State, scope: Scope) -> Json:
+    gateway: Gateway = state.gateway
+    listing = {"object": "list", "data": await models_for(gateway, visit_of(scope).caller)}
+    return listing | ({"reload_error": gateway.watch.error} if gateway.watch.error else {})
 
 
 @get("/v1/models/{name:path}")
-async def show_model(state: State, name: str) -> Json:
+async def show_model(state: State, scope: Scope) -> Json:
     gateway: Gateway = state.gateway
-    name = name.removeprefix("/")
-    if preset := gateway.catalog.find(name):
-        return await in_background(lambda: describe(gateway, preset))
-    raise GatewayError(404, f"There is no model {name!r}. GET /v1/models lists them.", code="model_not_found")
+    name, caller = scope["path_params"]["name"].removeprefix("/"), visit_of(scope).caller
+    if remote := [model for model in gateway.cluster.remote_models() if model["id"] == name and caller.may_use(name)]:
+        return remote[0]
+    preset = gateway.find(name, caller)
+    return await in_background(lambda: describe(gateway, preset))
 
 
 @get(["/health", "/v1/health"], opt={"public": True})

@@ -2,11 +2,12 @@
 
 from litestar import get, post
 from litestar.datastructures import State
-from litestar.types import ASGIApp
+from litestar.types import ASGIApp, Scope
 from msgspec import Struct
 
 from gateway.apis.exchange import Exchange, exchange
 from gateway.apis.fields import convert
+from gateway.apis.front import ADMIN, visit_of
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import Json
 from gateway.core import Gateway
@@ -23,7 +24,7 @@ class Command(Struct):
 
 async def load(http: Exchange) -> None:
     command, gateway = convert(await http.read_json(), Command), http.gateway
-    preset = gateway.find(command.model)
+    preset = gateway.find(command.model, http.caller)
     http.trace.model = preset.name
     if preset.disabled:
         raise GatewayError(503, f"Model {preset.name!r} is disabled: {preset.disabled}", code="model_disabled")
@@ -38,7 +39,7 @@ async def load(http: Exchange) -> None:
 
 async def unload(http: Exchange) -> None:
     command, pool = convert(await http.read_json(), Command), http.gateway.pool
-    preset = http.gateway.find(command.model)
+    preset = http.gateway.find(command.model, http.caller)
     http.trace.model = preset.name
     group = pool.group(preset.worker)
     if group.state not in RUNNING:
@@ -68,17 +69,17 @@ def describe_seat(group: Group, seat: Seat) -> Json:
     }
 
 
-@post("/models/load")
+@post("/models/load", opt=ADMIN)
 async def load_model() -> ASGIApp:
     return exchange(load)
 
 
-@post("/models/unload")
+@post("/models/unload", opt=ADMIN)
 async def unload_model() -> ASGIApp:
     return exchange(unload)
 
 
-@get("/admin/workers")
+@get("/admin/workers", opt=ADMIN)
 async def list_workers(state: State) -> Json:
     gateway: Gateway = state.gateway
     models: dict[Group, list[str]] = {}
@@ -89,10 +90,10 @@ async def list_workers(state: State) -> Json:
     return {"workers": workers, "problems": problems, "reload_error": gateway.watch.error}
 
 
-@get("/admin/logs")
-async def show_logs(state: State, model: str = "") -> Json:
+@get("/admin/logs", opt=ADMIN)
+async def show_logs(state: State, scope: Scope, model: str = "") -> Json:
     gateway: Gateway = state.gateway
-    seats = gateway.pool.group(gateway.find(model).worker).seats
+    seats = gateway.pool.group(gateway.find(model, visit_of(scope).caller).worker).seats
     return {"replicas": [{"lines": list(seat.log.lines), "total": seat.log.total} for seat in seats]}
 
 

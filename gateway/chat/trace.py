@@ -4,12 +4,14 @@ import secrets
 import time
 from dataclasses import dataclass, field
 
-from gateway.chat.events import Finish
+from gateway.chat.events import Finish, Usage, total_usage
+
+CLIENT_LEFT = 499
 
 
 @dataclass(slots=True)
 class Trace:
-    route: str
+    route: str = ""
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     began: float = field(default_factory=time.monotonic)
     model: str = ""
@@ -21,8 +23,25 @@ class Trace:
     repairs: list[str] = field(default_factory=list)
     recoveries: list[str] = field(default_factory=list)
     schema_failures: int = 0
-    status: int = 200
+    relayed: bool = False
+    running: Usage | None = None
+    """That of the choice in the making."""
+    status: int = 0
     error_code: str | None = None
+
+    @property
+    def usage(self) -> Usage:
+        """A choice that was cut short counts too."""
+        unfinished = self.running and all(finish.usage is not self.running for finish in self.finishes)
+        return total_usage(
+            [*self.finishes, Finish("length", self.running)] if self.running and unfinished else self.finishes
+        )
+
+    @property
+    def outcome(self) -> str:
+        if self.status == CLIENT_LEFT:
+            return "cancelled"
+        return "ok" if self.status < 400 else "refused" if self.status < 500 else "error"
 
     def answering_as(self, asked: str) -> str:
         """The name for a response: the client's own, unless another model answered."""

@@ -10,9 +10,11 @@ import msgspec
 
 from backends.errors import WorkerLost
 from backends.worker import Worker
+from gateway.access.caller import Caller
 from gateway.chat.checks import ReplyCheck
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import Event, Finish, Recovery, Repair
+from gateway.chat.limits import check_size
 from gateway.chat.prepared import Prepared, prepare
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
@@ -28,11 +30,12 @@ RETRY_TEMPERATURE = 0.5
 
 
 class Turn:
-    def __init__(self, gateway: Gateway, request: ChatRequest, trace: Trace) -> None:
+    def __init__(self, gateway: Gateway, request: ChatRequest, caller: Caller, trace: Trace) -> None:
+        check_size(request)
         self._gateway = gateway
         self._trace = trace
         self._asked = request
-        self._presets = gateway.resolve(request.model, trace)
+        self._presets = gateway.resolve(request.model, caller, trace)
         self.preset = self._presets[0]
         self.request = apply_profile(request, self.preset.profile)
 
@@ -60,6 +63,7 @@ class Turn:
         spent = 0
         while True:
             generation, held = prepared.generation(request), list[Event]()
+            self._trace.running = generation.usage
             unmasker = Unmasker(prepared.mask) if prepared.plan.masked else None
             check = ReplyCheck(request, prepared.prefill)
             async with aclosing(_stream(worker, generation)) as batches:

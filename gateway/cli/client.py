@@ -30,7 +30,11 @@ class Client:
                 message = json.load(error)["error"]["message"]
             except (ValueError, KeyError, TypeError):
                 message = f"{self.url} answered {error.code}"
-            hint = " Commands read their key from LLAMA_GATEWAY_API_KEY." if error.code == 401 else ""
+            hint = (
+                " Commands read their key from LLAMA_GATEWAY_ADMIN_KEY or LLAMA_GATEWAY_API_KEY."
+                if error.code == 401
+                else ""
+            )
             raise click.ClickException(printable(message) + hint) from error
         except (OSError, ValueError, HTTPException) as error:
             cause = getattr(error, "reason", error)

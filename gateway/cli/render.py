@@ -10,6 +10,7 @@ import click
 from backends.facts import with_preset_template
 from backends.gguf_info import read_info
 from backends.hub import fetch_files
+from gateway.access.caller import Caller
 from gateway.apis.openai_chat.decode import decode
 from gateway.chat.explain import explain, explanation
 from gateway.chat.model import model_text
@@ -49,7 +50,7 @@ def render(model: str, as_json: bool, **flags: Any) -> None:
 async def _explain(gateway: Gateway, body: Json) -> Json:
     """A known family needs only the file's header. Any other prompt is the worker's to render, so that one starts."""
     try:
-        turn = Turn(gateway, decode(body), Trace("render"))
+        turn = Turn(gateway, decode(body), Caller(), Trace())
         spec = turn.preset.worker
         if not spec.urls and (path := fetch_files(spec.options).get("model")):
             model = model_text(

@@ -11,10 +11,13 @@ import uvicorn
 from backends.binaries import find_binary
 from backends.errors import BackendError
 from backends.placement import default_binary_for
+from gateway.access.origins import is_loopback
+from gateway.apis.front import Front
 from gateway.app import create_app
 from gateway.cli.banner import print_banner
 from gateway.cli.options import read_settings, setting_options
 from gateway.core import Gateway
+from gateway.observe.log import set_up_logging
 from gateway.presets.catalog import Catalog
 from gateway.presets.configured import configured_catalog
 from gateway.settings import Settings
@@ -28,7 +31,7 @@ logger = logging.getLogger(__name__)
 def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
     """Serve the models of a preset file. Flags after -- go to every worker."""
     settings = read_settings(flags)
-    _set_up_logging(settings.verbose)
+    set_up_logging(settings.verbose)
     listener = _bind(settings.host, settings.port)
     catalog = _catalog_with_binary(settings, worker_args)
     if "models-max" in catalog.router and "models_max" not in settings.model_fields_set:
@@ -36,8 +39,16 @@ def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
     for problem in catalog.problems:
         logger.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
     gateway = Gateway(settings, catalog, worker_args)
+    if not gateway.keys and not is_loopback(settings.host):
+        logger.warning(
+            "no API key is set, so anyone who can reach %s may use the models. Set LLAMA_GATEWAY_API_KEY. "
+            "Admin routes answer only on loopback.",
+            settings.host,
+        )
+    port = listener.getsockname()[1]
     config = uvicorn.Config(
-        create_app(gateway, lambda: print_banner(gateway, listener.getsockname()[1])),
+        Front(create_app(gateway, port, lambda: print_banner(gateway, port)), gateway),
+        interface="asgi3",
         lifespan="on",
         ws="none",
         log_config=None,
@@ -77,9 +88,3 @@ def _bind(host: str, port: int) -> socket.socket:
             f"cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
         ) from error
     return listener
-
-
-def _set_up_logging(verbose: bool) -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    for package in ("gateway", "backends"):
-        logging.getLogger(package).setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -13,8 +13,8 @@ from gateway.chat.turn import Turn
 
 
 async def complete_chat(http: Exchange) -> None:
-    body = await http.read_json()
-    turn = Turn(http.gateway, decode(body), http.trace)
+    body = await http.read_request()
+    turn = Turn(http.gateway, decode(body), http.caller, http.trace)
     place = reasoning_place(body, turn.request)
     include_usage = bool((body.get("stream_options") or {}).get("include_usage"))
     encoder = ChatEncoder(turn.request, http.trace, include_usage, reasoning_key=place)
@@ -28,7 +28,7 @@ async def complete_chat(http: Exchange) -> None:
 
 
 async def show_prompt(http: Exchange) -> None:
-    turn = Turn(http.gateway, decode(await http.read_json()), http.trace)
+    turn = Turn(http.gateway, decode(await http.read_request()), http.caller, http.trace)
     await http.send_json(await explain(http.gateway, turn))
 
 

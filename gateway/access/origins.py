@@ -1,0 +1,60 @@
+"""Keeps a web page from driving the gateway, by another origin or by a name rebound to our address."""
+
+import ipaddress
+import socket
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from gateway.chat.errors import GatewayError
+from gateway.settings import Settings
+
+# Nobody on the internet can own one of these.
+PRIVATE_NAMES = ("localhost", "*.localhost", "*.internal", "*.local", "*.svc", "*.home.arpa")
+
+
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Origins:
+    def __init__(self, settings: Settings, has_keys: bool) -> None:
+        self._public = not is_loopback(settings.host)
+        self._names = [name.lower() for name in (*PRIVATE_NAMES, socket.gethostname(), *settings.allowed_hosts)]
+        if self._public and has_keys:
+            # A server on a network has names that we cannot know, and a rebound page has no key.
+            self._names.append("*")
+        self._origins = {origin.lower().rstrip("/") for origin in settings.cors_origins}
+        self._knows = lru_cache(maxsize=256)(self._knows_host)
+
+    def check(self, headers: Mapping[str, str], path: str) -> dict[str, str]:
+        """Raises a 403, or returns the CORS headers that the response needs."""
+        host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
+        if host and not self._knows(host):
+            raise GatewayError(403, "This Host is not allowed. Add it to --allowed-hosts.", code="host_not_allowed")
+        if origin and self._origins & {origin, "*"}:
+            exposed = "x-request-id, retry-after"
+            return {
+                "access-control-allow-origin": headers["origin"],
+                "access-control-expose-headers": exposed,
+                "vary": "origin",
+            }
+        # An image or a form on another site sends no Origin with a GET. Only a link to the console may come that way.
+        embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site") and path != "/"
+        if embedded or (origin and origin.partition("://")[2] != host):
+            raise GatewayError(
+                403, "Pages of this origin may not call. Add it to --cors-origins.", code="origin_not_allowed"
+            )
+        return {}
+
+    def _knows_host(self, host: str) -> bool:
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].removesuffix(".")
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            return (self._public and "." not in name) or any(fnmatchcase(name, known) for known in self._names)
+        return True

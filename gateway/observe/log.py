@@ -1,0 +1,46 @@
+"""One JSON line for each request. It holds nothing that a client wrote."""
+
+import logging
+import time
+from collections import Counter
+from datetime import UTC, datetime
+
+import msgspec
+
+from gateway.chat.trace import Trace
+
+logger = logging.getLogger("gateway.requests")
+
+
+def set_up_logging(verbose: bool) -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    for package in ("gateway", "backends"):
+        logging.getLogger(package).setLevel(logging.DEBUG if verbose else logging.INFO)
+    logger.addHandler(logging.StreamHandler())
+    logger.propagate = False
+
+
+def summary(trace: Trace) -> dict[str, object]:
+    usage = trace.usage
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "id": trace.id,
+        "route": trace.route,
+        "model": trace.model,
+        "status": trace.status,
+        "outcome": trace.outcome,
+        "error": trace.error_code,
+        "finish": trace.finishes[-1].reason if trace.finishes else None,
+        "seconds": round(time.monotonic() - trace.began, 4),
+        "queue_seconds": trace.queue_seconds and round(trace.queue_seconds, 4),
+        "first_token_seconds": trace.first_token and round(trace.first_token - trace.began, 4),
+        "tokens": usage if usage.prompt else None,
+        "repairs": dict(Counter(trace.repairs)),
+        "recoveries": dict(Counter(trace.recoveries)),
+        "relayed": trace.relayed,
+    }
+
+
+def log_request(trace: Trace, key_name: str) -> None:
+    fields = {name: value for name, value in (summary(trace) | {"key": key_name}).items() if value}
+    logger.info("%s", msgspec.json.encode(fields).decode())
