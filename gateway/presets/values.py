@@ -100,11 +100,12 @@ def urls(value: Any) -> tuple[str, ...]:
     found = items(value)
     try:
         parts = [urlsplit(url) for url in found]
-        valid = all(p.scheme in ("http", "https") and p.hostname and p.port != 0 and not p.query for p in parts)
+        schemes = ("http", "https", "dns+http")
+        valid = all(p.scheme in schemes and p.hostname and p.port != 0 and not p.query for p in parts)
     except ValueError:
         valid = False
     if not found or not valid or any("@" in part.netloc for part in parts):
-        raise ValueError("addresses like http://host:8080, with any key in `api-key`")
+        raise ValueError("addresses like http://host:8080 or dns+http://name:8080, with any key in `api-key`")
     return tuple(dict.fromkeys(url.rstrip("/").removesuffix("/v1") for url in found))
 
 

@@ -5,7 +5,7 @@ import math
 from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import count, islice
 
 from backends.gguf_info import GgufInfo
 from backends.log import Log
@@ -13,6 +13,7 @@ from backends.placement import Placement
 from backends.spec import WorkerSpec
 from backends.worker import Worker
 from gateway.chat.errors import GatewayError
+from gateway.routing.discovery import DNS_PREFIX
 from gateway.routing.policy import GroupView, SeatView, State
 
 CRASH_LOOP = 5
@@ -27,6 +28,12 @@ class Seat:
     """A replica's place in the pool, which outlasts its loads."""
 
     index: int
+    source: str = ""
+    """The preset's `url` that it comes from."""
+    url: str = ""
+    """Empty for an attached seat that stands for a name with no address yet."""
+    gone: bool = False
+    """DNS no longer lists it, so it finishes what it has and leaves."""
     state: State = State.UNLOADED
     worker: Worker | None = None
     life: asyncio.Task[None] | None = None
@@ -47,7 +54,7 @@ class Seat:
 
     @property
     def ready(self) -> bool:
-        return self.state is State.LOADED and not self.doubted
+        return self.state is State.LOADED and not self.doubted and not self.gone
 
     @property
     def slots(self) -> int:
@@ -65,7 +72,9 @@ class Waiter:
 class Group:
     def __init__(self, spec: WorkerSpec) -> None:
         self.spec = spec
-        self.seats = [Seat(index) for index in range(len(spec.urls) or spec.replicas)]
+        self.names = [url for url in spec.urls if url.startswith(DNS_PREFIX)]
+        attached = [Seat(index, url, "" if url in self.names else url) for index, url in enumerate(spec.urls)]
+        self.seats = attached or [Seat(index) for index in range(spec.replicas)]
         self.placement: Placement | None = None
         self.placing: asyncio.Task[None] | None = None
         self.needs: Mapping[str, int] | None = None
@@ -119,6 +128,30 @@ class Group:
             idle_limit=spec.sleep_idle_seconds if spec.sleep_idle_seconds > 0 and not spec.urls else math.inf,
             leave_after=math.inf if self.retired else self.leave_after,
         )
+
+    def reseat(self, source: str, urls: list[str]) -> None:
+        """Give each address of a name a seat. A name with none keeps one seat, through which requests fail."""
+        wanted = self.active and self.leave_after is None and not self.retired
+        seats = {seat.url: seat for seat in self.seats if seat.source == source}
+        for url in urls or [""]:
+            if url not in seats:
+                if not (seat := seats.pop("", None)):
+                    taken = {seat.index for seat in self.seats}
+                    self.seats.append(seat := Seat(next(index for index in count() if index not in taken), source))
+                seat.url, seat.wanted, seat.failures, seat.retry_at = url, wanted, 0, 0
+                seats[url] = seat
+        for url, seat in seats.items():
+            seat.gone = url not in (urls or [""])
+        self.shed()
+
+    def shed(self) -> None:
+        """Let go of the seats that are gone, once they have drained."""
+        for seat in [seat for seat in self.seats if seat.gone and not seat.busy + seat.holders]:
+            if seat.state is State.UNLOADED:
+                self.seats.remove(seat)
+            elif seat.state is State.LOADED:
+                seat.state = State.UNLOADING
+                seat.alert.set()
 
     def join(self, waiter: Waiter) -> None:
         self._queues[waiter.takes_slot][waiter] = None

@@ -15,6 +15,7 @@ from backends.started import StartedWorker
 from backends.threads import in_background
 from backends.worker import Worker
 from gateway.chat.errors import GatewayError
+from gateway.routing import discovery
 from gateway.routing.group import Group, Seat
 from gateway.routing.policy import State
 from gateway.routing.supervision import supervise
@@ -43,6 +44,7 @@ class Lives:
         self._changed = changed
         self._see_memory = see_memory
         self._on_load = on_load
+        self._following: dict[Group, asyncio.Task[None]] = {}
         self._slots = SlotStore(settings.slot_cache_mib << 20) if settings.slot_cache_mib else None
 
     def place(self, group: Group) -> None:
@@ -52,7 +54,10 @@ class Lives:
 
     def start(self, group: Group, seat: Seat) -> None:
         seat.state = State.LOADING
-        seat.life = asyncio.create_task(self._live(group, seat))
+        unresolved = seat.source and not seat.url
+        seat.life = asyncio.create_task(self._find(group, seat) if unresolved else self._live(group, seat))
+        if group.names and group not in self._following:
+            self._following[group] = asyncio.create_task(self._follow(group))
 
     def stop(self, group: Group, reason: str) -> None:
         logger.info("unloading %s (%s)", group.spec.id, reason)
@@ -66,9 +71,31 @@ class Lives:
 
     async def end_all(self, groups: Iterable[Group]) -> None:
         tasks = [task for group in groups for task in (group.placing, *(seat.life for seat in group.seats)) if task]
+        tasks += self._following.values()
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _find(self, group: Group, seat: Seat) -> None:
+        """The life of a seat whose name has no address yet."""
+        if urls := await discovery.resolve(seat.source):
+            group.reseat(seat.source, urls)
+        if seat.url:
+            self._changed()
+            await self._live(group, seat)
+        else:
+            self._failed_to_load(group, [seat], BackendError(f"{seat.source} resolves to no address."))
+            self._changed()
+
+    async def _follow(self, group: Group) -> None:
+        """Keep the seats in step with DNS, from the group's first use on."""
+        while group.active or not group.retired:
+            await asyncio.sleep(discovery.RESOLVE_SECONDS)
+            for source in group.names:
+                if (urls := await discovery.resolve(source)) is not None:
+                    group.reseat(source, urls)
+                    self._changed()
+        del self._following[group]
 
     async def _placement(self, group: Group) -> Placement:
         settings = self._settings
@@ -89,7 +116,7 @@ class Lives:
     def _new_worker(self, group: Group, seat: Seat) -> Worker:
         stall_seconds = self._settings.stall_seconds
         if group.spec.urls:
-            return AttachedWorker(group.spec, group.spec.urls[seat.index], stall_seconds)
+            return AttachedWorker(group.spec, seat.url, stall_seconds)
         assert group.placement
         return StartedWorker(group.spec, group.placement, seat.index, seat.log, self._slots, stall_seconds)
 
@@ -130,7 +157,7 @@ class Lives:
         logger.info("loaded %s in %.1f s", name, group.loaded_at - began)
         group.counts["load"] += 1
         self._on_load(name, group.loaded_at - began)
-        group.counts["restart"] += seat.wanted
+        group.counts["restart"] += seat.wanted and seat.failure is not None
         group.context_size, group.info, group.alone = worker.props.context_size, worker.info, False
         seat.state, seat.failure, seat.wanted = State.LOADED, None, False
         self._changed()

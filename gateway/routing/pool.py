@@ -135,6 +135,8 @@ class Pool:
         if self._closed:
             return
         now = time.monotonic()
+        for group in self._active:
+            group.shed()
         self._active = {group: None for group in self._active if group.active}
         limits = Limits(self._settings.models_max, self._capacity, self._settings.patience_seconds)
         decisions = decide([group.view() for group in self._active], limits, now)

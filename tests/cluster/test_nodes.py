@@ -1,0 +1,154 @@
+"""Four real gateways and a real Redis. The last test kills nodes."""
+
+import signal
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from gateway.access.caller import Caller
+from gateway.cluster.trust import PEER_HEADER, Trust
+from tests.support.cases import summary
+from tests.support.servers import CHAT, HELLO, GatewayServer, llama_server, scripted, sse, wait_until, write_ini
+
+PLAIN = "Qwen-Qwen2.5-7B-Instruct"
+REPLY = " ".join(f"word{number}" for number in range(20))
+KEYS = """
+free: {key: free-key}
+few: {key: few-key, requests-per-minute: 4}
+brief: {key: brief-key, tokens-per-minute: 5}
+single: {key: single-key, concurrency: 1}
+narrow: {key: narrow-key, models: [front]}
+"""
+ENDLESS = {"model": "endless", "messages": HELLO, "stream": True, "temperature": 0}
+
+
+def key(name):
+    return {"authorization": f"Bearer {name}-key"}
+
+
+def ask(node, name, model="shared"):
+    return node.http.post(CHAT, json={"model": model, "messages": HELLO, "temperature": 0}, headers=key(name))
+
+
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory, redis):
+    folder = tmp_path_factory.mktemp("cluster")
+    (folder / "keys.yaml").write_text(KEYS)
+    env = {"LLAMA_GATEWAY_REDIS_URL": redis.url, "LLAMA_GATEWAY_KEYS_FILE": str(folder / "keys.yaml")}
+    endless = {"model": scripted(folder, "endless", REPLY, PLAIN, loop=True), "ctx-size": 65536}
+    with ExitStack() as stack:
+        worker = llama_server(scripted(folder, "a", REPLY, PLAIN))
+        stack.enter_context(worker)
+        shared = {"shared": {"url": worker.url, "alias": "nickname"}}
+        presets = [{"front": {"url": worker.url}}, shared | {"endless": endless}, shared, shared]
+        started = []
+        for sections in presets:
+            preset = write_ini(tmp_path_factory.mktemp("node"), sections)
+            started.append(stack.push(GatewayServer(preset, "--hang-seconds", "2", env=env)))
+        for node in started:
+            node.__enter__().http.headers.update(key("free"))
+        for node in started:
+            wait_until(lambda node=node: node.log.read_text().count("found a gateway") == 3)
+        wait_until(lambda: all(len(node.models()) == 3 for node in started))
+        yield started
+
+
+def served(node):
+    return node.metric("time_to_first_token_seconds_count", model="shared")
+
+
+def test_a_model_on_one_answers_through_another(nodes):
+    front = nodes[0]
+    assert front.models()["shared"]["aliases"] == ["nickname"]
+    assert summary(front.chat("shared"))["content"] == REPLY
+    assert summary(front.chat("NickName", stream=True))["content"] == REPLY
+    assert front.chat("nowhere").status_code == 404
+    assert front.chat("shared", messages=5).status_code == 400
+    assert ask(front, "narrow", "nickname").json()["error"]["code"] == "model_not_allowed"
+
+
+def test_a_conversation_stays_on_its_node(nodes):
+    opening = [{"role": "user", "content": "Stay."}]
+    counts = [served(node) for node in nodes[1:]]
+    for node in nodes:
+        later = [*opening, {"role": "assistant", "content": "Yes."}, {"role": "user", "content": node.url}]
+        assert node.chat("shared", later).status_code == 200
+    assert max(served(node) - count for node, count in zip(nodes[1:], counts, strict=True)) == 4
+
+
+def test_one_limit_holds_across_nodes(nodes):
+    assert [ask(nodes[turn % 2], "few").status_code for turn in range(6)] == [200] * 4 + [429] * 2
+    assert [ask(node, "brief").status_code for node in nodes[:3]] == [200, 429, 429]
+    with nodes[0].http.stream("POST", CHAT, json=ENDLESS, headers=key("single")) as response:
+        assert response.status_code == 200
+        assert ask(nodes[1], "single").status_code == 429
+    wait_until(lambda: ask(nodes[1], "single").status_code == 200)
+    wait_until(lambda: nodes[1].metric("worker_busy_slots") == 0, 5)
+
+
+def test_a_forged_peer_header_is_refused(nodes):
+    forged = Trust("").vouch(Caller("admin", admin=True), "a guess")
+    headers = {PEER_HEADER: forged, "authorization": ""}
+    assert nodes[1].http.post(CHAT, json={"model": "shared", "messages": HELLO}, headers=headers).status_code == 401
+
+
+@contextmanager
+def load_on(node):
+    """Yields a function that waits for more whole answers. Only a stream that had begun may fail."""
+    outcomes, done = Counter(), threading.Event()
+
+    def client(number):
+        while not done.is_set():
+            response = node.chat("shared", [{"role": "user", "content": str(number)}], stream=number % 2 == 1)
+            if response.status_code != 200:
+                outcomes[response.text] += 1
+            elif number % 2 and "error" in sse(response.text)[-1]:
+                outcomes["broke off"] += 1
+            else:
+                outcomes[summary(response)["content"]] += 1
+
+    def more_answers():
+        target = outcomes[REPLY] + 12
+        wait_until(lambda: outcomes[REPLY] >= target)
+
+    with ThreadPoolExecutor(4) as threads:
+        clients = [threads.submit(client, number) for number in range(4)]
+        try:
+            more_answers()
+            yield more_answers
+        finally:
+            done.set()
+        for finished in clients:
+            finished.result()
+    assert outcomes.keys() <= {REPLY, "broke off"} and outcomes["broke off"] <= 4, outcomes
+
+
+def test_losing_redis_fails_no_request(nodes, redis):
+    with load_on(nodes[0]) as more_answers:
+        redis.kill()
+        more_answers()
+        wait_until(lambda: all("Redis is away" in node.log.read_text() for node in nodes))
+        joins = [node.log.read_text().count("joined the cluster") for node in nodes]
+        redis.start()
+        for node, before in zip(nodes, joins, strict=True):
+            wait_until(lambda node=node, before=before: node.log.read_text().count("joined the cluster") > before)
+        more_answers()
+    assert [ask(nodes[turn % 2], "few").status_code for turn in range(5)] == [200] * 4 + [429]
+    assert not any(redis.password in node.log.read_text() for node in nodes)
+
+
+def test_losing_nodes_fails_no_request_that_had_not_begun(nodes):
+    front, killed, frozen, _ = nodes
+    try:
+        with load_on(front) as more_answers, front.http.stream("POST", CHAT, json=ENDLESS) as stream:
+            killed.process.kill()
+            assert sse(stream.read().decode())[-1]["error"]["code"] == "node_lost"
+            more_answers()
+            frozen.process.send_signal(signal.SIGSTOP)
+            more_answers()
+        wait_until(lambda: "endless" not in front.models())
+    finally:
+        frozen.process.kill()

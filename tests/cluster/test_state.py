@@ -1,0 +1,77 @@
+"""Shared state in memory and in Redis, and the trust between nodes."""
+
+import asyncio
+import signal
+import time
+
+from gateway.access.caller import Caller
+from gateway.cluster.affinity import conversation_key
+from gateway.cluster.link import Link
+from gateway.cluster.redis_state import RedisState
+from gateway.cluster.state import MemoryState
+from gateway.cluster.trust import Trust
+
+
+async def keeps_the_contract(one, other):
+    assert (await one.add("n", 2, 0.3))[0] == 2
+    total, left = await other.add("n", 3, 60)
+    assert total == 5 and 0 < left <= 0.3
+    assert await one.acquire("k", 1, "first") and not await other.acquire("k", 1, "second")
+    await one.release("k", "first")
+    assert await other.acquire("k", 1, "second")
+    await one.put("v", b"value", 0.3)
+    assert await other.get("v") == b"value"
+    await asyncio.sleep(0.35)
+    assert await other.get("v") is None and (await one.add("n", 1, 1))[0] == 1
+
+
+def test_memory_drops_the_oldest_values():
+    async def scenario():
+        state = MemoryState(max_bytes=3000)
+        await keeps_the_contract(state, state)
+        for key in "abc":
+            await state.put(key, bytes(1000), 60)
+        await state.put("huge", bytes(4000), 60)
+        assert [key for key in ("a", "b", "c", "huge") if await state.get(key)] == ["b", "c"]
+
+    asyncio.run(scenario())
+
+
+def test_a_frozen_redis_costs_one_wait_and_no_allowance(redis):
+    async def scenario():
+        links = Link(redis.url), Link(redis.url)
+        one, other = map(RedisState, links)
+        await keeps_the_contract(one, other)
+        await one.add("spent", 7, 60)
+        redis.process.send_signal(signal.SIGSTOP)
+        assert (await one.add("spent", 1, 60))[0] == 8
+        began = time.monotonic()
+        assert await one.acquire("held", 1, "first") and not await one.acquire("held", 1, "second")
+        assert time.monotonic() - began < 0.5
+        redis.process.send_signal(signal.SIGCONT)
+        await links[0].call("PING", probe=True)
+        await one.renew(rejoined=False)
+        assert not await other.acquire("held", 1, "second")
+        assert 0 < await links[1].command("PTTL", "holds:held") <= 5000
+        for link in links:
+            await link.close()
+
+    asyncio.run(scenario())
+
+
+def test_a_voucher_needs_the_key_and_is_for_one_node():
+    sender, receiver, stranger = Trust("key"), Trust("key"), Trust("another key")
+    caller = Caller("team", "id", models=("a*",), tokens_per_minute=5)
+    assert receiver.caller(sender.vouch(caller, receiver.nonce)) == caller
+    assert receiver.caller(sender.vouch(caller, sender.nonce)) is None
+    assert receiver.caller(stranger.vouch(caller, receiver.nonce)) is None
+    assert receiver.caller("é.") is None
+    assert receiver.unseal(stranger.seal(b"entry")) is None
+
+
+def test_every_turn_has_its_conversations_key():
+    first = [{"role": "user", "content": [{"type": "text", "text": "Hi", "cache_control": {}}]}]
+    later = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes?"}]
+    assert conversation_key("a", {"messages": first}) == conversation_key("a", {"messages": later})
+    assert conversation_key("a", {"input": "Hi"}) != conversation_key("a", {"input": "Bye"})
+    assert conversation_key("a", {"input": [1, 2]}) is None
