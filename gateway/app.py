@@ -12,14 +12,19 @@ from litestar.datastructures import State
 from litestar.exceptions import HTTPException
 
 from gateway.apis import relay, status, workers
+from gateway.apis.anthropic import routes as anthropic
 from gateway.apis.errors import error_body
 from gateway.apis.front import identify, visit_of
+from gateway.apis.ollama import routes as ollama
 from gateway.apis.openai_chat import routes as openai_chat
+from gateway.apis.responses import routes as responses
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
+from gateway.console import routes as console
 from gateway.core import Gateway
 
 logger = logging.getLogger(__name__)
+APIS = (openai_chat, responses, anthropic, ollama, relay, status, workers, console)
 
 
 def create_app(gateway: Gateway, port: int = 0, on_ready: Callable[[], None] = lambda: None) -> Litestar:
@@ -41,7 +46,7 @@ def create_app(gateway: Gateway, port: int = 0, on_ready: Callable[[], None] = l
             await gateway.close()
 
     return Litestar(
-        route_handlers=[*openai_chat.ROUTES, *relay.ROUTES, *status.ROUTES, *workers.ROUTES],
+        route_handlers=[route for api in APIS for route in api.ROUTES],
         guards=[identify],
         state=State({"gateway": gateway}),
         lifespan=[lifespan],

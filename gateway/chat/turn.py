@@ -117,7 +117,8 @@ async def _stream(worker: Worker, generation: Generation) -> Batches:
 
 def _conversation(preset: Preset, request: ChatRequest) -> int | None:
     """The same number for every turn of a conversation, which is known by all up to its first user message."""
-    if preset.worker.replicas == 1 and len(preset.worker.urls) < 2:
+    spec = preset.worker
+    if spec.replicas == 1 and len(spec.urls) < 2 and not any(url.startswith("dns+") for url in spec.urls):
         return None
     first = next((index for index, message in enumerate(request.messages) if message["role"] == "user"), 0)
     return zlib.crc32(msgspec.json.encode([message.get("content") for message in request.messages[: first + 1]]))
