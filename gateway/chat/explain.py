@@ -1,5 +1,6 @@
 """The exact prompt of a request, and where each template kwarg came from."""
 
+from backends.worker import Worker
 from gateway.chat.prepared import prepare
 from gateway.chat.request import Json
 from gateway.chat.turn import Turn
@@ -20,9 +21,19 @@ def explanation(plan: Plan, prompt: str) -> Json:
 
 
 async def explain(gateway: Gateway, turn: Turn) -> Json:
-    async with gateway.pool.lease(turn.preset.worker) as worker:
-        plan = (await prepare(gateway.sandbox, worker, turn.preset, turn.request)).plan
-        if plan.family:
-            return explanation(plan, plan.prompt)
-        answer = await worker.connection.call("/apply-template", chat_body(turn.request, plan))
-        return explanation(plan, answer["prompt"])
+    async with gateway.pool.lease(turn.preset.worker, slot=False) as worker:
+        return explanation(*await _prompt(gateway, worker, turn))
+
+
+async def count_tokens(gateway: Gateway, turn: Turn) -> int:
+    """An image counts only as its marker."""
+    async with gateway.pool.lease(turn.preset.worker, slot=False) as worker:
+        _, prompt = await _prompt(gateway, worker, turn)
+        return len((await worker.connection.call("/tokenize", {"content": prompt, "add_special": True}))["tokens"])
+
+
+async def _prompt(gateway: Gateway, worker: Worker, turn: Turn) -> tuple[Plan, str]:
+    plan = (await prepare(gateway.sandbox, worker, turn.preset, turn.request)).plan
+    if plan.family:
+        return plan, plan.prompt
+    return plan, (await worker.connection.call("/apply-template", chat_body(turn.request, plan)))["prompt"]

@@ -1,0 +1,164 @@
+"""Events as a Response's output items, and as the stream that builds them."""
+
+import json
+import time
+from typing import Any
+
+from gateway.apis.responses.tools import Toolbox
+from gateway.apis.sse import named_event
+from gateway.chat.errors import GatewayError
+from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text
+from gateway.chat.request import Json
+from gateway.chat.trace import Trace
+
+# A response repeats these fields of its request.
+ECHOED: Json = {
+    **dict.fromkeys(("instructions", "max_output_tokens", "previous_response_id", "reasoning", "temperature", "top_p")),
+    "tools": [],
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "metadata": {},
+    "store": True,
+    "text": {"format": {"type": "text"}},
+}
+# For each kind of item that holds prose: its id's prefix, its own fields, and those of its one part.
+PROSE: dict[str, tuple[str, Json, Json]] = {
+    "reasoning": ("rs", {"summary": []}, {"type": "reasoning_text"}),
+    "message": ("msg", {"role": "assistant"}, {"type": "output_text", "annotations": []}),
+}
+
+
+class ResponseEncoder:
+    media_type = "text/event-stream"
+
+    def __init__(self, body: Json, toolbox: Toolbox, trace: Trace) -> None:
+        self.id = f"resp_{trace.id}"
+        self.output: list[Json] = []
+        self._body = body
+        self._toolbox = toolbox
+        self._trace = trace
+        self._created = int(time.time())
+        self._sequence = -1
+        self._item: Json = {}
+        self._pieces: list[str] = []
+        self._finish: Finish | None = None
+
+    def response(self) -> Json:
+        response = {
+            name: default if self._body.get(name) is None else self._body[name] for name, default in ECHOED.items()
+        }
+        response |= {"id": self.id, "object": "response", "created_at": self._created, "output": self.output}
+        response |= {"model": self._trace.answering_as(self._body.get("model") or ""), "status": "in_progress"}
+        response |= {"error": None, "incomplete_details": None, "usage": None}
+        if finish := self._finish:
+            cut, usage = finish.reason == "length", finish.usage
+            response["status"] = "incomplete" if cut else "completed"
+            response["incomplete_details"] = {"reason": "max_output_tokens"} if cut else None
+            response["usage"] = {
+                "input_tokens": usage.prompt,
+                "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
+                "output_tokens": usage.output,
+                "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+                "total_tokens": usage.prompt + usage.output,
+            }
+        return response
+
+    def start(self) -> bytes:
+        return self._event("created", response=self.response()) + self.keep_alive()
+
+    def keep_alive(self) -> bytes:
+        # Codex's idle timer ignores comments.
+        return self._event("in_progress", response=self.response())
+
+    def encode(self, batch: list[Event]) -> bytes:
+        return b"".join([self._encode(event) for event in batch])
+
+    def end(self) -> bytes:
+        response = self.response()
+        return self._event(response["status"], response=response)
+
+    def fail(self, error: GatewayError) -> bytes:
+        cause = {"code": error.code or "server_error", "message": error.message} | error.details
+        return self._event("failed", response=self.response() | {"status": "failed", "error": cause})
+
+    def _encode(self, event: Event) -> bytes:
+        if isinstance(event, Reasoning | Text):
+            kind = "message" if isinstance(event, Text) else "reasoning"
+            opening = b"" if self._item.get("type") == kind else self._close_prose() + self._open_prose(kind)
+            self._pieces.append(event.text)
+            return opening + self._text_event("delta", delta=event.text)
+        if isinstance(event, CallStart):
+            return self._close_prose() + self._open_call(event)
+        if isinstance(event, CallArguments):
+            self._pieces.append(event.text)
+            custom = self._item["type"] == "custom_tool_call"
+            return b"" if custom else self._item_event("function_call_arguments.delta", delta=event.text)
+        if isinstance(event, CallEnd):
+            return self._close_call()
+        if isinstance(event, Finish):
+            self._finish = event
+            return self._close_prose("incomplete" if event.reason == "length" else "completed")
+        return b""
+
+    def _open(self, prefix: str, **item: Any) -> bytes:
+        """A call that was cut off is never closed, so it is in no output."""
+        self._item = {"id": f"{prefix}_{self._trace.id}{len(self.output)}", "status": "in_progress"} | item
+        self._pieces = []
+        return self._event("output_item.added", output_index=len(self.output), item=self._item)
+
+    def _close(self, **fields: Any) -> bytes:
+        self.output.append(self._item | {"status": "completed"} | fields)
+        self._item = {}
+        return self._event("output_item.done", output_index=len(self.output) - 1, item=self.output[-1])
+
+    def _open_prose(self, kind: str) -> bytes:
+        prefix, fields, part = PROSE[kind]
+        added = self._open(prefix, type=kind, content=[], **fields)
+        return added + self._item_event("content_part.added", content_index=0, part=part | {"text": ""})
+
+    def _close_prose(self, status: str = "completed") -> bytes:
+        if self._item.get("type") not in PROSE:
+            return b""
+        part = PROSE[self._item["type"]][2] | {"text": "".join(self._pieces)}
+        done = self._text_event("done", text=part["text"]) + self._item_event(
+            "content_part.done", content_index=0, part=part
+        )
+        return done + self._close(content=[part], status=status)
+
+    def _open_call(self, call: CallStart) -> bytes:
+        origin = self._toolbox.origin(call.name)
+        names = {"call_id": call.id, "name": origin.name} | (
+            {"namespace": origin.namespace} if origin.namespace else {}
+        )
+        if origin.custom:
+            return self._open("ctc", type="custom_tool_call", input="", **names)
+        return self._open("fc", type="function_call", arguments="", **names)
+
+    def _close_call(self) -> bytes:
+        arguments = "".join(self._pieces)
+        if self._item["type"] == "function_call":
+            done = self._item_event("function_call_arguments.done", name=self._item["name"], arguments=arguments)
+            return done + self._close(arguments=arguments)
+        text = _free_text(arguments)
+        delta = self._item_event("custom_tool_call_input.delta", delta=text)
+        return delta + self._item_event("custom_tool_call_input.done", input=text) + self._close(input=text)
+
+    def _text_event(self, stage: str, **fields: Any) -> bytes:
+        if self._item["type"] == "message":
+            return self._item_event(f"output_text.{stage}", content_index=0, logprobs=[], **fields)
+        return self._item_event(f"reasoning_text.{stage}", content_index=0, **fields)
+
+    def _item_event(self, name: str, /, **fields: Any) -> bytes:
+        return self._event(name, item_id=self._item["id"], output_index=len(self.output), **fields)
+
+    def _event(self, name: str, /, **fields: Any) -> bytes:
+        self._sequence += 1
+        return named_event({"type": f"response.{name}", "sequence_number": self._sequence, **fields})
+
+
+def _free_text(arguments: str) -> str:
+    try:
+        text = json.loads(arguments)["input"]
+    except (ValueError, KeyError, TypeError):
+        return arguments
+    return text if isinstance(text, str) else arguments

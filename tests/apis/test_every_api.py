@@ -1,0 +1,194 @@
+"""One scripted reply means the same through the official SDK of each API."""
+
+import json
+
+import anthropic
+import ollama
+import openai
+import pytest
+
+from tests.support.cases import TOOLS, load_cases
+from tests.support.servers import CHAT, HELLO, GatewayServer, scripted, sse, write_ini
+
+WEATHER = TOOLS[0]["function"]
+CALL = "<tool_call>\n<function={}>\n<parameter={}>\nOslo 北\n</parameter>\n</function>\n</tool_call>"
+REPLIES = {
+    "caller": "Look it up.\n</think>\n\nOne moment.\n\n" + CALL.format("weather", "city"),
+    "talker": "Now I know.\n</think>\n\nIt is mild.",
+    "patcher": "Hm.\n</think>\n\n" + CALL.format("patch", "input"),
+    "json": 'Hm.\n</think>\n\n{"city": "Oslo"}',
+}
+REPORTS = [case for case in load_cases("reports") if case["route"] != CHAT]
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("apis")
+    sections = {name: {"model": scripted(folder, name, reply)} for name, reply in REPLIES.items()}
+    sections |= {c["id"]: {"model": scripted(folder, c["id"], c["reply"], c["template"])} for c in REPORTS}
+    with GatewayServer(write_ini(folder, sections), "--api-key", "one,two") as server:
+        server.http.headers["x-api-key"] = "one"
+        yield server
+
+
+def claude(gateway):
+    return anthropic.Anthropic(base_url=gateway.url, api_key="one", max_retries=0)
+
+
+# Each takes a turn, adds it and any result to the history, and returns the reasoning, text, calls and prompt size.
+def chat_turn(gateway, model, history, stream):
+    completions, request = (
+        gateway.openai("one").chat.completions,
+        {"model": model, "messages": history, "tools": TOOLS[:1]},
+    )
+    if stream:
+        with completions.stream(**request, stream_options={"include_usage": True}) as events:
+            answer = events.get_final_completion()
+    else:
+        answer = completions.create(**request)
+    message, calls = answer.choices[0].message, answer.choices[0].message.tool_calls or []
+    history += [message.to_dict(), *({"role": "tool", "tool_call_id": call.id, "content": "Mild."} for call in calls)]
+    made = [(call.function.name, json.loads(call.function.arguments)) for call in calls]
+    return message.reasoning_content, message.content, made, answer.usage.prompt_tokens
+
+
+def responses_turn(gateway, model, history, stream):
+    responses, request = (
+        gateway.openai("one").responses,
+        {"model": model, "input": history, "tools": [{"type": "function"} | WEATHER]},
+    )
+    if stream:
+        with responses.stream(**request) as events:
+            numbers = [event.sequence_number for event in events]
+            answer = events.get_final_response()
+        assert numbers == list(range(len(numbers)))
+    else:
+        answer = responses.create(**request)
+    calls = [item for item in answer.output if item.type == "function_call"]
+    history += [item.to_dict() for item in answer.output]
+    history += [{"type": "function_call_output", "call_id": call.call_id, "output": "Mild."} for call in calls]
+    made = [(call.name, json.loads(call.arguments)) for call in calls]
+    return answer.output[0].content[0].text, answer.output_text, made, answer.usage.input_tokens
+
+
+def messages_turn(gateway, model, history, stream):
+    tool = {"name": "weather", "description": "weather", "input_schema": WEATHER["parameters"]}
+    request = {"model": model, "messages": history, "tools": [tool], "max_tokens": 500}
+    if stream:
+        with claude(gateway).messages.stream(**request) as events:
+            answer = events.get_final_message()
+    else:
+        answer = claude(gateway).messages.create(**request)
+    thought, text, *calls = answer.content
+    assert thought.signature and answer.stop_reason == ("tool_use" if calls else "end_turn")
+    results = [{"type": "tool_result", "tool_use_id": call.id, "content": "Mild."} for call in calls]
+    history += [{"role": "assistant", "content": answer.content}, {"role": "user", "content": results}]
+    size = answer.usage.input_tokens + answer.usage.cache_read_input_tokens
+    return thought.thinking, text.text, [(call.name, call.input) for call in calls], size
+
+
+def ollama_turn(gateway, model, history, stream):
+    answer = ollama.Client(gateway.url, headers={"x-api-key": "one"}).chat(
+        model, history, tools=TOOLS[:1], stream=stream
+    )
+    chunks = list(answer) if stream else [answer]
+    thought, text = ("".join(getattr(chunk.message, key) or "" for chunk in chunks) for key in ("thinking", "content"))
+    calls = [call for chunk in chunks for call in chunk.message.tool_calls or ()]
+    history += [{"role": "assistant", "thinking": thought, "content": text, "tool_calls": calls}]
+    history += [{"role": "tool", "tool_name": call.function.name, "content": "Mild."} for call in calls]
+    return (
+        thought,
+        text,
+        [(call.function.name, call.function.arguments) for call in calls],
+        chunks[-1].prompt_eval_count,
+    )
+
+
+def tool_loop(gateway, turn, stream):
+    history = list(HELLO)
+    (*first, before), (*second, after) = (turn(gateway, model, history, stream) for model in ("caller", "talker"))
+    return first, second, after - before
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("turn", [chat_turn, responses_turn, messages_turn, ollama_turn])
+def test_a_two_turn_tool_loop_with_reasoning(gateway, turn, stream):
+    first, second, growth = tool_loop(gateway, turn, stream)
+    assert first == ["Look it up.", "One moment.", [("weather", {"city": "Oslo 北"})]]
+    assert second == ["Now I know.", "It is mild.", []]
+    # The whole first turn came back, reasoning and all, as it does in chat.
+    assert growth == tool_loop(gateway, chat_turn, False)[2] > len(REPLIES["caller"])
+
+
+@pytest.mark.parametrize("case", REPORTS, ids=lambda case: case["id"])
+def test_report(gateway, case):
+    response = gateway.http.post(case["route"], json=case["request"] | {"model": case["id"]})
+    assert (
+        response.status_code == 200 and [text for text in case["expect"]["body_has"] if text not in response.text] == []
+    )
+
+
+def test_a_previous_response_is_continued_by_its_own_key_only(gateway):
+    responses = gateway.openai("one").responses
+    first = responses.create(model="talker", input="Hello.")
+    whole = responses.create(
+        model="talker", input=[{"role": "user", "content": "Hello."}, *first.output, *HELLO], store=False
+    )
+    assert (
+        responses.create(model="talker", input="Go.", previous_response_id=first.id).usage.input_tokens
+        == whole.usage.input_tokens
+    )
+    for key, previous in [("two", first.id), ("one", whole.id)]:
+        with pytest.raises(openai.BadRequestError, match="not found"):
+            gateway.openai(key).responses.create(model="talker", input="Go.", previous_response_id=previous)
+
+
+def test_custom_namespaced_and_hosted_tools(gateway):
+    responses = gateway.openai("one").responses
+    tools = [
+        {"type": "web_search"},
+        {"type": "namespace", "name": "files", "tools": [{"type": "custom", "name": "patch"}]},
+    ]
+    call = responses.create(model="patcher", input="Go.", tools=tools).output[-1]
+    assert (call.type, call.namespace, call.name, call.input) == ("custom_tool_call", "files", "patch", "Oslo 北")
+    assert "web_search" in gateway.log.read_text()
+    with pytest.raises(openai.BadRequestError, match="web_search"):
+        responses.create(model="patcher", input="Go.", tools=tools, tool_choice={"type": "web_search"})
+
+
+def test_structured_output_and_limits(gateway):
+    wanted, responses = {"type": "json_schema", "schema": WEATHER["parameters"]}, gateway.openai("one").responses
+    assert (
+        responses.create(model="json", input="Go.", text={"format": wanted | {"name": "r"}}).output_text
+        == '{"city": "Oslo"}'
+    )
+    assert responses.create(model="talker", input="Go.", max_output_tokens=2).status == "incomplete"
+    create = claude(gateway).messages.create
+    assert (
+        create(model="json", messages=HELLO, max_tokens=99, output_config={"format": wanted}).content[1].text
+        == '{"city": "Oslo"}'
+    )
+    assert create(model="talker", messages=HELLO, max_tokens=2).stop_reason == "max_tokens"
+    assert create(model="talker", messages=HELLO, max_tokens=99, stop_sequences=["mild"]).stop_sequence == "mild"
+
+
+def test_a_changing_billing_line_does_not_defeat_the_cache(gateway):
+    messages = claude(gateway).messages
+    for number in range(2):
+        texts = (f"x-anthropic-billing-header: cch={number};", "Be brief. " * 50)
+        request = {"model": "talker", "messages": HELLO, "system": [{"type": "text", "text": text} for text in texts]}
+        usage = messages.create(**request, max_tokens=9).usage
+    assert (
+        usage.input_tokens < 5
+        and messages.count_tokens(**request).input_tokens == usage.input_tokens + usage.cache_read_input_tokens
+    )
+
+
+def test_each_api_gets_the_overflow_error_that_its_clients_know(gateway):
+    messages = [{"role": "user", "content": "x" * 9000}]
+    with pytest.raises(anthropic.BadRequestError, match=r"'prompt is too long: 90\d\d tokens > 8192 maximum'"):
+        claude(gateway).messages.create(model="talker", messages=messages, max_tokens=9, stream=True)
+    last = sse(gateway.http.post("/v1/responses", json={"model": "talker", "input": messages, "stream": True}).text)[-1]
+    assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "context_length_exceeded")
+    refused = gateway.http.post("/v1/messages", json={}, headers={"x-api-key": "wrong"}).json()
+    assert (refused["type"], refused["error"]["type"]) == ("error", "authentication_error")
