@@ -186,7 +186,7 @@ def test_a_changing_billing_line_does_not_defeat_the_cache(gateway):
 
 def test_each_api_gets_the_overflow_error_that_its_clients_know(gateway):
     messages = [{"role": "user", "content": "x" * 9000}]
-    with pytest.raises(anthropic.BadRequestError, match=r"'prompt is too long: 90\d\d tokens > 8192 maximum'"):
+    with pytest.raises(anthropic.BadRequestError, match=r"prompt is too long: 90\d\d tokens > 8192 maximum"):
         claude(gateway).messages.create(model="talker", messages=messages, max_tokens=9, stream=True)
     last = sse(gateway.http.post("/v1/responses", json={"model": "talker", "input": messages, "stream": True}).text)[-1]
     assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "context_length_exceeded")
