@@ -81,6 +81,8 @@ class Group:
         self.alone = False
         self.retired = False
         self.leave_after: float | None = None
+        self.keep_alive: float | None = None
+        """Seconds that a client asked it to stay idle. It replaces the preset's until the worker unloads."""
         self.loaded_at = self.last_used = 0.0
         self.context_size: int | None = None
         self.info: GgufInfo | None = None
@@ -112,6 +114,14 @@ class Group:
     def active(self) -> bool:
         return bool(self.waiting or self.state is not State.UNLOADED or any(seat.wanted for seat in self.seats))
 
+    @property
+    def idle_limit(self) -> float:
+        if self.spec.urls:
+            return math.inf
+        if self.keep_alive is not None:
+            return self.keep_alive
+        return self.spec.sleep_idle_seconds if self.spec.sleep_idle_seconds > 0 else math.inf
+
     def view(self) -> GroupView:
         spec = self.spec
         return GroupView(
@@ -125,7 +135,7 @@ class Group:
             waiting_since=min((next(iter(queue)).since for queue in self._queues.values() if queue), default=None),
             loaded_at=self.loaded_at,
             last_used=self.last_used,
-            idle_limit=spec.sleep_idle_seconds if spec.sleep_idle_seconds > 0 and not spec.urls else math.inf,
+            idle_limit=self.idle_limit,
             leave_after=math.inf if self.retired else self.leave_after,
         )
 

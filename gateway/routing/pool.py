@@ -119,6 +119,12 @@ class Pool:
             seat.wanted = False
         self._advance()
 
+    def keep_alive(self, spec: WorkerSpec, seconds: float) -> None:
+        """Set how long a loaded worker may stay idle. A pinned one stays whatever this says."""
+        if (group := self.group(spec)).state is State.LOADED:
+            group.keep_alive = seconds
+            self._advance()
+
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             await self._change.wait()
@@ -137,6 +143,8 @@ class Pool:
         now = time.monotonic()
         for group in self._active:
             group.shed()
+            if group.state in (State.UNLOADING, State.UNLOADED):
+                group.keep_alive = None
         self._active = {group: None for group in self._active if group.active}
         limits = Limits(self._settings.models_max, self._capacity, self._settings.patience_seconds)
         decisions = decide([group.view() for group in self._active], limits, now)

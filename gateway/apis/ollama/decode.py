@@ -1,0 +1,105 @@
+"""Ollama's bodies as ChatRequests."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from gateway.apis.ollama.options import Options, sampling_fields
+from gateway.apis.openai_chat.decode import Name, Tool, ToolCall
+from gateway.apis.thinking import read_thinking
+from gateway.chat.request import ChatRequest, Json
+from gateway.chat.trace import Trace
+from gateway.presets.catalog import Catalog
+
+
+class Named(Struct):
+    model: str | None = None
+    name: str | None = None
+
+    @property
+    def asked(self) -> str:
+        return self.model or self.name or ""
+
+    def model_in(self, catalog: Catalog) -> str:
+        """To Ollama's clients, a name with no tag and the one with `:latest` are the same."""
+        bare = self.asked.removesuffix(":latest")
+        return next((name for name in (self.asked, bare, f"{bare}:latest") if catalog.find(name)), self.asked)
+
+
+class ModelBody(Named):
+    options: Options | None = None
+    keep_alive: float | str | None = None
+
+
+class ReplyBody(ModelBody):
+    format: Literal["", "json"] | Json | None = None
+    stream: bool | None = None
+    logprobs: bool | None = None
+    top_logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
+
+
+class Message(Struct):
+    role: Name
+    content: str | None = None
+    thinking: str | None = None
+    images: list[str] | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_name: str | None = None
+    tool_call_id: str | None = None
+
+
+class ChatBody(ReplyBody):
+    messages: list[Message] | None = None
+    tools: list[Tool] | None = None
+
+
+class GenerateBody(ReplyBody):
+    prompt: str | None = None
+    suffix: str | None = None
+    system: str | None = None
+    template: str | None = None
+    context: list[int] | None = None
+    images: list[str] | None = None
+    raw: bool | None = None
+
+    @property
+    def messages(self) -> list[Message]:
+        system = [Message("system", self.system)] if self.system else []
+        return [*system, Message("user", self.prompt, images=self.images)]
+
+
+def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Trace) -> ChatRequest:
+    options = body.options or Options()
+    stop = [options.stop] if isinstance(options.stop, str) else options.stop
+    tools = raw["tools"] if isinstance(body, ChatBody) and body.tools else []
+    return ChatRequest(
+        model=body.model_in(catalog),
+        messages=[_message(message) for message in body.messages or ()],
+        tools=[{"type": "function"} | tool for tool in tools],
+        schema=body.format if isinstance(body.format, dict) else {"type": "object"} if body.format else None,
+        thinking=read_thinking(raw),
+        # -2 is "until the context is full", which is where a reply with no limit ends too.
+        max_tokens=None if options.num_predict is None else max(options.num_predict, -1),
+        stop=None if stop is None else tuple(filter(None, stop)),
+        top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
+        stream=body.stream is not False,
+        fields=sampling_fields(options, raw.get("options") or {}, trace),
+    )
+
+
+def _message(sent: Message) -> Json:
+    content: Any = sent.content or ""
+    if sent.images:
+        images = [{"type": "image_url", "image_url": {"url": image}} for image in sent.images]
+        content = [*images, {"type": "text", "text": content}]
+    calls = [
+        {"id": call.id, "function": {"name": call.function.name, "arguments": call.function.arguments}}
+        for call in sent.tool_calls or ()
+    ]
+    more = {
+        "reasoning_content": sent.thinking,
+        "tool_calls": calls,
+        "tool_name": sent.tool_name,
+        "tool_call_id": sent.tool_call_id,
+    }
+    return {"role": sent.role.lower(), "content": content} | {key: value for key, value in more.items() if value}

@@ -1,0 +1,39 @@
+"""A worker for a request that is not a chat."""
+
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from typing import TypeVar
+
+from backends.worker import Worker
+from gateway.apis.exchange import Exchange
+from gateway.presets.model import Preset
+from gateway.routing.failover import with_failover
+
+T = TypeVar("T")
+
+
+def stream_from_worker(
+    http: Exchange,
+    model: str,
+    work: Callable[[Worker, Preset], AsyncGenerator[T, None]],
+    streamed: bool,
+    slot: bool = True,
+) -> AsyncGenerator[T, None]:
+    async def attempt(preset: Preset) -> AsyncGenerator[T, None]:
+        queued = time.monotonic()
+        async with http.gateway.pool.lease(preset.worker, slot=slot) as worker:
+            http.trace.queue_seconds = time.monotonic() - queued
+            async with aclosing(work(worker, preset)) as items:
+                async for item in items:
+                    yield item
+
+    return with_failover(http.gateway.resolve(model, http.caller, http.trace), attempt, http.trace, streamed)
+
+
+async def answer_from_worker(http: Exchange, model: str, ask: Callable[[Worker], Awaitable[T]], slot: bool = True) -> T:
+    async def work(worker: Worker, _: Preset) -> AsyncGenerator[T, None]:
+        yield await ask(worker)
+
+    (answer,) = [answer async for answer in stream_from_worker(http, model, work, streamed=False, slot=slot)]
+    return answer
