@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from backends.spec import WorkerSpec
 from gateway.presets.model import Preset, Problem
+from gateway.presets.patterns import compile_pattern, is_pattern, vagueness
 
 _LONGEST_COMPARED = 100
 
@@ -20,7 +21,10 @@ class Catalog:
     """Settings of the server itself that the file gives, such as `models-max`. May hold `api-key`."""
 
     def __post_init__(self) -> None:
-        names = [*self.presets.items(), *((a, preset) for preset in self.presets.values() for a in preset.aliases)]
+        aliases = [(alias, preset) for preset in self.presets.values() for alias in preset.aliases]
+        names = [*self.presets.items(), *(pair for pair in aliases if not is_pattern(pair[0]))]
+        patterns = sorted((pair for pair in aliases if is_pattern(pair[0])), key=lambda pair: vagueness(pair[0]))
+        self._patterns = [(compile_pattern(fold(alias)), preset) for alias, preset in patterns]
         self._exact = dict(reversed(names))
         self._folded = {fold(name): preset for name, preset in reversed(names)}
         self._short: dict[str, Preset | None] = {}
@@ -30,6 +34,13 @@ class Catalog:
             self._short[short] = preset if self._short.get(short, preset) is preset else None
 
     def find(self, name: str) -> Preset | None:
+        if preset := self.named(name):
+            return preset
+        folded = fold(name)
+        return next((preset for pattern, preset in self._patterns if pattern.match(folded)), None)
+
+    def named(self, name: str) -> Preset | None:
+        """As `find`, without patterns."""
         return self._exact.get(name) or self._folded.get(fold(name)) or self._short.get(_short(name))
 
     def near(self, name: str) -> list[str]:
