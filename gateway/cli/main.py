@@ -12,6 +12,8 @@ from gateway.presets.model import PresetError
 COMMANDS = {
     **{name: name for name in ("serve", "check", "doctor", "pull", "chat", "render")},
     **dict.fromkeys(("ps", "load", "unload", "logs"), "workers"),
+    "connect": "connect",
+    "import": "importer",
 }
 
 

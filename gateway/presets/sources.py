@@ -14,7 +14,7 @@ COMMAND_LINE = "the flags after --"
 _DRAFTS = ("mtp-", "dspark-", "dflash-")
 _SHARD = re.compile(r"-([0-9]{5})-of-[0-9]{5}$")
 _PER_MODEL = ("model", "hf-repo", "mmproj", "alias")
-_REPEATABLE = ("reverse-prompt", "logit-bias", "dry-sequence-breaker", "lora", "override-tensor", "override-kv")
+REPEATABLE = ("reverse-prompt", "logit-bias", "dry-sequence-breaker", "lora", "override-tensor", "override-kv")
 
 
 def file_sections(path: Path) -> list[Section]:
@@ -79,7 +79,7 @@ def argument_section(words: Sequence[str], flags: Flags) -> Section:
         given = [attached] if equals else [rest.pop() for _ in range(min(count, len(rest)))]
         if flag and flag.name in _PER_MODEL:
             section.report("warning", f"{name} cannot apply to every model and is ignored; put it in a section", None)
-        elif flag and flag.name in _REPEATABLE and given:
+        elif flag and flag.name in REPEATABLE and given:
             repeated.setdefault(flag.name, []).extend(given)
         else:
             section.entries.append(Entry(name, " ".join(given) if given else None))

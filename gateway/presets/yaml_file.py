@@ -34,7 +34,7 @@ _NULL = "tag:yaml.org,2002:null"
 
 
 def read_yaml(text: str, file: str) -> list[Section]:
-    root = _compose(text, file)
+    root = compose(text, file)
     if root is None or root.tag == _NULL:
         return []
     if not isinstance(root, MappingNode):
@@ -49,12 +49,12 @@ def read_yaml(text: str, file: str) -> list[Section]:
         elif name not in ("models", "version", "$schema") and not name.startswith("x-"):
             sections.append(_section(SHARED if name == "defaults" else name, key, node, file))
     for entry in (entry for section in sections for entry in section.entries if entry.key == "cmd"):
-        message = "`cmd` belongs to llama-swap's format; write each flag as a key, such as `ctx-size: 8192`"
+        message = f"`cmd` belongs to llama-swap's format; convert the file with `llama-gateway import {file}`"
         raise PresetError(message, file, entry.line)
     return sections
 
 
-def _compose(text: str, file: str) -> Node | None:
+def compose(text: str, file: str) -> Node | None:
     if not is_unicode(text):
         line = next(number for number, line in enumerate(text.split("\n"), 1) if not is_unicode(line))
         raise PresetError("this line is not UTF-8; save the file as UTF-8", file, line)
@@ -114,7 +114,7 @@ def _name(node: Node, file: str | None) -> str:
 def _section(name: str, key: Node, body: Node, file: str) -> Section:
     section = Section(name, file, _line(key))
     if isinstance(body, MappingNode):
-        for setting, (line, node) in _pairs(body, section).items():
+        for setting, (line, node) in pairs(body, section).items():
             value = _expand(node, section) if isinstance(node, ScalarNode) else _data(node, section)
             section.entries.append(Entry(setting, "" if node.tag == _NULL else value, line))
     elif body.tag != _NULL:
@@ -122,14 +122,14 @@ def _section(name: str, key: Node, body: Node, file: str) -> Section:
     return section
 
 
-def _pairs(node: MappingNode, section: Section) -> dict[str, tuple[int, Node]]:
+def pairs(node: MappingNode, section: Section) -> dict[str, tuple[int, Node]]:
     merged: dict[str, tuple[int, Node]] = {}
     own: dict[str, tuple[int, Node]] = {}
     for key, value in node.value:
         if key.tag == _MERGE:
             for source in value.value if isinstance(value, SequenceNode) else [value]:
                 if isinstance(source, MappingNode):
-                    merged = _pairs(source, section) | merged
+                    merged = pairs(source, section) | merged
                 else:
                     section.report("error", "`<<` takes a mapping, such as `<<: *base`", _line(key))
             continue
@@ -143,7 +143,7 @@ def _pairs(node: MappingNode, section: Section) -> dict[str, tuple[int, Node]]:
 def _data(node: Node, section: Section) -> Any:
     """A nested value, with JSON's types."""
     if isinstance(node, MappingNode):
-        return {name: _data(value, section) for name, (_, value) in _pairs(node, section).items()}
+        return {name: _data(value, section) for name, (_, value) in pairs(node, section).items()}
     if isinstance(node, SequenceNode):
         return [_data(item, section) for item in node.value]
     assert isinstance(node, ScalarNode)

@@ -1,0 +1,1 @@
+"""Turns a llama-swap configuration into presets."""

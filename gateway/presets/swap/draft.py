@@ -1,0 +1,75 @@
+"""One preset in the making. It takes only what the loader accepts, and notes the rest."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from backends.flags import known_flags
+from gateway.presets.document import Entry, Section
+from gateway.presets.keys import KEYS, REQUEST_KEYS
+from gateway.presets.layer import interpret
+from gateway.presets.sources import REPEATABLE
+from gateway.presets.swap.macros import VARIABLE, Bare, from_environment
+from gateway.presets.values import json_object
+
+KWARGS = "chat-template-kwargs"
+_PARAMETERS = {key.target[1]: key.name for key in reversed(REQUEST_KEYS) if key.target[0] == "field"} | {
+    **dict.fromkeys(("max_tokens", "max_completion_tokens", "n_predict"), "n-predict"),
+    **dict.fromkeys(("thinking_budget_tokens", "reasoning_budget"), "reasoning-budget"),
+    "reasoning_effort": "reasoning-effort",
+    "chat_template_kwargs": KWARGS,
+}
+_BOOLEANS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
+
+
+@dataclass
+class Draft:
+    notes: list[str] = field(default_factory=list)
+    keys: dict[str, Any] = field(default_factory=dict)
+
+    def set(self, key: str, value: Any) -> None:
+        if "${PORT}" in str(value):
+            self.notes.append(f"{key}: it uses ${{PORT}}, and the gateway chooses ports itself")
+            return
+        for name in VARIABLE.findall(str(value)):
+            if name not in os.environ:
+                self.notes.append(f"{key}: the variable {name} is not set; export it before serving")
+        section = Section("", entries=[Entry(key, from_environment(value) if isinstance(value, str) else value)])
+        interpret(section, known_flags(), "warning")
+        if errors := [problem.message for problem in section.problems if problem.severity == "error"]:
+            self.notes += errors
+        elif key == KWARGS and not (isinstance(value, str) and VARIABLE.search(value)) and value:
+            earlier = self.keys.get(key)
+            self.keys[key] = (earlier if isinstance(earlier, dict) else {}) | json_object(value)
+        else:
+            self.keys[key] = value
+
+    def add(self, key: str, value: str) -> None:
+        """As a flag on a command line, where a few pile up."""
+        if key in REPEATABLE and key in self.keys:
+            earlier = self.keys[key]
+            if key in KEYS:
+                return self.set(key, [*(earlier if isinstance(earlier, list) else [earlier]), value])
+            value = f"{earlier},{value}"
+        return self.set(key, value)
+
+    def set_parameters(self, parameters: dict[str, Any]) -> None:
+        for name, value in parameters.items():
+            if key := _PARAMETERS.get(name.removesuffix("?")):
+                self.set(key, str(value) if isinstance(value, str) else _typed(value))
+            else:
+                self.notes.append(f"the parameter {name} has no preset key")
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if not isinstance(value, Bare):
+        return value
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?", value):
+        return json.loads(value)
+    return _BOOLEANS.get(value.lower(), str(value))
