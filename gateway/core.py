@@ -11,6 +11,7 @@ from gateway.access.keys import Keys
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.trace import Trace
 from gateway.cluster.cluster import Cluster
+from gateway.observe.inspector import Inspector
 from gateway.observe.metrics import Metrics
 from gateway.observe.workers import StateCollector
 from gateway.presets.catalog import Catalog
@@ -30,6 +31,7 @@ class Gateway:
         self.keys = Keys(settings)
         self.sandbox = Sandbox()
         self.metrics = Metrics()
+        self.inspector = Inspector(settings.capture)
         self.pool = Pool(settings, catalog.workers.values(), self.metrics.record_load)
         watched = [path for path in (settings.models_preset, settings.models_dir) if path]
         self.watch = PresetWatch(watched, lambda: configured_catalog(settings, worker_args), catalog, self._apply)

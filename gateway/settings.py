@@ -44,4 +44,5 @@ class Settings(BaseSettings):
     stall_seconds: float = Field(1800, gt=0, description="How long a worker may be silent during a request.")
     drain_seconds: int = Field(30, ge=0, description="How long running answers may go on after SIGTERM.")
     keep_alive_seconds: float = Field(10, gt=0, description="Silence after which a stream gets a keep-alive.")
+    capture: bool = Field(False, description="Keep the text of recent requests in memory, for the console.")
     verbose: bool = Field(False, description="Also log the workers' output.")

@@ -14,6 +14,7 @@ from gateway.access import quota
 from gateway.apis.body import parse_body, read_body
 from gateway.apis.errors import error_body, error_event
 from gateway.apis.front import visit_of
+from gateway.chat.capture import Capture
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
 from gateway.chat.trace import CLIENT_LEFT
@@ -64,13 +65,16 @@ class Exchange:
         """The request's body. From here on, a client that leaves cancels the handler."""
         size = self._visit.headers.get("content-length", "")
         self._raw = await read_body(self._receive, size, self.gateway.settings)
+        if self.trace.capture:
+            self.trace.capture.sent.add(self._raw)
         self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
         return parse_body(self._raw, self.trace)
 
     async def read_request(self) -> Json:
         """The body of a request for a model, once the key's limits allow it and if this gateway is to serve it."""
         cluster, from_peer = self.gateway.cluster, self._visit.from_peer
-        self._admitted = True
+        self._admitted = self.trace.for_model = True
+        self.trace.capture = Capture() if self.gateway.inspector.capturing else None
         if not from_peer:
             await quota.admit(cluster.state, self.caller, self.trace.id)
         body = await self.read_json()

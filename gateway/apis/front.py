@@ -81,6 +81,8 @@ class Front:
             if scope["method"] == "POST" or trace.model or trace.status >= 400:
                 self._gateway.metrics.record(trace)
                 log_request(trace, visit.caller.name)
+            if trace.for_model:
+                self._gateway.inspector.record(trace, visit.caller.name)
 
 
 async def _answer(send: Any, status: int, body: bytes) -> None:

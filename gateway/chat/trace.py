@@ -4,6 +4,7 @@ import secrets
 import time
 from dataclasses import dataclass, field
 
+from gateway.chat.capture import Capture
 from gateway.chat.events import Finish, Usage, total_usage
 
 CLIENT_LEFT = 499
@@ -28,6 +29,9 @@ class Trace:
     """That of the choice in the making."""
     status: int = 0
     error_code: str | None = None
+    for_model: bool = False
+    """It asks a model for something, so the inspector lists it."""
+    capture: Capture | None = None
 
     @property
     def usage(self) -> Usage:

@@ -11,6 +11,7 @@ import msgspec
 from backends.errors import WorkerLost
 from backends.worker import Worker
 from gateway.access.caller import Caller
+from gateway.chat.capture import Capture
 from gateway.chat.checks import ReplyCheck
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import Event, Finish, Recovery, Repair
@@ -20,6 +21,7 @@ from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
 from gateway.chat.unmask import Unmasker
 from gateway.core import Gateway
+from gateway.dialects.forward import chat_body
 from gateway.dialects.generation import Generation
 from gateway.prepare.defaults import apply_profile
 from gateway.presets.model import Preset
@@ -50,10 +52,15 @@ class Turn:
             trace.queue_seconds = time.monotonic() - queued
             prepared = await prepare(self._gateway.sandbox, worker, preset, request)
             trace.repairs += prepared.plan.repairs
+            if capture := trace.capture:
+                plan, forwarded = prepared.plan, prepared.plan.family is None
+                capture.plan(msgspec.json.encode(chat_body(request, plan)) if forwarded else plan.prompt, forwarded)
             for choice in range(request.choices):
                 async with aclosing(self._choice(worker, prepared, _reseeded(request, choice))) as batches:
                     async for batch in batches:
                         trace.finishes += [event for event in batch[-1:] if isinstance(event, Finish)]
+                        if capture:
+                            capture.deliver(batch)
                         yield batch
 
     async def _choice(self, worker: Worker, prepared: Prepared, request: ChatRequest) -> Batches:
@@ -66,7 +73,7 @@ class Turn:
             self._trace.running = generation.usage
             unmasker = Unmasker(prepared.mask) if prepared.plan.masked else None
             check = ReplyCheck(request, prepared.prefill)
-            async with aclosing(_stream(worker, generation)) as batches:
+            async with aclosing(_stream(worker, generation, self._trace.capture)) as batches:
                 async for batch in batches:
                     batch = unmasker.filter(batch) if unmasker else batch
                     if spent and batch and isinstance(finish := batch[-1], Finish):
@@ -101,10 +108,14 @@ class Turn:
         return events
 
 
-async def _stream(worker: Worker, generation: Generation) -> Batches:
+async def _stream(worker: Worker, generation: Generation, capture: Capture | None) -> Batches:
     while step := generation.next_step():
+        if capture:
+            capture.begin_step()
         async with aclosing(worker.connection.stream(step.path, step.body)) as reads:
             async for payloads in reads:
+                if capture:
+                    capture.hear(payloads)
                 yield generation.read(payloads)
                 if generation.interrupted:
                     break

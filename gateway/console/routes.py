@@ -1,3 +1,82 @@
-from litestar.handlers import HTTPRouteHandler
+"""The console's page, and the routes of its inspector."""
 
-ROUTES: list[HTTPRouteHandler] = []
+from pathlib import Path
+
+from litestar import Response, get, post
+from litestar.datastructures import State
+from litestar.types import ASGIApp, Scope
+from msgspec import Struct
+
+from gateway.apis.exchange import Exchange, exchange
+from gateway.apis.fields import convert
+from gateway.apis.front import ADMIN, visit_of
+from gateway.chat.errors import GatewayError
+from gateway.chat.request import Json
+from gateway.core import Gateway
+
+TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+FILES = {
+    path.name: (path.read_bytes(), TYPES[path.suffix])
+    for path in Path(__file__).with_name("static").iterdir()
+    if path.suffix in TYPES
+}
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+HEADERS = {"content-security-policy": POLICY, "x-content-type-options": "nosniff", "cache-control": "no-cache"}
+
+
+class Switch(Struct):
+    capture: bool
+
+
+def _file(name: str) -> Response[bytes]:
+    if name not in FILES:
+        raise GatewayError(404, "The console has no such file.")
+    content, media_type = FILES[name]
+    return Response(content, media_type=media_type, headers=HEADERS)
+
+
+@get("/")
+async def page() -> Response[bytes]:
+    return _file("index.html")
+
+
+@get("/console/{name:str}")
+async def asset(scope: Scope) -> Response[bytes]:
+    return _file(scope["path_params"]["name"])
+
+
+@get("/console/caller")
+async def show_caller(scope: Scope) -> Json:
+    """Spares the page a refusal, which would be logged and counted."""
+    return {"admin": visit_of(scope).caller.admin}
+
+
+@get("/admin/requests", opt=ADMIN)
+async def list_requests(state: State) -> Json:
+    gateway: Gateway = state.gateway
+    return {"capture": gateway.inspector.capturing, "requests": gateway.inspector.recent()}
+
+
+@get("/admin/requests/{id:str}", opt=ADMIN, response_headers={"cache-control": "no-store"})
+async def show_request(state: State, scope: Scope) -> Json:
+    gateway: Gateway = state.gateway
+    if found := gateway.inspector.find(scope["path_params"]["id"]):
+        return found
+    raise GatewayError(404, "No recent request has this id.")
+
+
+async def switch(http: Exchange) -> None:
+    on = convert(await http.read_json(), Switch).capture
+    http.gateway.inspector.switch(on)
+    await http.send_json({"capture": on})
+
+
+@post("/admin/capture", opt=ADMIN)
+async def switch_capture() -> ASGIApp:
+    return exchange(switch)
+
+
+ROUTES = [page, asset, show_caller, list_requests, show_request, switch_capture]

@@ -1,0 +1,77 @@
+"""The text of one request, for the inspector. It exists only while capture is on."""
+
+import msgspec
+
+from gateway.chat.events import CallArguments, CallStart, Event, Finish, Reasoning, Text
+
+END_BYTES = 64 << 10
+
+
+class Clip:
+    """Text that keeps its start and its end, where a prompt or a reply usually goes wrong."""
+
+    def __init__(self) -> None:
+        self._head, self._tail, self._total = bytearray(), bytearray(), 0
+
+    def __len__(self) -> int:
+        return len(self._head) + len(self._tail)
+
+    def add(self, text: str | bytes) -> None:
+        data = text.encode(errors="replace") if isinstance(text, str) else text
+        room = END_BYTES - len(self._head)
+        self._total += len(data)
+        self._head += data[:room]
+        self._tail += data[max(room, len(data) - END_BYTES) :]
+        del self._tail[:-END_BYTES]
+
+    def __str__(self) -> str:
+        cut = self._total - len(self)
+        mark = f"\n[… {cut:,} bytes cut …]\n".encode() if cut else b""
+        return (self._head + mark + self._tail).decode(errors="replace")
+
+
+class Capture:
+    def __init__(self) -> None:
+        self.sent, self.prompt, self.said, self.delivered = Clip(), Clip(), Clip(), Clip()
+        self.forwarded = False
+        """The worker rendered and parsed, so `prompt` is its request and `said` is its reading of the reply."""
+        self._last: type | None = None
+
+    @property
+    def clips(self) -> dict[str, Clip]:
+        return {"sent": self.sent, "prompt": self.prompt, "said": self.said, "delivered": self.delivered}
+
+    def plan(self, prompt: str | bytes, forwarded: bool) -> None:
+        """A fallback's prompt replaces that of the model that failed."""
+        self.prompt, self.forwarded = Clip(), forwarded
+        self.prompt.add(prompt)
+
+    def begin_step(self) -> None:
+        if self.said:
+            self.said.add("\n[… the gateway asks again …]\n")
+
+    def hear(self, payloads: list[bytes]) -> None:
+        """Read apart from the dialect, so that a fault in its parser cannot hide here too."""
+        for payload in payloads:
+            chunk = msgspec.json.decode(payload)
+            self.said.add(chunk.get("content") or "")
+            for choice in chunk.get("choices", ()):
+                delta = choice.get("delta") or choice.get("message") or {}
+                self.said.add((delta.get("reasoning_content") or "") + (delta.get("content") or ""))
+                for call in delta.get("tool_calls") or ():
+                    function = call.get("function", {})
+                    self.said.add((function.get("name") or "") + (function.get("arguments") or ""))
+
+    def deliver(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Reasoning | Text) and type(event) is not self._last:
+                self._label("reasoning" if isinstance(event, Reasoning) else "answer")
+            if isinstance(event, CallStart):
+                self._label(f"call {event.name}")
+            if isinstance(event, Reasoning | Text | CallArguments):
+                self.delivered.add(event.text)
+            if isinstance(event, Reasoning | Text | CallStart | Finish):
+                self._last = type(event)
+
+    def _label(self, name: str) -> None:
+        self.delivered.add(f"\n\n[{name}]\n" if self.delivered else f"[{name}]\n")
