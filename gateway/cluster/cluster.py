@@ -73,8 +73,12 @@ class Cluster:
         # Even a hop that we cannot verify is the last, so stale entries make no loop.
         if not isinstance(asked, str) or any(name == PEER_HEADER.encode() for name, _ in http.scope["headers"]):
             return False
-        own = self._gateway.catalog.find(asked)
-        offers = [(node, offer) for node in self._nodes.values() if (offer := node.find(asked))]
+        # A name on any node beats a pattern.
+        for patterns in (False, True):
+            own = self._gateway.catalog.find(asked) if patterns else self._gateway.catalog.named(asked)
+            offers = [(node, offer) for node in self._nodes.values() if (offer := node.find(asked, patterns))]
+            if own or offers:
+                break
         if not offers:
             return False
         name = own.name if own else min((offer.name != asked, offer.name) for _, offer in offers)[1]

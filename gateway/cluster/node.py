@@ -35,5 +35,5 @@ class Node:
         # A catalog finds by names and aliases alone, so every spelling works here as it does there.
         self._names = Catalog(cast("dict[str, Preset]", self.offers))
 
-    def find(self, name: str) -> Offer | None:
-        return cast("Offer | None", self._names.find(name))
+    def find(self, name: str, patterns: bool = True) -> Offer | None:
+        return cast("Offer | None", self._names.find(name) if patterns else self._names.named(name))
