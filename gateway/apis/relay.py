@@ -7,6 +7,7 @@ from litestar import get, post
 from litestar.types import ASGIApp
 
 from gateway.apis.exchange import Exchange, exchange
+from gateway.apis.relayed import completions, vectors
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
 from gateway.presets.model import Preset
@@ -53,4 +54,24 @@ async def props() -> ASGIApp:
     return exchange(show_props)
 
 
-ROUTES = [tokens, props]
+@post(["/v1/completions", "/completion", "/completions", "/infill"])
+async def complete() -> ASGIApp:
+    return exchange(completions.complete)
+
+
+@post("/v1/embeddings")
+async def openai_embeddings() -> ASGIApp:
+    return exchange(vectors.openai_embeddings)
+
+
+@post(["/embedding", "/embeddings"])
+async def native_embeddings() -> ASGIApp:
+    return exchange(vectors.native_embeddings)
+
+
+@post(["/v1/rerank", "/v1/reranking", "/rerank", "/reranking"])
+async def rerank() -> ASGIApp:
+    return exchange(vectors.rerank)
+
+
+ROUTES = [tokens, props, complete, openai_embeddings, native_embeddings, rerank]

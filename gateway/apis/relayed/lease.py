@@ -5,12 +5,15 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import TypeVar
 
+from backends.errors import WorkerRefused
 from backends.worker import Worker
 from gateway.apis.exchange import Exchange
+from gateway.chat.errors import bad_request
 from gateway.presets.model import Preset
 from gateway.routing.failover import with_failover
 
 T = TypeVar("T")
+WRONG_FIELD = ("[json.exception.type_error", "[json.exception.out_of_range")
 
 
 def stream_from_worker(
@@ -24,9 +27,15 @@ def stream_from_worker(
         queued = time.monotonic()
         async with http.gateway.pool.lease(preset.worker, slot=slot) as worker:
             http.trace.queue_seconds = time.monotonic() - queued
-            async with aclosing(work(worker, preset)) as items:
-                async for item in items:
-                    yield item
+            try:
+                async with aclosing(work(worker, preset)) as items:
+                    async for item in items:
+                        yield item
+            except WorkerRefused as refusal:
+                # llama-server answers 500 to some fields of the wrong type, which we pass on unread.
+                if (message := str(refusal.error.get("message"))).startswith(WRONG_FIELD):
+                    raise bad_request(f"Invalid request: {message}") from refusal
+                raise
 
     return with_failover(http.gateway.resolve(model, http.caller, http.trace), attempt, http.trace, streamed)
 

@@ -1,0 +1,116 @@
+"""Models as Ollama describes them. Nothing here loads one, but it reads their files' headers."""
+
+import hashlib
+import os
+import re
+import time
+
+from backends.errors import BackendError
+from backends.facts import with_preset_template
+from backends.gguf_info import GgufInfo, read_info
+from backends.memory import HOST
+from gateway.apis.ollama.encode import timestamp
+from gateway.apis.ollama.keep_alive import FOREVER
+from gateway.chat.request import Json
+from gateway.presets.model import Preset
+from gateway.routing.group import Group
+
+QUANTISATION = re.compile(r"(?<![A-Z0-9])(?:I?Q\d(?:_[A-Z0-9]{1,3})*|B?F16|F32|MXFP4)(?![A-Z0-9])")
+THINKS = re.compile(r"think|reasoning|<\|channel", re.IGNORECASE)
+DEFAULT_FAMILY = "llama"
+
+
+def listing(name: str) -> Json:
+    """All that can be said of a model whose file is out of reach."""
+    details = {"parent_model": "", "format": "gguf", "family": "", "families": []}
+    return {
+        "name": name,
+        "model": name,
+        "modified_at": timestamp(0),
+        "size": 0,
+        "digest": hashlib.sha256(name.encode()).hexdigest(),
+        "details": details | {"parameter_size": "", "quantization_level": ""},
+    }
+
+
+def tag(preset: Preset, group: Group) -> Json:
+    entry, options = listing(preset.name), preset.worker.options
+    file = options.get("model") or options.get("hf-file") or options.get("hf-repo", "")
+    quantisation = QUANTISATION.search(os.path.basename(file).upper())
+    entry["details"]["quantization_level"] = quantisation[0] if quantisation else ""
+    if os.path.isfile(file):
+        entry["modified_at"] = timestamp(os.path.getmtime(file))
+    if info := _info(preset, group):
+        family, size = _family(info), str(info.metadata.get("general.size_label", ""))
+        entry["details"] |= {"family": family, "families": [family], "parameter_size": size}
+        entry["size"] = info.size
+    return entry
+
+
+def running(preset: Preset, group: Group) -> Json:
+    entry, needs = tag(preset, group), group.needs or {}
+    idle = 0 if any(seat.busy for seat in group.seats) else time.monotonic() - group.last_used
+    left = FOREVER if preset.worker.pin else min(group.idle_limit - idle, FOREVER)
+    on_gpu = sum(size for pool, size in needs.items() if pool != HOST)
+    return entry | {
+        "size": sum(needs.values()) or entry["size"],
+        "size_vram": on_gpu,
+        "expires_at": timestamp(time.time() + left),
+        "context_length": group.context_size,
+    }
+
+
+def shown(preset: Preset, group: Group) -> Json:
+    entry, info = tag(preset, group), _info(preset, group)
+    metadata, family = info.metadata if info else {}, _family(info)
+    facts = {key: value for key, value in metadata.items() if not key.startswith("tokenizer.chat_template")}
+    facts["general.architecture"] = family
+    # Clients size their prompts by this, so it is what a slot holds and not what the model was trained for.
+    if context := group.context_size or preset.worker.context_size or metadata.get(f"{family}.context_length"):
+        facts[f"{family}.context_length"] = context
+    settings = {"num_ctx": context, "num_predict": preset.profile.max_tokens, **preset.profile.fields}
+    return {
+        "modified_at": entry["modified_at"],
+        "details": entry["details"],
+        "modelfile": "",
+        "parameters": "\n".join(f"{key} {value}" for key, value in settings.items() if isinstance(value, int | float)),
+        # This field is for a Go template, and ours are Jinja.
+        "template": "",
+        "model_info": facts,
+        "capabilities": _capabilities(preset, group, info),
+    }
+
+
+def shown_remote(model: Json) -> Json:
+    entry = listing(model["id"])
+    context = {f"{DEFAULT_FAMILY}.context_length": model["context_length"]} if model.get("context_length") else {}
+    facts = {"general.architecture": DEFAULT_FAMILY} | context
+    return {"details": entry["details"], "model_info": facts, "capabilities": ["completion", "tools"]}
+
+
+def _capabilities(preset: Preset, group: Group, info: GgufInfo | None) -> list[str]:
+    options = preset.worker.options
+    if any(options.get(key) == "true" for key in ("embeddings", "embedding", "reranking", "rerank")):
+        return ["embedding"]
+    template = info.tool_template + info.chat_template if info else ""
+    modalities = [seat.worker.props.raw.get("modalities") or {} for seat in group.seats if seat.worker and seat.ready]
+    has = {
+        "completion": True,
+        # A client offers no tools without this, so a template that we cannot see gets the benefit of the doubt.
+        "tools": not template or "tool" in template,
+        "thinking": bool(THINKS.search(template)),
+        "vision": any(m.get("vision") for m in modalities) or bool(options.keys() & {"mmproj", "mmproj-url"}),
+        "insert": bool(info and any(re.search("fim.(prefix|begin)|<PRE>", text) for text in info.control_tokens)),
+    }
+    return [name for name, present in has.items() if present]
+
+
+def _info(preset: Preset, group: Group) -> GgufInfo | None:
+    try:
+        return group.info or with_preset_template(read_info(preset.worker.options["model"]), preset.worker.options)
+    except (KeyError, BackendError):
+        return None
+
+
+def _family(info: GgufInfo | None) -> str:
+    return str(info.metadata.get("general.architecture", DEFAULT_FAMILY)) if info else DEFAULT_FAMILY

@@ -1,0 +1,120 @@
+"""Ollama's API, through its SDK."""
+
+import json
+import math
+import time
+
+import ollama
+import pytest
+
+from gateway.apis.ollama.keep_alive import seconds_of
+from tests.support.servers import HELLO, GatewayServer, scripted, wait_until, write_ini
+
+REPLY = "Hm.\n</think>\n\nHello there."
+KEYS = "ops: {key: secret-ops, admin: true}\nteam: {key: secret-team, models: [talk]}\n"
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ollama")
+    (folder / "keys.yaml").write_text(KEYS)
+    presets = {
+        "talk": {"model": scripted(folder, "talk-Q4_K_M", REPLY), "ctx-size": 4096, "temp": 0},
+        "pinned": {"model": scripted(folder, "pinned", REPLY), "pin": "true"},
+        "unused": {"model": scripted(folder, "unused", REPLY), "ctx-size": 4096, "parallel": 2},
+    }
+    with GatewayServer(write_ini(folder, presets), "--keys-file", folder / "keys.yaml") as server:
+        server.http.headers["authorization"] = "Bearer secret-ops"
+        yield server
+
+
+def client(gateway, who="ops"):
+    return ollama.Client(gateway.url, headers={"authorization": f"Bearer secret-{who}"})
+
+
+def test_chat_streams_by_default(gateway):
+    response = gateway.http.post("/api/chat", json={"model": "talk:latest", "messages": HELLO})
+    chunks = [json.loads(line) for line in response.text.splitlines()]
+    assert "".join(chunk["message"]["content"] for chunk in chunks) == "Hello there."
+    assert "".join(chunk["message"].get("thinking", "") for chunk in chunks).strip() == "Hm."
+    assert [chunk["done"] for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
+    assert {chunk["model"] for chunk in chunks} == {"talk:latest"} and chunks[-1]["eval_count"]
+
+
+def test_generate_with_and_without_the_template(gateway):
+    answer = client(gateway).generate("talk", "Go.", system="Be brief.", think=True)
+    assert (answer.thinking.strip(), answer.response, answer.done_reason) == ("Hm.", "Hello there.", "stop")
+    raw = list(client(gateway).generate("talk", "Go.", raw=True, stream=True))
+    assert "".join(chunk.response for chunk in raw) == REPLY
+    assert 0 < raw[-1].prompt_eval_count < answer.prompt_eval_count
+
+
+def test_options_apply_and_never_reload(gateway):
+    assert client(gateway).chat("talk", HELLO, options={"num_predict": 1}).done_reason == "length"
+    workers = gateway.workers()
+    assert client(gateway).chat("talk", HELLO, options={"stop": [" there"], "num_ctx": 99}).message.content == "Hello"
+    assert gateway.workers() == workers and "num_ctx" in gateway.log.read_text()
+
+
+def test_a_silent_stream_gets_whole_chunks(tmp_path):
+    preset = write_ini(tmp_path, {"talk": {"model": scripted(tmp_path, "talk", REPLY), "temp": 0}})
+    with GatewayServer(preset, "--keep-alive-seconds", "0.01") as server:
+        chunks = list(client(server).chat("talk", HELLO, stream=True))
+    assert (chunks[0].message.content, chunks[0].message.thinking, chunks[0].done) == ("", None, False)
+    assert "".join(chunk.message.content for chunk in chunks) == "Hello there."
+
+
+def test_listings_load_nothing_and_follow_the_key(gateway):
+    shown = client(gateway).show("unused:latest")
+    assert shown.modelinfo[f"{shown.modelinfo['general.architecture']}.context_length"] == 2048
+    assert shown.capabilities == ["completion", "tools", "thinking"]
+    assert gateway.http.post("/api/show", json={"name": "unused"}).status_code == 200
+    assert len(client(gateway).list().models) == 3 and "unused" not in gateway.loaded()
+    (model,) = client(gateway, "team").list().models
+    assert (model.model, model.details.quantization_level) == ("talk", "Q4_K_M") and model.size
+    with pytest.raises(ollama.ResponseError, match="may not use"):
+        client(gateway, "team").show("unused")
+    assert gateway.http.get("/api/version").json()["version"]
+
+
+def test_keep_alive_is_for_admins_to_shorten_and_pins_hold(gateway):
+    ops, team = client(gateway), client(gateway, "team")
+    assert ops.chat("pinned").done_reason == team.generate("talk", keep_alive="1h").done_reason == "load"
+    (running,) = team.ps().models
+    assert running.expires_at.timestamp() == pytest.approx(time.time() + 3600, abs=30)
+    assert (running.context_length, running.size_vram) == (4096, 0)
+    team.generate("talk", keep_alive=0)
+    team.chat("talk", HELLO, keep_alive="1ns")
+    ops.chat("pinned", HELLO, keep_alive=0)
+    assert gateway.loaded() == {"talk", "pinned"}
+    assert ops.generate("talk", keep_alive=0).done_reason == "unload"
+    assert gateway.loaded() == {"pinned"}
+    ops.chat("talk", HELLO)
+    assert "talk" in gateway.loaded()
+    ops.chat("talk", HELLO, keep_alive="200ms")
+    wait_until(lambda: gateway.loaded() == {"pinned"})
+
+
+@pytest.mark.parametrize(
+    ("sent", "seconds"), [("1h30m", 5400), ("5ms", 0.005), ("0", 0), (-1, math.inf), ("-1m", math.inf)]
+)
+def test_durations(sent, seconds):
+    assert seconds_of(sent) == seconds
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "named"),
+    [
+        ("chat", {"messages": [{"content": "a"}]}, "role"),
+        ("chat", {"messages": HELLO, "options": {"top_k": "a"}}, "options.top_k"),
+        ("chat", {"messages": HELLO, "format": "xml"}, "format"),
+        ("chat", {"messages": HELLO, "keep_alive": "soon"}, "keep_alive"),
+        ("generate", {"prompt": "a", "images": ["!"]}, "image"),
+        ("generate", {"prompt": "a", "template": "{{ .Prompt }}"}, "template"),
+        ("embed", {"input": [1]}, "input"),
+        ("pull", {}, "/api/pull"),
+    ],
+)
+def test_a_bad_request_is_named(gateway, route, body, named):
+    response = gateway.http.post(f"/api/{route}", json={"model": "talk"} | body)
+    assert response.status_code == 400 and named in response.json()["error"], response.text
