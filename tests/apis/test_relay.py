@@ -63,6 +63,11 @@ def test_llama_servers_own_routes(gateway, route):
     assert "".join(chunk["content"] for chunk in chunks) == REPLY and chunks[-1]["stop"]
 
 
+def test_other_fields_reach_the_worker(gateway):
+    body = {"model": "text", "prompt": "a", "grammar": 'root ::= "Yes"', "n_predict": 3}
+    assert gateway.http.post("/completion", json=body).json()["content"] == "Yes"
+
+
 def test_a_suffix_asks_for_infill(gateway):
     assert gateway.openai().completions.create(model="text", prompt="a", suffix="b").choices[0].text == REPLY
     assert ollama.Client(gateway.url).generate("text", "a", suffix="b").response == REPLY
@@ -112,7 +117,6 @@ def test_rerank_puts_the_answer_first(gateway):
         ("/infill", {"input_prefix": 1.5, "input_suffix": "a"}, "input_prefix"),
         ("/completion", {"prompt": {"a": 1}}, "prompt"),
         ("/completion", {"prompt": [1, None]}, "prompt"),
-        ("/completion", {"prompt": "a", "grammar": "("}, "grammar"),
         ("/v1/embeddings", {"input": "a"}, "embeddings = true"),
         ("/v1/embeddings", {"model": "embed", "input": []}, "input"),
         ("/v1/embeddings", {"model": "embed", "input": [[None]]}, "input"),

@@ -59,8 +59,9 @@ def decode(raw: Json, body: Body, model: str, infill: bool) -> Job:
         if not isinstance(prompt, str):
             raise bad_request("With `suffix`, `prompt` must be one text.", "prompt")
         fields, prompts = fields | {"input_prefix": prompt, "input_suffix": body.suffix}, [""]
-    if infill and (missing := [name for name in ("input_prefix", "input_suffix") if fields.get(name) is None]):
-        raise bad_request(f"`{missing[0]}` is required.", missing[0])
+    for name in ("input_prefix", "input_suffix") if infill else ():
+        if not isinstance(fields.get(name), str | list):
+            raise bad_request(f"`{name}` must be text or a list of tokens.", name)
     path = "/infill" if infill or body.suffix else "/completion"
     return Job(model, path, prompts, fields, bool(body.stream), choices)
 
