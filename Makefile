@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test test-all lint
+.PHONY: bench run test test-all lint
 
 run: .venv/.run
 	$(BIN)/llama-gateway serve $(ARGS)
@@ -12,6 +12,9 @@ test: .venv/.dev
 
 test-all: .venv/.engine
 	$(BIN)/pytest $(ARGS)
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

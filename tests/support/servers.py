@@ -61,6 +61,8 @@ def sse(text):
 class Server:
     """A context manager around a process that answers /health."""
 
+    health_path = "/health"
+
     def __init__(self, argv, log, env=None, port=None):
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -92,7 +94,7 @@ class Server:
     def _healthy(self):
         assert self.process.poll() is None, self.log.read_text()
         try:
-            return self.http.get("/health").status_code == 200
+            return self.http.get(self.health_path).status_code == 200
         except httpx.TransportError:
             return False
 
