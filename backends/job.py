@@ -32,7 +32,7 @@ def run_job(what: str, function: Callable[..., None], *args: str, env: Mapping[s
 
 
 def cancel_jobs() -> None:
-    """End every install, download and conversion, so that the threads waiting for them do not hold up an exit."""
+    """Interrupt every install, download and conversion. Each waiting `run_job` raises BackendError."""
     for child in list(_running):
         child.terminate()
 
