@@ -22,7 +22,7 @@ spec:
           image: llama-gateway
           args: [serve]
           env:
-            - {name: LLAMA_GATEWAY_MODELS_PRESET, value: /presets/models.ini}
+            - {name: LLAMA_GATEWAY_MODELS_PRESET, value: /presets/models.yaml}
             - {name: LLAMA_GATEWAY_REDIS_URL, value: "redis://redis:6379"}
             - name: LLAMA_GATEWAY_API_KEY
               valueFrom: {secretKeyRef: {name: llama-gateway, key: api-key}}

@@ -4,7 +4,7 @@ namespace: llama-gateway
 resources: [gateway.yaml, worker.yaml, redis.yaml, monitor.yaml]
 configMapGenerator:
   - name: presets
-    files: [models.ini]
+    files: [models.yaml]
 images:
   # Build the Dockerfile, push it to your registry, and name it here.
   - name: llama-gateway

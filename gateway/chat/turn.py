@@ -1,4 +1,4 @@
-"""The one path of a chat request: resolve, prepare, lease, stream, normalise."""
+"""The one path of a chat request: resolve, lease, prepare, stream, normalise."""
 
 import time
 import zlib

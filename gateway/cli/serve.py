@@ -1,5 +1,6 @@
 """`llama-gateway serve`."""
 
+import gc
 import logging
 import signal
 import socket
@@ -61,6 +62,8 @@ def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
     # After a clean drain uvicorn raises the signal again, which would make the exit look like a crash.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
+    # What exists by now lives for good, and would be walked by every full collection.
+    gc.freeze()
     uvicorn.Server(config).run([listener])
 
 

@@ -11,6 +11,8 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
 
+DICT_ATTRIBUTES = frozenset(dir(dict))
+
 
 class GenerationTag(Extension):
     """`{% generation %}` marks the model's own text for training, and renders as its body."""
@@ -43,8 +45,16 @@ def _raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
+class Environment(SandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # `message.role` is most of what a template does, and the general path raises an exception for each.
+        if type(obj) is dict and attribute not in DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
+
+
 # Not the immutable sandbox: some templates append to lists, and each render has its own copy of the request.
-ENVIRONMENT = SandboxedEnvironment(
+ENVIRONMENT = Environment(
     trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, GenerationTag], undefined=Lenient
 )
 ENVIRONMENT.filters["tojson"] = _tojson
