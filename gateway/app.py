@@ -11,12 +11,13 @@ from litestar import Litestar, Request, Response
 from litestar.datastructures import State
 from litestar.exceptions import HTTPException
 
-from gateway.apis import relay, status, workers
+from gateway.apis import status, workers
 from gateway.apis.anthropic import routes as anthropic
 from gateway.apis.errors import error_body
 from gateway.apis.front import identify, visit_of
 from gateway.apis.ollama import routes as ollama
 from gateway.apis.openai_chat import routes as openai_chat
+from gateway.apis.relayed import routes as relay
 from gateway.apis.responses import routes as responses
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json

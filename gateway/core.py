@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any
 
+from backends.job import cancel_jobs
 from backends.spec import WorkerSpec
 from gateway.access.caller import Caller
 from gateway.access.keys import Keys
@@ -52,6 +53,7 @@ class Gateway:
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
+        cancel_jobs()
         await self.cluster.close()
         await self.pool.close()
         await self.sandbox.close()

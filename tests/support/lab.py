@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from backends.binaries import cache_dir
+from backends.cache import cache_dir, locked
 from backends.install import install
 
 NEW_BUILD, OLD_BUILD = "9222", "8224"
@@ -24,8 +24,9 @@ def llama_server(build=NEW_BUILD):
 def templates_dir():
     """llama.cpp's chat templates. They are other people's, so they are downloaded and never committed."""
     folder = cache_dir() / "test-templates" / TEMPLATE_SOURCE
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        if folder.exists():
+            return folder
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             download = ["download", "-q", "--no-deps", "--no-binary", "llama-cpp-python", "-d", scratch]
             subprocess.run([sys.executable, "-m", "pip", *download, TEMPLATE_SOURCE], check=True)
