@@ -5,7 +5,6 @@ import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, Protocol, TypeVar, cast
-from urllib.parse import parse_qsl
 
 import msgspec
 from litestar.types import ASGIApp, Receive, Scope, Send
@@ -13,7 +12,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from gateway.access import quota
 from gateway.apis.body import parse_body, read_body
 from gateway.apis.errors import error_body, error_event
-from gateway.apis.front import visit_of
+from gateway.apis.front import query_of, visit_of
 from gateway.chat.capture import Capture
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
@@ -59,7 +58,7 @@ class Exchange:
         self._watcher: asyncio.Task[None] | None = None
 
     def query(self, name: str) -> str:
-        return dict(parse_qsl(self.scope["query_string"].decode("latin-1"))).get(name, "")
+        return query_of(self.scope, name)
 
     async def read_json(self) -> Json:
         """The request's body. From here on, a client that leaves cancels the handler."""

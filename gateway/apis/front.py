@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 from litestar import Litestar
@@ -36,6 +37,11 @@ class Visit:
 def visit_of(scope: Any) -> Visit:
     visit: Visit = scope[VISIT]
     return visit
+
+
+def query_of(scope: Any, name: str) -> str:
+    query: bytes = scope["query_string"]
+    return dict(parse_qsl(query.decode("latin-1"))).get(name, "")
 
 
 class Front:

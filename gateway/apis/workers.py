@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.apis.exchange import Exchange, exchange
 from gateway.apis.fields import convert
-from gateway.apis.front import ADMIN, visit_of
+from gateway.apis.front import ADMIN, query_of, visit_of
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import Json
 from gateway.core import Gateway
@@ -91,9 +91,9 @@ async def list_workers(state: State) -> Json:
 
 
 @get("/admin/logs", opt=ADMIN)
-async def show_logs(state: State, scope: Scope, model: str = "") -> Json:
+async def show_logs(state: State, scope: Scope) -> Json:
     gateway: Gateway = state.gateway
-    seats = gateway.pool.group(gateway.find(model, visit_of(scope).caller).worker).seats
+    seats = gateway.pool.group(gateway.find(query_of(scope, "model"), visit_of(scope).caller).worker).seats
     return {"replicas": [{"lines": list(seat.log.lines), "total": seat.log.total} for seat in seats]}
 
 

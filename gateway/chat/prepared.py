@@ -43,11 +43,27 @@ class Prepared:
         return Rendered(request, self.profile, self.completion)
 
 
-async def prepare(sandbox: Sandbox, worker: Worker, preset: Preset, request: ChatRequest) -> Prepared:
+@dataclass(frozen=True)
+class Draft:
+    """The part of preparing that asks nothing of the worker, and so needs no lease."""
+
+    worker: Worker
+    model: ModelText
+    plan: Plan
+
+
+async def draft(sandbox: Sandbox, worker: Worker, preset: Preset, request: ChatRequest) -> Draft:
     if schemas := request.binding_schemas:
         await sandbox.run(worker.spec.id, check_schemas, schemas)
     model = model_text(worker.spec, worker.info, worker.props.media_marker, worker.can_chat)
-    plan = await sandbox.run(worker.spec.id, make_plan, model, request, preset.profile)
+    return Draft(worker, model, await sandbox.run(worker.spec.id, make_plan, model, request, preset.profile))
+
+
+async def prepare(
+    sandbox: Sandbox, worker: Worker, preset: Preset, request: ChatRequest, early: Draft | None = None
+) -> Prepared:
+    drafted = early if early and early.worker is worker else await draft(sandbox, worker, preset, request)
+    model, plan = drafted.model, drafted.plan
     if plan.media and not any(worker.props.raw.get("modalities", {}).values()):
         raise bad_request(f"Model {preset.name!r} takes no images or audio. Its preset needs an `mmproj`.", "messages")
     media = [await inline_media(part, preset.profile.fetch_media) for part in plan.media]

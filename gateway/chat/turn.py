@@ -16,7 +16,7 @@ from gateway.chat.checks import ReplyCheck
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import Event, Finish, Recovery, Repair
 from gateway.chat.limits import check_size
-from gateway.chat.prepared import Prepared, prepare
+from gateway.chat.prepared import Prepared, draft, prepare
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
 from gateway.chat.unmask import Unmasker
@@ -46,11 +46,15 @@ class Turn:
         return with_failover(self._presets, self._attempt, self._trace, self.request.stream)
 
     async def _attempt(self, preset: Preset) -> Batches:
-        trace, queued = self._trace, time.monotonic()
+        trace, pool, sandbox = self._trace, self._gateway.pool, self._gateway.sandbox
         request = self.request if preset is self.preset else apply_profile(self._asked, preset.profile)
-        async with self._gateway.pool.lease(preset.worker, conversation=_conversation(preset, request)) as worker:
+        # Where the worker is known, a template runs before the lease, so that a slow one holds no slot.
+        known = pool.group(preset.worker).sole_worker
+        early = await draft(sandbox, known, preset, request) if known else None
+        queued = time.monotonic()
+        async with pool.lease(preset.worker, conversation=_conversation(preset, request)) as worker:
             trace.queue_seconds = time.monotonic() - queued
-            prepared = await prepare(self._gateway.sandbox, worker, preset, request)
+            prepared = await prepare(sandbox, worker, preset, request, early)
             trace.repairs += prepared.plan.repairs
             if capture := trace.capture:
                 plan, forwarded = prepared.plan, prepared.plan.family is None

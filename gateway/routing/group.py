@@ -99,6 +99,11 @@ class Group:
         )
 
     @property
+    def sole_worker(self) -> Worker | None:
+        """The one that a request would get, if there is only one and it is loaded."""
+        return self.seats[0].worker if len(self.seats) == 1 and self.seats[0].ready else None
+
+    @property
     def waiting(self) -> int:
         return sum(map(len, self._queues.values()))
 

@@ -121,7 +121,9 @@ def test_oversized_requests_and_a_client_that_stops_reading_leave_memory_flat(ga
 
     ask(gateway, "ops")
     process = psutil.Process(gateway.process.pid)
-    before, body = process.memory_info().rss, json.dumps(ENDLESS).encode()
+    # Log probabilities make the stream large enough to fill the kernel's buffers soon.
+    body = json.dumps(ENDLESS | {"logprobs": True, "top_logprobs": 100}).encode()
+    before = process.memory_info().rss
     with connect(f"content-length: {len(body)}", body):
         with connect(f"content-length: {1 << 30}") as client:
             assert b" 413 " in client.recv(100)
