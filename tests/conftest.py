@@ -4,9 +4,23 @@ import pytest
 
 from backends.hub import fetch_files
 from tests.support import lab
+from tests.support.live import is_live
 
 # Many small workers share few cores.
 os.environ |= {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in filter(is_live, items):
+        item.add_marker("live")
+
+
+def pytest_collection_finish(session):
+    """Install outside any test: a compile outlasts its time limit, and some move the cache."""
+    live = any(item.get_closest_marker("live") for item in session.items)
+    if live and not session.config.option.collectonly:
+        lab.llama_server()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """The real parts that tests run against, fetched once into the user's cache."""
 
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -11,12 +12,22 @@ from pathlib import Path
 from backends.cache import cache_dir, locked
 from backends.install import install
 
-NEW_BUILD, OLD_BUILD = "9222", "8224"
+SOURCE_BUILD, OLD_BUILD = "source", "8224"
+NEW_BUILD = os.environ.get("LLAMA_GATEWAY_TEST_BUILD") or "9222"
+"""A conda-forge build's number, or `source` for what `install --from-source` makes."""
 TEMPLATE_SOURCE = "llama-cpp-python==0.3.38"
 
 
-@functools.cache
 def llama_server(build=NEW_BUILD):
+    return _installed(build)
+
+
+@functools.cache
+def _installed(build):
+    if build == SOURCE_BUILD:
+        from backends.programs.source import install_from_source
+
+        return str(install_from_source().program)
     return str(install("cpu", build))
 
 

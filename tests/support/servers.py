@@ -1,8 +1,8 @@
 """Real gateways and llama-servers, as child processes on loopback."""
 
+import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -14,6 +14,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import lab
+from tests.support.ports import free_port
 from tests.support.scripted_gguf import write_scripted_gguf
 
 GATEWAY = str(Path(sys.executable).with_name("llama-gateway"))
@@ -21,13 +22,7 @@ CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Go."}]
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_until(condition, seconds=30):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -49,9 +44,16 @@ def write_ini(folder, sections):
         for name, keys in sections.items()
         for line in (f"[{name}]", *(f"{key} = {value}" for key, value in keys.items()))
     ]
-    path = folder / "models.ini"
-    path.write_text("\n".join(lines) + "\n")
-    return path
+    # A running gateway must never read half of it.
+    draft = folder / "models.draft"
+    draft.write_text("\n".join(lines) + "\n")
+    return draft.replace(folder / "models.ini")
+
+
+def cpu_seconds(process):
+    """Unlike the clock, this does not run on while other programs have the cores."""
+    times = psutil.Process(process.pid).cpu_times()
+    return times.user + times.system
 
 
 def sse(text):
@@ -77,7 +79,7 @@ class Server:
 
     def __enter__(self):
         try:
-            wait_until(self._healthy, 60)
+            wait_until(self._healthy)
         except BaseException:
             self.__exit__()
             raise
@@ -119,13 +121,13 @@ class GatewayServer(Server):
 
     def workers(self):
         """The llama-server processes that are running now."""
-        found = []
-        for child in psutil.Process(self.process.pid).children(recursive=True):
-            try:
-                if "--port" in child.cmdline():
+        gateway, found = psutil.Process(self.process.pid), []
+        for child in gateway.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                argv = child.cmdline()
+                # Between fork and exec, any child has the gateway's own command line.
+                if "--port" in argv and argv != gateway.cmdline():
                     found.append(child)
-            except psutil.Error:
-                pass
         return found
 
     def metric(self, name, **labels):
