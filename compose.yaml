@@ -19,10 +19,13 @@ services:
       context: .
       args:
         BACKEND: ${BACKEND:-cpu}
+        LLAMA_IMAGE: ${LLAMA_IMAGE:-${BACKEND:-cpu}}
     command: [serve]
     environment:
       LLAMA_GATEWAY_MODELS_PRESET: /presets/${PRESET:-starter.ini}
       LLAMA_GATEWAY_REDIS_URL: ${LLAMA_GATEWAY_REDIS_URL:-redis://redis:6379}
+      # The address in `ports`. On loopback, and with no keys set, the host's users are admins.
+      LLAMA_GATEWAY_PUBLISHED_HOST: ${BIND:-127.0.0.1}
       LLAMA_GATEWAY_ADMIN_KEY:
       LLAMA_GATEWAY_ADVERTISE_URL:
       LLAMA_GATEWAY_ALLOWED_HOSTS:

@@ -22,6 +22,7 @@ class Settings(BaseSettings):
 
     host: str = Field("127.0.0.1", description="Address to listen on.")
     port: int = Field(8080, ge=0, le=65535, description="Port to listen on.")
+    published_host: str = Field("", description="Address on which a container's port is published.")
     models_preset: Path | None = Field(None, description="INI or YAML preset file. With no models given, the starter.")
     models_dir: Path | None = Field(None, description="Folder of GGUF files, each served under its file name.")
     models_max: int = Field(4, ge=0, description="Most workers loaded at once. 0 is no limit.")

@@ -23,6 +23,15 @@ jobs:
         run: |
           docker run --rm "llama-gateway:$BACKEND" --help
           docker run --rm --entrypoint /app/llama-server "llama-gateway:$BACKEND" --version
+      - name: With no key, only a stack on loopback answers admin routes
+        if: matrix.backend == 'cpu'
+        run: |
+          status() { curl -s -o /dev/null -w '%{http_code}' 127.0.0.1:8080/admin/workers; }
+          docker compose up --wait gateway
+          test "$(status)" = 200
+          BIND=0.0.0.0 docker compose up --wait gateway
+          test "$(status)" = 403
+          docker compose down
       - name: Smoke test the stack
         if: matrix.backend == 'cpu'
         run: |

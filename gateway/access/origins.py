@@ -21,6 +21,13 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def host_name(host: str) -> str:
+    """A Host header without its port and brackets."""
+    if host.startswith("["):
+        return host[1:].partition("]")[0]
+    return host.partition(":")[0].removesuffix(".")
+
+
 class Origins:
     def __init__(self, settings: Settings, has_keys: bool) -> None:
         self._public = not is_loopback(settings.host)
@@ -52,7 +59,7 @@ class Origins:
         return {}
 
     def _knows_host(self, host: str) -> bool:
-        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].removesuffix(".")
+        name = host_name(host)
         try:
             ipaddress.ip_address(name)
         except ValueError:

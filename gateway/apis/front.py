@@ -11,7 +11,8 @@ from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 
 from gateway.access.caller import Caller
-from gateway.access.origins import Origins, is_loopback
+from gateway.access.local import is_local
+from gateway.access.origins import Origins
 from gateway.apis.errors import error_body
 from gateway.chat.errors import GatewayError
 from gateway.chat.trace import Trace
@@ -19,7 +20,6 @@ from gateway.core import Gateway
 from gateway.observe.log import log_request
 
 VISIT = "llama_gateway.visit"
-PROXY_HEADERS = ("x-forwarded-for", "forwarded", "x-real-ip")
 ADMIN = {"admin": True}
 """The `opt` of a route that needs an admin key."""
 
@@ -106,9 +106,8 @@ async def identify(connection: ASGIConnection[Any, Any, Any, Any], handler: Base
     if peer := gateway.cluster.peer_caller(visit.headers):
         visit.caller, visit.from_peer = peer, True
     elif not gateway.keys:
-        client = connection.scope["client"]
-        proxied = any(name in visit.headers for name in PROXY_HEADERS)
-        visit.caller = Caller(admin=bool(client and is_loopback(client[0]) and not proxied))
+        address, _ = connection.scope["client"] or ("", 0)
+        visit.caller = Caller(admin=is_local(address, visit.headers, gateway.settings))
     elif caller := gateway.keys.caller(visit.headers):
         visit.caller = caller
     else:
