@@ -1,11 +1,13 @@
 ARG BACKEND=cpu
+# One of the stages below, or any image with /app/llama-server and apt.
+ARG LLAMA_IMAGE=${BACKEND}
 
-# llama.cpp publishes images for only some builds, so the numbers differ.
-FROM ghcr.io/ggml-org/llama.cpp:server-b9265 AS cpu
-FROM ghcr.io/ggml-org/llama.cpp:server-cuda-b9246 AS cuda
-FROM ghcr.io/ggml-org/llama.cpp:server-vulkan-b9265 AS vulkan
+# llama.cpp publishes images for only some builds.
+FROM ghcr.io/ggml-org/llama.cpp:server-b12464 AS cpu
+FROM ghcr.io/ggml-org/llama.cpp:server-cuda-b12464 AS cuda
+FROM ghcr.io/ggml-org/llama.cpp:server-vulkan-b12464 AS vulkan
 
-FROM ${BACKEND} AS base
+FROM ${LLAMA_IMAGE} AS base
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates curl python3 tini \
     && rm -rf /var/lib/apt/lists/*

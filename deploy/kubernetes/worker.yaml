@@ -23,10 +23,19 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: llama-server
-          image: ghcr.io/ggml-org/llama.cpp:server-cuda-b9246
-          args: [--host, 0.0.0.0, --port, "8080", --hf-repo, "unsloth/Qwen3.5-4B-GGUF:Q4_K_M", --ctx-size, "32768"]
+          image: ghcr.io/ggml-org/llama.cpp:server-cuda-b12464
+          args: [
+            --host, 0.0.0.0, --port, "8080",
+            --hf-repo, "unsloth/Qwen3.5-4B-GGUF:Q4_K_M", --ctx-size, "32768",
+            # Without these, llama-server takes the CPU when the GPU is missing or too small.
+            --device, CUDA0, --n-gpu-layers, all, --fit, "off",
+          ]
           env:
             - {name: HOME, value: /models}
+            # Some hosts, such as GKE's, mount the driver only under /usr/local/nvidia.
+            # This replaces the image's own path, so CUDA's and llama.cpp's folders follow.
+            - name: LD_LIBRARY_PATH
+              value: /usr/local/nvidia/lib64:/usr/local/nvidia/lib:/usr/local/cuda/lib64:/app
             - name: LLAMA_API_KEY
               valueFrom: {secretKeyRef: {name: llama-gateway, key: worker-key}}
           ports:

@@ -1,8 +1,13 @@
+import re
+import subprocess
+
 import kubernetes_validate
 import pytest
 import yaml
 
 from tests.deploy.stack import ROOT, promtool, run, services
+from tests.support import lab
+from tests.support.servers import Server, scripted
 from tests.support.tools import conda_tool
 
 
@@ -10,7 +15,7 @@ from tests.support.tools import conda_tool
 def test_every_variant_is_valid_and_private(backend):
     stack = services(BACKEND=backend)
     gateway = stack["gateway"]
-    assert f" AS {gateway['build']['args']['BACKEND']}\n" in (ROOT / "Dockerfile").read_text()
+    assert f" AS {gateway['build']['args']['LLAMA_IMAGE']}\n" in (ROOT / "Dockerfile").read_text()
     assert ("deploy" in gateway, "devices" in gateway) == (backend == "cuda", backend == "vulkan")
     assert "ports" not in stack["redis"]
     for service in stack.values():
@@ -22,6 +27,33 @@ def test_publishing_the_gateway_publishes_nothing_else():
     stack = services(BIND="0.0.0.0")
     public = [name for name, s in stack.items() for port in s.get("ports", []) if port["host_ip"] != "127.0.0.1"]
     assert public == ["gateway"]
+
+
+def test_one_variable_chooses_another_image_and_the_backend_keeps_its_devices():
+    image = "ghcr.io/ggml-org/llama.cpp:server-cuda13"
+    gateway = services(BACKEND="cuda", LLAMA_IMAGE=image)["gateway"]
+    assert gateway["build"]["args"]["LLAMA_IMAGE"] == image and "deploy" in gateway
+    assert "\nFROM ${LLAMA_IMAGE} AS base\n" in (ROOT / "Dockerfile").read_text()
+
+
+def test_the_images_and_their_docs_name_one_build():
+    files = ("Dockerfile", "deploy/kubernetes/worker.yaml", "docs/docker.md")
+    tag = re.compile(r"llama\.cpp:server[-\w]*-b(\d+)")
+    builds = [set(tag.findall((ROOT / name).read_text())) for name in files]
+    assert len(builds[0]) == 1 and builds == [builds[0]] * len(files)
+
+
+def test_a_windows_checkout_changes_no_line_ending(tmp_path):
+    checkout = tmp_path / "checkout"
+    checkout.mkdir()
+    run("git", "init", "--quiet", tmp_path)
+    git = ("git", f"--git-dir={tmp_path}/.git", "-c", "core.autocrlf=true", "-c", "core.eol=crlf")
+    run(*git, f"--work-tree={ROOT}", "add", ".")
+    run(*git, f"--work-tree={checkout}", "checkout-index", "--all")
+    files = run(*git, f"--work-tree={checkout}", "ls-files", "--eol").splitlines()
+    assert [line for line in files if re.search("w/(crlf|mixed)", line)] == []
+    for name in ("deploy/prometheus/start.sh", "docs/console.png"):
+        assert (checkout / name).read_bytes() == (ROOT / name).read_bytes()
 
 
 def test_workflows():
@@ -54,3 +86,26 @@ def test_kubernetes_manifests():
         assert service["ports"][0]["targetPort"] == pod["spec"]["containers"][0]["ports"][0]["name"]
     assert objects["Service", "qwen"]["spec"]["clusterIP"] == "None" and "dns+http://qwen:8080" in built
     assert pods["llama-gateway"]["spec"]["enableServiceLinks"] is False
+
+
+def test_the_kubernetes_worker_stops_without_its_gpu(tmp_path):
+    manifest, _ = yaml.safe_load_all((ROOT / "deploy/kubernetes/worker.yaml").read_text())
+    (container,) = manifest["spec"]["template"]["spec"]["containers"]
+    variables = {variable["name"]: variable.get("value") for variable in container["env"]}
+    libraries = {"/usr/local/nvidia/lib64", "/usr/local/cuda/lib64", "/app"}
+    assert libraries <= set(variables["LD_LIBRARY_PATH"].split(":"))
+
+    flags = dict(zip(container["args"][::2], container["args"][1::2], strict=True))
+    assert (flags["--n-gpu-layers"], flags["--fit"]) == ("all", "off")
+    del flags["--hf-repo"]
+    flags |= {"--model": scripted(tmp_path, "model", "Hi."), "--host": "127.0.0.1"}
+
+    def command(changes):
+        return [lab.llama_server(), *(word for pair in (flags | changes).items() for word in pair)]
+
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command({}), env=hidden, capture_output=True, text=True, timeout=30)
+    assert done.returncode != 0 and "invalid device: CUDA0" in done.stderr
+    # The device is all that stops it.
+    with Server(command({"--device": "none", "--port": "{port}"}), tmp_path / "log") as worker:
+        assert worker.chat("model").is_success
