@@ -1,16 +1,10 @@
 """The converted SmolLM2, judged by a real llama-server."""
 
-import os
-import socket
-import subprocess
-import time
-
-import httpx
 import pytest
 
-from backends.binaries import ensure_binary
 from backends.gguf_info import read_info
 from backends.hub import fetch_files
+from tests.support.servers import Server
 
 
 @pytest.fixture(scope="module")
@@ -19,30 +13,10 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def server(model):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    binary = ensure_binary(os.environ.get("LLAMA_GATEWAY_LLAMA_SERVER"))
-    command = [binary, "-m", model, "--port", str(port), "-c", "512", "-t", "1"]
-    env = os.environ | {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    with (
-        subprocess.Popen(command, env=env) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
-    ):
-        try:
-            while not is_ready(client):
-                assert process.poll() is None
-                time.sleep(0.05)
-            yield client
-        finally:
-            process.kill()
-
-
-def is_ready(client):
-    try:
-        return client.get("/health").is_success
-    except httpx.TransportError:
-        return False
+def server(model, llama_server, tmp_path_factory):
+    argv = [llama_server, "-m", model, "--port", "{port}", "-c", 512, "-t", 1]
+    with Server(argv, tmp_path_factory.mktemp("convert") / "log") as running:
+        yield running.http
 
 
 def test_keeps_the_template_and_special_tokens(model):

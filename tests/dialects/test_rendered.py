@@ -136,7 +136,7 @@ def test_a_prefill_is_continued(gateway):
 
 @pytest.mark.parametrize("fault", ["spin", "bomb"])
 def test_a_runaway_template_fails_alone(gateway, fault):
-    assert gateway.chat("risky").status_code == 200
+    assert gateway.chat("talker").status_code == gateway.chat("risky").status_code == 200
     with ThreadPoolExecutor() as threads:
         runaway = threads.submit(gateway.chat, "risky", chat_template_kwargs={fault: True})
         assert gateway.chat("talker").status_code == gateway.chat("risky").status_code == 200

@@ -1,7 +1,9 @@
 """Workers start, share, stop and fail as promised."""
 
+import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import psutil
 import pytest
@@ -60,8 +62,11 @@ def test_a_disconnect_stops_the_generation(preset):
     with GatewayServer(preset) as gateway:
         with gateway.http.stream("POST", CHAT, json=ENDLESS) as response:
             next(response.iter_lines())
-        with pytest.raises(Exception, match="timed out"):
-            gateway.http.post(CHAT, json=ENDLESS | {"stream": False}, timeout=0.3)
+        wait_until(lambda: gateway.metric("worker_busy_slots") == 0)
+        client = HTTPConnection("127.0.0.1", gateway.port)
+        client.request("POST", CHAT, json.dumps(ENDLESS | {"stream": False}))
+        wait_until(lambda: gateway.metric("worker_busy_slots") == 1)
+        client.close()
         wait_until(lambda: gateway.metric("requests_total", outcome="cancelled") == 2)
         # The only slot is free again, long before 131,072 tokens could have been made.
         assert gateway.chat("endless", max_tokens=3).json()["usage"]["completion_tokens"] == 3
