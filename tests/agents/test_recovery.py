@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import lab
 from tests.support.cases import TOOLS, both_ways, load_cases
-from tests.support.servers import CHAT, GatewayServer, scripted, write_ini
+from tests.support.servers import CHAT, GatewayServer, scripted, wait_until, write_ini
 
 CALL = "<tool_call>\n<function=weather>\n<parameter=city>\nSan {EOS}Remo\n</parameter>\n</function>\n</tool_call>"
 REPLIES = {
@@ -54,14 +54,14 @@ def gateway(tmp_path_factory, request):
 def test_an_early_end(gateway, model, reasoning, content, tries):
     result = both_ways(gateway, model)
     assert (result["reasoning"].strip(), result["content"], result["finish"]) == (reasoning, content, "stop")
-    assert gateway.metric("recoveries_total", model=model) == 2 * tries
+    wait_until(lambda: gateway.metric("recoveries_total", model=model) == 2 * tries)
 
 
 def test_an_end_inside_a_call(gateway):
     assert both_ways(gateway, "call", tools=TOOLS)["calls"] == [["weather", {"city": "San Remo"}]]
     # With no grammar to forbid it, the model really does stop there.
     both_ways(gateway, "call", tools=TOOLS, tool_choice="none")
-    assert gateway.metric("recoveries_total", model="call", kind="call") == 2
+    wait_until(lambda: gateway.metric("recoveries_total", model="call", kind="call") == 2)
 
 
 def test_an_end_inside_the_thought_before_json(gateway):

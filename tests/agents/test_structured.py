@@ -9,8 +9,10 @@ import pytest
 
 from tests.support import lab
 from tests.support.cases import both_ways, function, load_cases, summary
-from tests.support.servers import GatewayServer, scripted, sse, write_ini
+from tests.support.servers import GatewayServer, scripted, sse, wait_until, write_ini
 
+# The old build mishandles the most schemas, but a run on the source build has to try them there.
+BUILD = lab.SOURCE_BUILD if lab.NEW_BUILD == lab.SOURCE_BUILD else lab.OLD_BUILD
 # No grammar can hold this, so only validation does.
 DIFFERENT = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
 TWINS = "<tool_call>\n<function=pick>\n<parameter=ids>\n[17, 17]\n</parameter>\n</function>\n</tool_call>"
@@ -37,14 +39,14 @@ def gateway(tmp_path_factory, smol_gguf):
     anything = scripted(folder, "any", "No JSON here.")
     twins = scripted(folder, "twins", 'Hm.\n</think>\n\n{"ids": [17, 17]}')
     sections = {
-        "smol": {"model": smol_gguf, "chat-template-file": lab.templates_dir() / "Qwen3.5-4B.jinja", "threads": 2},
+        "smol": {"model": smol_gguf, "chat-template-file": lab.templates_dir() / "Qwen3.5-4B.jinja"},
         "any": {"model": anything},
         "any-forwarded": {"model": anything, "dialect": "worker"},
         "twins": {"model": twins},
         "unchecked": {"model": twins, "validate": "false"},
         "caller": {"model": scripted(folder, "caller", f"Hm.\n</think>\n\n{TWINS}")},
     }
-    with GatewayServer(write_ini(folder, sections), build=lab.OLD_BUILD) as server:
+    with GatewayServer(write_ini(folder, sections), build=BUILD) as server:
         yield server
 
 
@@ -82,7 +84,7 @@ def test_a_broken_answer_is_tried_again_and_then_an_error(gateway):
     response = gateway.chat("twins", response_format=wanted)
     error = response.json()["error"]
     assert (response.status_code, error["path"], error["text"]) == (422, "$.ids", '{"ids": [17, 17]}')
-    assert gateway.metric("schema_failures_total", model="twins") == 2
+    wait_until(lambda: gateway.metric("schema_failures_total", model="twins") == 2)
     *chunks, last = sse(gateway.chat("twins", response_format=wanted, stream=True).text)
     assert last["error"]["code"] == "schema_violation" and not any(c["choices"][0]["finish_reason"] for c in chunks)
     assert both_ways(gateway, "unchecked", response_format=wanted)["reasoning"] == "Hm."
@@ -91,7 +93,7 @@ def test_a_broken_answer_is_tried_again_and_then_an_error(gateway):
 def test_only_a_strict_tools_bad_arguments_are_an_error(gateway):
     tool = function("pick", ["ids"], ids=DIFFERENT)
     assert both_ways(gateway, "caller", tools=[tool])["calls"] == [["pick", {"ids": [17, 17]}]]
-    assert gateway.metric("repairs_total", model="caller", kind="invalid_arguments") == 2
+    wait_until(lambda: gateway.metric("repairs_total", model="caller", kind="invalid_arguments") == 2)
     tool["function"]["strict"] = True
     assert gateway.chat("caller", tools=[tool]).status_code == 422
     streamed = gateway.chat("caller", tools=[tool], stream=True).text

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from tests.support.bert import EMBEDDER, RERANKER, bert_gguf
-from tests.support.servers import GatewayServer, scripted, sse, write_ini
+from tests.support.servers import GatewayServer, scripted, sse, wait_until, write_ini
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
@@ -37,7 +37,9 @@ def test_completions_answer_under_the_clients_name_and_are_counted(gateway):
     assert answer.model == "other"
     assert [(c.index, c.text, c.finish_reason) for c in answer.choices] == [(i, REPLY, "stop") for i in range(4)]
     assert "".join(answer.choices[0].logprobs.tokens).startswith(REPLY)
-    assert gateway.metric("tokens_total", model="text", kind="output") - before == answer.usage.completion_tokens > 4
+    used = answer.usage.completion_tokens
+    assert used > 4
+    wait_until(lambda: gateway.metric("tokens_total", model="text", kind="output") == before + used)
 
 
 def test_a_stream_ends_with_its_usage(gateway):
@@ -90,7 +92,7 @@ def test_other_forms_of_embedding(gateway):
     assert (
         len(gateway.http.post("/embedding", json={"model": "embed", "content": "cat"}).json()[0]["embedding"][0]) == 384
     )
-    assert gateway.metric("tokens_total", model="embed", kind="prompt") == before + 3
+    wait_until(lambda: gateway.metric("tokens_total", model="embed", kind="prompt") == before + 3)
     assert client.show("embed").capabilities == ["embedding"]
 
 

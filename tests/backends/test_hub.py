@@ -4,7 +4,6 @@ import hashlib
 import json
 import random
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -15,6 +14,7 @@ from backends.errors import BackendError
 from backends.hub import fetch_files
 from backends.hub_select import pick_model, pick_projector
 from backends.job import cancel_jobs
+from tests.support.servers import wait_until
 
 COMMIT = "c" * 40
 SHARDS = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
@@ -130,8 +130,8 @@ def test_an_interrupted_split_is_incomplete_and_resumes(hub, tmp_path):
     with ThreadPoolExecutor() as pool:
         fetching = pool.submit(fetch_files, options)
         blob = hashlib.sha256(hub.files[SHARDS[1]]).hexdigest()
-        while not fetching.done() and not any(path.stat().st_size for path in tmp_path.rglob(f"{blob}*.incomplete")):
-            time.sleep(0.02)
+        partial = tmp_path / "hf/hub/models--org--m/blobs" / f"{blob}.resume.incomplete"
+        wait_until(lambda: fetching.done() or (partial.exists() and partial.stat().st_size))
         cancel_jobs()
         assert isinstance(fetching.exception(), BackendError)
     with pytest.raises(BackendError, match="incomplete"):

@@ -1,6 +1,8 @@
+import signal
 import socket
 import subprocess
 
+import psutil
 import pytest
 
 from tests.support.servers import free_port, wait_until
@@ -21,6 +23,10 @@ class RedisServer:
         self.process = subprocess.Popen([program, *flags], cwd=self._folder, stdout=subprocess.DEVNULL)
         wait_until(self._listens)
 
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED)
+
     def kill(self):
         self.process.kill()
         self.process.wait()
@@ -31,7 +37,15 @@ class RedisServer:
 
 
 @pytest.fixture(scope="module")
-def redis(tmp_path_factory):
+def shared_redis(tmp_path_factory):
     server = RedisServer(tmp_path_factory.mktemp("redis"))
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def redis(tmp_path):
+    """For one test, which may freeze or kill it."""
+    server = RedisServer(tmp_path)
     yield server
     server.kill()

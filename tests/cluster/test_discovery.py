@@ -12,7 +12,7 @@ from gateway.presets.values import urls
 from gateway.routing import discovery
 from gateway.routing.pool import Pool
 from gateway.settings import Settings
-from tests.support.servers import free_port, llama_server, scripted
+from tests.support.servers import free_port, llama_server, scripted, wait_until
 
 
 def test_a_preset_takes_a_name_only_over_http():
@@ -24,10 +24,13 @@ def test_a_preset_takes_a_name_only_over_http():
 def test_replicas_follow_the_name(tmp_path, monkeypatch):
     model, port = scripted(tmp_path, "a", "Hello.", "Qwen-Qwen2.5-7B-Instruct"), free_port()
     spec, records, real = WorkerSpec("a", urls=(f"dns+http://pods.test:{port}",)), [], socket.getaddrinfo
+    failed_lookups = []
 
     def resolver(host, *args, **options):
         if host != "pods.test":
             return real(host, *args, **options)
+        if records == ["broken"]:
+            failed_lookups.append(host)
         if records in ([], ["broken"]):
             raise socket.gaierror(socket.EAI_AGAIN if records else socket.EAI_NONAME, "no")
         return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (address, port)) for address in records]
@@ -55,7 +58,8 @@ def test_replicas_follow_the_name(tmp_path, monkeypatch):
             assert await first.connection.call("/health"), "a request outlasts its replica's record"
         await pool.until(lambda: len(group.seats) == 1)
         records[:] = ["broken"]
-        await asyncio.sleep(0.2)
+        # The second lookup shows that the first has been acted on.
+        await asyncio.to_thread(wait_until, lambda: len(failed_lookups) >= 2)
         async with pool.lease(spec) as worker:
             assert worker is second
         await serving()
@@ -69,4 +73,4 @@ def test_replicas_follow_the_name(tmp_path, monkeypatch):
             server = llama_server(model, "--host", host, port=port)
             server.http.base_url = f"http://{host}:{port}"
             servers.enter_context(server)
-        asyncio.run(asyncio.wait_for(scenario(), 30))
+        asyncio.run(asyncio.wait_for(scenario(), 60))

@@ -1,4 +1,4 @@
-"""Four real gateways and a real Redis. The last test kills nodes."""
+"""Four real gateways and a real Redis."""
 
 import signal
 import threading
@@ -33,8 +33,8 @@ def ask(node, name, model="shared"):
     return node.http.post(CHAT, json={"model": model, "messages": HELLO, "temperature": 0}, headers=key(name))
 
 
-@pytest.fixture(scope="module")
-def nodes(tmp_path_factory, redis):
+@contextmanager
+def cluster(tmp_path_factory, redis):
     folder = tmp_path_factory.mktemp("cluster")
     (folder / "keys.yaml").write_text(KEYS)
     env = {"LLAMA_GATEWAY_REDIS_URL": redis.url, "LLAMA_GATEWAY_KEYS_FILE": str(folder / "keys.yaml")}
@@ -53,6 +53,19 @@ def nodes(tmp_path_factory, redis):
         for node in started:
             wait_until(lambda node=node: node.log.read_text().count("found a gateway") == 3)
         wait_until(lambda: all(len(node.models()) == 3 for node in started))
+        yield started
+
+
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory, shared_redis):
+    with cluster(tmp_path_factory, shared_redis) as started:
+        yield started
+
+
+@pytest.fixture
+def own_nodes(tmp_path_factory, redis):
+    """For a test that breaks its cluster."""
+    with cluster(tmp_path_factory, redis) as started:
         yield started
 
 
@@ -76,7 +89,12 @@ def test_a_conversation_stays_on_its_node(nodes):
     for node in nodes:
         later = [*opening, {"role": "assistant", "content": "Yes."}, {"role": "user", "content": node.url}]
         assert node.chat("shared", later).status_code == 200
-    assert max(served(node) - count for node, count in zip(nodes[1:], counts, strict=True)) == 4
+
+    def gains():
+        return [served(node) - count for node, count in zip(nodes[1:], counts, strict=True)]
+
+    wait_until(lambda: sum(gains()) >= 4)
+    assert max(gains()) == 4
 
 
 def test_one_limit_holds_across_nodes(nodes):
@@ -86,7 +104,8 @@ def test_one_limit_holds_across_nodes(nodes):
         assert response.status_code == 200
         assert ask(nodes[1], "single").status_code == 429
     wait_until(lambda: ask(nodes[1], "single").status_code == 200)
-    wait_until(lambda: nodes[1].metric("worker_busy_slots") == 0, 5)
+    wait_until(lambda: nodes[1].metric("requests_total", model="endless", outcome="cancelled") == 1)
+    wait_until(lambda: nodes[1].metric("worker_busy_slots") == 0)
 
 
 def test_a_forged_peer_header_is_refused(nodes):
@@ -126,7 +145,8 @@ def load_on(node):
     assert outcomes.keys() <= {REPLY, "broke off"} and outcomes["broke off"] <= 4, outcomes
 
 
-def test_losing_redis_fails_no_request(nodes, redis):
+def test_losing_redis_fails_no_request(own_nodes, redis):
+    nodes = own_nodes
     with load_on(nodes[0]) as more_answers:
         redis.kill()
         more_answers()
@@ -140,8 +160,8 @@ def test_losing_redis_fails_no_request(nodes, redis):
     assert not any(redis.password in node.log.read_text() for node in nodes)
 
 
-def test_losing_nodes_fails_no_request_that_had_not_begun(nodes):
-    front, killed, frozen, _ = nodes
+def test_losing_nodes_fails_no_request_that_had_not_begun(own_nodes):
+    front, killed, frozen, _ = own_nodes
     try:
         with load_on(front) as more_answers, front.http.stream("POST", CHAT, json=ENDLESS) as stream:
             killed.process.kill()

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import time
 
 from gateway.access.caller import Caller
 from gateway.cluster.affinity import conversation_key
@@ -13,16 +12,18 @@ from gateway.cluster.trust import Trust
 
 
 async def keeps_the_contract(one, other):
-    assert (await one.add("n", 2, 0.3))[0] == 2
-    total, left = await other.add("n", 3, 60)
-    assert total == 5 and 0 < left <= 0.3
+    assert (await one.add("n", 2, 600))[0] == 2
+    total, left = await other.add("n", 3, 6000)
+    assert total == 5 and 0 < left <= 600
     assert await one.acquire("k", 1, "first") and not await other.acquire("k", 1, "second")
     await one.release("k", "first")
     assert await other.acquire("k", 1, "second")
-    await one.put("v", b"value", 0.3)
+    await one.put("v", b"value", 600)
     assert await other.get("v") == b"value"
-    await asyncio.sleep(0.35)
-    assert await other.get("v") is None and (await one.add("n", 1, 1))[0] == 1
+    await one.put("v", b"value", 0.05)
+    await one.add("brief", 2, 0.05)
+    await asyncio.sleep(0.1)
+    assert await other.get("v") is None and (await one.add("brief", 1, 1))[0] == 1
 
 
 def test_memory_drops_the_oldest_values():
@@ -37,17 +38,22 @@ def test_memory_drops_the_oldest_values():
     asyncio.run(scenario())
 
 
-def test_a_frozen_redis_costs_one_wait_and_no_allowance(redis):
+def test_a_frozen_redis_costs_one_wait_and_no_allowance(redis, monkeypatch):
+    def patience(seconds):
+        monkeypatch.setattr("gateway.cluster.link.PATIENCE_SECONDS", seconds)
+
     async def scenario():
+        patience(3600)
         links = Link(redis.url), Link(redis.url)
         one, other = map(RedisState, links)
         await keeps_the_contract(one, other)
         await one.add("spent", 7, 60)
-        redis.process.send_signal(signal.SIGSTOP)
+        redis.freeze()
+        patience(0.1)
         assert (await one.add("spent", 1, 60))[0] == 8
-        began = time.monotonic()
+        # A second wait for Redis would now outlast the test.
+        patience(3600)
         assert await one.acquire("held", 1, "first") and not await one.acquire("held", 1, "second")
-        assert time.monotonic() - began < 0.5
         redis.process.send_signal(signal.SIGCONT)
         await links[0].call("PING", probe=True)
         await one.renew(rejoined=False)
@@ -56,7 +62,7 @@ def test_a_frozen_redis_costs_one_wait_and_no_allowance(redis):
         for link in links:
             await link.close()
 
-    asyncio.run(scenario())
+    asyncio.run(asyncio.wait_for(scenario(), 60))
 
 
 def test_a_voucher_needs_the_key_and_is_for_one_node():

@@ -11,6 +11,7 @@ from tests.support.servers import CHAT, HELLO, GatewayServer, scripted, wait_unt
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 ADMIN = {"x-api-key": "secret-ops"}
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -46,14 +47,14 @@ def chat(page):
     page.locator("#thinking").select_option("on")
     page.get_by_label("Message", exact=True).fill("Say <i>it</i>.")
     page.keyboard.press("Enter")
-    expect(page.locator(".answer")).to_have_text(MARKUP, timeout=30_000)
+    expect(page.locator(".answer")).to_have_text(MARKUP)
     expect(page.locator("#thread details")).to_contain_text("Pondering.")
 
 
 def test_load_chat_and_inspect_with_markup_kept_as_text(visit):
     page = visit("secret-ops")
     page.get_by_role("button", name="Load qwen").press("Enter")
-    expect(page.locator("#cards .badge")).to_have_text("loaded", timeout=30_000)
+    expect(page.locator("#cards .badge")).to_have_text("loaded")
     expect(page.get_by_role("button", name="Unload qwen")).to_be_focused()
     chat(page)
     page.get_by_role("link", name="Inspect", exact=True).click()

@@ -15,7 +15,30 @@ from tests.support.servers import HELLO
 FIND = ["find", {"code": "007", "limit": 3, "tags": ["a"]}]
 EDIT = ["edit", {"text": "    if a < b:\n        go(</think>)\n"}]
 CLOCK = ["clock", {}]
-THINKERS = [name for name in TEMPLATES if BY_NAME[name].thought]
+THINKERS = [name for name in TEMPLATES if name not in ("mistral-nemo", "llama3")]
+# What the models write, spelled out here so that a wrong row in the table of families fails.
+THOUGHT = dict.fromkeys(THINKERS, ("<think>", "</think>")) | {
+    "gpt-oss": ("<|channel|>analysis<|message|>", "<|end|>"),
+    "seed-oss": ("<seed:think>", "</seed:think>"),
+    "cohere2-moe": ("<|START_THINKING|>", "<|END_THINKING|>"),
+    "command-r7b": ("<|START_THINKING|>", "<|END_THINKING|>"),
+    "hy3": ("<think:opensource>", "</think:opensource>"),
+    "minimax-m3": ("<mm:think>", "</mm:think>"),
+    "kimi-k3": ("<|open|>think<|sep|>", "<|close|>think<|sep|>"),
+    "gemma4": ("<|channel>thought", "<channel|>"),
+    "mistral-small": ("[THINK]", "[/THINK]"),
+    "ministral": ("[THINK]", "[/THINK]"),
+    "mistral": ("[THINK]", "[/THINK]"),
+}
+ANSWER = dict.fromkeys(TEMPLATES, ("", "")) | {
+    "gpt-oss": ("<|channel|>final<|message|>", ""),
+    "cohere2-moe": ("<|START_TEXT|>", "<|END_TEXT|>"),
+    "command-r7b": ("<|START_RESPONSE|>", "<|END_RESPONSE|>"),
+    "kimi-k3": ("<|open|>response<|sep|>", "<|close|>response<|sep|>"),
+    "granite3": ("<response>", "</response>"),
+}
+NEXT_MESSAGE = dict.fromkeys(TEMPLATES, "") | {"gpt-oss": "<|start|>assistant"}
+A_CALL_ENDS_THE_THOUGHT = ("gpt-oss", "cohere2-moe", "command-r7b", "kimi-k3")
 CONTROL = re.compile(r"(<\|?[^<>]*[|｜]>|<\|\w+>|\[/?[A-Z_]+\]|</?(?:think|tool_call)>|｜DSML｜)")
 NEVER_THINK = ("kimi-k2", "mistral-small", "mistral", "qwen3-coder", "granite", "hermes")
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
@@ -45,17 +68,21 @@ def written(name, *calls):
 
 def answer(name, text):
     """`text` as an answer, which markup or a call may follow."""
-    family = BY_NAME[name]
-    closer = "<|end|><|start|>assistant" if family.lead else "".join(family.noise[:1])
-    return "".join(family.answer_open[:1]) + text + closer
+    opener, closer = ANSWER[name]
+    return opener + text + ("<|end|><|start|>assistant" if name == "gpt-oss" else closer)
+
+
+def begins_in_a_thought(name, plan):
+    return name in THOUGHT and plan.prompt.rstrip().endswith(THOUGHT[name][0])
 
 
 def thought(name, plan, text, ended=True):
-    marks = BY_NAME[name].thought
-    if not marks or plan.opening.thought_ended:
+    if name not in THOUGHT:
         return ""
-    ending = marks.close + BY_NAME[name].lead
-    return ("" if plan.opening.lead == marks.open else marks.open) + text + ending * ended
+    opener, closer = THOUGHT[name]
+    opening = "" if begins_in_a_thought(name, plan) else opener
+    ending = closer + NEXT_MESSAGE[name] if ended else ""
+    return opening + text + ending
 
 
 def read(name, plan, reply, **options):
@@ -65,8 +92,7 @@ def read(name, plan, reply, **options):
 
 
 def matcher(name, plan):
-    marks = BY_NAME[name].thought
-    place = "thought" if marks and plan.opening.lead == marks.open else "start"
+    place = "thought" if begins_in_a_thought(name, plan) else "start"
     return Grammar(plan.grammar.rules, plan.grammar.roots[place])
 
 
@@ -104,10 +130,10 @@ def test_markers_that_are_control_tokens(name):
 
 @pytest.mark.parametrize("name", THINKERS)
 def test_calls_in_a_thought(name):
-    plan, family = plan_for(name, tools=TOOLS, think=True), BY_NAME[name]
-    unended = thought(name, plan, "Hm.", ended=False) + family.lead + written(name, FIND, CLOCK)
+    plan = plan_for(name, tools=TOOLS, think=True)
+    unended = thought(name, plan, "Hm.", ended=False) + NEXT_MESSAGE[name] + written(name, FIND, CLOCK)
     assert read(name, plan, unended) == ("Hm.", "", [FIND, CLOCK])
-    if not family.calls.ends_thought:
+    if name not in A_CALL_ENDS_THE_THOUGHT:
         edit = written(name, ["edit", {"text": "Zx"}])
         for draft in (written(name, FIND), f"{written(name, FIND)}\n{edit[: edit.index('Zx')]}"):
             reply = thought(name, plan, f"Maybe {draft} but no.") + answer(name, "No need.")
@@ -132,7 +158,8 @@ def test_markers_in_a_json_answer_are_text(name, think):
     plan, family = plan_for(name, tools=TOOLS, response_format=wanted, think=think), BY_NAME[name]
     text = json.dumps({"text": f'\\" {family.markup} {written(name, CLOCK)} ```'}, ensure_ascii=False)
     start = thought(name, plan, "Hm.") if think and name not in NEVER_THINK else ""
-    reply = start + "".join(family.answer_open[:1]) + text + ("" if family.lead else "".join(family.noise[:1]))
+    opener, closer = ANSWER[name]
+    reply = start + opener + text + closer
     assert read(name, plan, reply, json=True) == ("Hm." * bool(start), text, [])
     assert matcher(name, plan).accepts(reply)
 
@@ -144,8 +171,8 @@ def test_a_prefill_is_continued_as_the_answer(name, think):
         plan = plan_for(name, [*before, {"role": "assistant", "content": "It is"}], tools=TOOLS, think=think)
         assert plan.prompt.endswith("It is")
         assert parse(name, "\nmild.", plan.opening.lead)["content"] == "\nmild."
-        if marks := BY_NAME[name].thought:
-            assert not re.search(f"{re.escape(marks.open)}\\s*It is$", plan.prompt)
+        if name in THOUGHT:
+            assert not re.search(f"{re.escape(THOUGHT[name][0])}\\s*It is$", plan.prompt)
 
 
 def test_an_answer_may_hold_the_tags_that_frame_it():

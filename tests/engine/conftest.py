@@ -1,4 +1,8 @@
 from importlib.util import find_spec
 
-# `make test-all` installs the extra.
-collect_ignore_glob = [] if find_spec("llama_cpp") else ["test_*.py"]
+import pytest
+
+
+def pytest_itemcollected(item):
+    if not find_spec("llama_cpp"):
+        item.add_marker(pytest.mark.skip("needs llama-cpp-python, which `make test-all` installs"))

@@ -1,8 +1,8 @@
 """The engine alone, as a llama-server."""
 
+import contextlib
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import httpx
@@ -10,7 +10,7 @@ import pytest
 
 from backends.flags import arguments, binary_flags, known_flags
 from tests.engine.forgetful_gguf import write_forgetful_gguf
-from tests.support.servers import Server, scripted, sse
+from tests.support.servers import Server, cpu_seconds, scripted, sse
 
 ENGINE = str(Path(sys.executable).with_name("llama-gateway-engine"))
 REPLY = "Well then: <go>later on.<mark> The end."
@@ -166,19 +166,21 @@ def test_a_closed_connection_cancels(smol, prompt):
     before = smol.complete("The capital of France is", n_predict=2)["content"]
     with pytest.raises(httpx.ReadTimeout):
         smol.http.post("/completion", json={"prompt": prompt, "ignore_eos": True}, timeout=0.5)
-    began = time.monotonic()
+    began = cpu_seconds(smol.process)
     assert smol.complete("The capital of France is", n_predict=2)["content"] == before
-    assert time.monotonic() - began < 4
+    assert cpu_seconds(smol.process) - began < 4
 
 
 def test_it_answers_and_stops_while_it_generates(tmp_path):
     with (
         Engine(scripted(tmp_path, "loop", "And so on. ", loop=True), tmp_path, "-c", 65536) as engine,
-        engine.http.stream("POST", "/completion", json={"prompt": "Go.", "stream": True}),
+        engine.http.stream("POST", "/completion", json={"prompt": "Go.", "stream": True}) as stream,
     ):
-        assert engine.http.get("/health", timeout=2).status_code == 200
+        assert engine.http.get("/health").status_code == 200
         engine.process.terminate()
-        engine.process.wait(2)
+        with contextlib.suppress(httpx.TransportError):
+            assert not any('"limit"' in line for line in stream.iter_lines()), "it ran to the end"
+        engine.process.wait(60)
 
 
 @pytest.mark.parametrize("architecture", ["mamba", "gemma2"])

@@ -1,12 +1,11 @@
 """`engine = python`, as a client of the gateway sees it."""
 
 import json
-import time
 
 import pytest
 
 from tests.support.cases import TOOLS, both_ways, load_cases, summary, trimmed
-from tests.support.servers import CHAT, HELLO, GatewayServer, scripted, write_ini
+from tests.support.servers import CHAT, HELLO, GatewayServer, cpu_seconds, scripted, write_ini
 
 # For each template, the case with the most to get wrong.
 RANKED = sorted(load_cases("dialects"), key=lambda case: [case["id"].endswith(end) for end in ("indent", "types")])
@@ -72,6 +71,7 @@ def test_a_client_that_leaves_frees_the_engine(gateway):
     with gateway.http.stream("POST", CHAT, json=endless) as response:
         for _ in zip(range(6), response.iter_lines(), strict=False):
             pass
-    began = time.monotonic()
+    workers = gateway.workers()
+    began = sum(map(cpu_seconds, workers))
     assert gateway.chat("smol", max_tokens=1).status_code == 200
-    assert time.monotonic() - began < 5
+    assert sum(map(cpu_seconds, workers)) - began < 5

@@ -141,5 +141,5 @@ def test_edits_apply_live_and_restart_only_what_changed(tmp_path, model):
         assert after[0] == before[0] and gateway.models()["e"]["context_length"] == 512
 
         preset.write_text(preset.read_text().replace("n-predict", "n-predikt"))
-        assert "n-predikt" in wait_until(lambda: gateway.http.get("/v1/models").json().get("reload_error"))
+        wait_until(lambda: "n-predikt" in (gateway.http.get("/v1/models").json().get("reload_error") or ""))
         assert gateway.chat("a").json()["usage"]["completion_tokens"] == 2
