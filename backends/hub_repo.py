@@ -19,11 +19,11 @@ _LISTING_TIMEOUT = 30
 
 
 class Repo:
-    """Falls back on what is cached when the hub cannot be reached."""
+    """Falls back on what is cached when the hub cannot be reached. Unless `required`, that may be nothing."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, required: bool = True) -> None:
         self.name = name
-        self._unreachable = ""
+        self.unreachable = ""
         self._snapshot: Path | None = None
         try:
             info = hf.HfApi().model_info(name, timeout=_LISTING_TIMEOUT)
@@ -31,10 +31,13 @@ class Repo:
         except errors.HFValidationError as error:
             raise BackendError("that is not a repository name; write `hf-repo` as owner/name[:quant]") from error
         except Exception as error:  # The transport's errors differ between releases of huggingface-hub.
-            self._unreachable = _explain(error)
+            self.unreachable = _explain(error)
             self._snapshot = self._cached_snapshot()
             if self._snapshot is None:
-                raise BackendError(self._unreachable) from error
+                if not required:
+                    self.files = []
+                    return
+                raise BackendError(self.unreachable) from error
             cached = (path for path in self._snapshot.rglob("*") if path.is_file())
             self.files = sorted(path.relative_to(self._snapshot).as_posix() for path in cached)
 
@@ -44,8 +47,8 @@ class Repo:
         try:
             yield
         except BackendError as error:
-            if self._unreachable:
-                raise BackendError(f"the cached copy is incomplete and {self._unreachable}") from error
+            if self.unreachable:
+                raise BackendError(f"the cached copy is incomplete and {self.unreachable}") from error
             raise
 
     def download(self, file: str) -> Path:

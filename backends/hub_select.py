@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 from backends.errors import BackendError
@@ -9,6 +10,15 @@ from backends.shards import model_stem, shard_names
 
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 _COMPANIONS = ("mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-")
+# What the name of each `spec-type`'s draft file contains. Where no type is given, the first that is there wins.
+_DRAFT_WORDS = {
+    "draft-mtp": "mtp-",
+    "draft-dspark": "dspark-",
+    "draft-dflash": "dflash-",
+    "draft-dflash2": "dflash-",
+    "draft-lilicorr": "dflash-",
+    "draft-eagle3": "eagle3-",
+}
 
 
 def pick_model(files: Sequence[str], quant: str, file: str) -> list[str]:
@@ -35,16 +45,32 @@ def pick_model(files: Sequence[str], quant: str, file: str) -> list[str]:
 
 
 def pick_projector(files: Sequence[str], model: str) -> str | None:
-    """The mmproj in the nearest folder at or above the model, with the nearest precision."""
-    folders = list(PurePosixPath(model).parents)
-    candidates = [
-        name for name in files if name.endswith(".gguf") and "mmproj" in name and PurePosixPath(name).parent in folders
-    ]
-    return min(
-        candidates,
-        key=lambda name: (folders.index(PurePosixPath(name).parent), abs(_bits(name) - _bits(model))),
-        default=None,
-    )
+    return _sibling(files, model, "mmproj")
+
+
+def pick_draft(files: Sequence[str], quant: str, file: str, spec_type: str) -> tuple[str, list[str]] | None:
+    """The type and the shards of the draft that goes with a model. An empty `spec_type` takes any type."""
+    model = ""
+    with suppress(BackendError):  # A repository may hold drafts alone.
+        model = pick_model(files, quant, file)[0]
+    asked = {name.strip() for name in spec_type.split(",")} if spec_type else _DRAFT_WORDS.keys()
+    for kind, word in _DRAFT_WORDS.items():
+        if kind in asked and (name := _sibling(files, model, word, quant)):
+            return kind, pick_model(files, "", name)
+    return None
+
+
+def _sibling(files: Sequence[str], model: str, word: str, quant: str = "") -> str | None:
+    """The file with `word` in the nearest folder at or above the model, of `quant` or the nearest precision."""
+    folders = list(PurePosixPath(model).parents) or [PurePosixPath()]
+    bits = _bits(quant or model)
+
+    def distance(name: str) -> tuple[int, bool, int]:
+        exact = f"-{quant}.".upper() in name.upper()
+        return folders.index(PurePosixPath(name).parent), not exact, abs(_bits(name) - bits)
+
+    near = [name for name in files if name != model and PurePosixPath(name).parent in folders]
+    return min((name for name in near if name.endswith(".gguf") and word in name), key=distance, default=None)
 
 
 def _with_quant(models: Sequence[str], quant: str) -> list[str]:
