@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from backends.connection import Connection
+from backends.equivalents import equivalent_fields
 from backends.errors import BackendError
 from backends.gguf_info import GgufInfo
 from backends.spec import WorkerSpec
@@ -34,6 +35,10 @@ class Props:
     @property
     def media_marker(self) -> str:
         return str(self.raw.get("media_marker") or "<__media__>")
+
+    def fitted(self, body: dict[str, Any]) -> dict[str, Any]:
+        """A request for text, with the values that this worker might refuse replaced by their equivalents."""
+        return equivalent_fields(body, self.context_size)
 
 
 class Worker(Protocol):

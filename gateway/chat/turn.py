@@ -116,7 +116,7 @@ async def _stream(worker: Worker, generation: Generation, capture: Capture | Non
     while step := generation.next_step():
         if capture:
             capture.begin_step()
-        async with aclosing(worker.connection.stream(step.path, step.body)) as reads:
+        async with aclosing(worker.connection.stream(step.path, worker.props.fitted(step.body))) as reads:
             async for payloads in reads:
                 if capture:
                     capture.hear(payloads)

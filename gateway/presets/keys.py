@@ -22,8 +22,6 @@ class Key:
     identity: bool = False
     """For a worker field: models that differ in it need separate workers. Otherwise the greatest value holds."""
     inherited: bool = True
-    load_only: tuple[str, ...] = ()
-    """Values that a request cannot carry, which go to the worker as a flag."""
 
 
 OWN_KEYS = (
@@ -34,7 +32,7 @@ OWN_KEYS = (
     Key("stop-timeout", v.SECONDS, ("worker", "stop_timeout"), "Seconds a stopping worker gets before it is killed."),
     Key(
         "backend",
-        v.choice("auto", "cuda", "vulkan", "cpu"),
+        v.choice("auto", "cuda", "rocm", "vulkan", "cpu"),
         ("worker", "backend"),
         "Where the model runs.",
         identity=True,
@@ -78,16 +76,14 @@ REQUEST_KEYS = (
     *_fields(v.NUMBER, "temperature top-p min-p typical-p top-n-sigma xtc-probability xtc-threshold dynatemp-range"),
     *_fields(v.NUMBER, "repeat-penalty presence-penalty frequency-penalty dry-multiplier dry-base"),
     *_fields(v.NUMBER, "adaptive-target adaptive-decay"),
-    *_fields(v.INTEGER, "top-k seed dry-allowed-length mirostat"),
+    *_fields(v.INTEGER, "top-k seed dry-allowed-length mirostat repeat-last-n dry-penalty-last-n"),
     *_fields(v.BOOLEAN, "ignore-eos backend-sampling cache-prompt"),
     *_fields(v.TEXT, "grammar"),
     *_fields(v.choice(*REASONING_FORMATS), "reasoning-format"),
     *_fields(v.SAMPLERS, "samplers"),
     *_fields(v.BIASES, "logit-bias"),
     *_fields(v.OBJECT, "json-schema"),
-    Key("repeat-last-n", v.INTEGER, ("field", "repeat_last_n"), load_only=("-1",)),
-    Key("dry-penalty-last-n", v.INTEGER, ("field", "dry_penalty_last_n"), load_only=("-1",)),
-    Key("dry-sequence-breaker", v.STRINGS, ("field", "dry_sequence_breakers"), load_only=("none",)),
+    Key("dry-sequence-breaker", v.BREAKERS, ("field", "dry_sequence_breakers")),
     Key("dynatemp-exp", v.NUMBER, ("field", "dynatemp_exponent")),
     Key("mirostat-lr", v.NUMBER, ("field", "mirostat_eta")),
     Key("mirostat-ent", v.NUMBER, ("field", "mirostat_tau")),
@@ -114,7 +110,6 @@ _SAME_MEANING: tuple[tuple[Target, Target], ...] = (
     (("profile", "thinking"), ("kwarg", "enable_thinking")),
     (("profile", "effort"), ("kwarg", "reasoning_effort")),
     (("field", "grammar"), ("field", "json_schema")),
-    *((key.target, ("option", key.name)) for key in REQUEST_KEYS if key.load_only),
 )
 RIVALS = {a: b for pair in _SAME_MEANING for a, b in (pair, pair[::-1])}
 """Two ways to set one thing. Setting either cancels an inherited value of the other."""

@@ -77,7 +77,7 @@ def _spelling(key: str, flags: Flags) -> str | None:
 
 def _add(layer: Layer, entry: Entry, spelling: str, flag: Flag | None) -> None:
     key, value = KEYS.get(flag.name if flag else spelling), entry.value
-    if flag and (key is None or value in key.load_only):
+    if flag and key is None:
         key = Key(flag.name, values.OPTION_TYPES[flag.kind], ("option", flag.name))
     assert key is not None
     is_switch = flag.values == 0 if flag else key.type is values.BOOLEAN

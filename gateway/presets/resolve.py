@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field, replace
 
+from backends.equivalents import equivalent_options
 from backends.errors import BackendError
 from backends.flags import Flags, binary_flags, known_flags
 from gateway.presets.document import Section
@@ -99,11 +100,14 @@ def _without_idle_switches(settings: Settings, flags: Flags) -> Settings:
 
 def _check_options(model: Resolved, flags: Flags, missing_file: Severity) -> None:
     options = {name: setting for (scope, name), setting in model.settings.items() if scope == "option"}
+    passed = equivalent_options({name: setting.value for name, setting in options.items()}, flags)
     for name, setting in options.items():
-        if name not in flags:
+        if name in passed and name not in flags:
             model.report("warning", f"this llama-server has no --{name}; it is left out", setting.section, setting.line)
         # Beside a download, `model` says where to save it.
         if name not in _FILES or (name == "model" and options.keys() & _REMOTE):
+            continue
+        if name == "model-draft" and "hf-repo-draft" in options:  # It names a file of that repository.
             continue
         for file in setting.value.split(",") if name == "lora" else [setting.value]:
             if not os.path.exists(file):

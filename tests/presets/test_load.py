@@ -48,7 +48,8 @@ def test_a_section_wins_over_the_other_way_to_switch_thinking(load):
         ("l = 15043-1", {"logit_bias": [[15043, -1.0]]}),
         ("no-cache-prompt = true", {"cache_prompt": False}),
         ('r = "#\\n" ; note', {"stop": ["#\n"]}),
-        ("dry-sequence-breaker = none", {}),
+        ("dry-sequence-breaker = none", {"dry_sequence_breakers": []}),
+        ("repeat-last-n = -1", {"repeat_last_n": -1}),
     ],
 )
 def test_request_fields(load, line, fields):

@@ -89,7 +89,7 @@ def _with_defaults(fields: Json, profile: Profile) -> Json:
 
 async def _chunks(worker: Worker, path: str, body: Json) -> Chunks:
     ended = False
-    async with aclosing(worker.connection.stream(path, body)) as reads:
+    async with aclosing(worker.connection.stream(path, worker.props.fitted(body))) as reads:
         async for payloads in reads:
             try:
                 chunks = [msgspec.json.decode(payload, type=dict) for payload in payloads]
