@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from backends.connection import CONNECT_SECONDS, Connection
 from backends.errors import BackendError, WorkerRefused
-from backends.facts import facts_of_attached, with_preset_template
+from backends.facts import facts_of_attached, with_preset_template, with_workers_bos
 from backends.gguf_info import GgufInfo
 from backends.spec import WorkerSpec
 from backends.worker import Props
@@ -29,6 +29,7 @@ class AttachedWorker:
             self.props = await self._props_once_loaded()
             path = self.spec.options.get("model") or (self.props.raw.get("model_path") if self._is_local else None)
             facts = await facts_of_attached(self.connection, self.props.raw, path)
+            facts = await with_workers_bos(facts, self.connection, self.props.raw)
             self.info = with_preset_template(facts, self.spec.options)
         except (BackendError, TimeoutError) as error:
             raise BackendError(

@@ -33,8 +33,17 @@ def with_preset_template(info: GgufInfo, options: Mapping[str, str]) -> GgufInfo
     return replace(info, chat_template=template, tool_template="")
 
 
+async def with_workers_bos(info: GgufInfo, connection: Connection, props: Mapping[str, object]) -> GgufInfo:
+    """llama.cpp overrules the file for some vocabularies, and so does `override-kv`."""
+    framed = await connection.call("/tokenize", {"content": "a", "add_special": True})
+    bare = await connection.call("/tokenize", {"content": "a", "add_special": False})
+    if framed["tokens"][:1] == bare["tokens"][:1]:
+        return replace(info, add_bos=False)
+    return replace(info, add_bos=True, bos=str(props.get("bos_token") or info.bos))
+
+
 async def facts_of_attached(connection: Connection, props: Mapping[str, object], path: str | None) -> GgufInfo:
-    """`path` is where the worker's GGUF would be on this machine."""
+    """`path` is where the worker's GGUF would be on this machine. `add_bos` is left to `with_workers_bos`."""
     template, tool_template = str(props.get("chat_template") or ""), str(props.get("chat_template_tool_use") or "")
     if path and os.path.isfile(path):
         info = await in_background(lambda: read_info(path))
@@ -47,9 +56,8 @@ async def facts_of_attached(connection: Connection, props: Mapping[str, object],
         )
     control, single = await _special_tokens(connection)
     bos, eos = str(props.get("bos_token") or ""), str(props.get("eos_token") or "")
-    added = await connection.call("/tokenize", {"content": "", "add_special": True})
     ends = {text: token for text, token in control.items() if text == eos or text in END_TEXTS}
-    return GgufInfo({}, template, tool_template, bos, eos, bool(added["tokens"]), control, single, ends, 0)
+    return GgufInfo({}, template, tool_template, bos, eos, False, control, single, ends, 0)
 
 
 async def _special_tokens(connection: Connection) -> tuple[dict[str, int], dict[str, int]]:

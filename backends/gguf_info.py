@@ -47,6 +47,7 @@ class GgufInfo:
     bos: str
     eos: str
     add_bos: bool
+    """As far as the file tells. A running worker is asked instead."""
     control_tokens: Mapping[str, int]
     """Recognised in a prompt only with `parse_special`."""
     user_tokens: Mapping[str, int]
@@ -102,13 +103,14 @@ def _read(path: str, _modified: int, size: int) -> GgufInfo:
 
     adds_bos = header.get("tokenizer.ggml.model") in _BOS_MODELS
     adds_bos = adds_bos or header.get("tokenizer.ggml.pre") in _BOS_PRE_TOKENIZERS
+    is_gemma4 = "gemma4" in (header.get("tokenizer.ggml.model"), header.get("tokenizer.ggml.pre"))
     return GgufInfo(
         metadata={k: v for k, v in header.items() if not isinstance(v, list) or len(v) <= SHORT_ARRAY},
         chat_template=str(header.get("tokenizer.chat_template", "")),
         tool_template=str(header.get("tokenizer.chat_template.tool_use", "")),
         bos=next(iter(named("bos")), ""),
         eos=next(iter(named("eos")), ""),
-        add_bos=bool(header.get("tokenizer.ggml.add_bos_token", adds_bos)),
+        add_bos=is_gemma4 or bool(header.get("tokenizer.ggml.add_bos_token", adds_bos)),
         control_tokens=control,
         user_tokens=user,
         end_tokens=ends,

@@ -7,7 +7,9 @@ import os
 import signal
 import time
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import psutil
 
 from backends.errors import BackendError
 from backends.log import Log
@@ -55,6 +57,30 @@ class Process:
     @property
     def exit_status(self) -> int | None:
         return self._child.returncode
+
+    def listens_on(self, port: int) -> bool:
+        """Whether it or a child of its holds the port. This blocks."""
+        for member in self._family():
+            with contextlib.suppress(psutil.Error):
+                sockets = member.net_connections("tcp4")
+                if any(each.status == psutil.CONN_LISTEN and each.laddr.port == port for each in sockets):
+                    return True
+        return False
+
+    def cpu_seconds(self) -> float:
+        """What it and its children have used. This blocks."""
+        total = 0.0
+        for member in self._family():
+            with contextlib.suppress(psutil.Error):
+                times = member.cpu_times()
+                total += times.user + times.system
+        return total
+
+    def _family(self) -> Iterator[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            parent = psutil.Process(self.pid)
+            yield parent
+            yield from parent.children(recursive=True)
 
     async def ended(self) -> str:
         """Wait for the end, and say how it came."""

@@ -1,19 +1,22 @@
 """A worker that we start: llama-server, or the Python engine that stands in for it."""
 
 import asyncio
-import contextlib
 import os
 import re
 import secrets
 import socket
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
+from backends.cache import cache_dir
 from backends.connection import Connection
-from backends.errors import BackendError, WorkerLost
-from backends.facts import with_preset_template
+from backends.equivalents import equivalent_options
+from backends.errors import BackendError, WorkerLost, WorkerRefused
+from backends.facts import with_preset_template, with_workers_bos
 from backends.flags import arguments, binary_flags
 from backends.gguf_info import GgufInfo, read_info
+from backends.hub import token_for_urls
 from backends.log import Log
 from backends.placement import Placement
 from backends.process import Process
@@ -28,7 +31,11 @@ TROUBLE = re.compile(r"error|fail|invalid|unknown|unable|cannot|out of memory|as
 TEMPLATE_TROUBLE = re.compile(r"chat template|--no-jinja", re.IGNORECASE)
 PLAIN_TEMPLATE = ("--no-jinja", "--chat-template", "chatml")
 SILENT_LOAD_SECONDS = 600
-"""A load that neither logs nor answers for this long has hung."""
+"""A load that neither logs, answers nor computes for this long has hung."""
+PORT_TRIES = 5
+PORT_TROUBLE = re.compile(r"couldn't bind|address already in use", re.IGNORECASE)
+TOO_OLD = re.compile(r"unknown (model architecture|pre-tokenizer type|projector type)", re.IGNORECASE)
+NEWER_BUILD = "run `llama-gateway install --build latest`, or `llama-gateway install --from-source`"
 
 # The commands whose own Jinja failed on the model's template, so that only the first load pays for finding out.
 _needs_plain_template: set[tuple[str, ...]] = set()
@@ -56,7 +63,6 @@ class StartedWorker:
         self._slots = None if "slot-save-path" in spec.options else slots
         self._stall_seconds = stall_seconds
         self._process: Process | None = None
-        self._key = secrets.token_urlsafe(24)
 
     @property
     def pid(self) -> int | None:
@@ -73,6 +79,7 @@ class StartedWorker:
             options["slot-save-path"] = str(folder)
         else:
             self._slots = None
+        options = equivalent_options(options, flags)
         argv = (binary, *arguments(options, flags))
         if argv not in _needs_plain_template:
             try:
@@ -88,7 +95,8 @@ class StartedWorker:
             argv = (binary, *arguments(others, flags), *PLAIN_TEMPLATE)
             await self._launch(argv)
         self.can_chat = not plain and self.props.raw.get("chat_route", True)
-        self.info = await in_background(lambda: with_preset_template(read_info(self.props.raw["model_path"]), options))
+        info = await in_background(lambda: with_preset_template(read_info(self.props.raw["model_path"]), options))
+        self.info = await with_workers_bos(info, self.connection, self.props.raw)
         if self._slots:
             self._cache_key = cache_key(binary, self.props.raw.get("build_info"), options, self._replica)
             try:
@@ -98,24 +106,58 @@ class StartedWorker:
                 await self._launch(argv)
 
     async def _launch(self, argv: tuple[str, ...]) -> None:
-        port = _free_port()
         env = {name: value for name, value in os.environ.items() if not WITHHELD_VARIABLES.match(name)}
-        process = Process(self.spec.id, self._log)
-        await process.start(
-            [*argv, "--host", "127.0.0.1", "--port", str(port)],
-            env | dict(self._placement.env) | {"LLAMA_API_KEY": self._key},
-        )
-        self._process = process
-        self.connection = Connection(f"http://127.0.0.1:{port}", self._key, self._stall_seconds)
-        began = time.monotonic()
-        while process.exit_status is None:
-            with contextlib.suppress(BackendError, TimeoutError):
-                self.props = await asyncio.wait_for(Props.ask(self.connection), 5)
+        env |= self._placement.env
+        env |= await in_background(lambda: token_for_urls(self.spec.options, env))
+        for _ in range(PORT_TRIES):
+            port, key = _free_port(), secrets.token_urlsafe(24)
+            process = Process(self.spec.id, self._log)
+            await process.start([*argv, "--host", "127.0.0.1", "--port", str(port)], env | {"LLAMA_API_KEY": key})
+            self._process = process
+            self.connection = Connection(f"http://127.0.0.1:{port}", key, self._stall_seconds)
+            if await self._loads(process, port):
                 return
-            if time.monotonic() - process.last_output > SILENT_LOAD_SECONDS:
+            cause = await self.lost()
+            if not any(map(PORT_TROUBLE.search, process.log)) and not _is_taken(port):
+                break
+            await self.stop(force=True)
+        if any(map(TOO_OLD.search, process.log)):
+            cause += f"\nThis build of llama.cpp is too old for this model. {self._how_to_update()}"
+        raise BackendError(cause)
+
+    async def _loads(self, process: Process, port: int) -> bool:
+        """Wait until it is ready, or has ended. Nothing is sent to the port before it is known to be the worker's."""
+        began = last_sign = time.monotonic()
+        listening, cpu_seconds = False, 0.0
+        while process.exit_status is None:
+            if not listening:
+                listening = _announces(process.log, port) or await in_background(lambda: process.listens_on(port))
+            if listening:
+                try:
+                    self.props = await asyncio.wait_for(Props.ask(self.connection), 5)
+                    return True
+                except WorkerRefused as refusal:
+                    if refusal.status == 503:  # "Loading model".
+                        last_sign = time.monotonic()
+                except (BackendError, TimeoutError):
+                    pass
+            elif (used := await in_background(process.cpu_seconds)) != cpu_seconds:
+                # It may download a `model-url` before it listens, and the Python engine loads first.
+                last_sign, cpu_seconds = time.monotonic(), used
+            if time.monotonic() - max(last_sign, process.last_output) > SILENT_LOAD_SECONDS:
                 raise BackendError(f"it has been silent for {SILENT_LOAD_SECONDS} s:\n{_telling_lines(process.log)}")
             await asyncio.sleep(min(0.005 + (time.monotonic() - began) / 30, 0.25))
-        raise BackendError(await self.lost())
+        return False
+
+    def _how_to_update(self) -> str:
+        binary = self._placement.binary
+        if self.spec.engine == "python":
+            return f"Upgrade llama-cpp-python, or remove `engine = python` and {NEWER_BUILD}."
+        if self.spec.binary:
+            return f"Set the preset's `binary` to a newer llama-server, or remove that key and {NEWER_BUILD}."
+        if Path(binary).is_relative_to(cache_dir()):
+            return f"To get a newer one, {NEWER_BUILD}."
+        return f"Update {binary}, or take it off PATH and out of --llama-server and {NEWER_BUILD}."
 
     async def lost(self) -> str:
         assert self._process
@@ -137,6 +179,19 @@ def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+def _is_taken(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return True
+    return False
+
+
+def _announces(log: Iterable[str], port: int) -> bool:
+    """Behind a wrapper such as a container's, the listener is no child of ours, and only the log tells."""
+    return any(re.search(rf"listening on \S+:{port}\b", line) for line in log)
 
 
 def _telling_lines(log: Iterable[str]) -> str:
