@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from backends.errors import BackendError
+from backends.integrated import is_integrated
 from backends.memory import HOST, MIB, Memory, size_text
 
 LIST_TIMEOUT = 60
@@ -15,8 +16,10 @@ LIST_TIMEOUT = 60
 _LINE = re.compile(r"^ +([A-Za-z]\S*): (.*) \(([0-9]{1,20}) MiB, ([0-9]{1,20}) MiB free\)\r?$", re.MULTILINE)
 _SOFTWARE = re.compile(r"llvmpipe|lavapipe|swiftshader|basic render", re.IGNORECASE)
 _DRIVER_SUFFIX = re.compile(r" \((RADV|NVK) [^()]*\)$")
-_MASKS = {"cuda": "CUDA_VISIBLE_DEVICES", "vulkan": "GGML_VK_VISIBLE_DEVICES"}
+_MASKS = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "HIP_VISIBLE_DEVICES", "vulkan": "GGML_VK_VISIBLE_DEVICES"}
 _BACKEND_NAMES = {"mtl": "metal"}
+# Only the debug log says which Vulkan devices are integrated. Older builds read the second name.
+_DEBUG_LOG = {"LLAMA_ARG_LOG_VERBOSITY": "5", "LLAMA_LOG_VERBOSITY": "5"}
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,9 @@ class Device:
     description: str
     memory: Memory
     pool: str
-    """The same for one card under every backend. It is the host's for a device with no memory of its own."""
+    """The same for one card under every backend. It is the host's for a software device."""
+    integrated: bool = False
+    """It works in the host's memory, and its pool is the limit on how much of that it may use."""
 
     @property
     def backend(self) -> str:
@@ -35,6 +40,15 @@ class Device:
     @property
     def software(self) -> bool:
         return bool(_SOFTWARE.search(self.description))
+
+    @property
+    def apple(self) -> bool:
+        return self.description.startswith("Apple ")
+
+    @property
+    def may_own_memory(self) -> bool:
+        """Firmware can give AMD's integrated GPUs most of the machine's memory, which the host then never sees."""
+        return not self.integrated or "AMD" in self.description or "Radeon" in self.description
 
     def __str__(self) -> str:
         free, total = size_text(self.memory.free), size_text(self.memory.total)
@@ -49,7 +63,7 @@ def backend_of(device_name: str) -> str:
     return _BACKEND_NAMES.get(family, family)
 
 
-def parse_devices(text: str) -> tuple[Device, ...]:
+def parse_devices(text: str, log: str = "") -> tuple[Device, ...]:
     devices = []
     seen: Counter[tuple[str, str]] = Counter()
     for name, description, total, free in _LINE.findall(text):
@@ -57,9 +71,10 @@ def parse_devices(text: str) -> tuple[Device, ...]:
             continue
         backend, card = backend_of(name), _DRIVER_SUFFIX.sub("", description).strip()
         # The listing has no bus address, so cards are told apart by model, then by order.
-        pool = HOST if _SOFTWARE.search(card) or card.startswith("Apple ") else f"{card} #{seen[backend, card]}"
+        pool = HOST if _SOFTWARE.search(card) else f"{card} #{seen[backend, card]}"
         seen[backend, card] += 1
-        devices.append(Device(name, description, Memory(int(total) * MIB, min(int(free), int(total)) * MIB), pool))
+        memory = Memory(int(total) * MIB, min(int(free), int(total)) * MIB)
+        devices.append(Device(name, description, memory, pool, is_integrated(name, description, log)))
     return tuple(devices)
 
 
@@ -90,7 +105,7 @@ def _ask(binary: str, stat: os.stat_result, env: Mapping[str, str], fresh: bool 
             done = subprocess.run(
                 [binary, "--list-devices"],
                 # A worker's own settings, such as a device that is absent, would stop the listing.
-                env={name: value for name, value in env.items() if not name.startswith("LLAMA_ARG_")},
+                env={name: value for name, value in env.items() if not name.startswith("LLAMA_ARG_")} | _DEBUG_LOG,
                 capture_output=True,
                 stdin=subprocess.DEVNULL,
                 timeout=LIST_TIMEOUT,
@@ -100,7 +115,7 @@ def _ask(binary: str, stat: os.stat_result, env: Mapping[str, str], fresh: bool 
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
             raise BackendError(f"{binary} --list-devices failed ({said[-1]}); check the binary and the GPU's driver")
-        _listed[key] = parse_devices(done.stdout.decode(errors="replace"))
+        _listed[key] = parse_devices(done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
     return _listed[key]
 
 

@@ -41,7 +41,7 @@ def shares(devices: Sequence[Device], options: Mapping[str, str]) -> dict[str, f
 def spread(
     size: Footprint, devices: Sequence[Device], options: Mapping[str, str], memory: Mapping[str, Memory]
 ) -> dict[str, int]:
-    """Bytes by pool for a load with nothing else in its way."""
+    """Bytes by pool for a load with nothing else in its way, before `with_shared`."""
     whole = size.weights + size.cache + size.compute + size.projector + size.draft
     offloaded = _offloaded(size, options, size.weights, size.cache) + size.compute
     offloaded += size.projector * (options.get("mmproj-offload") != "false")
@@ -59,6 +59,20 @@ def spread(
     return dict(needs)
 
 
+def with_shared(needs: Mapping[str, int], devices: Sequence[Device], machine: int, resident: bool) -> dict[str, int]:
+    """Count on the host too what integrated GPUs take of it. `resident` says that the host's need was measured."""
+    host = needs[HOST]
+    for device in devices:
+        if not device.integrated:
+            continue
+        # What a device has beyond the `machine`'s memory must be its own.
+        own = max(device.memory.total - machine, 0) if device.may_own_memory else 0
+        taken = max(needs.get(device.pool, 0) - own, 0)
+        # Metal's buffers are pages of the process, so its resident size may hold them already.
+        host = max(host, PROCESS + taken) if resident and device.apple else host + taken
+    return {**needs, HOST: host}
+
+
 def check_fits(
     name: str,
     size: Footprint,
@@ -74,7 +88,9 @@ def check_fits(
     gpus = [pool for pool in pools if pool != HOST]
     least = size.weights + size.least_cache
     smaller = "use a smaller quantisation, or lower `ctx-size`"
-    bounds = [([HOST, *gpus], least, f"{smaller}, or raise the memory limit")]
+    borrowed = {device.pool for device in devices if not device.may_own_memory}
+    separate = [pool for pool in gpus if pool not in borrowed]
+    bounds = [([HOST, *separate], least, f"{smaller}, or raise the memory limit")]
     movable = options.get("override-tensor") or any(variable in env for variable in _OVERFLOW_VARIABLES)
     if gpus and not spills(options):
         most = _offloaded(size, options, size.weights, size.least_cache, experts=False)

@@ -7,15 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from backends import drivers, measured
-from backends.binaries import default_binary_for
 from backends.devices import Device, devices_text, list_devices
 from backends.errors import BackendError
 from backends.estimate import estimate
 from backends.flags import known_flags
 from backends.hub import fetch_files
-from backends.install import BACKENDS
 from backends.memory import HOST, Memory, host_memory
-from backends.offload import GPU_CONTEXT, check_fits, spills, spread
+from backends.offload import GPU_CONTEXT, check_fits, spills, spread, with_shared
+from backends.programs.binaries import default_binary_for
 from backends.spec import WorkerSpec
 
 __all__ = ["HOST", "Memory", "Placement", "correct", "default_binary_for", "is_out_of_memory", "place", "plan"]
@@ -28,6 +27,7 @@ _OUT_OF_MEMORY = re.compile(
     r"|cudaMalloc failed|memory allocation of size [0-9]+ failed|SIGKILL|signal 9\b|status (-9|137)\b",
     re.IGNORECASE,
 )
+_BEST_FIRST = ("cuda", "rocm", "metal", "vulkan")
 _OFFLOADED = re.compile(r"offloaded ([0-9]+)/([0-9]+) layers")
 
 
@@ -48,13 +48,18 @@ class Placement:
     """What a measurement of this load is kept under."""
     measured: bool = False
     """Whether `needs` comes from an earlier load."""
+    integrated: tuple[Device, ...] = ()
+    """Those of the devices whose memory is the host's too."""
 
 
 def place(spec: WorkerSpec, default_binary: str | None, host_limit: int | None = None) -> Placement:
     """Install and download what a worker needs, and say where it goes. Raises TooLarge if it can never fit."""
     binary = default_binary_for(spec, default_binary)
     _choose(spec, binary)  # A missing device is reported before a long download.
-    return plan(spec, binary, fetch_files(spec.options), host_limit)
+    options = dict(spec.options)
+    if token := dict(spec.env).get("HF_TOKEN"):
+        options.setdefault("hf-token", token)
+    return plan(spec, binary, fetch_files(options), host_limit)
 
 
 def plan(spec: WorkerSpec, binary: str, options: Mapping[str, str], host_limit: int | None = None) -> Placement:
@@ -67,13 +72,16 @@ def plan(spec: WorkerSpec, binary: str, options: Mapping[str, str], host_limit: 
     settings = _from_variables(env) | options
     memory = {device.pool: device.memory for device in devices} | {HOST: host_memory(host_limit)}
     size = estimate(settings)
-    key = measured.load_key(binary, settings, env, [(device.name, device.pool) for device in devices])
+    # Measurements in users' caches name an Apple GPU by the host's pool.
+    pools = [(device.name, HOST if device.apple else device.pool) for device in devices]
+    key = measured.load_key(binary, settings, env, pools)
     known = measured.recall(key)
     if known and not known.keys() <= memory.keys():
         known = None
     if not known or any(need > memory[pool].total for pool, need in known.items()):
         check_fits(spec.id, size, devices, settings, {**os.environ, **env}, memory)
-    needs = known or spread(size, devices, settings, memory)
+    needs = spread(size, devices, settings, memory) | (known or {})
+    needs = with_shared(needs, devices, host_memory(None).total, resident=bool(known))
     return Placement(
         binary,
         devices[0].backend if devices else "cpu",
@@ -84,6 +92,7 @@ def plan(spec: WorkerSpec, binary: str, options: Mapping[str, str], host_limit: 
         memory={pool: memory[pool] for pool in needs},
         key=key,
         measured=bool(known),
+        integrated=tuple(device for device in devices if device.integrated),
     )
 
 
@@ -100,9 +109,11 @@ def correct(placement: Placement, pid: int, log: Sequence[str]) -> Mapping[str, 
     # A load that llama.cpp squeezed in beside others says nothing of what the model should get.
     partly = any(match[1] != match[2] for match in filter(None, map(_OFFLOADED.search, lines)))
     squeezed = placement.devices and partly and spills(placement.options)
-    if placement.key and found.keys() == placement.needs.keys() and not squeezed:
+    # Metal shows no drop in free memory to another process, so its pool may keep the estimate.
+    required = placement.needs.keys() - {device.pool for device in placement.integrated if device.apple}
+    if placement.key and found.keys() >= required and not squeezed:
         measured.remember(placement.key, found)
-    return {**placement.needs, **found}
+    return with_shared({**placement.needs, **found}, placement.integrated, host_memory(None).total, resident=True)
 
 
 def is_out_of_memory(message: str) -> bool:
@@ -166,12 +177,10 @@ def _choose(spec: WorkerSpec, binary: str, fresh: bool = False) -> tuple[list[De
     return chosen, {"device": ",".join(device.name for device in chosen)} if len(chosen) < len(listed) else {}
 
 
-def _rank(device: Device) -> tuple[bool, int, str]:
-    return (
-        device.software,
-        BACKENDS.index(device.backend) if device.backend in BACKENDS else len(BACKENDS),
-        device.backend,
-    )
+def _rank(device: Device) -> tuple[bool, bool, int, str]:
+    """As in llama.cpp, an integrated GPU is used only where there is no card."""
+    order = _BEST_FIRST.index(device.backend) if device.backend in _BEST_FIRST else len(_BEST_FIRST)
+    return device.software, device.integrated, order, device.backend
 
 
 def _from_variables(env: Mapping[str, str]) -> dict[str, str]:

@@ -14,14 +14,14 @@ def write(root, files):
     return root
 
 
-def test_libraries_and_shared_memory_get_no_pool():
+def test_libraries_and_software_devices_get_no_pool():
     devices = parse_devices(
         "Available devices:\n"
         "  Vulkan0: llvmpipe (LLVM 15.0.6, 256 bits) (2048 MiB, 2048 MiB free)\n"
         "  MTL0: Apple M2 (10922 MiB, 10921 MiB free)\n"
         "  BLAS: MKL (0 MiB, 0 MiB free)\n"
     )
-    assert [(device.backend, device.pool) for device in devices] == [("vulkan", HOST), ("metal", HOST)]
+    assert [(device.backend, device.pool) for device in devices] == [("vulkan", HOST), ("metal", "Apple M2 #0")]
     assert parse_devices("Available devices:\n  (none)\n") == ()
 
 
