@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
 
-.PHONY: bench run test test-all lint
+.PHONY: bench run test test-all test-source lint
 
 run: .venv/.run
 	$(BIN)/llama-gateway serve $(ARGS)
@@ -12,6 +12,11 @@ test: .venv/.dev
 
 test-all: .venv/.engine
 	$(BIN)/pytest $(ARGS)
+
+# The first run compiles llama-server, which stays in the cache.
+test-source: .venv/.dev
+	$(BIN)/llama-gateway install --from-source
+	LLAMA_GATEWAY_TEST_BUILD=source $(BIN)/pytest -n 2 --dist loadfile -m live $(ARGS)
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -7,11 +7,13 @@ from pathlib import Path
 # By PCI id: AMD, NVIDIA, Intel. Other render nodes are mostly virtual displays.
 _GPU_VENDORS = ("0x1002", "0x10de", "0x8086")
 _NVIDIA_FILES = ("proc/driver/nvidia/version", "dev/nvidiactl", "usr/lib/wsl/lib/libcuda.so.1")
+_ROCM_FILES = ("opt/rocm*/lib/libhipblas.so*", "usr/lib*/libhipblas.so*", "usr/lib/*/libhipblas.so*")
 _ICD_FOLDERS = ("usr/share/vulkan/icd.d", "usr/local/share/vulkan/icd.d", "etc/vulkan/icd.d")
 _ICD_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 
 ADVICE = {
     "cuda": "install the NVIDIA driver (in a container, pass `--gpus all`)",
+    "rocm": "install AMD's ROCm (in a container, pass `--device /dev/kfd --device /dev/dri`)",
     "vulkan": "install the GPU's Vulkan driver, such as mesa-vulkan-drivers (in a container, pass `--device /dev/dri`)",
 }
 
@@ -22,7 +24,13 @@ def gpu_backends(root: Path = Path("/")) -> list[str]:
         return [backend for backend, name in (("cuda", "nvcuda"), ("vulkan", "vulkan-1")) if find_library(name)]
     nvidia = any((root / file).exists() for file in _NVIDIA_FILES)
     cards = nvidia or any(_is_gpu(root, node.name) for node in root.glob("dev/dri/renderD*"))
-    return ["cuda"] * nvidia + ["vulkan"] * (cards and _has_vulkan_driver(root))
+    usable = {
+        "cuda": nvidia,
+        # llama.cpp's archive brings the CUDA runtime, but not ROCm's.
+        "rocm": (root / "dev/kfd").exists() and any(any(root.glob(path)) for path in _ROCM_FILES),
+        "vulkan": cards and _has_vulkan_driver(root),
+    }
+    return [backend for backend, present in usable.items() if present]
 
 
 def has_driver(backend: str, env: dict[str, str], root: Path = Path("/")) -> bool:

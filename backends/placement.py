@@ -17,7 +17,7 @@ from backends.offload import GPU_CONTEXT, check_fits, spills, spread, with_share
 from backends.programs.binaries import default_binary_for
 from backends.spec import WorkerSpec
 
-__all__ = ["HOST", "Memory", "Placement", "correct", "default_binary_for", "is_out_of_memory", "place", "plan"]
+__all__ = ["HOST", "Memory", "Placement", "correct", "is_out_of_memory", "place", "plan"]
 
 # The projector and a draft model pick their devices by themselves.
 _NO_GPU = {"device": "none", "n-gpu-layers": "0", "device-draft": "none", "mmproj-offload": "false"}

@@ -11,6 +11,7 @@ from litestar import Litestar, Request, Response
 from litestar.datastructures import State
 from litestar.exceptions import HTTPException
 
+from backends.threads import in_background
 from gateway.apis import status, workers
 from gateway.apis.anthropic import routes as anthropic
 from gateway.apis.errors import error_body
@@ -33,7 +34,7 @@ def create_app(gateway: Gateway, port: int = 0, on_ready: Callable[[], None] = l
 
     async def load_startup_workers() -> None:
         await gateway.load([spec for spec in gateway.catalog.workers.values() if spec.load_on_startup])
-        on_ready()
+        await in_background(on_ready)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Litestar) -> AsyncIterator[None]:

@@ -6,6 +6,7 @@ from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any
 
 from backends.job import cancel_jobs
+from backends.programs.advice import slow_build_notices
 from backends.spec import WorkerSpec
 from gateway.access.caller import Caller
 from gateway.access.keys import Keys
@@ -43,6 +44,12 @@ class Gateway:
 
     def _preset_faults(self) -> tuple[int, bool]:
         return sum(problem.severity == "error" for problem in self.catalog.problems), bool(self.watch.error)
+
+    def slow_builds(self) -> list[str]:
+        """What users should hear about the programs that run their models. It blocks."""
+        specs = [preset.worker for preset in self.catalog.presets.values() if not preset.disabled]
+        running = [group.placement.binary for group in self.pool.groups if group.placement]
+        return slow_build_notices(specs, self.settings.llama_server, running)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run this until it ends or the gateway closes."""

@@ -8,10 +8,14 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/llama-gateway/llama.cpp/*-source-*
+          key: llama-server-${{ hashFiles('backends/programs/source.py') }}
       - run: .ci/run

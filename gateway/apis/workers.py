@@ -5,6 +5,7 @@ from litestar.datastructures import State
 from litestar.types import ASGIApp, Scope
 from msgspec import Struct
 
+from backends.threads import in_background
 from gateway.apis.exchange import Exchange, exchange
 from gateway.apis.fields import convert
 from gateway.apis.front import ADMIN, query_of, visit_of
@@ -87,6 +88,7 @@ async def list_workers(state: State) -> Json:
         models.setdefault(gateway.pool.group(preset.worker), []).append(name)
     workers = [describe_seat(g, seat) | {"models": models.get(g, [])} for g in gateway.pool.groups for seat in g.seats]
     problems = [f"{problem.severity}: {problem}" for problem in gateway.catalog.problems]
+    problems += [f"warning: {notice}" for notice in await in_background(gateway.slow_builds)]
     return {"workers": workers, "problems": problems, "reload_error": gateway.watch.error}
 
 

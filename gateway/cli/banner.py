@@ -22,6 +22,8 @@ def print_banner(gateway: Gateway, port: int) -> None:
         lines.append(f"  {name:{width}}  {status['value']}  {reason}".rstrip())
     if len(states) > MODELS_SHOWN:
         lines.append(f"  and {len(states) - MODELS_SHOWN} more")
+    for notice in gateway.slow_builds():
+        lines += ["", click.style(notice, fg="yellow")]
     if usable := [name for name, status in states.items() if not status.get("failed")]:
         model = min(usable, key=lambda name: states[name]["value"] != "loaded")
         body = json.dumps({"model": model, "messages": [{"role": "user", "content": "What is the capital of France?"}]})

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from backends.binaries import find_binary
 from backends.errors import BackendError
 from backends.flags import SECRET, arguments, binary_flags, known_flags
+from backends.programs.binaries import find_binary
 from backends.spec import WorkerSpec
 from gateway.presets.catalog import Catalog
 from gateway.presets.load import load_catalog

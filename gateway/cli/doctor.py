@@ -1,7 +1,6 @@
 """`llama-gateway doctor`: what this machine offers, and what each model would take of it."""
 
 import json
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -9,14 +8,15 @@ from typing import Any
 import click
 
 from backends import drivers
-from backends.binaries import find_binary, present_binary, to_install
 from backends.devices import list_devices
 from backends.errors import BackendError
 from backends.hub import fetch_files
-from backends.install import BACKENDS, installs
 from backends.memory import MIB, host_memory, machine_memory, size_text
 from backends.offload import spills
 from backends.placement import Placement, plan
+from backends.programs.advice import own_command, slow_build_notices
+from backends.programs.binaries import binary_on_path, find_binary, present_binary, to_install
+from backends.programs.installs import finished_installs
 from backends.spec import WorkerSpec
 from gateway.cli.options import read_settings, setting_options
 from gateway.presets.catalog import Catalog
@@ -60,8 +60,9 @@ def _report(settings: Settings) -> Json:
     workers = {spec.id: spec for spec in enabled.values()}
     placed = {id: _worker(spec, settings, problems) for id, spec in workers.items()}
     used = [worker["binary"] for worker in placed.values() if worker.get("binary")]
-    others = [find_binary("llama-server") if shutil.which("llama-server") else None]
-    others += [str(program) for backend in BACKENDS for program in installs(backend)]
+    notices = slow_build_notices(workers.values(), settings.llama_server)
+    problems += [Problem("warning", notice) for notice in notices]
+    others = [binary_on_path(), *(str(install.program) for install in finished_installs())]
     paths = dict.fromkeys(filter(None, [default, *used, *others]))
     return {
         "host": asdict(host_memory(settings.memory_limit_mib * MIB)) | {"machine": machine_memory().total},
@@ -116,7 +117,7 @@ def _warnings(spec: WorkerSpec, placement: Placement) -> list[str]:
     if unused and not placement.devices and spec.backend == "auto" and not spec.options.get("device"):
         found.append(
             f"runs on the CPU although this machine has a GPU, since {placement.binary} lists none; "
-            f"use a GPU build, or set `backend = {unused[0]}` with no binary configured to have one installed"
+            f"run `{own_command()} install --backend {unused[0]}`, and configure no other binary"
         )
     for pool, need in placement.needs.items():
         memory, total = placement.memory[pool], need * spec.replicas

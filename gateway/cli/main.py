@@ -10,7 +10,7 @@ from gateway.presets.model import PresetError
 
 # Command to module. Each is imported only when it runs, so that small commands start at once.
 COMMANDS = {
-    **{name: name for name in ("serve", "check", "doctor", "pull", "chat", "render")},
+    **{name: name for name in ("serve", "check", "doctor", "install", "pull", "chat", "render")},
     **dict.fromkeys(("ps", "load", "unload", "logs"), "workers"),
     "connect": "connect",
     "import": "importer",

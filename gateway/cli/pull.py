@@ -21,6 +21,5 @@ def pull(model: str, **flags: Any) -> None:
     if preset and preset.disabled:
         raise click.ClickException(preset.disabled)
     files = fetch_files(preset.worker.options if preset else {"hf-repo": model})
-    click.echo(
-        "\n".join(files[name] for name in ("model", "mmproj") if name in files) or f"{model} has nothing to pull"
-    )
+    paths = [files[name] for name in ("model", "mmproj", "model-draft") if name in files]
+    click.echo("\n".join(paths) or f"{model} has nothing to pull")

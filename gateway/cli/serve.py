@@ -9,9 +9,9 @@ from typing import Any
 import click
 import uvicorn
 
-from backends.binaries import find_binary
 from backends.errors import BackendError
-from backends.placement import default_binary_for
+from backends.programs.binaries import default_binary_for, find_binary
+from gateway.access.local import published_on_loopback
 from gateway.access.origins import is_loopback
 from gateway.apis.front import Front
 from gateway.app import create_app
@@ -40,7 +40,7 @@ def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
     for problem in catalog.problems:
         logger.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
     gateway = Gateway(settings, catalog, worker_args)
-    if not gateway.keys and not is_loopback(settings.host):
+    if not gateway.keys and not is_loopback(settings.host) and not published_on_loopback(settings):
         logger.warning(
             "no API key is set, so anyone who can reach %s may use the models. Set LLAMA_GATEWAY_API_KEY. "
             "Admin routes answer only on loopback.",

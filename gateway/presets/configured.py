@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from backends.binaries import find_binary
+from backends.programs.binaries import find_binary
 from gateway.presets.catalog import Catalog
 from gateway.presets.load import load_catalog
 from gateway.settings import Settings

@@ -3,12 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from backends import binaries, drivers, placement
+from backends import drivers, placement
 from backends.errors import BackendError, TooLarge
 from backends.estimate import Footprint
 from backends.memory import GIB, HOST, MIB, Memory
 from backends.offload import GPU_CONTEXT
-from backends.placement import correct, default_binary_for, is_out_of_memory, place
+from backends.placement import correct, is_out_of_memory, place
+from backends.programs.binaries import default_binary_for
 from backends.spec import WorkerSpec
 
 CARD = "NVIDIA GeForce RTX 4090"
@@ -180,25 +181,6 @@ def test_the_drop_in_free_memory_with_an_unwritable_cache(server, tmp_path):
     first = place(spec(), server(CUDA))
     server(CUDA.replace("24000", "14000"))
     assert correct(first, os.getpid(), [])[FIRST] == 10000 * MIB
-
-
-@pytest.mark.parametrize("cuda", ["works", "fails", "lists nothing"])
-@pytest.mark.parametrize("vulkan", [VULKAN, SOFTWARE])
-def test_auto_installs_the_best_build_that_works(server, monkeypatch, cuda, vulkan):
-    def install(backend):
-        if (backend, cuda) == ("cuda", "fails"):
-            raise BackendError("no such build")
-        listed = {"cuda": [CUDA] * (cuda == "works"), "vulkan": [vulkan], "cpu": []}[backend]
-        path = Path(server(*listed, name=f"cache/llama.cpp/{backend}-latest/bin/llama-server"))
-        (path.parents[1] / ".finished").touch()
-        return path
-
-    monkeypatch.setattr(drivers, "gpu_backends", lambda *_: ["cuda", "vulkan"])
-    monkeypatch.setattr(binaries, "install", install)
-    binary = default_binary_for(spec(), None)
-    assert f"/{'cuda' if cuda == 'works' else 'vulkan' if vulkan == VULKAN else 'cpu'}-latest/" in binary
-    monkeypatch.setattr(binaries, "install", None)
-    assert default_binary_for(spec(), None) == binary
 
 
 def test_binary_order_and_no_download_without_a_driver(server):

@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 
-from backends.binaries import cache_dir
+from backends.cache import cache_dir
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -1,7 +1,6 @@
-"""Where llama-server comes from."""
+"""Which llama-server runs a worker."""
 
 import importlib.util
-import logging
 import os
 import shutil
 import sys
@@ -9,44 +8,26 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from backends import drivers
-from backends.cache import cache_dir
 from backends.devices import Device, backend_of, devices_text, list_devices
 from backends.errors import BackendError
-from backends.install import BACKENDS, install, installed, installs
+from backends.programs.installs import BACKENDS, finished_installs
 from backends.spec import WorkerSpec
 
-__all__ = ["cache_dir", "default_binary_for", "ensure_binary", "find_binary", "present_binary", "to_install"]
-
-logger = logging.getLogger(__name__)
+ANY_WORKER = WorkerSpec("")
 
 
 def find_binary(configured: str | None) -> str | None:
-    """The configured program, else the one on PATH, else a finished install. Installs nothing."""
-    if configured:
-        return _configured(configured)
-    found = shutil.which("llama-server") or installed()
-    return os.path.abspath(found) if found else None
-
-
-def ensure_binary(configured: str | None) -> str:
-    """Find llama-server, or install the build that suits this machine when there is none."""
-    return find_binary(configured) or default_binary_for(WorkerSpec(""), None)
+    """The program of a worker that asks for nothing special. Installs nothing."""
+    return present_binary(ANY_WORKER, configured)
 
 
 def default_binary_for(spec: WorkerSpec, default_binary: str | None) -> str:
-    """The program that runs a worker. Installs one when none that is present has the worker's backend."""
+    """The program that runs a worker. Installs one when none that is present has its backend."""
     if found := present_binary(spec, default_binary):
         return found
-    *better, last = to_install(spec)
-    for backend in better:
-        try:
-            binary = str(install(backend))
-            if any(not device.software for device in list_devices(binary, dict(spec.env))):
-                return binary
-            logger.warning("The %s build lists no GPU; trying the next backend", backend)
-        except BackendError as error:
-            logger.warning("The %s build is not usable; trying the next backend: %s", backend, error)
-    return str(install(last))
+    from backends.programs.install import install_best  # Spares every other start its imports.
+
+    return str(install_best(to_install(spec), env=dict(spec.env)).program)
 
 
 def present_binary(spec: WorkerSpec, default_binary: str | None) -> str | None:
@@ -56,28 +37,40 @@ def present_binary(spec: WorkerSpec, default_binary: str | None) -> str | None:
     if configured := spec.binary or default_binary:
         return _configured(configured)
     wanted, env = _wanted(spec), dict(spec.env)
-    on_path = find_binary("llama-server") if shutil.which("llama-server") else None
+    on_path = binary_on_path()
+    installs = finished_installs()
     if wanted not in ("auto", "cpu"):
-        candidates = [*filter(None, [on_path]), *(str(path) for kind in BACKENDS for path in installs(kind))]
-        return next((c for c in candidates if any(d.backend == wanted for d in _devices(c, env))), None)
+        for binary in filter(None, [on_path, *(str(install.program) for install in installs)]):
+            if any(device.backend == wanted for device in _devices(binary, env)):
+                return binary
+        return None
     if on_path:
         return on_path
-    for backend in BACKENDS if wanted == "auto" else reversed(BACKENDS):
-        for binary in map(str, installs(backend)):
-            if "cpu" in (wanted, backend) or any(not device.software for device in _devices(binary, env)):
-                return binary
-    return None
+    if wanted == "auto":
+        for_gpus = [install for install in installs if install.backend != "cpu"]
+        for install in sorted(for_gpus, key=lambda install: BACKENDS.index(install.backend)):
+            if any(not device.software for device in _devices(str(install.program), env)):
+                return str(install.program)
+        if all(install.backend != "cpu" for install in installs):
+            return None  # The search for a backend that works was interrupted.
+    return str(installs[0].program) if installs else None
+
+
+def binary_on_path() -> str | None:
+    found = shutil.which("llama-server")
+    return os.path.abspath(found) if found else None
 
 
 def to_install(spec: WorkerSpec) -> list[str]:
-    """The builds to try for a worker, in order. Refuses one that has no driver here, before any download."""
+    """The backends to try for a worker, in order. Refuses one that has no driver here."""
     wanted, env = _wanted(spec), dict(spec.env)
     if wanted == "auto":
         return [*drivers.gpu_backends(), "cpu"]
     if wanted == "cpu" or drivers.has_driver(wanted, {**os.environ, **env}):
         return [wanted]
-    present = find_binary(None)
-    found = f"{present} lists {devices_text(_devices(present, env))}" if present else "no llama-server is installed"
+    found = "no llama-server is installed"
+    if present := find_binary(None):
+        found = f"{present} lists {devices_text(_devices(present, env))}"
     advice = drivers.ADVICE.get(wanted, "set `binary` to a build that has it")
     raise BackendError(f"{wanted} was asked for, but no driver for it was found and {found}; {advice}, or use `auto`")
 

@@ -1,0 +1,5 @@
+"""Finds and installs llama-server. Start with `binaries`, which picks a worker's program.
+
+`install` tries the sources in order: `release`, then `conda`. `source` compiles on request.
+Each of them fills a folder that `installs` lists and ranks.
+"""

@@ -1,0 +1,44 @@
+import platform
+
+import pytest
+from click.testing import CliRunner
+
+from backends.programs.advice import slow_build_notices
+from backends.programs.instructions import cpu_flags, unused_instructions
+from backends.spec import WorkerSpec
+from gateway.cli.doctor import doctor
+from tests.support import lab
+from tests.support.servers import GatewayServer, scripted, wait_until, write_ini
+
+pytestmark = pytest.mark.skipif(
+    platform.machine() != "x86_64" or "avx2" not in cpu_flags(), reason="needs a CPU with AVX2"
+)
+
+
+@pytest.mark.parametrize("build", [lab.NEW_BUILD, lab.OLD_BUILD])
+def test_only_the_native_build_uses_this_cpu(build):
+    unused = unused_instructions(lab.llama_server(build))
+    assert unused[:2] == ([] if build == lab.SOURCE_BUILD else ["AVX", "AVX2"])
+
+
+def test_the_banner_the_console_and_doctor_name_the_fix(tmp_path):
+    preset = write_ini(tmp_path, {"a": {"model": scripted(tmp_path, "a", "Hi.")}})
+    with GatewayServer(preset, build=lab.OLD_BUILD) as gateway:
+        wait_until(lambda: "Try it" in gateway.log.read_text())
+        told = [gateway.log.read_text(), *gateway.http.get("/admin/workers").json()["problems"]]
+    flags = ["--models-preset", str(preset), "--llama-server", lab.llama_server(lab.OLD_BUILD)]
+    told.append(CliRunner().invoke(doctor, flags).output)
+    assert len(told) == 3
+    for text in told:
+        assert "AVX2" in text
+        assert "llama-gateway install" in text
+
+
+def test_a_worker_on_a_replaced_build_needs_only_an_unload(tmp_path):
+    fast = tmp_path / "llama-server"
+    fast.write_text("#!/bin/sh\n")
+    fast.chmod(0o755)
+    specs = [WorkerSpec("a"), WorkerSpec("b", urls=("http://127.0.0.1:1",))]
+    assert slow_build_notices(specs, str(fast)) == []
+    (notice,) = slow_build_notices(specs, str(fast), running=[lab.llama_server(lab.OLD_BUILD)])
+    assert "Unload" in notice
