@@ -1,40 +1,51 @@
 """`make bench`."""
 
-import os
-import re
 import resource
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from benchmarks import overhead, real_model, report
+from benchmarks import beside_ollama, overhead, peers, real_model, report
+from benchmarks.results import LOOKS, settle
 
-PARTS = {
-    part.__name__: part
-    for part in (real_model.throughput, overhead.per_request, real_model.swaps, overhead.footprint, overhead.scaling)
-}
+PARTS = [*beside_ollama.PARTS, *real_model.PARTS, *overhead.PARTS]
+TARGETS = [target for part in PARTS for target in part.targets]
+NAMES = [target.name for target in TARGETS]
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
-@click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-@click.option("--repeats", default=5, show_default=True, type=click.IntRange(1))
-def main(parts: tuple[str, ...], repeats: int) -> None:
-    """Compare the gateway with its peers. A run of all PARTS rewrites the table and chart in docs/."""
-    os.environ |= {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+@click.command(epilog=f"Rows: {', '.join(NAMES)}.")
+@click.argument("names", nargs=-1, type=click.Choice(NAMES), metavar="[ROW]...")
+@click.option(
+    "--rounds",
+    "--repeats",
+    default=max(LOOKS),
+    show_default=True,
+    type=click.IntRange(min(LOOKS), max(LOOKS)),
+    help="The most rounds for a row.",
+)
+@click.option("--seconds", type=click.FloatRange(0), help="Another time cap for each row.")
+@click.option("--print-only", is_flag=True, help="Leave docs/ as it is.")
+def main(names: tuple[str, ...], rounds: int, seconds: float | None, print_only: bool) -> None:
+    """Compare the gateway with its peers, and update each ROW, or all, in docs/performance.md."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if most_files < 0 else min(most_files, 8192), most_files))
-    rows = []
-    for name in parts or PARTS:
-        with tempfile.TemporaryDirectory() as folder:
-            for row in PARTS[name](Path(folder), repeats):
-                click.echo(report.table_row(row))
-                rows.append(row)
-    if not parts:
-        results = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end -->)", re.DOTALL)
-        PAGE.write_text(results.sub(lambda _: report.table(rows) + "\n", PAGE.read_text()))
-        PAGE.with_suffix(".svg").write_text(report.chart(rows))
+    files = 8192 if most_files < 0 else min(most_files, 8192)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, most_files))
+    setup = peers.setup()
+    click.echo(f"{peers.engine()}\n{setup}\n{report.line(report.COLUMNS[:-1])}")
+    for part in PARTS:
+        wanted = [target for target in part.targets if target.name in (names or NAMES)]
+        if not wanted:
+            continue
+        with tempfile.TemporaryDirectory() as folder, part.start(Path(folder)) as samplers:
+            for target in wanted:
+                capped = target if seconds is None else replace(target, seconds=seconds)
+                row = settle(capped, samplers[target], rounds)
+                click.echo(report.line(list(report.cells(row).values())))
+                if not print_only:
+                    report.update(PAGE, TARGETS, row, setup)
 
 
 main()

@@ -1,14 +1,25 @@
 """What a gateway itself costs. Scripted models make the worker cheap, so that this shows."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from operator import sub
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.peers import AUTHORIZATION, DIRECT, LITELLM, OURS, all_four, cpu_seconds, litellm, megabytes, ours
-from benchmarks.results import Row, interleaved
+from benchmarks.peers import (
+    AUTHORIZATION,
+    all_four,
+    cpu_seconds,
+    litellm,
+    litellm_program,
+    megabytes,
+    ours,
+)
+from benchmarks.results import DIRECT, LITELLM, OURS, Part, Rounds, Sampler, Samples, Target
 from benchmarks.traffic import send, usage_of
 from tests.support.cases import STRING, TOOLS, function
 from tests.support.servers import HELLO, Server, scripted
@@ -19,6 +30,17 @@ CALL = (
     f"<tool_call>\n<function=edit>\n<parameter=text>\n{THOUGHT[:400].upper()}\n</parameter>\n</function>\n</tool_call>"
 )
 STREAM = {"messages": HELLO, "stream": True, "stream_options": {"include_usage": True}}
+
+LATENCY = Target("latency", "Latency added to a one-token request", "ms", LITELLM, 1 / 10)
+TOKEN_CPU = Target("token-cpu", "CPU per streamed token, 16 streams", "µs", LITELLM, 1 / 10)
+REQUEST_CPU = Target("request-cpu", "CPU for a 400 KB agent request", "ms", LITELLM, 1 / 5)
+START = Target("start", "Time from start to health", "s", LITELLM, 1 / 3)
+IDLE = Target("idle-memory", "Idle memory", "MB", LITELLM, 1 / 3)
+PEAK = Target("peak-memory", "Peak memory with 1,000 open streams, none dropped", "MB", None, 250)
+SIZE = Target("tenfold-request", "CPU for ten times the request size", "times", None, 12)
+LENGTH = Target("tenfold-reply", "CPU for ten times the reply length", "times", None, 12)
+WAITERS = Target("tenfold-waiters", "CPU for ten times the waiters", "times", None, 12)
+MODELS = Target("tenfold-models", "CPU for ten times the models", "times", None, 12)
 
 
 def agent_request(tenths: int = 10) -> dict[str, Any]:
@@ -63,7 +85,8 @@ def models(folder: Path) -> dict[str, dict[str, object]]:
     }
 
 
-def per_request(folder: Path, repeats: int) -> Iterator[Row]:
+@contextlib.contextmanager
+def per_request(folder: Path) -> Iterator[dict[Target, Sampler]]:
     def latency(server: Server) -> float:
         return 1e3 * median(
             seconds for seconds, _ in send(server, {"model": "tiny", "messages": HELLO, "max_tokens": 1}, 100)
@@ -82,43 +105,47 @@ def per_request(folder: Path, repeats: int) -> Iterator[Row]:
 
     with all_four(folder, models(folder)) as peers:
         fronts = {name: server for name, server in peers["tiny"].items() if name != DIRECT}
-        whole = interleaved(peers["tiny"], latency, repeats)
-        added = {
-            name: [a - b for a, b in zip(times, whole[DIRECT], strict=True)]
-            for name, times in whole.items()
-            if name != DIRECT
+        whole = Rounds(peers["tiny"], latency)
+
+        def added(count: int) -> Samples:
+            times = whole(count)
+            return {name: list(map(sub, times[name], times[DIRECT])) for name in fronts}
+
+        yield {
+            LATENCY: added,
+            TOKEN_CPU: Rounds(fronts, cpu_per_token),
+            REQUEST_CPU: Rounds(fronts, cpu_per_request),
         }
-        yield Row(
-            f"Latency added to a one-token request of {median(whole[DIRECT]):.1f} ms", "ms", added, LITELLM, 1 / 10
-        )
-        yield Row(
-            "CPU per streamed token, 16 streams", "µs", interleaved(fronts, cpu_per_token, repeats), LITELLM, 1 / 10
-        )
-        yield Row("CPU for a 400 KB agent request", "ms", interleaved(fronts, cpu_per_request, repeats), LITELLM, 1 / 5)
 
 
-def footprint(folder: Path, repeats: int) -> Iterator[Row]:
+@dataclass(frozen=True)
+class Start:
+    seconds: float
+    megabytes: float
+
+
+@contextlib.contextmanager
+def footprint(folder: Path) -> Iterator[dict[Target, Sampler]]:
     sections = models(folder)
-    starters = {LITELLM: lambda: litellm(folder, {"tiny": "http://127.0.0.1:1"}), OURS: lambda: ours(folder, sections)}
-    idle: dict[str, list[float]] = {name: [] for name in starters}
+    litellm_program()  # An install is no part of a start.
+    starters = {
+        LITELLM: lambda: litellm(folder, {"tiny": "http://127.0.0.1:1"}),
+        OURS: lambda: ours(folder, sections),
+    }
 
-    def start(name: str) -> float:
+    def start(starter: Callable[[], Server]) -> Start:
         began = time.perf_counter()
-        with starters[name]() as server:
+        with starter() as server:
             seconds = time.perf_counter() - began
             time.sleep(0.5)
-            idle[name].append(megabytes(server))
-        return seconds
+            return Start(seconds, megabytes(server))
 
-    yield Row(
-        "Time from start to health",
-        "s",
-        interleaved({n: n for n in starters}, start, min(repeats, 3), False),
-        LITELLM,
-        1 / 3,
-    )
-    yield Row("Idle memory", "MB", idle, LITELLM, 1 / 3)
+    starts = Rounds(starters, start, warm_up=False)
+    yield {START: starts.field("seconds"), IDLE: starts.field("megabytes")}
 
+
+@contextlib.contextmanager
+def crowd(folder: Path) -> Iterator[dict[Target, Sampler]]:
     def peak(server: Server) -> float:
         with ThreadPoolExecutor() as threads:
             streams = threads.submit(send, server, STREAM | {"model": "caller", "max_tokens": 16}, 1000, 1000)
@@ -129,23 +156,25 @@ def footprint(folder: Path, repeats: int) -> Iterator[Row]:
         assert len(streams.result()) == 1000
         return max(sizes)
 
-    with ours(folder, sections) as server:
-        yield Row(
-            "Peak memory with 1,000 open streams, none dropped",
-            "MB",
-            interleaved({OURS: server}, peak, 3, False),
-            250,
-            1,
-        )
+    with ours(folder, models(folder)) as server:
+        yield {PEAK: Rounds({OURS: server}, peak, warm_up=False)}
 
 
-def scaling(folder: Path, repeats: int) -> Iterator[Row]:
+def growth(cost: Callable[[int], float]) -> Sampler:
+    """How many times the cost at size 1 is the cost at size 10."""
+    rounds = Rounds({"small": 1, "large": 10}, cost)
+
+    def ratios(count: int) -> Samples:
+        costs = rounds(count)
+        pairs = zip(costs["small"], costs["large"], strict=True)
+        return {OURS: [large / small for small, large in pairs]}
+
+    return ratios
+
+
+@contextlib.contextmanager
+def scaling(folder: Path) -> Iterator[dict[Target, Sampler]]:
     sections = models(folder)
-
-    def growth(work: str, cost: Callable[[int], float]) -> Row:
-        costs = interleaved({"small": 1, "large": 10}, cost, min(repeats, 3))
-        ratios = [large / small for small, large in zip(costs["small"], costs["large"], strict=True)]
-        return Row(f"CPU for ten times the {work}", "times", {OURS: ratios}, 1, 12)
 
     def many_models(size: int) -> float:
         with ours(folder, {f"m{n}": sections["tiny"] | {"ctx-size": 512 + n} for n in range(100 * size)}) as server:
@@ -154,12 +183,22 @@ def scaling(folder: Path, repeats: int) -> Iterator[Row]:
             return cpu_seconds(server)
 
     with ours(folder, sections) as server:
+
+        def cost(body: dict[str, Any], count: int, at_once: int = 1) -> float:
+            return cpu_of(server, lambda: send(server, body, count, at_once))
+
         tiny = STREAM | {"model": "tiny"}
-        yield growth("request size", lambda size: cpu_of(server, lambda: send(server, agent_request(size), 5)))
-        yield growth(
-            "reply length", lambda size: cpu_of(server, lambda: send(server, tiny | {"max_tokens": 300 * size}, 3))
-        )
-        yield growth(
-            "waiters", lambda n: cpu_of(server, lambda: send(server, tiny | {"max_tokens": 1}, 100 * n, 100 * n))
-        )
-    yield growth("models", many_models)
+        yield {
+            SIZE: growth(lambda size: cost(agent_request(size), 5)),
+            LENGTH: growth(lambda size: cost(tiny | {"max_tokens": 300 * size}, 3)),
+            WAITERS: growth(lambda size: cost(tiny | {"max_tokens": 1}, 100 * size, 100 * size)),
+            MODELS: growth(many_models),
+        }
+
+
+PARTS = [
+    Part([LATENCY, TOKEN_CPU, REQUEST_CPU], per_request),
+    Part([START, IDLE], footprint),
+    Part([PEAK], crowd),
+    Part([SIZE, LENGTH, WAITERS, MODELS], scaling),
+]

@@ -1,7 +1,11 @@
 """The servers that are compared, and what they cost."""
 
 import contextlib
+import functools
 import json
+import os
+import platform
+import re
 import secrets
 import subprocess
 import sys
@@ -12,17 +16,50 @@ from pathlib import Path
 import psutil
 
 from backends.cache import cache_dir
-from tests.support import lab
+from backends.programs.binaries import find_binary
+from benchmarks.results import DIRECT, LITELLM, OURS, ROUTER
 from tests.support.servers import GatewayServer, Server, write_ini
 
-DIRECT, ROUTER, LITELLM, OURS = "llama-server", "router", "LiteLLM", "llama-gateway"
-LITELLM_VERSION = "1.108.22"
+LITELLM_VERSION, OLLAMA_VERSION = "1.108.22", "0.24.0"
 # Its production advice, and nothing fetched at start.
 LITELLM_ENV = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 # LiteLLM needs a key, so both proxies check one.
 KEY = f"sk-{secrets.token_hex(32)}"
 AUTHORIZATION = {"authorization": f"Bearer {KEY}"}
 Sections = dict[str, dict[str, object]]
+# Small workers share few cores, so their maths libraries start no threads of their own.
+ONE_THREAD = {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+# The best install may be a GPU build, and the rows compare CPU work.
+ON_CPU: dict[str, object] = {"device": "none"}
+
+
+@functools.cache
+def engine() -> str:
+    """The llama-server that a user of this machine gets."""
+    if found := find_binary(os.environ.get("LLAMA_GATEWAY_LLAMA_SERVER")):
+        return found
+    raise SystemExit("No llama-server is installed; run `.venv/bin/llama-gateway install` first.")
+
+
+def engine_name() -> str:
+    """The version that it states and the install that it belongs to, without a local path."""
+    said = subprocess.run([engine(), "--version"], check=True, capture_output=True, text=True)
+    version = re.findall(r"^version: (.*)", said.stdout + said.stderr, re.MULTILINE)[0]
+    program, cache = Path(engine()).resolve(), cache_dir().resolve()
+    if program.is_relative_to(cache):
+        return f"`{program.relative_to(cache)}` in the cache, version {version}"
+    return f"a llama-server that the gateway did not install, version {version}"
+
+
+def setup() -> str:
+    """What a run's rows are measured on."""
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {named[1] if named else platform.machine()}, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, no GPU in use. "
+        f"Python {platform.python_version()}, LiteLLM {LITELLM_VERSION}, Ollama {OLLAMA_VERSION}. "
+        f"The engine is {engine_name()}."
+    )
 
 
 class LiteLlm(Server):
@@ -52,14 +89,34 @@ def litellm(folder: Path, urls: dict[str, str]) -> Server:
 
 
 def router(folder: Path, sections: Sections, models_max: int = 0) -> Server:
-    preset = write_ini(folder, sections).rename(folder / "router.ini")
-    argv = [lab.llama_server(), "--models-preset", preset, "--models-max", models_max, "--port", "{port}"]
-    return Server(argv, folder / "router.log")
+    preset = _preset(folder, sections).rename(folder / "router.ini")
+    argv = [engine(), "--models-preset", preset, "--models-max", models_max, "--port", "{port}"]
+    return Server(argv, folder / "router.log", ONE_THREAD)
 
 
 def ours(folder: Path, sections: Sections, models_max: int = 0) -> Server:
-    env = {"LLAMA_GATEWAY_CACHE_DIR": str(folder / "cache"), "LLAMA_GATEWAY_API_KEY": KEY}
-    return GatewayServer(write_ini(folder, sections), "--models-max", models_max, env=env)
+    env = _gateway_env(folder) | ONE_THREAD
+    return GatewayServer(_preset(folder, sections), "--models-max", models_max, env=env)
+
+
+def as_installed(folder: Path, name: str, model: Path) -> Server:
+    """The gateway with one model, and every worker setting but the device at its default."""
+    preset = folder / "models.ini"
+    preset.write_text(f"[{name}]\nmodel = {model}\ndevice = none\n")
+    return GatewayServer(preset, env=_gateway_env(folder))
+
+
+def _gateway_env(folder: Path) -> dict[str, str]:
+    return {
+        "LLAMA_GATEWAY_CACHE_DIR": str(folder / "cache"),
+        "LLAMA_GATEWAY_API_KEY": KEY,
+        "LLAMA_GATEWAY_LLAMA_SERVER": engine(),
+    }
+
+
+def _preset(folder: Path, sections: Sections) -> Path:
+    placed = {name: keys if "url" in keys else ON_CPU | keys for name, keys in sections.items()}
+    return write_ini(folder, placed)
 
 
 @contextlib.contextmanager
@@ -68,10 +125,10 @@ def all_four(folder: Path, sections: Sections) -> Iterator[dict[str, dict[str, S
     with contextlib.ExitStack() as stack:
         direct = {}
         for name, keys in sections.items():
-            flags = [word for key, value in ({"threads": 1} | keys).items() for word in (f"--{key}", value)]
-            direct[name] = stack.enter_context(
-                Server([lab.llama_server(), *flags, "--port", "{port}"], folder / f"{name}.log")
-            )
+            options = {"threads": 1} | ON_CPU | keys
+            flags = [word for key, value in options.items() for word in (f"--{key}", value)]
+            argv = [engine(), *flags, "--port", "{port}"]
+            direct[name] = stack.enter_context(Server(argv, folder / f"{name}.log", ONE_THREAD))
         urls = {name: server.url for name, server in direct.items()}
         fronts = {
             ROUTER: stack.enter_context(router(folder, sections)),

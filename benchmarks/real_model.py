@@ -1,5 +1,6 @@
 """Rows with a real model, SmolLM2-135M."""
 
+import contextlib
 import shutil
 import time
 from collections.abc import Iterator
@@ -9,11 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from backends.hub import fetch_files
-from benchmarks.peers import DIRECT, OURS, ROUTER, Sections, all_four, ours, router
-from benchmarks.results import Row, interleaved
+from benchmarks.peers import Sections, all_four, ours, router
+from benchmarks.results import DIRECT, OURS, ROUTER, Part, Rounds, Sampler, Target
 from benchmarks.traffic import send, usage_of
 from tests.support import lab
 from tests.support.servers import HELLO, Server
+
+ONE_STREAM = Target("one-stream", "SmolLM2, 1 stream", "tokens/s", DIRECT, 0.98, at_least=True)
+FOUR_STREAMS = Target("four-streams", "SmolLM2, 4 streams", "tokens/s", DIRECT, 0.98, at_least=True)
+THINKING = Target("thinking-switch", "A turn that switches thinking on or off", "s", ROUTER, 1 / 10)
+TWO_MODELS = Target("model-swap", "A turn of two agents on two models", "s", ROUTER, 1 / 3)
 
 
 def smol() -> dict[str, object]:
@@ -22,7 +28,8 @@ def smol() -> dict[str, object]:
     return {"model": model, "chat-template-file": lab.templates_dir() / "Qwen3.5-4B.jinja", "ctx-size": 8192}
 
 
-def throughput(folder: Path, repeats: int) -> Iterator[Row]:
+@contextlib.contextmanager
+def throughput(folder: Path) -> Iterator[dict[Target, Sampler]]:
     messages = [{"role": "user", "content": "Tell a long story about a lighthouse."}]
     body = {
         "model": "smol",
@@ -38,9 +45,10 @@ def throughput(folder: Path, repeats: int) -> Iterator[Row]:
         return sum(usage_of(answer)["completion_tokens"] for _, answer in answers) / (time.perf_counter() - began)
 
     with all_four(folder, {"smol": smol() | {"parallel": 4}}) as peers:
-        for streams, label in ((1, "1 stream"), (4, "4 streams")):
-            samples = interleaved(peers["smol"], partial(speed, streams), repeats)
-            yield Row(f"SmolLM2 speed, {label}", "tokens/s", samples, DIRECT, 0.98, at_least=True)
+        yield {
+            ONE_STREAM: Rounds(peers["smol"], partial(speed, 1)),
+            FOUR_STREAMS: Rounds(peers["smol"], partial(speed, 4)),
+        }
 
 
 class Turns:
@@ -58,24 +66,44 @@ class Turns:
         return seconds
 
 
-def swaps(folder: Path, repeats: int) -> Iterator[Row]:
+def talk(colour: str) -> list[dict[str, Any]]:
+    text = " ".join(f"Item {number} is {colour}." for number in range(390))
+    return [{"role": "user", "content": text}]
+
+
+@contextlib.contextmanager
+def turns(folder: Path, sections: Sections, colours: tuple[str, str]) -> Iterator[Sampler]:
+    """Each section talks about its colour. Sections of one colour share a conversation."""
+    with router(folder, sections, 1) as theirs, ours(folder, sections, 1) as gateway:
+        peers = {}
+        for name, server in ((ROUTER, theirs), (OURS, gateway)):
+            talks = {colour: talk(colour) for colour in colours}
+            pairs = zip(sections, colours, strict=True)
+            peers[name] = Turns(server, [(model, talks[colour]) for model, colour in pairs])
+        # Everyone pays for a conversation's first turn. For the router, every turn is like that.
+        for _ in sections:
+            peers[OURS].take()
+        yield Rounds(peers, Turns.take, warm_up=False)
+
+
+@contextlib.contextmanager
+def thinking_switch(folder: Path) -> Iterator[dict[Target, Sampler]]:
+    base = smol() | {"threads": 2}
+    profiles = {"think": base | {"reasoning": "on"}, "quick": base | {"reasoning": "off"}}
+    with turns(folder, profiles, ("blue", "blue")) as sampler:
+        yield {THINKING: sampler}
+
+
+@contextlib.contextmanager
+def model_swap(folder: Path) -> Iterator[dict[Target, Sampler]]:
     base = smol() | {"threads": 2}
     other = shutil.copy(str(base["model"]), folder / "other.gguf")
+    with turns(folder, {"one": base, "two": base | {"model": other}}, ("blue", "red")) as sampler:
+        yield {TWO_MODELS: sampler}
 
-    def talk(colour: str) -> list[dict[str, Any]]:
-        return [{"role": "user", "content": " ".join(f"Item {number} is {colour}." for number in range(390))}]
 
-    def compare(work: str, sections: Sections, shared: bool, target: float) -> Row:
-        with router(folder, sections, 1) as theirs, ours(folder, sections, 1) as gateway:
-            peers = {}
-            for name, server in ((ROUTER, theirs), (OURS, gateway)):
-                first = talk("blue")
-                peers[name] = Turns(server, list(zip(sections, (first, first if shared else talk("red")), strict=True)))
-            # Everyone pays for a conversation's first turn. For the router, every turn is like the first.
-            for _ in sections:
-                peers[OURS].take()
-            return Row(work, "s", interleaved(peers, Turns.take, min(repeats, 3), warm_up=False), ROUTER, target)
-
-    profiles = {"think": base | {"reasoning": "on"}, "quick": base | {"reasoning": "off"}}
-    yield compare("A turn that switches thinking on or off", profiles, True, 1 / 10)
-    yield compare("A turn of two agents on two models", {"one": base, "two": base | {"model": other}}, False, 1 / 3)
+PARTS = [
+    Part([ONE_STREAM, FOUR_STREAMS], throughput),
+    Part([THINKING], thinking_switch),
+    Part([TWO_MODELS], model_swap),
+]

@@ -1,68 +1,120 @@
-"""The rows as a Markdown table and an SVG chart."""
+"""The rows as a Markdown table and an SVG chart. The table is the only record of earlier runs."""
 
-import os
-import platform
+import math
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 
-import psutil
+from benchmarks.results import DIRECT, LITELLM, OLLAMA, OURS, ROUTER, Row, Target, Verdict
 
-from benchmarks.peers import DIRECT, LITELLM, LITELLM_VERSION, OURS, ROUTER
-from benchmarks.results import Row
-from tests.support import lab
+COLOURS = {
+    DIRECT: "#8a94a0",
+    ROUTER: "#b8c0c9",
+    LITELLM: "#d9a441",
+    OLLAMA: "#5b7fb5",
+    OURS: "#1f7a5c",
+}
+COLUMNS = ["Row", "Work", *COLOURS, "Target", "Rounds", "Result", "Setup"]
+RESULTS = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end -->)", re.DOTALL)
 
-COLOURS = {DIRECT: "#8a94a0", ROUTER: "#b8c0c9", LITELLM: "#d9a441", OURS: "#1f7a5c"}
+
+@dataclass(frozen=True)
+class Entry:
+    cells: dict[str, str]
+    """By column, without the last."""
+    setup: str
+    """What the row ran on."""
 
 
 def figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 1 else f"{value:.2f}"
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if abs(value) >= 1 else f"{value:.2f}"
 
 
-def table_row(row: Row) -> str:
-    cells = [
-        f"{figure(median(values))} ({figure(min(values))} to {figure(max(values))})"
-        if (values := row.samples.get(peer))
-        else ""
-        for peer in COLOURS
-    ]
-    bound = "at least" if row.at_least else "at most"
-    if isinstance(row.against, str):
-        target = f"{row.ratio:.3f} of {row.against}; {bound} {row.target:.2f}"
-    else:
-        target = f"{bound} {row.against * row.target:g}"
-    return f"| {row.work}, {row.unit} | {' | '.join(cells)} | {target} | {'met' if row.met else '**missed**'} |"
+def cells(row: Row) -> dict[str, str]:
+    target = row.target
+    result = row.verdict.value
+    return {
+        "Row": f"`{target.name}`",
+        "Work": f"{target.work}, {target.unit}",
+        **{peer: _summary(row.samples.get(peer, [])) for peer in COLOURS},
+        "Target": _comparison(row),
+        "Rounds": str(row.rounds),
+        "Result": result if row.verdict is Verdict.MET else f"**{result}**",
+    }
 
 
-def table(rows: list[Row]) -> str:
-    head = [f"| Work | {' | '.join(COLOURS)} | Target | Result |", "|---" * (len(COLOURS) + 3) + "|"]
-    return "\n".join([*head, *map(table_row, rows), "", hardware()])
+def line(texts: Sequence[str]) -> str:
+    return f"| {' | '.join(texts)} |"
 
 
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return (
-        f"Hardware: {os.cpu_count()} cores of {named[1] if named else platform.machine()}, "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, no GPU in use. Python {platform.python_version()}, "
-        f"llama.cpp {lab.NEW_BUILD}, LiteLLM {LITELLM_VERSION}."
-    )
+def update(page: Path, targets: Sequence[Target], row: Row, setup: str) -> None:
+    """Replace one row in the page and its chart. `targets` has every row, in order."""
+    text = page.read_text()
+    known = _read(RESULTS.findall(text)[0]) | {row.target.name: Entry(cells(row), setup)}
+    entries = {target: known[target.name] for target in targets if target.name in known}
+    page.write_text(RESULTS.sub(lambda _: _table(list(entries.values())), text))
+    page.with_suffix(".svg").write_text(_chart(entries))
 
 
-def chart(rows: list[Row]) -> str:
+def _summary(values: Sequence[float]) -> str:
+    if not values:
+        return ""
+    return f"{figure(fmean(values))} ({figure(min(values))} to {figure(max(values))})"
+
+
+def _mean(summary: str) -> float:
+    return float(summary.split()[0].replace(",", ""))
+
+
+def _comparison(row: Row) -> str:
+    target = row.target
+    shown = "{:.3f}".format if target.against else figure
+    low, high = row.interval
+    interval = f"{shown(low)} to {shown(high)}" if math.isfinite(low) else "unbounded"
+    peer = f" of {target.against}" if target.against else ""
+    side = "at least" if target.at_least else "at most"
+    return f"{shown(row.ratio)} [{interval}]{peer}; {side} {target.bound:.3g}"
+
+
+def _read(table: str) -> dict[str, Entry]:
+    setups = dict(re.findall(r"^(\d+)\. (.*)", table, re.MULTILINE))
+    entries = {}
+    for text in re.findall(r"^\| (`.*) \|$", table, re.MULTILINE):
+        found = dict(zip(COLUMNS, map(str.strip, text.split("|")), strict=True))
+        setup = setups[found.pop("Setup")]
+        entries[found["Row"].strip("`")] = Entry(found, setup)
+    return entries
+
+
+def _table(entries: Sequence[Entry]) -> str:
+    setups = dict.fromkeys(entry.setup for entry in entries)
+    numbers = {setup: str(number) for number, setup in enumerate(setups, 1)}
+    head = [line(COLUMNS), "|---" * len(COLUMNS) + "|"]
+    rows = [line([*entry.cells.values(), numbers[entry.setup]]) for entry in entries]
+    notes = [f"{number}. {setup}" for setup, number in numbers.items()]
+    return "\n".join([*head, *rows, "", "Setups:", "", *notes, ""])
+
+
+def _chart(entries: dict[Target, Entry]) -> str:
     shapes, y = [], 10
-    for row in (row for row in rows if len(row.samples) > 1):
-        better = "more" if row.at_least else "less"
-        shapes.append(
-            f'<text x="12" y="{y + 14}" font-weight="bold">{escape(row.work)} ({row.unit}; {better} is better)</text>'
-        )
+    for target, entry in entries.items():
+        if not target.against:
+            continue
+        better = "more" if target.at_least else "less"
+        title = f"{escape(target.work)} ({target.unit}; {better} is better)"
+        shapes.append(f'<text x="12" y="{y + 14}" font-weight="bold">{title}</text>')
         y += 22
-        medians = {peer: median(row.samples[peer]) for peer in COLOURS if peer in row.samples}
-        for peer, value in medians.items():
-            width = max(500 * value / max(medians.values()), 1)
+        means = {peer: _mean(entry.cells[peer]) for peer in COLOURS if entry.cells[peer]}
+        for peer, value in means.items():
+            width = max(500 * value / max(means.values()), 1)
+            bar = f'width="{width:.0f}" height="13" fill="{COLOURS[peer]}"'
             shapes.append(f'<text x="112" y="{y + 11}" text-anchor="end">{peer}</text>')
-            shapes.append(f'<rect x="120" y="{y}" width="{width:.0f}" height="13" fill="{COLOURS[peer]}"/>')
+            shapes.append(f'<rect x="120" y="{y}" {bar}/>')
             shapes.append(f'<text x="{width + 126:.0f}" y="{y + 11}">{figure(value)}</text>')
             y += 17
         y += 8

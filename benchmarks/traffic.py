@@ -41,3 +41,16 @@ def send(server: Server, body: dict[str, Any], count: int = 1, at_once: int = 1)
 def usage_of(answer: bytes) -> dict[str, Any]:
     last = next(line for line in reversed(answer.split(b"\n")) if b'"completion_tokens"' in line)
     return dict(json.loads(last.removeprefix(b"data: "))["usage"])
+
+
+def timed_stream(server: Server, body: dict[str, Any]) -> tuple[list[float], dict[str, Any]]:
+    """The seconds from the request to each piece of text, and the usage."""
+    body = body | {"stream": True, "stream_options": {"include_usage": True}}
+    began = time.perf_counter()
+    with server.http.stream("POST", CHAT, json=body, headers=HEADERS, timeout=900) as response:
+        lines = [(time.perf_counter() - began, line) for line in response.iter_lines() if line]
+    if response.status_code != 200 or not lines[-1][1].endswith("[DONE]"):
+        raise RuntimeError(f"{server.log.name} answered {response.status_code}: {lines[-1:]}")
+    events = [(at, json.loads(line[6:])) for at, line in lines if line.startswith("data: {")]
+    deltas = [(at, choice["delta"]) for at, event in events for choice in event["choices"]]
+    return [at for at, delta in deltas if delta.get("content")], events[-1][1]["usage"]
