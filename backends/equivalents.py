@@ -4,7 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from backends.errors import BackendError
 from backends.flags import Flags
+from backends.gguf_info import read_info
 
 _WINDOWS = ("repeat_last_n", "dry_penalty_last_n")
 # Older builds treat a value beyond these bounds as the bound itself. Newer ones refuse it.
@@ -48,7 +50,7 @@ def equivalent_fields(body: Mapping[str, Any], context_size: int) -> dict[str, A
 
 
 def equivalent_options(options: Mapping[str, str], flags: Flags) -> dict[str, str]:
-    """The options, with each flag that the build lacks replaced by those it has for the same thing."""
+    """The options, with each flag that the build lacks replaced by those it has for the same thing. It blocks."""
     kept: dict[str, str] = {}
     replacements: dict[str, str] = {}
     for name, value in options.items():
@@ -57,7 +59,22 @@ def equivalent_options(options: Mapping[str, str], flags: Flags) -> dict[str, st
             replacements |= others
         else:
             kept[name] = value
-    return replacements | kept
+    return _type_of_plain_draft(options, flags) | replacements | kept
+
+
+def _type_of_plain_draft(options: Mapping[str, str], flags: Flags) -> dict[str, str]:
+    """Newer builds recognise a draft made for one model, and load any other without using it."""
+    choices = flags.get("spec-type")
+    if not options.get("model-draft") or not choices or "draft-simple" not in choices.hint:
+        return {}
+    try:
+        metadata = read_info(options["model-draft"]).metadata
+    except BackendError:
+        return {}  # The worker says what is wrong with the file.
+    architecture = metadata.get("general.architecture")
+    if architecture in ("dflash", "eagle3") or metadata.get(f"{architecture}.nextn_predict_layers"):
+        return {}
+    return {"spec-type": "draft-simple"}
 
 
 def _said_otherwise(name: str, options: Mapping[str, str]) -> dict[str, str] | None:

@@ -30,6 +30,8 @@ class Flag:
     values: int = 1
     kind: str = "text"
     """What the value is: switch, toggle (on, off or auto), integer, number, layers, path, paths or text."""
+    hint: str = ""
+    """What a binary's help shows in place of the value, such as the list of choices."""
 
     def negated_by(self, key: str) -> bool:
         return key in self.negative_keys()
@@ -115,7 +117,7 @@ def parse_help(text: str) -> Iterator[Flag]:
         split = len(names) if values else _first_negative(names)
         variables = tuple(re.findall(r"\(env: (\w+)\)", entry))
         name = names[split - 1].lstrip("-")
-        yield Flag(name, names[:split], names[split:], variables, values, "text" if values else "switch")
+        yield Flag(name, names[:split], names[split:], variables, values, "text" if values else "switch", hint)
 
 
 def _first_negative(names: tuple[str, ...]) -> int:

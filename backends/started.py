@@ -7,6 +7,7 @@ import secrets
 import socket
 import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from backends.cache import cache_dir
@@ -79,7 +80,7 @@ class StartedWorker:
             options["slot-save-path"] = str(folder)
         else:
             self._slots = None
-        options = equivalent_options(options, flags)
+        options = await in_background(partial(equivalent_options, options, flags))
         argv = (binary, *arguments(options, flags))
         if argv not in _needs_plain_template:
             try:

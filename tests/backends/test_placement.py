@@ -46,7 +46,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr(drivers, "gpu_backends", lambda *_: [])
     monkeypatch.setattr(placement, "host_memory", lambda limit: Memory(limit or 32 * GIB, GIB))
     monkeypatch.setattr(placement, "estimate", sized)
-    monkeypatch.setattr(binaries, "install", lambda backend: pytest.fail(f"installed {backend}"))
+    monkeypatch.setattr("backends.programs.install.install_best", lambda *_, **__: pytest.fail("it installed"))
 
 
 @pytest.fixture

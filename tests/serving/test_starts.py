@@ -132,3 +132,9 @@ def test_values_that_newer_builds_refuse(model, tmp_path):
                 assert (used["repeat_last_n"], used["dry_penalty_last_n"]) == (8192, 8192)
                 assert used["dry_sequence_breakers"] == [""]
             assert "left out" not in gateway.log.read_text()
+
+
+def test_a_draft_model_is_used_without_a_spec_type(tmp_path):
+    model = scripted(tmp_path, "a", "The draft says the very same words.")
+    with GatewayServer(write_ini(tmp_path, {"a": {"model": model, "model-draft": model}})) as gateway:
+        assert gateway.chat("a", enable_thinking=False).json()["timings"]["draft_n"] > 0
