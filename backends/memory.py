@@ -11,10 +11,10 @@ HOST = "host"
 """The name of the pool of main memory."""
 MIB, GIB = 1 << 20, 1 << 30
 
-# By controller: its folder, the files of limit and usage, and the prefix of the counters that include child groups.
+# By controller: the files of limit and usage, and the prefix of the counters that include child groups.
 _CGROUPS = {
-    "": ("", "memory.max", "memory.current", ""),
-    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
 
 
@@ -41,17 +41,22 @@ def size_text(size: float) -> str:
     return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size / MIB:.0f} MiB"
 
 
-def _cgroup_bounds(root: Path) -> Iterator[Memory]:
+def cgroup_folders(controller: str, root: Path) -> list[Path]:
+    """The groups that may limit this process. Version 2 has one controller, with an empty name."""
     try:
         rows = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
     except (OSError, ValueError):
-        return
-    groups = {name: Path(row[2].lstrip("/")) for row in rows if len(row) == 3 for name in row[1].split(",")}
-    for controller in groups.keys() & _CGROUPS.keys():
-        mount, *files = _CGROUPS[controller]
-        # Any ancestor may hold the limit, and a container sees its own group at the top.
-        for group in (groups[controller], *groups[controller].parents):
-            if bound := _bound(root / "sys/fs/cgroup" / mount / group, *files):
+        return []
+    own = [Path(row[2].lstrip("/")) for row in rows if len(row) == 3 and controller in row[1].split(",")]
+    # Any ancestor may hold the limit, and a container sees its own group at the top.
+    groups = [group for path in own for group in (path, *path.parents)]
+    return [root / "sys/fs/cgroup" / controller / group for group in groups]
+
+
+def _cgroup_bounds(root: Path) -> Iterator[Memory]:
+    for controller, files in _CGROUPS.items():
+        for folder in cgroup_folders(controller, root):
+            if bound := _bound(folder, *files):
                 yield bound
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from backends.cache import cache_dir
 from backends.connection import Connection
+from backends.cores import core_limit
 from backends.equivalents import equivalent_options
 from backends.errors import BackendError, WorkerLost, WorkerRefused
 from backends.facts import with_preset_template, with_workers_bos
@@ -80,6 +81,8 @@ class StartedWorker:
             options["slot-save-path"] = str(folder)
         else:
             self._slots = None
+        if "LLAMA_ARG_THREADS" not in {**os.environ, **self._placement.env} and (cores := core_limit()):
+            options.setdefault("threads", str(cores))
         options = await in_background(partial(equivalent_options, options, flags))
         argv = (binary, *arguments(options, flags))
         if argv not in _needs_plain_template:
