@@ -8,9 +8,7 @@ import socket
 import time
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 
-from backends.cache import cache_dir
 from backends.connection import Connection
 from backends.cores import core_limit
 from backends.equivalents import equivalent_options
@@ -22,6 +20,7 @@ from backends.hub import token_for_urls
 from backends.log import Log
 from backends.placement import Placement
 from backends.process import Process
+from backends.programs.advice import way_to_a_newer_build
 from backends.slots import SlotStore, cache_key
 from backends.spec import WorkerSpec
 from backends.threads import in_background
@@ -37,7 +36,6 @@ SILENT_LOAD_SECONDS = 600
 PORT_TRIES = 5
 PORT_TROUBLE = re.compile(r"couldn't bind|address already in use", re.IGNORECASE)
 TOO_OLD = re.compile(r"unknown (model architecture|pre-tokenizer type|projector type)", re.IGNORECASE)
-NEWER_BUILD = "run `llama-gateway install --build latest`, or `llama-gateway install --from-source`"
 
 # The commands whose own Jinja failed on the model's template, so that only the first load pays for finding out.
 _needs_plain_template: set[tuple[str, ...]] = set()
@@ -126,7 +124,8 @@ class StartedWorker:
                 break
             await self.stop(force=True)
         if any(map(TOO_OLD.search, process.log)):
-            cause += f"\nThis build of llama.cpp is too old for this model. {self._how_to_update()}"
+            way = way_to_a_newer_build(self.spec, self._placement.binary)
+            cause += f"\nThis build of llama.cpp is too old for this model. {way}"
         raise BackendError(cause)
 
     async def _loads(self, process: Process, port: int) -> bool:
@@ -152,16 +151,6 @@ class StartedWorker:
                 raise BackendError(f"it has been silent for {SILENT_LOAD_SECONDS} s:\n{_telling_lines(process.log)}")
             await asyncio.sleep(min(0.005 + (time.monotonic() - began) / 30, 0.25))
         return False
-
-    def _how_to_update(self) -> str:
-        binary = self._placement.binary
-        if self.spec.engine == "python":
-            return f"Upgrade llama-cpp-python, or remove `engine = python` and {NEWER_BUILD}."
-        if self.spec.binary:
-            return f"Set the preset's `binary` to a newer llama-server, or remove that key and {NEWER_BUILD}."
-        if Path(binary).is_relative_to(cache_dir()):
-            return f"To get a newer one, {NEWER_BUILD}."
-        return f"Update {binary}, or take it off PATH and out of --llama-server and {NEWER_BUILD}."
 
     async def lost(self) -> str:
         assert self._process

@@ -1,4 +1,4 @@
-"""Tells users when their llama-server is slower than it need be, and what to run."""
+"""Tells users when their llama-server is too slow or too old, and what to run."""
 
 import os
 import shlex
@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from backends.errors import BackendError
 from backends.programs.binaries import present_binary
-from backends.programs.installs import finished_installs, release_failure_mark
+from backends.programs.installs import Install, Origin, finished_installs, release_failure_mark
 from backends.programs.instructions import unused_instructions
 from backends.spec import WorkerSpec
 
@@ -37,12 +37,11 @@ def slow_build_notices(
         with suppress(BackendError):  # A load reports it.
             if binary := present_binary(spec, default_binary):
                 chosen[binary] = None
-    installed = {str(install.program) for install in finished_installs()}
     notices = []
     for binary in dict.fromkeys([*chosen, *running]):
         if unused := unused_instructions(binary):
             if binary in chosen:
-                fix = _way_to_a_faster_build(is_ours=binary in installed)
+                fix = _way_to_a_faster_build(binary)
             else:
                 fix = "Unload the models that run on it, and their next load takes the new build."
             notices.append(
@@ -52,11 +51,38 @@ def slow_build_notices(
     return notices
 
 
-def _way_to_a_faster_build(is_ours: bool) -> str:
-    command = own_command()
-    advice = f"To fix it, run `{command} install --from-source`."
-    if not release_failure_mark().exists():
-        advice = f"To fix it, run `{command} install`, with `--from-source` if GitHub is out of reach."
-    if not is_ours:
+def way_to_a_newer_build(spec: WorkerSpec, binary: str) -> str:
+    """For a worker whose build does not know its model."""
+    install, command = _install_of(binary), own_command()
+    update = f"run `{command} install --build latest`"
+    if install is None or install.origin is Origin.CONDA:
+        update += f", or `{command} install --from-source` if GitHub is out of reach"
+    if spec.engine == "python":
+        return f"Upgrade llama-cpp-python, or remove `engine = python` and {update}."
+    if spec.binary:
+        return f"Set the preset's `binary` to a newer llama-server, or remove that key and {update}."
+    if install:
+        return f"To get a newer one, {update}."
+    return (
+        f"Update {binary} (under Docker Compose, set LLAMA_IMAGE to a newer image), "
+        f"or take it off PATH and out of --llama-server and {update}."
+    )
+
+
+def _way_to_a_faster_build(binary: str) -> str:
+    install, command = _install_of(binary), f"{own_command()} install"
+    from_source = "--from-source"
+    if install and install.backend in ("cuda", "vulkan"):
+        # Workers would pass over a build for the CPU, which is what a missing toolkit gives.
+        from_source += f" --backend {install.backend}"
+    if release_failure_mark().exists() or (install and install.origin is not Origin.CONDA):
+        advice = f"To fix it, run `{command} {from_source}`."
+    else:
+        advice = f"To fix it, run `{command}`, with `{from_source}` if GitHub is out of reach."
+    if install is None:
         advice += " Then take this one out of `binary`, LLAMA_GATEWAY_LLAMA_SERVER or PATH."
     return advice
+
+
+def _install_of(binary: str) -> Install | None:
+    return next((each for each in finished_installs() if str(each.program) == binary), None)

@@ -10,7 +10,7 @@ from pathlib import Path
 from backends import drivers
 from backends.devices import Device, backend_of, devices_text, list_devices
 from backends.errors import BackendError
-from backends.programs.installs import BACKENDS, finished_installs
+from backends.programs.installs import BACKENDS, Install, Origin, finished_installs
 from backends.spec import WorkerSpec
 
 ANY_WORKER = WorkerSpec("")
@@ -48,12 +48,17 @@ def present_binary(spec: WorkerSpec, default_binary: str | None) -> str | None:
         return on_path
     if wanted == "auto":
         for_gpus = [install for install in installs if install.backend != "cpu"]
-        for install in sorted(for_gpus, key=lambda install: BACKENDS.index(install.backend)):
+        for install in sorted(for_gpus, key=_gpu_order):
             if any(not device.software for device in _devices(str(install.program), env)):
                 return str(install.program)
         if all(install.backend != "cpu" for install in installs):
             return None  # The search for a backend that works was interrupted.
     return str(installs[0].program) if installs else None
+
+
+def _gpu_order(install: Install) -> tuple[bool, int]:
+    """conda-forge's builds come last on any backend, since they cannot load recent models."""
+    return install.origin is Origin.CONDA, BACKENDS.index(install.backend)
 
 
 def binary_on_path() -> str | None:

@@ -2,13 +2,16 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import product
 
 from backends.devices import list_devices
 from backends.errors import BackendError
+from backends.programs.advice import own_command
 from backends.programs.conda import install_from_conda
-from backends.programs.installs import Install, installs_folder, release_failure_mark
+from backends.programs.installs import Install, release_failure_mark
 from backends.programs.release import Releases
 
 logger = logging.getLogger(__name__)
@@ -23,44 +26,42 @@ def install_best(backends: Sequence[str], build: str | None = None, env: Mapping
         raise BackendError(f"{build!r} is not a llama.cpp build; give its number or `latest`")
     build = build and build.removeprefix("b")
     releases, reasons = Releases(build), list[str]()
-    for backend in backends:
-        for install in _candidates(backend, build, releases, reasons):
+    sources: dict[str, Callable[[str], Install]] = {
+        "llama.cpp's own": partial(_from_release, releases),
+        "conda-forge's": partial(install_from_conda, build=None if build == "latest" else build),
+    }
+    # Any build for a GPU comes before the best one for the CPU.
+    tries = sorted(product(sources, backends), key=lambda pair: pair[1] == "cpu")
+    for source, backend in tries:
+        try:
+            install = sources[source](backend)
             if backend == "cpu" or _has_gpu(install, env or {}, by_name=len(backends) == 1):
                 return install
-            _give_up(reasons, f"{install}, lists no GPU; check the GPU's driver")
+            raise BackendError("it lists no GPU; check the GPU's driver")
+        except BackendError as error:
+            reasons.append(f"{source} {backend} build cannot be used: {error}")
+            logger.warning("%s", reasons[-1])
     raise BackendError(
-        "no llama-server could be installed. Build one with `llama-gateway install --from-source`, "
-        "or set LLAMA_GATEWAY_LLAMA_SERVER to your own. " + " ".join(reasons)
+        f"no llama-server could be installed. Build one with `{own_command()} install "
+        "--from-source`, or set LLAMA_GATEWAY_LLAMA_SERVER to your own.\n" + "\n".join(reasons)
     )
 
 
-def _candidates(backend: str, build: str | None, releases: Releases, reasons: list[str]) -> Iterator[Install]:
+def _from_release(releases: Releases, backend: str) -> Install:
+    mark = release_failure_mark()
     try:
         install = releases.install(backend)
-    except BackendError as error:
-        _give_up(reasons, f"llama.cpp's own {backend} build cannot be used: {error}")
+    except BackendError:
         with suppress(OSError):
-            installs_folder().mkdir(parents=True, exist_ok=True)
-            release_failure_mark().touch()
-    else:
-        with suppress(OSError):
-            release_failure_mark().unlink()
-        yield install
-    try:
-        yield install_from_conda(backend, None if build == "latest" else build)
-    except BackendError as error:
-        _give_up(reasons, f"The fallback for {backend} failed too: {error}")
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+        raise
+    with suppress(OSError):
+        mark.unlink()
+    return install
 
 
 def _has_gpu(install: Install, env: Mapping[str, str], by_name: bool) -> bool:
     """A software device counts only for a backend that was asked for by name."""
-    try:
-        devices = list_devices(str(install.program), env)
-    except BackendError:
-        return False
+    devices = list_devices(str(install.program), env)
     return any(by_name or not device.software for device in devices)
-
-
-def _give_up(reasons: list[str], reason: str) -> None:
-    logger.warning("%s.", reason)
-    reasons.append(f"{reason}.")

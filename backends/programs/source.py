@@ -23,11 +23,12 @@ BUILD = "12651"
 """The release that llama.cpp made of that commit."""
 
 MEMORY_PER_COMPILER = 2 * GIB
-_LEFT_OUT = ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_UI", "BUILD_APP", "USE_PREBUILT_UI", "OPENSSL")
+_LEFT_OUT = ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_UI", "BUILD_APP", "USE_PREBUILT_UI")
 _OPTIONS = (
     *(f"-DLLAMA_{part}=OFF" for part in _LEFT_OUT),
     f"-DLLAMA_BUILD_COMMIT={COMMIT}",
     f"-DLLAMA_BUILD_NUMBER={BUILD}",
+    "-DLLAMA_OPENSSL=ON",  # Without its headers this only warns.
     "-DCMAKE_BUILD_TYPE=Release",
     "-DBUILD_SHARED_LIBS=OFF",
     "-DGGML_NATIVE=ON",

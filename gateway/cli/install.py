@@ -40,11 +40,13 @@ def install(backend: str, build: str | None, from_source: bool, **flags: Any) ->
             "Workers take it at their next load. For a model that is loaded now, run "
             f"`{own_command()} unload MODEL` or restart the gateway."
         )
+    elif taken is None:
+        outcome = "It lists no GPU, so workers do not take it. Check the GPU's driver."
     else:
         outcome = (
             f"Workers still take {taken}, which is configured, on PATH or a better install. To "
             "use the new one, give its path in LLAMA_GATEWAY_LLAMA_SERVER or a model's `binary`."
         )
     click.echo(outcome, err=True)
-    for notice in slow_build_notices([spec], str(done.program)):
+    for notice in slow_build_notices([spec], settings.llama_server):
         click.secho(notice, fg="yellow", err=True)

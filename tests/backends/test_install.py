@@ -212,6 +212,7 @@ def test_search_order(bare):
         ("cpu-release-12652",),
         ("vulkan-latest", VULKAN),
         ("cuda-9222", CUDA),
+        ("vulkan-release-12651", VULKAN),
         ("cuda-release-12651", CUDA),
     ]
     for name, *devices in from_worst_to_best:
