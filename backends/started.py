@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from functools import partial
 
 from backends.connection import Connection
-from backends.cores import core_limit
 from backends.equivalents import equivalent_options
 from backends.errors import BackendError, WorkerLost, WorkerRefused
 from backends.facts import with_preset_template, with_workers_bos
@@ -24,6 +23,7 @@ from backends.programs.advice import way_to_a_newer_build
 from backends.slots import SlotStore, cache_key
 from backends.spec import WorkerSpec
 from backends.threads import in_background
+from backends.tuning import tuned_options
 from backends.worker import Props
 
 # Variables that are ours, or that would make the worker a router or move it off the address we give it.
@@ -73,14 +73,13 @@ class StartedWorker:
         return self._process.log if self._process else []
 
     async def start(self) -> None:
-        binary, options = self._placement.binary, dict(self._placement.options)
+        binary = self._placement.binary
+        options = await in_background(lambda: tuned_options(self._placement))
         flags = await in_background(lambda: binary_flags(binary))
         if self._slots and "slot-save-path" in flags and (folder := self._slots.folder()):
             options["slot-save-path"] = str(folder)
         else:
             self._slots = None
-        if "LLAMA_ARG_THREADS" not in {**os.environ, **self._placement.env} and (cores := core_limit()):
-            options.setdefault("threads", str(cores))
         options = await in_background(partial(equivalent_options, options, flags))
         argv = (binary, *arguments(options, flags))
         if argv not in _needs_plain_template:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from backends.errors import BackendError
 from backends.programs.binaries import present_binary
-from backends.programs.installs import Install, Origin, finished_installs, release_failure_mark
+from backends.programs.installs import Origin, install_of, release_failure_mark
 from backends.programs.instructions import unused_instructions
 from backends.spec import WorkerSpec
 
@@ -53,7 +53,7 @@ def slow_build_notices(
 
 def way_to_a_newer_build(spec: WorkerSpec, binary: str) -> str:
     """For a worker whose build does not know its model."""
-    install, command = _install_of(binary), own_command()
+    install, command = install_of(binary), own_command()
     update = f"run `{command} install --build latest`"
     if install is None or install.origin is Origin.CONDA:
         update += f", or `{command} install --from-source` if GitHub is out of reach"
@@ -70,7 +70,7 @@ def way_to_a_newer_build(spec: WorkerSpec, binary: str) -> str:
 
 
 def _way_to_a_faster_build(binary: str) -> str:
-    install, command = _install_of(binary), f"{own_command()} install"
+    install, command = install_of(binary), f"{own_command()} install"
     from_source = "--from-source"
     if install and install.backend in ("cuda", "vulkan"):
         # Workers would pass over a build for the CPU, which is what a missing toolkit gives.
@@ -82,7 +82,3 @@ def _way_to_a_faster_build(binary: str) -> str:
     if install is None:
         advice += " Then take this one out of `binary`, LLAMA_GATEWAY_LLAMA_SERVER or PATH."
     return advice
-
-
-def _install_of(binary: str) -> Install | None:
-    return next((each for each in finished_installs() if str(each.program) == binary), None)

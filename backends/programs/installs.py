@@ -96,6 +96,10 @@ def finished_installs() -> list[Install]:
     return sorted(usable, key=_merit, reverse=True)
 
 
+def install_of(binary: str) -> Install | None:
+    return next((each for each in finished_installs() if str(each.program) == binary), None)
+
+
 def _merit(install: Install) -> tuple[bool, bool, list[int], bool, int]:
     numbers = [int(part) for part in re.findall("[0-9]+", install.build)]
     # Dotted versions began later than plain build numbers.

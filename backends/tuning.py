@@ -1,0 +1,40 @@
+"""Settings that a worker gets when its preset is silent and llama.cpp's default is the slower."""
+
+import os
+
+from backends.cores import core_limit
+from backends.errors import BackendError
+from backends.gguf_info import read_info
+from backends.placement import Placement
+from backends.programs.installs import Origin, install_of
+from backends.programs.instructions import cpu_flags
+
+_Q4_K_FILE_TYPES = (14, 15)
+_HAS_TILED_KERNELS = 12651
+"""The oldest build that we know to have them."""
+
+
+def tuned_options(placement: Placement) -> dict[str, str]:
+    """The placement's options, over our defaults. It blocks."""
+    variables = {*os.environ, *placement.env}
+    defaults = {}
+    if "LLAMA_ARG_THREADS" not in variables and (cores := core_limit()):
+        defaults["threads"] = str(cores)
+    if not variables & {"LLAMA_ARG_REPACK", "LLAMA_ARG_NO_REPACK"} and _tiles_faster(placement):
+        defaults["repack"] = "false"
+    return defaults | dict(placement.options)
+
+
+def _tiles_faster(placement: Placement) -> bool:
+    """Repacked weights bypass llama.cpp's tiled kernels. This is the case where that was measured."""
+    if placement.devices or "avx2" not in cpu_flags() or "avx512f" in cpu_flags():
+        return False
+    install = install_of(placement.binary)
+    if not install or install.origin is Origin.CONDA or int(install.build) < _HAS_TILED_KERNELS:
+        return False
+    try:
+        metadata = read_info(placement.options.get("model", "")).metadata
+    except BackendError:
+        return False
+    has_experts = metadata.get(f"{metadata.get('general.architecture')}.expert_count")
+    return metadata.get("general.file_type") in _Q4_K_FILE_TYPES and not has_experts
