@@ -6,8 +6,7 @@ from backends.cores import core_limit
 from backends.errors import BackendError
 from backends.gguf_info import read_info
 from backends.placement import Placement
-from backends.programs.installs import Origin, install_of
-from backends.programs.instructions import cpu_flags
+from backends.programs.instructions import build_number, cpu_flags, unused_instructions
 
 _Q4_K_FILE_TYPES = (14, 15)
 _HAS_TILED_KERNELS = 12651
@@ -29,12 +28,12 @@ def _tiles_faster(placement: Placement) -> bool:
     """Repacked weights bypass llama.cpp's tiled kernels. This is the case where that was measured."""
     if placement.devices or "avx2" not in cpu_flags() or "avx512f" in cpu_flags():
         return False
-    install = install_of(placement.binary)
-    if not install or install.origin is Origin.CONDA or int(install.build) < _HAS_TILED_KERNELS:
-        return False
     try:
         metadata = read_info(placement.options.get("model", "")).metadata
     except BackendError:
         return False
     has_experts = metadata.get(f"{metadata.get('general.architecture')}.expert_count")
-    return metadata.get("general.file_type") in _Q4_K_FILE_TYPES and not has_experts
+    if has_experts or metadata.get("general.file_type") not in _Q4_K_FILE_TYPES:
+        return False
+    binary = placement.binary
+    return build_number(binary) >= _HAS_TILED_KERNELS and not unused_instructions(binary)

@@ -43,16 +43,27 @@ def unused_instructions(binary: str) -> list[str]:
     offered = [name for name, flag in _INSTRUCTIONS.items() if flag in cpu_flags()]
     if not offered:
         return []
-    try:
-        used = _used_by(binary, os.stat(binary).st_mtime_ns)
-    except (OSError, subprocess.TimeoutExpired):
-        return []
+    line = re.search(r"system_info: .*", _start_log(binary))
+    used = re.findall(r"(\w+) = 1\b", line[0]) if line else []
     return [name for name in offered if name not in used] if used else []
 
 
+def build_number(binary: str) -> int:
+    """What the build says it is, or 0. One made without git's history says a small number."""
+    found = re.search(r"\bbuild:? ([0-9]{1,9}) \(", _start_log(binary))
+    return int(found[1]) if found else 0
+
+
+def _start_log(binary: str) -> str:
+    try:
+        return _probe(binary, os.stat(binary).st_mtime_ns)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+
+
 @lru_cache(maxsize=32)
-def _used_by(binary: str, _modified: int) -> frozenset[str]:
-    # No flag prints this. A server logs it as it starts, and then fails to load the empty file.
+def _probe(binary: str, _modified: int) -> str:
+    # No flag prints the instructions. A server logs them as it starts, and then fails.
     env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
     done = subprocess.run(
         [binary, "--verbose", "--model", os.devnull],
@@ -62,5 +73,4 @@ def _used_by(binary: str, _modified: int) -> frozenset[str]:
         stderr=subprocess.STDOUT,
         timeout=PROBE_SECONDS,
     )
-    line = re.search(r"system_info: .*", done.stdout.decode(errors="replace"))
-    return frozenset(re.findall(r"(\w+) = 1\b", line[0]) if line else ())
+    return done.stdout.decode(errors="replace")

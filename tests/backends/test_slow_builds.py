@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from backends.programs.advice import slow_build_notices
-from backends.programs.instructions import cpu_flags, unused_instructions
+from backends.programs.instructions import build_number, cpu_flags, unused_instructions
 from backends.spec import WorkerSpec
 from gateway.cli.doctor import doctor
 from tests.support import lab
@@ -19,6 +19,7 @@ pytestmark = pytest.mark.skipif(
 def test_only_the_native_build_uses_this_cpu(build):
     unused = unused_instructions(lab.llama_server(build))
     assert unused[:2] == ([] if build == lab.SOURCE_BUILD else ["AVX", "AVX2"])
+    assert (build_number(lab.llama_server(build)) == 12651) is (build == lab.SOURCE_BUILD)
 
 
 def test_the_banner_the_console_and_doctor_name_the_fix(tmp_path):

@@ -4,9 +4,8 @@ import pytest
 
 from backends import tuning
 from backends.placement import Placement
-from backends.programs.installs import Install, Origin
 
-MEASURED = {"flags": {"avx2"}, "origin": Origin.RELEASE, "build": "12651", "type": 15, "experts": 0}
+MEASURED = {"flags": {"avx2"}, "unused": [], "build": 12651, "type": 15, "experts": 0}
 
 
 @pytest.mark.parametrize(
@@ -17,8 +16,8 @@ MEASURED = {"flags": {"avx2"}, "origin": Origin.RELEASE, "build": "12651", "type
         ({"env": {"LLAMA_ARG_REPACK": "1"}}, None),
         ({"devices": ("CUDA0",)}, None),
         ({"flags": {"avx2", "avx512f"}}, None),
-        ({"origin": Origin.CONDA}, None),
-        ({"build": "9999"}, None),
+        ({"unused": ["AVX2"]}, None),
+        ({"build": 9999}, None),
         ({"type": 2}, None),
         ({"experts": 8}, None),
     ],
@@ -28,7 +27,8 @@ def test_repacking_is_off_only_where_that_was_measured(monkeypatch, change, repa
     metadata = {"general.architecture": "a", "general.file_type": case["type"], "a.expert_count": case["experts"]}
     monkeypatch.setattr(tuning, "cpu_flags", lambda: case["flags"])
     monkeypatch.setattr(tuning, "core_limit", lambda: 3)
-    monkeypatch.setattr(tuning, "install_of", lambda _: Install("cpu", case["origin"], case["build"]))
+    monkeypatch.setattr(tuning, "build_number", lambda _: case["build"])
+    monkeypatch.setattr(tuning, "unused_instructions", lambda _: case["unused"])
     monkeypatch.setattr(tuning, "read_info", lambda _: SimpleNamespace(metadata=metadata))
     placement = Placement("llama-server", "cpu", case["devices"], case["options"], case["env"], {}, {})
     options = tuning.tuned_options(placement)
