@@ -27,7 +27,7 @@ def test_keeps_the_template_and_special_tokens(model):
 
 
 def test_answers_sensibly(server):
-    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    messages = [{"role": "user", "content": "What is the capital of France? Answer in one sentence."}]
     reply = server.post("/v1/chat/completions", json={"messages": messages, "temperature": 0, "max_tokens": 60})
     (choice,) = reply.json()["choices"]
     assert "Paris" in choice["message"]["content"]

@@ -70,5 +70,6 @@ def test_the_estimate_is_near_a_real_load(smol_gguf, llama_server, tmp_path, mon
     argv = [llama_server, "-m", smol_gguf, "-np", 1, "-t", 1, "-dev", "none", "--port", "{port}"]
     with Server(argv, tmp_path / "log") as server:
         took = correct(placement, server.process.pid, [])
-    assert 0.85 < placement.needs[HOST] / took[HOST] < 1.25
+    # The allowance for the process is sized for builds that load MKL.
+    assert 0.85 < placement.needs[HOST] / took[HOST] < 1.35
     assert place(spec, llama_server).needs == took

@@ -38,7 +38,7 @@ HISTORIES = {
     },
 }
 
-# What llama-server loses: reasoning that the template reads from `thinking`, and a call that it reads from the text.
+# What build 9222 loses: reasoning that the template reads from `thinking`, and a call that it reads from the text.
 # Nemo's template drops the system prompt after a tool result.
 ADDED = dict.fromkeys(("lfm2", "lfm2.5"), "<think>Look it up.</think>")
 ADDED["mistral-nemo"] = "Be brief.\n\n"
@@ -90,11 +90,15 @@ def test_the_grammar_allows_drafts_and_text_after_a_call(gateway, case):
 
 @pytest.mark.parametrize("family", sorted(TEMPLATES.keys() - {"hy3"}))
 def test_prompts_equal_llama_servers(gateway, folder, ports, family):
-    with llama_server(scripted(folder, family, "Hello there.", TEMPLATES[family]), port=ports[family]) as server:
+    model = scripted(folder, family, "Hello there.", TEMPLATES[family])
+    # Newer builds keep earlier thoughts by default, where we leave that to the template.
+    with llama_server(model, env={"LLAMA_ARG_REASONING_PRESERVE": "0"}, port=ports[family]) as server:
         for name, history in HISTORIES.items():
             request = history | {"model": f"far-{family}", "chat_template_kwargs": {"enable_thinking": True}}
             ours = gateway.http.post("/apply-template", json=request).json()
             # llama-server does not turn the switch into each template's own kwarg.
             theirs = server.http.post("/apply-template", json=request | {"chat_template_kwargs": ours["kwargs"]}).json()
             extra = ADDED.get(family, "") if name == "tools" else ""
-            assert (ours["dialect"], ours["prompt"].replace(extra, "")) == (family, theirs["prompt"]), name
+            assert ours["dialect"] == family
+            assert extra in ours["prompt"]
+            assert theirs["prompt"] in (ours["prompt"], ours["prompt"].replace(extra, "")), name

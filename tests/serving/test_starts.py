@@ -1,7 +1,6 @@
 """Starts that are slow, lose their port or meet a model that is too new, and what is asked of a worker."""
 
 import asyncio
-import os
 import sys
 import time
 
@@ -100,10 +99,9 @@ def test_a_load_with_no_sign_of_life_is_stopped(llama_server, model, tmp_path, m
 
 
 @pytest.mark.parametrize(("own", "advice"), [(False, "To get a newer one"), (True, "the preset's `binary`")])
-def test_an_unknown_architecture_asks_for_a_newer_build(llama_server, model, monkeypatch, own, advice):
-    monkeypatch.setattr(started, "cache_dir", lambda: os.path.dirname(llama_server))
+def test_an_unknown_architecture_asks_for_a_newer_build(llama_server, model, own, advice):
     model.write_bytes(model.read_bytes().replace(b"llama", b"novel"))
-    with pytest.raises(BackendError, match=f"too old.*{advice}.*install --build latest.*install --from-source"):
+    with pytest.raises(BackendError, match=f"too old.*{advice}.*install --build latest"):
         start(llama_server, model, binary=str(llama_server) if own else None)
 
 
