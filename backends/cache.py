@@ -11,7 +11,11 @@ import platformdirs
 
 def cache_dir() -> Path:
     configured = os.environ.get("LLAMA_GATEWAY_CACHE_DIR")
-    return Path(configured).expanduser().absolute() if configured else platformdirs.user_cache_path("llama-gateway")
+    return (
+        Path(configured).expanduser().absolute()
+        if configured
+        else platformdirs.user_cache_path("llama-gateway")
+    )
 
 
 @contextmanager

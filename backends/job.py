@@ -13,12 +13,16 @@ from backends.errors import BackendError
 _running: set[subprocess.Popen[bytes]] = set()
 
 
-def run_job(what: str, function: Callable[..., None], *args: str, env: Mapping[str, str] | None = None) -> None:
+def run_job(
+    what: str, function: Callable[..., None], *args: str, env: Mapping[str, str] | None = None
+) -> None:
     """Call a module-level function in a child that shares our stderr and never outlives us."""
     # -P keeps a `backends` folder in the user's working directory from shadowing ours.
     command = [sys.executable, "-P", "-m", __name__, function.__module__, function.__name__, *args]
     environment = {**os.environ, **(env or {})}
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as child:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+    ) as child:
         assert child.stdout
         _running.add(child)
         try:
@@ -28,7 +32,9 @@ def run_job(what: str, function: Callable[..., None], *args: str, env: Mapping[s
             _running.discard(child)
     if status:
         ending = f"signal {-status}" if status < 0 else f"status {status}"
-        raise BackendError(f"could not {what}: {message or f'the process ended with {ending}; try again'}")
+        raise BackendError(
+            f"could not {what}: {message or f'the process ended with {ending}; try again'}"
+        )
 
 
 def cancel_jobs() -> None:
@@ -49,7 +55,11 @@ def _main(module: str, function: str, *args: str) -> None:
     try:
         getattr(importlib.import_module(module), function)(*args)
     except Exception as error:
-        print(error if isinstance(error, BackendError | OSError) else f"{type(error).__name__}: {error}")
+        print(
+            error
+            if isinstance(error, BackendError | OSError)
+            else f"{type(error).__name__}: {error}"
+        )
         status = 1
     sys.stdout.flush()
     sys.stderr.flush()

@@ -26,9 +26,7 @@ from tests.support.servers import HELLO, Server, scripted
 
 PHRASE = "The quick brown fox reads a source file, finds the line that is wrong, and writes down what it would change. "
 THOUGHT = " ".join(f"step{number}" for number in range(200))
-CALL = (
-    f"<tool_call>\n<function=edit>\n<parameter=text>\n{THOUGHT[:400].upper()}\n</parameter>\n</function>\n</tool_call>"
-)
+CALL = f"<tool_call>\n<function=edit>\n<parameter=text>\n{THOUGHT[:400].upper()}\n</parameter>\n</function>\n</tool_call>"
 STREAM = {"messages": HELLO, "stream": True, "stream_options": {"include_usage": True}}
 
 LATENCY = Target("latency", "Latency added to a one-token request", "ms", LITELLM, 1 / 10)
@@ -89,15 +87,22 @@ def models(folder: Path) -> dict[str, dict[str, object]]:
 def per_request(folder: Path) -> Iterator[dict[Target, Sampler]]:
     def latency(server: Server) -> float:
         return 1e3 * median(
-            seconds for seconds, _ in send(server, {"model": "tiny", "messages": HELLO, "max_tokens": 1}, 100)
+            seconds
+            for seconds, _ in send(
+                server, {"model": "tiny", "messages": HELLO, "max_tokens": 1}, 100
+            )
         )
 
     def cpu_per_token(server: Server) -> float:
         before = cpu_seconds(server)
         answers = send(server, STREAM | {"model": "caller", "tools": TOOLS}, 16, 16)
-        assert all(b"reasoning_content" in answer and b"tool_calls" in answer for _, answer in answers)
+        assert all(
+            b"reasoning_content" in answer and b"tool_calls" in answer for _, answer in answers
+        )
         return (
-            1e6 * (cpu_seconds(server) - before) / sum(usage_of(answer)["completion_tokens"] for _, answer in answers)
+            1e6
+            * (cpu_seconds(server) - before)
+            / sum(usage_of(answer)["completion_tokens"] for _, answer in answers)
         )
 
     def cpu_per_request(server: Server) -> float:
@@ -148,7 +153,9 @@ def footprint(folder: Path) -> Iterator[dict[Target, Sampler]]:
 def crowd(folder: Path) -> Iterator[dict[Target, Sampler]]:
     def peak(server: Server) -> float:
         with ThreadPoolExecutor() as threads:
-            streams = threads.submit(send, server, STREAM | {"model": "caller", "max_tokens": 16}, 1000, 1000)
+            streams = threads.submit(
+                send, server, STREAM | {"model": "caller", "max_tokens": 16}, 1000, 1000
+            )
             sizes = [megabytes(server)]
             while not streams.done():
                 time.sleep(0.05)
@@ -177,8 +184,13 @@ def scaling(folder: Path) -> Iterator[dict[Target, Sampler]]:
     sections = models(folder)
 
     def many_models(size: int) -> float:
-        with ours(folder, {f"m{n}": sections["tiny"] | {"ctx-size": 512 + n} for n in range(100 * size)}) as server:
-            assert len(server.http.get("/v1/models", headers=AUTHORIZATION).json()["data"]) == 100 * size
+        with ours(
+            folder, {f"m{n}": sections["tiny"] | {"ctx-size": 512 + n} for n in range(100 * size)}
+        ) as server:
+            assert (
+                len(server.http.get("/v1/models", headers=AUTHORIZATION).json()["data"])
+                == 100 * size
+            )
             send(server, {"model": "m0", "messages": HELLO, "max_tokens": 1}, 20)
             return cpu_seconds(server)
 

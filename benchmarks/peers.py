@@ -22,7 +22,11 @@ from tests.support.servers import GatewayServer, Server, write_ini
 
 LITELLM_VERSION, OLLAMA_VERSION = "1.108.22", "0.24.0"
 # Its production advice, and nothing fetched at start.
-LITELLM_ENV = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+LITELLM_ENV = {
+    "LITELLM_MODE": "PRODUCTION",
+    "LITELLM_LOG": "ERROR",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+}
 # LiteLLM needs a key, so both proxies check one.
 KEY = f"sk-{secrets.token_hex(32)}"
 AUTHORIZATION = {"authorization": f"Bearer {KEY}"}
@@ -70,21 +74,42 @@ def litellm_program() -> Path:
     folder = cache_dir() / f"litellm-{LITELLM_VERSION}"
     if not (folder / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "-q", f"litellm[proxy]=={LITELLM_VERSION}"], check=True)
+        subprocess.run(
+            [folder / "bin/pip", "install", "-q", f"litellm[proxy]=={LITELLM_VERSION}"], check=True
+        )
         (folder / "installed").touch()
     return folder / "bin/litellm"
 
 
 def litellm(folder: Path, urls: dict[str, str]) -> Server:
     models = [
-        {"model_name": name, "litellm_params": {"model": f"openai/{name}", "api_base": f"{url}/v1", "api_key": "none"}}
+        {
+            "model_name": name,
+            "litellm_params": {
+                "model": f"openai/{name}",
+                "api_base": f"{url}/v1",
+                "api_key": "none",
+            },
+        }
         for name, url in urls.items()
     ]
     config = folder / "litellm.yaml"
     config.write_text(
-        json.dumps({"model_list": models, "litellm_settings": {"telemetry": False, "set_verbose": False}})
+        json.dumps(
+            {"model_list": models, "litellm_settings": {"telemetry": False, "set_verbose": False}}
+        )
     )
-    argv = [litellm_program(), "--config", config, "--host", "127.0.0.1", "--port", "{port}", "--telemetry", "False"]
+    argv = [
+        litellm_program(),
+        "--config",
+        config,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        "{port}",
+        "--telemetry",
+        "False",
+    ]
     return LiteLlm(argv, folder / "litellm.log", LITELLM_ENV | {"LITELLM_MASTER_KEY": KEY})
 
 
@@ -133,7 +158,9 @@ def all_four(folder: Path, sections: Sections) -> Iterator[dict[str, dict[str, S
         fronts = {
             ROUTER: stack.enter_context(router(folder, sections)),
             LITELLM: stack.enter_context(litellm(folder, urls)),
-            OURS: stack.enter_context(ours(folder, {name: {"url": url} for name, url in urls.items()})),
+            OURS: stack.enter_context(
+                ours(folder, {name: {"url": url} for name, url in urls.items()})
+            ),
         }
         yield {name: {DIRECT: server} | fronts for name, server in direct.items()}
 
@@ -141,7 +168,10 @@ def all_four(folder: Path, sections: Sections) -> Iterator[dict[str, dict[str, S
 def own_processes(server: Server) -> list[psutil.Process]:
     """A server with its helper processes, and without its workers."""
     process = psutil.Process(server.process.pid)
-    return [process, *(child for child in process.children(recursive=True) if child.name() != "llama-server")]
+    return [
+        process,
+        *(child for child in process.children(recursive=True) if child.name() != "llama-server"),
+    ]
 
 
 def cpu_seconds(server: Server) -> float:

@@ -9,7 +9,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from backends.hub import fetch_files
+from backends.hub.fetch import fetch_files
 from benchmarks.peers import Sections, all_four, ours, router
 from benchmarks.results import DIRECT, OURS, ROUTER, Part, Rounds, Sampler, Target
 from benchmarks.traffic import send, usage_of
@@ -25,7 +25,11 @@ TWO_MODELS = Target("model-swap", "A turn of two agents on two models", "s", ROU
 def smol() -> dict[str, object]:
     """Under a known family's template, so that the gateway renders and parses."""
     model = fetch_files({"hf-repo": "HuggingFaceTB/SmolLM2-135M-Instruct"})["model"]
-    return {"model": model, "chat-template-file": lab.templates_dir() / "Qwen3.5-4B.jinja", "ctx-size": 8192}
+    return {
+        "model": model,
+        "chat-template-file": lab.templates_dir() / "Qwen3.5-4B.jinja",
+        "ctx-size": 8192,
+    }
 
 
 @contextlib.contextmanager
@@ -42,7 +46,9 @@ def throughput(folder: Path) -> Iterator[dict[Target, Sampler]]:
     def speed(streams: int, server: Server) -> float:
         began = time.perf_counter()
         answers = send(server, body, streams, streams)
-        return sum(usage_of(answer)["completion_tokens"] for _, answer in answers) / (time.perf_counter() - began)
+        return sum(usage_of(answer)["completion_tokens"] for _, answer in answers) / (
+            time.perf_counter() - began
+        )
 
     with all_four(folder, {"smol": smol() | {"parallel": 4}}) as peers:
         yield {
@@ -60,7 +66,9 @@ class Turns:
 
     def take(self) -> float:
         model, messages = next(self._talks)
-        ((seconds, answer),) = send(self._server, {"model": model, "messages": messages, "max_tokens": 8})
+        ((seconds, answer),) = send(
+            self._server, {"model": model, "messages": messages, "max_tokens": 8}
+        )
         assert usage_of(answer)["prompt_tokens"] >= 3000
         messages += [{"role": "assistant", "content": "Noted."}, *HELLO]
         return seconds

@@ -120,4 +120,6 @@ def _chart(entries: dict[Target, Entry]) -> str:
         y += 8
     font = 'font-family="sans-serif" font-size="12"'
     frame = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 {y}" width="700" {font}>'
-    return "\n".join([frame, f'<rect width="700" height="{y}" fill="#fff"/>', *shapes, "</svg>", ""])
+    return "\n".join(
+        [frame, f'<rect width="700" height="{y}" fill="#fff"/>', *shapes, "</svg>", ""]
+    )

@@ -124,7 +124,9 @@ class Rounds:
 
     def field(self, field: str) -> Sampler:
         """One figure of a measurement that has several."""
-        return lambda count: {name: [getattr(one, field) for one in taken] for name, taken in self(count).items()}
+        return lambda count: {
+            name: [getattr(one, field) for one in taken] for name, taken in self(count).items()
+        }
 
 
 def ratio_interval(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float]:

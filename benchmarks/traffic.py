@@ -13,7 +13,9 @@ from tests.support.servers import CHAT, Server
 HEADERS = AUTHORIZATION | {"content-type": "application/json"}
 
 
-def send(server: Server, body: dict[str, Any], count: int = 1, at_once: int = 1) -> list[tuple[float, bytes]]:
+def send(
+    server: Server, body: dict[str, Any], count: int = 1, at_once: int = 1
+) -> list[tuple[float, bytes]]:
     """Each request's seconds and answer. Any failure raises."""
     data = json.dumps({"temperature": 0} | body).encode()
 
@@ -23,16 +25,24 @@ def send(server: Server, body: dict[str, Any], count: int = 1, at_once: int = 1)
             began = time.perf_counter()
             async with session.post(server.url + CHAT, data=data, headers=HEADERS) as response:
                 answer = await response.read()
-            if response.status != 200 or (body.get("stream") and not answer.rstrip().endswith(b"[DONE]")):
-                raise RuntimeError(f"{server.log.name} answered {response.status}: {answer[-300:]!r}")
+            if response.status != 200 or (
+                body.get("stream") and not answer.rstrip().endswith(b"[DONE]")
+            ):
+                raise RuntimeError(
+                    f"{server.log.name} answered {response.status}: {answer[-300:]!r}"
+                )
             results.append((time.perf_counter() - began, answer))
         return results
 
     async def run() -> list[tuple[float, bytes]]:
         # llama-server may close a connection after a stream without saying so, so nobody reuses any.
         connector = aiohttp.TCPConnector(limit=0, force_close=True)
-        async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(900)) as session:
-            clients = await asyncio.gather(*(client(session, count // at_once) for _ in range(at_once)))
+        async with aiohttp.ClientSession(
+            connector=connector, timeout=aiohttp.ClientTimeout(900)
+        ) as session:
+            clients = await asyncio.gather(
+                *(client(session, count // at_once) for _ in range(at_once))
+            )
         return [result for results in clients for result in results]
 
     return asyncio.run(run())

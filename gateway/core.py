@@ -22,12 +22,14 @@ from gateway.presets.model import Preset
 from gateway.presets.watch import PresetWatch
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool
-from gateway.sandbox import Sandbox
+from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 
 
 class Gateway:
-    def __init__(self, settings: Settings, catalog: Catalog, worker_args: Sequence[str] = ()) -> None:
+    def __init__(
+        self, settings: Settings, catalog: Catalog, worker_args: Sequence[str] = ()
+    ) -> None:
         self.settings = settings
         self.catalog = catalog
         self.keys = Keys(settings)
@@ -36,19 +38,27 @@ class Gateway:
         self.inspector = Inspector(settings.capture)
         self.pool = Pool(settings, catalog.workers.values(), self.metrics.record_load)
         watched = [path for path in (settings.models_preset, settings.models_dir) if path]
-        self.watch = PresetWatch(watched, lambda: configured_catalog(settings, worker_args), catalog, self._apply)
+        self.watch = PresetWatch(
+            watched, lambda: configured_catalog(settings, worker_args), catalog, self._apply
+        )
         self.cluster = Cluster(self)
         self._tasks: set[asyncio.Task[None]] = set()
         self.metrics.expect(catalog.presets)
-        self.metrics.watch(StateCollector(lambda: self.pool.groups, self._preset_faults))
+        self.metrics.watch(StateCollector(lambda: self.pool.deployments, self._preset_faults))
 
     def _preset_faults(self) -> tuple[int, bool]:
-        return sum(problem.severity == "error" for problem in self.catalog.problems), bool(self.watch.error)
+        return sum(problem.severity == "error" for problem in self.catalog.problems), bool(
+            self.watch.error
+        )
 
     def slow_builds(self) -> list[str]:
         """What users should hear about the programs that run their models. It blocks."""
         specs = [preset.worker for preset in self.catalog.presets.values() if not preset.disabled]
-        running = [group.placement.binary for group in self.pool.groups if group.placement]
+        running = [
+            deployment.placement.binary
+            for deployment in self.pool.deployments
+            if deployment.placement
+        ]
         return slow_build_notices(specs, self.settings.llama_server, running)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -67,25 +77,37 @@ class Gateway:
 
     async def load(self, specs: Iterable[WorkerSpec]) -> None:
         for spec in specs:
-            with contextlib.suppress(GatewayError):  # the pool has logged it, and /v1/models shows it
+            with contextlib.suppress(
+                GatewayError
+            ):  # the pool has logged it, and /v1/models shows it
                 await self.pool.load(spec)
 
     def _apply(self, catalog: Catalog) -> None:
         old = self.catalog
-        running = {name for name, preset in old.presets.items() if self.pool.group(preset.worker).state is State.LOADED}
+        running = {
+            name
+            for name, preset in old.presets.items()
+            if self.pool.deployment(preset.worker).state is State.LOADED
+        }
         known = {spec.load_key for spec in old.workers.values()}
         self.catalog = catalog
         self.metrics.expect(catalog.presets)
         self.pool.configure(catalog.workers.values())
-        changed = [preset for preset in catalog.presets.values() if preset.worker.load_key not in known]
+        changed = [
+            preset for preset in catalog.presets.values() if preset.worker.load_key not in known
+        ]
         due = {
-            p.worker.id: p.worker for p in changed if not p.disabled and (p.name in running or p.worker.load_on_startup)
+            p.worker.id: p.worker
+            for p in changed
+            if not p.disabled and (p.name in running or p.worker.load_on_startup)
         }
         self.spawn(self._load_when_drained(list(due.values())))
 
     async def _load_when_drained(self, specs: list[WorkerSpec]) -> None:
-        await self.pool.until(lambda: not any(group.retired for group in self.pool.groups))
-        await self.load(spec for spec in specs if not self.pool.group(spec).retired)
+        await self.pool.until(
+            lambda: not any(deployment.retired for deployment in self.pool.deployments)
+        )
+        await self.load(spec for spec in specs if not self.pool.deployment(spec).retired)
 
     def find(self, name: str, caller: Caller) -> Preset:
         """The preset that a client means."""
@@ -96,10 +118,22 @@ class Gateway:
         if preset is None:
             near = [known for known in self.catalog.near(name[:200]) if caller.may_use(known)]
             some = [known for known in presets if caller.may_use(known)][:10]
-            hint = f"Did you mean {', '.join(near)}?" if near else f"Models include {', '.join(some)}."
-            raise GatewayError(404, f"There is no model {name[:200]!r}. {hint}", code="model_not_found", param="model")
+            hint = (
+                f"Did you mean {', '.join(near)}?" if near else f"Models include {', '.join(some)}."
+            )
+            raise GatewayError(
+                404,
+                f"There is no model {name[:200]!r}. {hint}",
+                code="model_not_found",
+                param="model",
+            )
         if not caller.may_use(preset.name):
-            raise GatewayError(403, f"This key may not use {preset.name!r}.", code="model_not_allowed", param="model")
+            raise GatewayError(
+                403,
+                f"This key may not use {preset.name!r}.",
+                code="model_not_allowed",
+                param="model",
+            )
         return preset
 
     def resolve(self, name: str, caller: Caller, trace: Trace) -> list[Preset]:
@@ -108,10 +142,20 @@ class Gateway:
         preset: Preset | None = first
         while preset and preset.profile.fallback:
             preset = self.catalog.find(preset.profile.fallback)
-            preset = None if not preset or preset.name in chain else chain.setdefault(preset.name, preset)
-        usable = [preset for preset in chain.values() if not preset.disabled and caller.may_use(preset.name)]
+            preset = (
+                None
+                if not preset or preset.name in chain
+                else chain.setdefault(preset.name, preset)
+            )
+        usable = [
+            preset
+            for preset in chain.values()
+            if not preset.disabled and caller.may_use(preset.name)
+        ]
         trace.model = (usable or [first])[0].name
         trace.fell_back = trace.model != first.name
         if not usable:
-            raise GatewayError(503, f"Model {first.name!r} is disabled: {first.disabled}", code="model_disabled")
+            raise GatewayError(
+                503, f"Model {first.name!r} is disabled: {first.disabled}", code="model_disabled"
+            )
         return usable

@@ -18,32 +18,74 @@ CommaList = BeforeValidator(_split_commas)
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, hide_input_in_errors=True)
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX, env_ignore_empty=True, hide_input_in_errors=True
+    )
 
     host: str = Field("127.0.0.1", description="Address to listen on.")
     port: int = Field(8080, ge=0, le=65535, description="Port to listen on.")
     published_host: str = Field("", description="Address on which a container's port is published.")
-    models_preset: Path | None = Field(None, description="INI or YAML preset file. With no models given, the starter.")
-    models_dir: Path | None = Field(None, description="Folder of GGUF files, each served under its file name.")
+    models_preset: Path | None = Field(
+        None, description="INI or YAML preset file. With no models given, the starter."
+    )
+    models_dir: Path | None = Field(
+        None, description="Folder of GGUF files, each served under its file name."
+    )
     models_max: int = Field(4, ge=0, description="Most workers loaded at once. 0 is no limit.")
-    llama_server: str | None = Field(None, description="The llama-server to run when a preset has no `binary`.")
-    api_key: Annotated[list[SecretStr], NoDecode, CommaList] = Field([], description="Keys that clients must send.")
-    admin_key: Annotated[list[SecretStr], NoDecode, CommaList] = Field([], description="Keys that may also administer.")
-    keys_file: Path | None = Field(None, description="YAML file of keys with their models and limits.")
-    allowed_hosts: Annotated[list[str], NoDecode, CommaList] = Field([], description="More names for the Host header.")
-    cors_origins: Annotated[list[str], NoDecode, CommaList] = Field([], description="Web origins that may call.")
+    llama_server: str | None = Field(
+        None, description="The llama-server to run when a preset has no `binary`."
+    )
+    api_key: Annotated[list[SecretStr], NoDecode, CommaList] = Field(
+        [], description="Keys that clients must send."
+    )
+    admin_key: Annotated[list[SecretStr], NoDecode, CommaList] = Field(
+        [], description="Keys that may also administer."
+    )
+    keys_file: Path | None = Field(
+        None, description="YAML file of keys with their models and limits."
+    )
+    allowed_hosts: Annotated[list[str], NoDecode, CommaList] = Field(
+        [], description="More names for the Host header."
+    )
+    cors_origins: Annotated[list[str], NoDecode, CommaList] = Field(
+        [], description="Web origins that may call."
+    )
     max_body_mib: int = Field(64, ge=1, description="Largest request body.")
-    slow_client_seconds: float = Field(30, gt=0, description="How long a client may stop reading or sending.")
-    redis_url: SecretStr | None = Field(None, description="Redis through which gateways share models and limits.")
-    advertise_url: str | None = Field(None, description="The address at which other gateways reach this one.")
-    cluster_key: SecretStr | None = Field(None, description="The secret with which gateways know each other.")
-    memory_limit_mib: int = Field(0, ge=0, description="Host memory that workers may use. 0 is all that is free.")
+    slow_client_seconds: float = Field(
+        30, gt=0, description="How long a client may stop reading or sending."
+    )
+    redis_url: SecretStr | None = Field(
+        None, description="Redis through which gateways share models and limits."
+    )
+    advertise_url: str | None = Field(
+        None, description="The address at which other gateways reach this one."
+    )
+    cluster_key: SecretStr | None = Field(
+        None, description="The secret with which gateways know each other."
+    )
+    memory_limit_mib: int = Field(
+        0, ge=0, description="Host memory that workers may use. 0 is all that is free."
+    )
     queue_max: int = Field(1024, ge=1, description="Most requests that may wait for one worker.")
-    patience_seconds: float = Field(15, ge=0, description="How long a request lets others keep a busy model loaded.")
-    slot_cache_mib: int = Field(16384, ge=0, description="Disk for prompt caches kept across a swap. 0 keeps none.")
-    hang_seconds: float = Field(15, gt=0, description="How long a worker may leave a health probe unanswered.")
-    stall_seconds: float = Field(1800, gt=0, description="How long a worker may be silent during a request.")
-    drain_seconds: int = Field(30, ge=0, description="How long running answers may go on after SIGTERM.")
-    keep_alive_seconds: float = Field(10, gt=0, description="Silence after which a stream gets a keep-alive.")
-    capture: bool = Field(False, description="Keep the text of recent requests in memory, for the console.")
+    patience_seconds: float = Field(
+        15, ge=0, description="How long a request lets others keep a busy model loaded."
+    )
+    slot_cache_mib: int = Field(
+        16384, ge=0, description="Disk for prompt caches kept across a swap. 0 keeps none."
+    )
+    hang_seconds: float = Field(
+        15, gt=0, description="How long a worker may leave a health probe unanswered."
+    )
+    stall_seconds: float = Field(
+        1800, gt=0, description="How long a worker may be silent during a request."
+    )
+    drain_seconds: int = Field(
+        30, ge=0, description="How long running answers may go on after SIGTERM."
+    )
+    keep_alive_seconds: float = Field(
+        10, gt=0, description="Silence after which a stream gets a keep-alive."
+    )
+    capture: bool = Field(
+        False, description="Keep the text of recent requests in memory, for the console."
+    )
     verbose: bool = Field(False, description="Also log the workers' output.")

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from backends.hub import fetch_files
+from backends.hub.fetch import fetch_files
 from tests.support import lab
 from tests.support.live import is_live
 

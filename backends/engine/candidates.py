@@ -15,7 +15,10 @@ class Candidates:
         self._rows = np.zeros(np.size(tokens), ROW)
         self._rows["id"], self._rows["logit"] = tokens, logits
         self._array = llama.llama_token_data_array(
-            data=self._rows.ctypes.data_as(llama.llama_token_data_p), size=len(self._rows), selected=-1, sorted=False
+            data=self._rows.ctypes.data_as(llama.llama_token_data_p),
+            size=len(self._rows),
+            selected=-1,
+            sorted=False,
         )
 
     def apply(self, sampler: Any) -> None:

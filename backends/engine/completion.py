@@ -44,7 +44,12 @@ class Generation:
         }
 
     def _chunks(self, sampler: Sampler, cancelled: Event) -> Iterator[Json]:
-        context, request, output, vocabulary = self._context, self._request, self._output, self._context.vocabulary
+        context, request, output, vocabulary = (
+            self._context,
+            self._request,
+            self._output,
+            self._context.vocabulary,
+        )
         preserved = set(map(vocabulary.single, request.preserved_tokens))
         odds: list[Json] = []
         while not self._stop_type and not cancelled.is_set():
@@ -74,7 +79,13 @@ class Generation:
 
     def _event(self, content: str, tokens: list[int]) -> Json:
         counts = {"tokens_predicted": len(self._tokens), "tokens_evaluated": len(self._prompt)}
-        return {"index": 0, "content": content, "tokens": tokens, "stop": False, "id_slot": 0} | counts
+        return {
+            "index": 0,
+            "content": content,
+            "tokens": tokens,
+            "stop": False,
+            "id_slot": 0,
+        } | counts
 
     def _timings(self) -> Json:
         timings: Json = {"cache_n": self._cached}
@@ -106,7 +117,11 @@ def _prompt(request: Completion, context: Context) -> list[int]:
     prompt = request.prompt
     if isinstance(prompt, dict):
         raise lacking("images and audio")
-    if isinstance(prompt, list) and len(prompt) > 1 and all(isinstance(part, str) for part in prompt):
+    if (
+        isinstance(prompt, list)
+        and len(prompt) > 1
+        and all(isinstance(part, str) for part in prompt)
+    ):
         raise lacking("several prompts in one request")
     if request.json_schema is not None and not request.grammar:
         raise lacking("`json_schema` on /completion")
@@ -115,5 +130,11 @@ def _prompt(request: Completion, context: Context) -> list[int]:
         raise Refusal(400, "The prompt is empty.")
     if len(tokens) >= context.size:
         message = f"request ({len(tokens)} tokens) exceeds the available context size ({context.size} tokens)"
-        raise Refusal(400, message, type="exceed_context_size_error", n_prompt_tokens=len(tokens), n_ctx=context.size)
+        raise Refusal(
+            400,
+            message,
+            type="exceed_context_size_error",
+            n_prompt_tokens=len(tokens),
+            n_ctx=context.size,
+        )
     return tokens

@@ -29,7 +29,9 @@ class Context:
         self.size: int = llama.llama_n_ctx(handle)
         self._handle = handle
         self._memory = llama.llama_get_memory(handle)
-        self._recurrent = bool(llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model))
+        self._recurrent = bool(
+            llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
+        )
         self._window: int = 0 if swa_full else llama.llama_model_n_swa(model)
         self._forgets = self._recurrent or self._window > 0
         self._batch: int = (llama.llama_n_ubatch if self._forgets else llama.llama_n_batch)(handle)
@@ -75,7 +77,9 @@ class Context:
 
     def logits(self) -> NDArray[np.float32]:
         """Valid until the next evaluation."""
-        return np.ctypeslib.as_array(llama.llama_get_logits_ith(self._handle, -1), (self.vocabulary.size,))
+        return np.ctypeslib.as_array(
+            llama.llama_get_logits_ith(self._handle, -1), (self.vocabulary.size,)
+        )
 
     def _read(self, tokens: list[int], cancelled: Event) -> None:
         for start in range(0, len(tokens), self._batch):
@@ -97,7 +101,9 @@ class Context:
     def _can_resume_at(self, length: int) -> bool:
         if not self._forgets or length == len(self._tokens):
             return True
-        return not self._recurrent and llama.llama_memory_seq_pos_min(self._memory, 0) <= max(length - self._window, 0)
+        return not self._recurrent and llama.llama_memory_seq_pos_min(self._memory, 0) <= max(
+            length - self._window, 0
+        )
 
     def _save_checkpoint(self) -> None:
         size = llama.llama_state_seq_get_size_ext(self._handle, 0, PARTIAL)
@@ -113,7 +119,11 @@ class Context:
             return 0
         length = max(self._checkpoints)
         state = self._checkpoints[length]
-        return length if llama.llama_state_seq_set_data_ext(self._handle, state, len(state), 0, PARTIAL) else 0
+        return (
+            length
+            if llama.llama_state_seq_set_data_ext(self._handle, state, len(state), 0, PARTIAL)
+            else 0
+        )
 
     def _clear(self) -> None:
         llama.llama_memory_clear(self._memory, False)

@@ -20,7 +20,9 @@ class Refusal(Exception):
     def __init__(self, status: int, message: str, **details: object) -> None:
         super().__init__(message)
         self.status = status
-        self.body: dict[str, Any] = {"error": {"code": status, "message": message, "type": KINDS[status]} | details}
+        self.body: dict[str, Any] = {
+            "error": {"code": status, "message": message, "type": KINDS[status]} | details
+        }
 
 
 def lacking(what: str) -> Refusal:

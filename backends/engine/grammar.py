@@ -30,7 +30,9 @@ class Grammar:
         for trigger in request.grammar_triggers:
             self._add(trigger)
         source = request.grammar.encode()
-        self._sampler = b"\0" not in source and llama.llama_sampler_init_grammar(vocabulary.handle, source, b"root")
+        self._sampler = b"\0" not in source and llama.llama_sampler_init_grammar(
+            vocabulary.handle, source, b"root"
+        )
         if not self._sampler:
             raise Refusal(400, "Failed to parse grammar.")
 
@@ -66,7 +68,11 @@ class Grammar:
         elif trigger.type == WORD and (token := self._vocabulary.single(trigger.value)) is not None:
             self._tokens.add(token)
         else:
-            patterns = {WORD: re.escape(value), PATTERN: value, FULL_PATTERN: rb"\A(?:%b)\Z" % value}
+            patterns = {
+                WORD: re.escape(value),
+                PATTERN: value,
+                FULL_PATTERN: rb"\A(?:%b)\Z" % value,
+            }
             try:
                 self._patterns.append(re.compile(patterns[trigger.type]))
             except (KeyError, re.error, OverflowError) as error:
@@ -75,14 +81,19 @@ class Grammar:
     def _trigger_start(self) -> int | None:
         for pattern in self._patterns:
             if match := pattern.search(self._text):
-                return match.start(next((index for index, text in enumerate(match.groups(), 1) if text), 0))
+                return match.start(
+                    next((index for index, text in enumerate(match.groups(), 1) if text), 0)
+                )
         return None
 
     def _tokens_from(self, start: int) -> list[int | None]:
         """The tokens from this byte on. The rest of one that began earlier is spelled out byte by byte."""
         whole = [(at, token) for at, token in self._starts if at >= start]
         rest = self._text[start : whole[0][0] if whole else None]
-        return [*(self._vocabulary.byte_tokens.get(byte) for byte in rest), *(token for _, token in whole)]
+        return [
+            *(self._vocabulary.byte_tokens.get(byte) for byte in rest),
+            *(token for _, token in whole),
+        ]
 
     def _wake(self, tokens: list[int | None]) -> None:
         self._awake = True

@@ -21,7 +21,9 @@ def load(options: Namespace) -> Context:
     params.n_ctx = max(options.ctx_size, 0)
     params.n_batch, params.n_ubatch = max(options.batch_size, 1), max(options.ubatch_size, 1)
     params.n_threads = options.threads if options.threads > 0 else max(_cores() // 2, 1)
-    params.n_threads_batch = options.threads_batch if options.threads_batch > 0 else params.n_threads
+    params.n_threads_batch = (
+        options.threads_batch if options.threads_batch > 0 else params.n_threads
+    )
     params.flash_attn_type = options.flash_attn
     params.type_k, params.type_v = options.cache_type_k, options.cache_type_v
     params.offload_kqv, params.swa_full = options.kv_offload, options.swa_full
@@ -29,13 +31,19 @@ def load(options: Namespace) -> Context:
     if not handle:
         raise LoadError(f"failed to create a context for {options.model}")
     if not llama.llama_get_memory(handle):
-        raise LoadError(f"{options.model} cannot generate text; embeddings need `engine = llama-server`")
+        raise LoadError(
+            f"{options.model} cannot generate text; embeddings need `engine = llama-server`"
+        )
     return Context(model, handle, options.swa_full)
 
 
 def _model(options: Namespace) -> Any:
     params = llama.llama_model_default_params()
-    params.n_gpu_layers, params.main_gpu, params.split_mode = options.n_gpu_layers, options.main_gpu, options.split_mode
+    params.n_gpu_layers, params.main_gpu, params.split_mode = (
+        options.n_gpu_layers,
+        options.main_gpu,
+        options.split_mode,
+    )
     if options.load_mode is not None:
         params.load_mode = options.load_mode
     elif options.mlock:

@@ -25,13 +25,19 @@ def _run(options: argparse.Namespace) -> None:
     try:
         from backends.engine import library
     except (ImportError, RuntimeError) as error:
-        raise LoadError(f"cannot load llama-cpp-python ({error}); install llama-gateway[python]") from error
+        raise LoadError(
+            f"cannot load llama-cpp-python ({error}); install llama-gateway[python]"
+        ) from error
     if options.version:
         print(f"version: {library.BUILD}")
         return
     library.start()
     if options.list_devices:
-        print("Available devices:", *(f"  {device.describe()}" for device in library.devices()), sep="\n")
+        print(
+            "Available devices:",
+            *(f"  {device.describe()}" for device in library.devices()),
+            sep="\n",
+        )
         return
     if not options.model:
         raise LoadError("--model is required")

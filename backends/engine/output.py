@@ -25,6 +25,9 @@ class Output:
     def take(self, last: bool) -> str:
         held = self._held
         starts = range(len(held) if self._stops and not last else 0)
-        end = next((at for at in starts if any(stop.startswith(held[at:]) for stop in self._stops)), len(held))
+        end = next(
+            (at for at in starts if any(stop.startswith(held[at:]) for stop in self._stops)),
+            len(held),
+        )
         self._held = held[end:]
         return held[:end]

@@ -77,7 +77,9 @@ def decode(data: bytes, shape: type[Body]) -> Body:
     try:
         fields = msgspec.json.decode(data, type=dict[str, Any])
         return msgspec.convert(
-            {name: value for name, value in fields.items() if value is not None}, shape, strict=False
+            {name: value for name, value in fields.items() if value is not None},
+            shape,
+            strict=False,
         )
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise Refusal(400, f"Invalid request: {error}") from error

@@ -25,12 +25,20 @@ LETTERS = {
     "x": "xtc",
     "t": "temperature",
 }
-ALIASES = {"temp": "temperature", "nucleus": "top_p", "typical": "typ_p", "typical_p": "typ_p", "typ": "typ_p"}
+ALIASES = {
+    "temp": "temperature",
+    "nucleus": "top_p",
+    "typical": "typ_p",
+    "typical_p": "typ_p",
+    "typ": "typ_p",
+}
 MIROSTAT_CANDIDATES = 100
 
 
 class Sampler:
-    def __init__(self, request: Completion, vocabulary: Vocabulary, context_size: int, prompt: list[int]) -> None:
+    def __init__(
+        self, request: Completion, vocabulary: Vocabulary, context_size: int, prompt: list[int]
+    ) -> None:
         self._ids = np.arange(vocabulary.size, dtype=np.int32)
         self._bias = _bias(request, vocabulary)
         self._grammar = Grammar(request, vocabulary) if request.grammar else None
@@ -82,9 +90,14 @@ def _bias(request: Completion, vocabulary: Vocabulary) -> NDArray[np.float32]:
     bias = np.zeros(vocabulary.size, np.float32)
     pairs = request.logit_bias
     if isinstance(pairs, dict):
-        pairs = [(int(key) if key.isdecimal() and len(key) < 11 else key, value) for key, value in pairs.items()]
+        pairs = [
+            (int(key) if key.isdecimal() and len(key) < 11 else key, value)
+            for key, value in pairs.items()
+        ]
     for key, value in pairs:
-        for token in vocabulary.tokenize(key, parse_special=False) if isinstance(key, str) else [key]:
+        for token in (
+            vocabulary.tokenize(key, parse_special=False) if isinstance(key, str) else [key]
+        ):
             if 0 <= token < vocabulary.size and value is not True:
                 bias[token] += -np.inf if value is False else value
     bias[vocabulary.suppressed + (vocabulary.ends if request.ignore_eos else [])] = -np.inf
@@ -106,11 +119,25 @@ def _samplers(r: Completion, vocabulary: Vocabulary, context_size: int) -> Itera
     def window(tokens: int) -> int:
         return context_size if tokens < 0 else min(tokens, context_size)
 
-    breakers = (ctypes.c_char_p * len(r.dry_sequence_breakers))(*(text.encode() for text in r.dry_sequence_breakers))
+    breakers = (ctypes.c_char_p * len(r.dry_sequence_breakers))(
+        *(text.encode() for text in r.dry_sequence_breakers)
+    )
     penalties = (r.repeat_penalty, r.frequency_penalty, r.presence_penalty)
-    dry = (r.dry_multiplier, r.dry_base, r.dry_allowed_length, window(r.dry_penalty_last_n), breakers, len(breakers))
+    dry = (
+        r.dry_multiplier,
+        r.dry_base,
+        r.dry_allowed_length,
+        window(r.dry_penalty_last_n),
+        breakers,
+        len(breakers),
+    )
     makers: dict[str, tuple[Any, ...]] = {
-        "penalties": (llama.llama_sampler_init_penalties, vocabulary.size, window(r.repeat_last_n), *penalties),
+        "penalties": (
+            llama.llama_sampler_init_penalties,
+            vocabulary.size,
+            window(r.repeat_last_n),
+            *penalties,
+        ),
         "dry": (llama.llama_sampler_init_dry, vocabulary.handle, *dry),
         "top_n_sigma": (llama.llama_sampler_init_top_n_sigma, r.top_n_sigma),
         "top_k": (llama.llama_sampler_init_top_k, r.top_k),
@@ -118,7 +145,12 @@ def _samplers(r: Completion, vocabulary: Vocabulary, context_size: int) -> Itera
         "top_p": (llama.llama_sampler_init_top_p, r.top_p, r.min_keep),
         "min_p": (llama.llama_sampler_init_min_p, r.min_p, r.min_keep),
         "xtc": (llama.llama_sampler_init_xtc, r.xtc_probability, r.xtc_threshold, r.min_keep, seed),
-        "temperature": (llama.llama_sampler_init_temp_ext, r.temperature, r.dynatemp_range, r.dynatemp_exponent),
+        "temperature": (
+            llama.llama_sampler_init_temp_ext,
+            r.temperature,
+            r.dynatemp_range,
+            r.dynatemp_exponent,
+        ),
     }
     for given in r.samplers:
         name = (LETTERS | ALIASES).get(given.replace("-", "_"), given.replace("-", "_"))
@@ -128,7 +160,9 @@ def _samplers(r: Completion, vocabulary: Vocabulary, context_size: int) -> Itera
     yield llama.llama_sampler_init_dist(seed)
 
 
-def probabilities(logits: NDArray[np.float32], token: int, count: int, vocabulary: Vocabulary) -> dict[str, Any]:
+def probabilities(
+    logits: NDArray[np.float32], token: int, count: int, vocabulary: Vocabulary
+) -> dict[str, Any]:
     """The model's own view, before any bias or sampler."""
     shifted = np.maximum(logits - logits.max(), np.finfo(np.float32).min)
     logprobs = shifted - np.log(np.exp(shifted).sum())
@@ -140,4 +174,6 @@ def probabilities(logits: NDArray[np.float32], token: int, count: int, vocabular
         text = piece.decode(errors="ignore")
         return {"id": token, "token": text, "bytes": list(piece), "logprob": float(logprobs[token])}
 
-    return entry(token) | {"top_logprobs": [entry(each) for each in sorted(top, key=lambda each: -logprobs[each])]}
+    return entry(token) | {
+        "top_logprobs": [entry(each) for each in sorted(top, key=lambda each: -logprobs[each])]
+    }

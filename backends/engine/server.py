@@ -50,12 +50,16 @@ class Server:
             handler_cancellation=True,
             shutdown_timeout=0.1,
             access_log=None,
-            print=lambda _: print(f"listening on {self._options.host}:{self._options.port}", file=sys.stderr),
+            print=lambda _: print(
+                f"listening on {self._options.host}:{self._options.port}", file=sys.stderr
+            ),
         )
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        given = request.headers.get("Authorization", "").removeprefix("Bearer ") or request.headers.get("X-Api-Key", "")
+        given = request.headers.get("Authorization", "").removeprefix(
+            "Bearer "
+        ) or request.headers.get("X-Api-Key", "")
         try:
             known = hmac.compare_digest(os.fsencode(given), os.fsencode(self._key))
             if self._key and not known and request.path != "/health":
@@ -88,21 +92,28 @@ class Server:
         def tokens() -> list[int] | list[Json]:
             ids = vocabulary.mixed(body.content, body.add_special, body.parse_special)
             return (
-                [{"id": token, "piece": _shown(vocabulary.piece(token))} for token in ids] if body.with_pieces else ids
+                [{"id": token, "piece": _shown(vocabulary.piece(token))} for token in ids]
+                if body.with_pieces
+                else ids
             )
 
         return _json({"tokens": await asyncio.to_thread(tokens)})
 
     async def _detokenize(self, request: web.Request) -> web.Response:
         body = decode(await request.read(), Detokenize)
-        return _json({"content": await asyncio.to_thread(self._context.vocabulary.text, body.tokens)})
+        return _json(
+            {"content": await asyncio.to_thread(self._context.vocabulary.text, body.tokens)}
+        )
 
     async def _completion(self, request: web.Request) -> web.StreamResponse:
         body = decode(await request.read(), Completion)
         loop, cancelled = asyncio.get_running_loop(), threading.Event()
         events: asyncio.Queue[Json] = asyncio.Queue()
         self._inference.submit(
-            self._generate, body, cancelled, lambda event: loop.call_soon_threadsafe(events.put_nowait, event)
+            self._generate,
+            body,
+            cancelled,
+            lambda event: loop.call_soon_threadsafe(events.put_nowait, event),
         )
         try:
             # The status waits for the first event, which may be an error.
@@ -121,12 +132,16 @@ class Server:
         finally:
             cancelled.set()
 
-    def _generate(self, body: Completion, cancelled: threading.Event, send: Callable[[Json], object]) -> None:
+    def _generate(
+        self, body: Completion, cancelled: threading.Event, send: Callable[[Json], object]
+    ) -> None:
         if cancelled.is_set():
             return
         try:
             generation = Generation(self._context, body, self._options.n_predict)
-            for event in generation.events(cancelled) if body.stream else [generation.whole(cancelled)]:
+            for event in (
+                generation.events(cancelled) if body.stream else [generation.whole(cancelled)]
+            ):
                 send(event)
         except Cancelled:
             pass
@@ -138,7 +153,9 @@ class Server:
 
 
 def _json(body: Json, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
+    return web.Response(
+        body=msgspec.json.encode(body), status=status, content_type="application/json"
+    )
 
 
 def _shown(piece: bytes) -> str | list[int]:

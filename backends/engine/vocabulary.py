@@ -16,19 +16,27 @@ class Vocabulary:
         self.size: int = llama.llama_vocab_n_tokens(self.handle)
         count = ctypes.c_int32()
         suppressed = llama.llama_vocab_get_suppress_tokens(self.handle, ctypes.byref(count))
-        self.suppressed: list[int] = [suppressed[i] for i in range(count.value) if 0 <= suppressed[i] < self.size]
+        self.suppressed: list[int] = [
+            suppressed[i] for i in range(count.value) if 0 <= suppressed[i] < self.size
+        ]
 
-    def tokenize(self, text: str, add_special: bool = False, parse_special: bool = True) -> list[int]:
+    def tokenize(
+        self, text: str, add_special: bool = False, parse_special: bool = True
+    ) -> list[int]:
         data = text.encode()
         room = len(data) + 8
         while True:
             tokens = (llama.llama_token * room)()
-            count = llama.llama_tokenize(self.handle, data, len(data), tokens, room, add_special, parse_special)
+            count = llama.llama_tokenize(
+                self.handle, data, len(data), tokens, room, add_special, parse_special
+            )
             if count >= 0:
                 return list(tokens[:count])
             room = -count
 
-    def mixed(self, parts: str | Sequence[str | int], add_special: bool, parse_special: bool = True) -> list[int]:
+    def mixed(
+        self, parts: str | Sequence[str | int], add_special: bool, parse_special: bool = True
+    ) -> list[int]:
         """Each string is tokenized apart, and only one at the very start gets the BOS token."""
         tokens: list[int] = []
         for index, part in enumerate([parts] if isinstance(parts, str) else parts):
@@ -54,7 +62,9 @@ class Vocabulary:
             room = -count
 
     def text(self, tokens: Iterable[int]) -> str:
-        return b"".join(self.piece(self.checked(token)) for token in tokens).decode(errors="replace")
+        return b"".join(self.piece(self.checked(token)) for token in tokens).decode(
+            errors="replace"
+        )
 
     def single(self, text: str) -> int | None:
         """The token that is exactly this text."""
@@ -70,4 +80,8 @@ class Vocabulary:
 
     @cached_property
     def byte_tokens(self) -> dict[int, int]:
-        return {piece[0]: token for token in range(self.size) if len(piece := self.piece(token, False)) == 1}
+        return {
+            piece[0]: token
+            for token in range(self.size)
+            if len(piece := self.piece(token, False)) == 1
+        }

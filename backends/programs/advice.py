@@ -60,7 +60,9 @@ def way_to_a_newer_build(spec: WorkerSpec, binary: str) -> str:
     if spec.engine == "python":
         return f"Upgrade llama-cpp-python, or remove `engine = python` and {update}."
     if spec.binary:
-        return f"Set the preset's `binary` to a newer llama-server, or remove that key and {update}."
+        return (
+            f"Set the preset's `binary` to a newer llama-server, or remove that key and {update}."
+        )
     if install:
         return f"To get a newer one, {update}."
     return (

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from backends import drivers
-from backends.devices import Device, backend_of, devices_text, list_devices
 from backends.errors import BackendError
+from backends.hardware import drivers
+from backends.hardware.devices import Device, backend_of, devices_text, list_devices
 from backends.programs.installs import BACKENDS, Install, Origin, finished_installs
 from backends.spec import WorkerSpec
 
@@ -77,7 +77,9 @@ def to_install(spec: WorkerSpec) -> list[str]:
     if present := find_binary(None):
         found = f"{present} lists {devices_text(_devices(present, env))}"
     advice = drivers.ADVICE.get(wanted, "set `binary` to a build that has it")
-    raise BackendError(f"{wanted} was asked for, but no driver for it was found and {found}; {advice}, or use `auto`")
+    raise BackendError(
+        f"{wanted} was asked for, but no driver for it was found and {found}; {advice}, or use `auto`"
+    )
 
 
 def _wanted(spec: WorkerSpec) -> str:
@@ -101,7 +103,9 @@ def _python_engine() -> str:
         )
     if found := shutil.which("llama-gateway-engine", path=os.path.dirname(sys.executable)):
         return found
-    raise BackendError(f"llama-gateway-engine is not beside {sys.executable}; install llama-gateway again")
+    raise BackendError(
+        f"llama-gateway-engine is not beside {sys.executable}; install llama-gateway again"
+    )
 
 
 def _configured(name: str) -> str:
@@ -109,10 +113,14 @@ def _configured(name: str) -> str:
     if found := shutil.which(path):
         return os.path.abspath(found)
     if Path(path).is_dir():
-        raise BackendError(f"the llama-server binary {name} is a folder; name the program inside it")
+        raise BackendError(
+            f"the llama-server binary {name} is a folder; name the program inside it"
+        )
     if Path(path).exists():
         if not os.access(path, os.X_OK):
-            raise BackendError(f"the llama-server binary {name} is not executable; run `chmod +x {path}`")
+            raise BackendError(
+                f"the llama-server binary {name} is not executable; run `chmod +x {path}`"
+            )
         return os.path.abspath(path)
     raise BackendError(
         f"the llama-server binary {name} was not found; correct `binary` or LLAMA_GATEWAY_LLAMA_SERVER, "

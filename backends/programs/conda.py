@@ -33,7 +33,8 @@ def _present(backend: str, build: str | None) -> list[Install]:
     return [
         install
         for install in finished_installs()
-        if (install.origin, install.backend) == (Origin.CONDA, backend) and build in (None, install.build)
+        if (install.origin, install.backend) == (Origin.CONDA, backend)
+        and build in (None, install.build)
     ]
 
 
@@ -74,7 +75,9 @@ async def _solve(backend: str, build: str) -> list["RepoDataRecord"]:
     for flavour in ("*",) if sys.platform == "darwin" else _FLAVOURS[backend]:
         spec = f"llama.cpp {f'=={build}' if build else '*'} {flavour}"
         try:
-            return await rattler.solve(["conda-forge"], [spec], gateway=gateway, virtual_packages=machine)
+            return await rattler.solve(
+                ["conda-forge"], [spec], gateway=gateway, virtual_packages=machine
+            )
         except SolverError as error:
             detail = " ".join(str(error).split())[:300]
     raise BackendError(f"it has no `{spec}` for this machine ({detail})")

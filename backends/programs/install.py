@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import product
 
-from backends.devices import list_devices
 from backends.errors import BackendError
+from backends.hardware.devices import list_devices
 from backends.programs.advice import own_command
 from backends.programs.conda import install_from_conda
 from backends.programs.installs import Install, release_failure_mark
@@ -17,7 +17,9 @@ from backends.programs.release import Releases
 logger = logging.getLogger(__name__)
 
 
-def install_best(backends: Sequence[str], build: str | None = None, env: Mapping[str, str] | None = None) -> Install:
+def install_best(
+    backends: Sequence[str], build: str | None = None, env: Mapping[str, str] | None = None
+) -> Install:
     """The first install that can use its backend, with `env` added to its environment.
 
     `build` is a number or `latest`. Without it, the pinned build is taken.

@@ -9,8 +9,8 @@ from enum import Enum
 from pathlib import Path
 
 from backends.cache import cache_dir, locked
-from backends.devices import list_devices
 from backends.errors import BackendError
+from backends.hardware.devices import list_devices
 from backends.programs.instructions import cpu_kind
 
 BACKENDS = ("cuda", "rocm", "vulkan", "cpu")
@@ -120,4 +120,6 @@ def preparing(target: Path) -> Iterator[None]:
         with locked(target):
             yield
     except OSError as error:
-        raise BackendError(f"{error}; set LLAMA_GATEWAY_CACHE_DIR to a writable folder with free space") from error
+        raise BackendError(
+            f"{error}; set LLAMA_GATEWAY_CACHE_DIR to a writable folder with free space"
+        ) from error

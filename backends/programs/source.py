@@ -8,10 +8,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from backends import drivers
 from backends.cache import cache_dir
 from backends.errors import BackendError
-from backends.memory import GIB, host_memory
+from backends.hardware import drivers
+from backends.hardware.memory import GIB, host_memory
 from backends.programs.archives import Progress, has_digest, unpack
 from backends.programs.installs import Install, Origin, preparing
 from backends.programs.instructions import cpu_kind
@@ -44,7 +44,9 @@ class Toolkit:
 
 _TOOLKITS = {
     "cuda": Toolkit("nvcc", "-DGGML_CUDA=ON", "NVIDIA's CUDA toolkit"),
-    "vulkan": Toolkit("glslc", "-DGGML_VULKAN=ON", "the Vulkan SDK (Debian: glslc libvulkan-dev spirv-headers)"),
+    "vulkan": Toolkit(
+        "glslc", "-DGGML_VULKAN=ON", "the Vulkan SDK (Debian: glslc libvulkan-dev spirv-headers)"
+    ),
 }
 # NVIDIA's packages do not put nvcc on PATH.
 _CUDA_PROGRAMS = "/usr/local/cuda/bin"

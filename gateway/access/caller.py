@@ -18,4 +18,7 @@ class Caller:
 
     def may_use(self, model: str) -> bool:
         """`model` is a preset's own name."""
-        return any(model == pattern or fnmatchcase(model.casefold(), pattern.casefold()) for pattern in self.models)
+        return any(
+            model == pattern or fnmatchcase(model.casefold(), pattern.casefold())
+            for pattern in self.models
+        )

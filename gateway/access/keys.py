@@ -28,9 +28,17 @@ class Keys:
     """Only digests are kept, and looking one up tells an observer nothing about a key."""
 
     def __init__(self, settings: Settings) -> None:
-        entries = {f"key-{n}": Entry(key.get_secret_value()) for n, key in enumerate(settings.api_key, 1)}
-        entries |= {f"admin-{n}": Entry(key.get_secret_value(), True) for n, key in enumerate(settings.admin_key, 1)}
-        named = [*entries.items(), *(_read(settings.keys_file).items() if settings.keys_file else ())]
+        entries = {
+            f"key-{n}": Entry(key.get_secret_value()) for n, key in enumerate(settings.api_key, 1)
+        }
+        entries |= {
+            f"admin-{n}": Entry(key.get_secret_value(), True)
+            for n, key in enumerate(settings.admin_key, 1)
+        }
+        named = [
+            *entries.items(),
+            *(_read(settings.keys_file).items() if settings.keys_file else ()),
+        ]
         self._callers: dict[str, Caller] = {}
         for name, entry in named:
             digest = _digest(entry.key)
@@ -83,6 +91,8 @@ def _read(path: Path) -> dict[str, Entry]:
         except msgspec.ValidationError as error:
             raise GatewayError(500, f"{path}: entry {number}: {error}. {shape}") from None
         if any(entry.key == other.key for other in entries.values()):
-            raise GatewayError(500, f"{path}: entry {number} repeats an earlier key. Give each its own.")
+            raise GatewayError(
+                500, f"{path}: entry {number} repeats an earlier key. Give each its own."
+            )
         entries[name] = entry
     return entries

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from gateway.access.origins import host_name, is_loopback
 from gateway.settings import Settings
 
-PROXY_HEADERS = frozenset({"forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"})
+PROXY_HEADERS = frozenset(
+    {"forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"}
+)
 
 
 def published_on_loopback(settings: Settings) -> bool:

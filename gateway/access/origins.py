@@ -31,7 +31,9 @@ def host_name(host: str) -> str:
 class Origins:
     def __init__(self, settings: Settings, has_keys: bool) -> None:
         self._public = not is_loopback(settings.host)
-        self._names = [name.lower() for name in (*PRIVATE_NAMES, socket.gethostname(), *settings.allowed_hosts)]
+        self._names = [
+            name.lower() for name in (*PRIVATE_NAMES, socket.gethostname(), *settings.allowed_hosts)
+        ]
         if self._public and has_keys:
             # A server on a network has names that we cannot know, and a rebound page has no key.
             self._names.append("*")
@@ -42,7 +44,9 @@ class Origins:
         """Raises a 403, or returns the CORS headers that the response needs."""
         host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
         if host and not self._knows(host):
-            raise GatewayError(403, "This Host is not allowed. Add it to --allowed-hosts.", code="host_not_allowed")
+            raise GatewayError(
+                403, "This Host is not allowed. Add it to --allowed-hosts.", code="host_not_allowed"
+            )
         if origin and self._origins & {origin, "*"}:
             exposed = "x-request-id, retry-after"
             return {
@@ -54,7 +58,9 @@ class Origins:
         embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site") and path != "/"
         if embedded or (origin and origin.partition("://")[2] != host):
             raise GatewayError(
-                403, "Pages of this origin may not call. Add it to --cors-origins.", code="origin_not_allowed"
+                403,
+                "Pages of this origin may not call. Add it to --cors-origins.",
+                code="origin_not_allowed",
             )
         return {}
 
@@ -63,5 +69,7 @@ class Origins:
         try:
             ipaddress.ip_address(name)
         except ValueError:
-            return (self._public and "." not in name) or any(fnmatchcase(name, known) for known in self._names)
+            return (self._public and "." not in name) or any(
+                fnmatchcase(name, known) for known in self._names
+            )
         return True

@@ -4,7 +4,7 @@ import math
 
 from gateway.access.caller import Caller
 from gateway.chat.errors import GatewayError
-from gateway.cluster.state import SharedState
+from gateway.store.state import SharedState
 
 MINUTE = 60
 
@@ -19,7 +19,9 @@ async def admit(state: SharedState, caller: Caller, request_id: str) -> None:
         used, left = await state.add(f"requests:{caller.id}", 1, MINUTE)
         if used > caller.requests_per_minute:
             raise _over(f"{caller.requests_per_minute} requests a minute", left)
-    if caller.concurrency and not await state.acquire(f"running:{caller.id}", caller.concurrency, request_id):
+    if caller.concurrency and not await state.acquire(
+        f"running:{caller.id}", caller.concurrency, request_id
+    ):
         raise _over(f"{caller.concurrency} requests at once", 1)
 
 
@@ -33,4 +35,6 @@ async def release(state: SharedState, caller: Caller, request_id: str, tokens: i
 def _over(limit: str, seconds: float) -> GatewayError:
     wait = max(math.ceil(seconds), 1)
     message = f"This key is limited to {limit}. Try again in {wait} s."
-    return GatewayError(429, message, code="rate_limit_exceeded", headers={"retry-after": str(wait)})
+    return GatewayError(
+        429, message, code="rate_limit_exceeded", headers={"retry-after": str(wait)}
+    )

@@ -50,10 +50,13 @@ def read_thinking(body: Json) -> Thinking:
         else:
             said.append(value)
     said.append(sent.reasoning_effort)
-    words = [word.lower() for word in said if isinstance(word, str) and word.lower() not in LEFT_OPEN]
+    words = [
+        word.lower() for word in said if isinstance(word, str) and word.lower() not in LEFT_OPEN
+    ]
     if unknown := [word for word in words if word not in (*EFFORTS, *NO_EFFORT, *SWITCH_WORDS)]:
         raise bad_request(
-            f"Unknown thinking level {unknown[0][:50]!r}. Use one of {', '.join(EFFORTS)}.", "reasoning_effort"
+            f"Unknown thinking level {unknown[0][:50]!r}. Use one of {', '.join(EFFORTS)}.",
+            "reasoning_effort",
         )
     switches = [value for value in said if isinstance(value, bool)] + [
         SWITCH_WORDS[w] for w in words if w in SWITCH_WORDS

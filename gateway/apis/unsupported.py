@@ -10,10 +10,17 @@ logger = logging.getLogger(__name__)
 
 def left_out(trace: Trace, what: str, name: object) -> None:
     """The request still makes sense without it."""
-    logger.warning("request %s: left out the %s %r, which cannot work on a local model", trace.id, what, str(name)[:80])
+    logger.warning(
+        "request %s: left out the %s %r, which cannot work on a local model",
+        trace.id,
+        what,
+        str(name)[:80],
+    )
     trace.repairs.append("left_out")
 
 
 def refusal(what: str, name: object, param: str) -> GatewayError:
-    message = f"The {what} {str(name)[:80]!r} cannot work on a local model. Send the request without it."
+    message = (
+        f"The {what} {str(name)[:80]!r} cannot work on a local model. Send the request without it."
+    )
     return GatewayError(400, message, code="unsupported", param=param)

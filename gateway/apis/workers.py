@@ -6,14 +6,14 @@ from litestar.types import ASGIApp, Scope
 from msgspec import Struct
 
 from backends.threads import in_background
-from gateway.apis.exchange import Exchange, exchange
 from gateway.apis.fields import convert
-from gateway.apis.front import ADMIN, query_of, visit_of
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import Json
 from gateway.core import Gateway
 from gateway.routing import policy
-from gateway.routing.group import Group, Seat
+from gateway.routing.deployment import Deployment, Replica
+from gateway.web.middleware import ADMIN, context_of, query_of
+from gateway.web.responder import Responder, exchange
 
 RUNNING = (policy.State.LOADING, policy.State.LOADED)
 
@@ -23,50 +23,56 @@ class Command(Struct):
     wait: bool = False
 
 
-async def load(http: Exchange) -> None:
+async def load(http: Responder) -> None:
     command, gateway = convert(await http.read_json(), Command), http.gateway
     preset = gateway.find(command.model, http.caller)
     http.trace.model = preset.name
     if preset.disabled:
-        raise GatewayError(503, f"Model {preset.name!r} is disabled: {preset.disabled}", code="model_disabled")
+        raise GatewayError(
+            503, f"Model {preset.name!r} is disabled: {preset.disabled}", code="model_disabled"
+        )
     if command.wait:
         await gateway.pool.load(preset.worker)
-    elif gateway.pool.group(preset.worker).state in RUNNING:
+    elif gateway.pool.deployment(preset.worker).state in RUNNING:
         raise bad_request("model is already running", "model")
     else:
         gateway.spawn(gateway.load([preset.worker]))
     await http.send_json({"success": True})
 
 
-async def unload(http: Exchange) -> None:
+async def unload(http: Responder) -> None:
     command, pool = convert(await http.read_json(), Command), http.gateway.pool
     preset = http.gateway.find(command.model, http.caller)
     http.trace.model = preset.name
-    group = pool.group(preset.worker)
-    if group.state not in RUNNING:
+    deployment = pool.deployment(preset.worker)
+    if deployment.state not in RUNNING:
         raise bad_request("model is not running", "model")
     pool.unload(preset.worker)
-    if command.wait or group.state is policy.State.UNLOADING:
-        await pool.until(lambda: group.leave_after is None and group.state is not policy.State.UNLOADING)
+    if command.wait or deployment.state is policy.State.UNLOADING:
+        await pool.until(
+            lambda: (
+                deployment.leave_after is None and deployment.state is not policy.State.UNLOADING
+            )
+        )
     await http.send_json({"success": True})
 
 
-def describe_seat(group: Group, seat: Seat) -> Json:
-    placement, resident = group.placement, seat.state is not policy.State.UNLOADED
+def describe_replica(deployment: Deployment, replica: Replica) -> Json:
+    placement, resident = deployment.placement, replica.state is not policy.State.UNLOADED
     return {
-        "worker": group.spec.id,
-        "replica": seat.index,
-        "state": group.state if group.placing else seat.state,
-        "backend": "attached" if group.spec.urls else placement.backend if placement else None,
+        "worker": deployment.spec.id,
+        "replica": replica.index,
+        "state": deployment.state if deployment.placing else replica.state,
+        "backend": "attached" if deployment.spec.urls else placement.backend if placement else None,
         "devices": placement.devices if placement else (),
-        "memory_bytes": dict(group.needs or {}) if resident else {},
-        "slots": seat.slots,
-        "busy": seat.busy,
-        "queued": group.waiting,
-        "pid": seat.worker.pid if seat.worker else None,
-        "loads": group.counts["load"],
-        "restarts": group.counts["restart"],
-        "error": seat.failure,
+        "memory_bytes": dict(deployment.needs or {}) if resident else {},
+        "slots": replica.slots,
+        "busy": replica.busy,
+        "queued": deployment.waiting,
+        "pid": replica.worker.pid if replica.worker else None,
+        "loads": deployment.counts["load"],
+        "restarts": deployment.counts["restart"],
+        "error": replica.failure,
     }
 
 
@@ -83,10 +89,14 @@ async def unload_model() -> ASGIApp:
 @get("/admin/workers", opt=ADMIN)
 async def list_workers(state: State) -> Json:
     gateway: Gateway = state.gateway
-    models: dict[Group, list[str]] = {}
+    models: dict[Deployment, list[str]] = {}
     for name, preset in gateway.catalog.presets.items():
-        models.setdefault(gateway.pool.group(preset.worker), []).append(name)
-    workers = [describe_seat(g, seat) | {"models": models.get(g, [])} for g in gateway.pool.groups for seat in g.seats]
+        models.setdefault(gateway.pool.deployment(preset.worker), []).append(name)
+    workers = [
+        describe_replica(g, replica) | {"models": models.get(g, [])}
+        for g in gateway.pool.deployments
+        for replica in g.replicas
+    ]
     problems = [f"{problem.severity}: {problem}" for problem in gateway.catalog.problems]
     problems += [f"warning: {notice}" for notice in await in_background(gateway.slow_builds)]
     return {"workers": workers, "problems": problems, "reload_error": gateway.watch.error}
@@ -95,8 +105,14 @@ async def list_workers(state: State) -> Json:
 @get("/admin/logs", opt=ADMIN)
 async def show_logs(state: State, scope: Scope) -> Json:
     gateway: Gateway = state.gateway
-    seats = gateway.pool.group(gateway.find(query_of(scope, "model"), visit_of(scope).caller).worker).seats
-    return {"replicas": [{"lines": list(seat.log.lines), "total": seat.log.total} for seat in seats]}
+    replicas = gateway.pool.deployment(
+        gateway.find(query_of(scope, "model"), context_of(scope).caller).worker
+    ).replicas
+    return {
+        "replicas": [
+            {"lines": list(replica.log.lines), "total": replica.log.total} for replica in replicas
+        ]
+    }
 
 
 ROUTES = [load_model, unload_model, list_workers, show_logs]

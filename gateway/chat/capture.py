@@ -39,7 +39,12 @@ class Capture:
 
     @property
     def clips(self) -> dict[str, Clip]:
-        return {"sent": self.sent, "prompt": self.prompt, "said": self.said, "delivered": self.delivered}
+        return {
+            "sent": self.sent,
+            "prompt": self.prompt,
+            "said": self.said,
+            "delivered": self.delivered,
+        }
 
     def plan(self, prompt: str | bytes, forwarded: bool) -> None:
         """A fallback's prompt replaces that of the model that failed."""

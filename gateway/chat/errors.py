@@ -1,4 +1,4 @@
-"""The one error that every API knows how to send."""
+"""The one error that every API knows how to send, and the faults that are worth another try."""
 
 from typing import Any
 
@@ -23,7 +23,22 @@ class GatewayError(Exception):
         self.headers = headers or {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GatewayError, (self.status, self.message), vars(self)
+        return type(self), (self.status, self.message), vars(self)
+
+
+class Unavailable(GatewayError):
+    """This model cannot answer now, and another might."""
+
+
+class SchemaViolation(GatewayError):
+    """A reply does not fit the client's schema."""
+
+
+class EndedEarly(Exception):
+    """The model ended its turn inside a thought, a call or a sentence, or said nothing."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
 
 
 def bad_request(message: str, param: str | None = None) -> GatewayError:
@@ -37,7 +52,9 @@ def context_exceeded(prompt: int, limit: int) -> GatewayError:
         "Shorten the messages, or raise the preset's ctx-size."
     )
     sizes = {"n_prompt_tokens": prompt, "n_ctx": limit}
-    return GatewayError(400, message, code="context_length_exceeded", param="messages", details=sizes)
+    return GatewayError(
+        400, message, code="context_length_exceeded", param="messages", details=sizes
+    )
 
 
 def worker_error(status: int, error: dict[str, Any]) -> GatewayError:

@@ -75,7 +75,9 @@ class Finish:
     stop_string: str | None = None
 
 
-Event = Reasoning | Text | CallStart | CallArguments | CallEnd | Logprobs | Repair | Recovery | Finish
+Event = (
+    Reasoning | Text | CallStart | CallArguments | CallEnd | Logprobs | Repair | Recovery | Finish
+)
 
 
 @dataclass(slots=True)
@@ -102,7 +104,9 @@ def fold(events: Iterable[Event]) -> list[Reply]:
         if isinstance(event, Finish):
             reasoning = "".join(part.text for part in choice if isinstance(part, Reasoning))
             text = "".join(part.text for part in choice if isinstance(part, Text))
-            logprobs = [token for part in choice if isinstance(part, Logprobs) for token in part.tokens]
+            logprobs = [
+                token for part in choice if isinstance(part, Logprobs) for token in part.tokens
+            ]
             replies.append(Reply(reasoning, text, whole_calls(choice), logprobs, event))
             choice = []
     return replies
@@ -124,4 +128,9 @@ def whole_calls(events: Iterable[Event]) -> list[Call]:
 def total_usage(finishes: list[Finish]) -> Usage:
     """All choices share one prompt."""
     usages = [finish.usage for finish in finishes] or [Usage()]
-    return Usage(usages[0].prompt, usages[0].cached, sum(u.output for u in usages), sum(u.reasoning for u in usages))
+    return Usage(
+        usages[0].prompt,
+        usages[0].cached,
+        sum(u.output for u in usages),
+        sum(u.reasoning for u in usages),
+    )

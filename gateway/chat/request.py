@@ -62,4 +62,8 @@ class ChatRequest:
     def callable_tools(self) -> list[Json]:
         if self.tool_choice == "none":
             return []
-        return [tool for tool in self.tools if not self.allowed_tools or tool["function"]["name"] in self.allowed_tools]
+        return [
+            tool
+            for tool in self.tools
+            if not self.allowed_tools or tool["function"]["name"] in self.allowed_tools
+        ]

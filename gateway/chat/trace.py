@@ -36,9 +36,13 @@ class Trace:
     @property
     def usage(self) -> Usage:
         """A choice that was cut short counts too."""
-        unfinished = self.running and all(finish.usage is not self.running for finish in self.finishes)
+        unfinished = self.running and all(
+            finish.usage is not self.running for finish in self.finishes
+        )
         return total_usage(
-            [*self.finishes, Finish("length", self.running)] if self.running and unfinished else self.finishes
+            [*self.finishes, Finish("length", self.running)]
+            if self.running and unfinished
+            else self.finishes
         )
 
     @property

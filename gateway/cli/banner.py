@@ -26,7 +26,12 @@ def print_banner(gateway: Gateway, port: int) -> None:
         lines += ["", click.style(notice, fg="yellow")]
     if usable := [name for name, status in states.items() if not status.get("failed")]:
         model = min(usable, key=lambda name: states[name]["value"] != "loaded")
-        body = json.dumps({"model": model, "messages": [{"role": "user", "content": "What is the capital of France?"}]})
+        body = json.dumps(
+            {
+                "model": model,
+                "messages": [{"role": "user", "content": "What is the capital of France?"}],
+            }
+        )
         key = ' -H "Authorization: Bearer $KEY"' if gateway.keys else ""
         curl = f"curl {address}/v1/chat/completions -H 'Content-Type: application/json'{key} -d {shlex.quote(body)}"
         lines += ["", "Try it:", f"  {curl}"]

@@ -23,7 +23,13 @@ def chat(client: Client, model: str, prompt: tuple[str, ...], think: bool | None
         except EOFError:
             return
         messages.append({"role": "user", "content": text})
-        body = {"model": model, "messages": messages, "stream": True, "think": think, "reasoning_format": "auto"}
+        body = {
+            "model": model,
+            "messages": messages,
+            "stream": True,
+            "think": think,
+            "reasoning_format": "auto",
+        }
         messages.append({"role": "assistant", "content": _print_reply(client, body)})
         if not interactive:
             return

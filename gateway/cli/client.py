@@ -14,17 +14,25 @@ import click
 
 class Client:
     def __init__(self, url: str | None) -> None:
-        self.url = (url or f"http://127.0.0.1:{os.environ.get('LLAMA_GATEWAY_PORT') or 8080}").rstrip("/")
-        keys = os.environ.get("LLAMA_GATEWAY_ADMIN_KEY") or os.environ.get("LLAMA_GATEWAY_API_KEY", "")
+        self.url = (
+            url or f"http://127.0.0.1:{os.environ.get('LLAMA_GATEWAY_PORT') or 8080}"
+        ).rstrip("/")
+        keys = os.environ.get("LLAMA_GATEWAY_ADMIN_KEY") or os.environ.get(
+            "LLAMA_GATEWAY_API_KEY", ""
+        )
         self._key = keys.split(",")[0].strip()
 
     def open(self, path: str, body: object = None) -> HTTPResponse:
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self._key}"} if self._key else {})
+        headers = {"Content-Type": "application/json"} | (
+            {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        )
         try:
             request = urllib.request.Request(
                 self.url + path, None if body is None else json.dumps(body).encode(), headers
             )
-            response: HTTPResponse = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+            response: HTTPResponse = urllib.request.build_opener(
+                urllib.request.ProxyHandler({})
+            ).open(request)
         except urllib.error.HTTPError as error:
             try:
                 message = json.load(error)["error"]["message"]
@@ -49,7 +57,11 @@ class Client:
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
-    @click.option("--url", envvar="LLAMA_GATEWAY_URL", help="The gateway's address. [default: http://127.0.0.1:8080]")
+    @click.option(
+        "--url",
+        envvar="LLAMA_GATEWAY_URL",
+        help="The gateway's address. [default: http://127.0.0.1:8080]",
+    )
     @wraps(command)
     def run(url: str | None, **arguments: Any) -> None:
         command(Client(url), **arguments)
@@ -59,4 +71,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
 
 def printable(text: str) -> str:
     """A model's or a worker's text must not reach the terminal as control codes."""
-    return "".join(ascii(c)[1:-1] if (c < " " and c not in "\n\t") or "\x7f" <= c <= "\x9f" else c for c in text)
+    return "".join(
+        ascii(c)[1:-1] if (c < " " and c not in "\n\t") or "\x7f" <= c <= "\x9f" else c
+        for c in text
+    )

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import click
 
-from backends.gguf_info import read_info
-from backends.hub import fetch_files
+from backends.gguf.info import read_info
+from backends.hub.fetch import fetch_files
 from backends.spec import WorkerSpec
 from gateway.cli.client import Client, printable, with_client
 from gateway.cli.options import read_settings, setting_options
@@ -43,7 +43,10 @@ class Target:
 
 
 def _exports(**variables: object) -> str:
-    quoted = {name: value if value == SHELL_KEY else shlex.quote(str(value)) for name, value in variables.items()}
+    quoted = {
+        name: value if value == SHELL_KEY else shlex.quote(str(value))
+        for name, value in variables.items()
+    }
     return "\n".join(f"export {name}={value}" for name, value in quoted.items())
 
 
@@ -89,7 +92,9 @@ def _opencode(target: Target) -> str:
         "models": {target.model: {"limit": {"context": target.context, "output": target.reply}}},
     }
     model = f"{PROVIDER}/{target.model}"
-    return json.dumps({"model": model, "small_model": model, "provider": {PROVIDER: provider}}, indent=2)
+    return json.dumps(
+        {"model": model, "small_model": model, "provider": {PROVIDER: provider}}, indent=2
+    )
 
 
 def _cline(target: Target) -> str:
@@ -103,10 +108,10 @@ Max Output Tokens:    {target.reply}"""
 
 
 def _open_webui(target: Target) -> str:
-    settings = _exports(OPENAI_API_BASE_URL=target.openai_url, OPENAI_API_KEY=SHELL_KEY, DEFAULT_MODELS=target.model)
-    return (
-        f"{settings}\n# The context holds {target.context} tokens. Set the compaction threshold to {target.compact_at}."
+    settings = _exports(
+        OPENAI_API_BASE_URL=target.openai_url, OPENAI_API_KEY=SHELL_KEY, DEFAULT_MODELS=target.model
     )
+    return f"{settings}\n# The context holds {target.context} tokens. Set the compaction threshold to {target.compact_at}."
 
 
 CLIENTS: dict[str, tuple[str, Callable[[Target], str]]] = {
@@ -128,9 +133,13 @@ def connect(client: Client, name: str, model: str | None, models_preset: str | N
 
     They come from the running gateway, or with --models-preset from that file alone.
     """
-    model, context = _from_preset(Path(models_preset), model) if models_preset else _from_gateway(client, model)
+    model, context = (
+        _from_preset(Path(models_preset), model) if models_preset else _from_gateway(client, model)
+    )
     if not context:
-        raise click.ClickException(f"the context size of {model!r} is unknown. Set `ctx-size` in its preset.")
+        raise click.ClickException(
+            f"the context size of {model!r} is unknown. Set `ctx-size` in its preset."
+        )
     where, settings = CLIENTS[name]
     click.echo(where, err=True)
     click.echo(settings(Target(client.url, model, context)))
@@ -138,7 +147,9 @@ def connect(client: Client, name: str, model: str | None, models_preset: str | N
 
 def _only(names: list[str]) -> str:
     if len(names) != 1:
-        raise click.UsageError(printable(f"Name a MODEL: {', '.join(names)}" if names else "There are no models."))
+        raise click.UsageError(
+            printable(f"Name a MODEL: {', '.join(names)}" if names else "There are no models.")
+        )
     return names[0]
 
 
@@ -155,7 +166,9 @@ def _from_preset(path: Path, model: str | None) -> tuple[str, int | None]:
     catalog = configured_catalog(read_settings({"models_preset": path}))
     preset = catalog.find(model or _only(list(catalog.presets)))
     if preset is None:
-        raise click.ClickException(printable(f"{path} has no model {model!r}. It has: {', '.join(catalog.presets)}"))
+        raise click.ClickException(
+            printable(f"{path} has no model {model!r}. It has: {', '.join(catalog.presets)}")
+        )
     if preset.disabled:
         raise click.ClickException(printable(f"{preset.name!r} is disabled: {preset.disabled}"))
     return preset.name, _slot_context(preset.worker)

@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from backends import drivers
-from backends.devices import list_devices
 from backends.errors import BackendError
-from backends.hub import fetch_files
-from backends.memory import MIB, host_memory, machine_memory, size_text
-from backends.offload import spills
-from backends.placement import Placement, plan
+from backends.hardware import drivers
+from backends.hardware.devices import list_devices
+from backends.hardware.memory import MIB, host_memory, machine_memory, size_text
+from backends.hub.fetch import fetch_files
+from backends.placement.offload import spills
+from backends.placement.plan import Placement, plan
 from backends.programs.advice import own_command, slow_build_notices
 from backends.programs.binaries import binary_on_path, find_binary, present_binary, to_install
 from backends.programs.installs import finished_installs
@@ -56,7 +56,9 @@ def _report(settings: Settings) -> Json:
     except PresetError as error:
         problems.append(error.problem)
     problems += catalog.problems
-    enabled = {name: preset.worker for name, preset in catalog.presets.items() if not preset.disabled}
+    enabled = {
+        name: preset.worker for name, preset in catalog.presets.items() if not preset.disabled
+    }
     workers = {spec.id: spec for spec in enabled.values()}
     placed = {id: _worker(spec, settings, problems) for id, spec in workers.items()}
     used = [worker["binary"] for worker in placed.values() if worker.get("binary")]
@@ -65,7 +67,8 @@ def _report(settings: Settings) -> Json:
     others = [binary_on_path(), *(str(install.program) for install in finished_installs())]
     paths = dict.fromkeys(filter(None, [default, *used, *others]))
     return {
-        "host": asdict(host_memory(settings.memory_limit_mib * MIB)) | {"machine": machine_memory().total},
+        "host": asdict(host_memory(settings.memory_limit_mib * MIB))
+        | {"machine": machine_memory().total},
         "drivers": drivers.gpu_backends(),
         "binaries": [_binary(path, path == default or path in used, problems) for path in paths],
         "models": {name: placed[spec.id] for name, spec in enabled.items()},
@@ -94,11 +97,18 @@ def _worker(spec: WorkerSpec, settings: Settings, problems: list[Problem]) -> Js
     except BackendError as error:
         problems.append(Problem("error", f"[{spec.id}] {error}", model=spec.id))
         return {"binary": binary, "note": "cannot load"}
-    problems += [Problem("warning", f"[{spec.id}] {text}", model=spec.id) for text in _warnings(spec, placement)]
+    problems += [
+        Problem("warning", f"[{spec.id}] {text}", model=spec.id)
+        for text in _warnings(spec, placement)
+    ]
     where = {"binary": binary, "backend": placement.backend, "devices": placement.devices}
     if not options.get("model"):
         return where | {"note": "not downloaded yet, so its size is unknown"}
-    return where | {"needs": placement.needs, "measured": placement.measured, "replicas": spec.replicas}
+    return where | {
+        "needs": placement.needs,
+        "measured": placement.measured,
+        "replicas": spec.replicas,
+    }
 
 
 def _local_options(options: Mapping[str, str]) -> dict[str, str]:
@@ -114,7 +124,12 @@ def _local_options(options: Mapping[str, str]) -> dict[str, str]:
 def _warnings(spec: WorkerSpec, placement: Placement) -> list[str]:
     found = []
     unused = drivers.gpu_backends()
-    if unused and not placement.devices and spec.backend == "auto" and not spec.options.get("device"):
+    if (
+        unused
+        and not placement.devices
+        and spec.backend == "auto"
+        and not spec.options.get("device")
+    ):
         found.append(
             f"runs on the CPU although this machine has a GPU, since {placement.binary} lists none; "
             f"run `{own_command()} install --backend {unused[0]}`, and configure no other binary"
@@ -123,17 +138,29 @@ def _warnings(spec: WorkerSpec, placement: Placement) -> list[str]:
         memory, total = placement.memory[pool], need * spec.replicas
         if total > memory.total:
             fix = "lower `replicas` or `ctx-size`"
-            found.append(f"its replicas need {size_text(total)} of {pool}, which has {size_text(memory.total)}; {fix}")
+            found.append(
+                f"its replicas need {size_text(total)} of {pool}, which has {size_text(memory.total)}; {fix}"
+            )
         elif total > memory.free:
             fix = "free some memory or lower `ctx-size`"
-            fix += ", or llama.cpp offloads less" if placement.devices and spills(placement.options) else ""
-            found.append(f"needs {size_text(total)} of {pool}, where {size_text(memory.free)} is free now; {fix}")
+            fix += (
+                ", or llama.cpp offloads less"
+                if placement.devices and spills(placement.options)
+                else ""
+            )
+            found.append(
+                f"needs {size_text(total)} of {pool}, where {size_text(memory.free)} is free now; {fix}"
+            )
     return found
 
 
 def _print(report: Json) -> None:
     host = report["host"]
-    limit = f" (a limit; the machine has {size_text(host['machine'])})" if host["total"] < host["machine"] else ""
+    limit = (
+        f" (a limit; the machine has {size_text(host['machine'])})"
+        if host["total"] < host["machine"]
+        else ""
+    )
     _line(f"Host memory: {_amount(host)}{limit}")
     _line(f"GPU drivers: {', '.join(report['drivers']) or 'none found'}")
     _line("Binaries", bold=True)
@@ -147,7 +174,9 @@ def _print(report: Json) -> None:
     for name, model in report["models"].items():
         parts = [" ".join([model["backend"], *model["devices"]])] if "backend" in model else []
         if "needs" in model:
-            sizes = ", ".join(f"{size_text(need)} of {pool}" for pool, need in model["needs"].items())
+            sizes = ", ".join(
+                f"{size_text(need)} of {pool}" for pool, need in model["needs"].items()
+            )
             each = f" for each of {model['replicas']} replicas" if model["replicas"] > 1 else ""
             parts.append(f"{'measured' if model['measured'] else 'estimated'} {sizes}{each}")
         _line(f"  {name}: {'; '.join(filter(None, [*parts, model.get('note')]))}")
@@ -163,4 +192,8 @@ def _amount(memory: Mapping[str, int]) -> str:
 
 def _line(text: str, bold: bool = False, fg: str | None = None) -> None:
     # A file's or a driver's text must not reach the terminal as control codes.
-    click.secho("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text), bold=bold, fg=fg)
+    click.secho(
+        "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text),
+        bold=bold,
+        fg=fg,
+    )

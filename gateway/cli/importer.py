@@ -11,7 +11,12 @@ from gateway.presets.swap.write import preset_file
 
 @click.command("import")
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="A new file to write, instead of printing.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="A new file to write, instead of printing.",
+)
 def import_(file: Path, output: Path | None) -> None:
     """Turn a llama-swap file into a YAML preset file.
 
@@ -36,10 +41,14 @@ def import_(file: Path, output: Path | None) -> None:
         with output.open("xb") as stream:
             stream.write(text)
     except OSError as error:
-        raise click.ClickException(f"cannot write {output}: {error.strerror}; choose another name") from error
+        raise click.ClickException(
+            f"cannot write {output}: {error.strerror}; choose another name"
+        ) from error
     _tell(f"Wrote {output}. Next: llama-gateway check {output}")
 
 
 def _tell(text: str) -> None:
     # A file's text must not reach the terminal as control codes.
-    click.echo("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text), err=True)
+    click.echo(
+        "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text), err=True
+    )

@@ -25,7 +25,11 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f"gateway.cli.{COMMANDS[cmd_name]}")
-        return next(item for item in vars(module).values() if isinstance(item, click.Command) and item.name == cmd_name)
+        return next(
+            item
+            for item in vars(module).values()
+            if isinstance(item, click.Command) and item.name == cmd_name
+        )
 
     def invoke(self, ctx: click.Context) -> object:
         try:

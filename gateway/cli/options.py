@@ -40,7 +40,10 @@ def read_settings(flags: dict[str, Any]) -> Settings:
         return Settings(**{name: value for name, value in flags.items() if value not in (None, ())})
     except ValidationError as invalid:
         faults = {str(fault["loc"][0]): fault["msg"] for fault in invalid.errors()}
-        lines = [f"{_flag(name)} or {ENV_PREFIX}{name.upper()}: {message}" for name, message in faults.items()]
+        lines = [
+            f"{_flag(name)} or {ENV_PREFIX}{name.upper()}: {message}"
+            for name, message in faults.items()
+        ]
         raise click.UsageError("\n".join(lines)) from None
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from backends.hub import fetch_files
+from backends.hub.fetch import fetch_files
 from gateway.cli.options import read_settings, setting_options
 from gateway.presets.configured import configured_catalog
 
@@ -17,7 +17,9 @@ def pull(model: str, **flags: Any) -> None:
     catalog = configured_catalog(read_settings(flags))
     preset = catalog.find(model)
     if not preset and "/" not in model:
-        raise click.ClickException(f"{model} is neither USER/REPO nor one of {', '.join(list(catalog.presets)[:10])}")
+        raise click.ClickException(
+            f"{model} is neither USER/REPO nor one of {', '.join(list(catalog.presets)[:10])}"
+        )
     if preset and preset.disabled:
         raise click.ClickException(preset.disabled)
     files = fetch_files(preset.worker.options if preset else {"hf-repo": model})

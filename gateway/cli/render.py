@@ -7,20 +7,20 @@ from typing import Any
 
 import click
 
-from backends.facts import with_preset_template
-from backends.gguf_info import read_info
-from backends.hub import fetch_files
+from backends.gguf.info import read_info
+from backends.hub.fetch import fetch_files
+from backends.workers.model_info import with_preset_template
 from gateway.access.caller import Caller
 from gateway.apis.openai_chat.decode import decode
-from gateway.chat.explain import explain, explanation
-from gateway.chat.model import model_text
 from gateway.chat.request import Json
 from gateway.chat.trace import Trace
-from gateway.chat.turn import Turn
 from gateway.cli.options import read_settings, setting_options
 from gateway.core import Gateway
 from gateway.dialects.plan import make_plan
 from gateway.presets.configured import configured_catalog
+from gateway.turn.explain import explain, explanation
+from gateway.turn.model_text import model_text
+from gateway.turn.path import Turn
 
 
 @click.command()
@@ -35,15 +35,21 @@ def render(model: str, as_json: bool, **flags: Any) -> None:
             raise ValueError("it is not an object")
     except ValueError as error:
         example = '{"messages": [{"role": "user", "content": "Hi"}]}'
-        raise click.ClickException(f"standard input must be a chat request such as {example}: {error}") from error
+        raise click.ClickException(
+            f"standard input must be a chat request such as {example}: {error}"
+        ) from error
     settings = read_settings(flags)
-    shown = asyncio.run(_explain(Gateway(settings, configured_catalog(settings)), body | {"model": model}))
+    shown = asyncio.run(
+        _explain(Gateway(settings, configured_catalog(settings)), body | {"model": model})
+    )
     if as_json:
         click.echo(json.dumps(shown, indent=2, ensure_ascii=False))
         return
     click.echo(f"dialect: {shown['dialect']}", err=True)
     for name, value in shown["kwargs"].items():
-        click.echo(f"{name} = {json.dumps(value)} (from the {shown['kwarg_sources'][name]})", err=True)
+        click.echo(
+            f"{name} = {json.dumps(value)} (from the {shown['kwarg_sources'][name]})", err=True
+        )
     sys.stdout.write(shown["prompt"])
 
 
@@ -54,9 +60,14 @@ async def _explain(gateway: Gateway, body: Json) -> Json:
         spec = turn.preset.worker
         if not spec.urls and (path := fetch_files(spec.options).get("model")):
             model = model_text(
-                spec, with_preset_template(read_info(path), spec.options), "<__media__>", spec.engine != "python"
+                spec,
+                with_preset_template(read_info(path), spec.options),
+                "<__media__>",
+                spec.engine != "python",
             )
-            plan = await gateway.sandbox.run(spec.id, make_plan, model, turn.request, turn.preset.profile)
+            plan = await gateway.sandbox.run(
+                spec.id, make_plan, model, turn.request, turn.preset.profile
+            )
             if plan.family:
                 return explanation(plan, plan.prompt)
         return await explain(gateway, turn)

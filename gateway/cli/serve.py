@@ -13,7 +13,6 @@ from backends.errors import BackendError
 from backends.programs.binaries import default_binary_for, find_binary
 from gateway.access.local import published_on_loopback
 from gateway.access.origins import is_loopback
-from gateway.apis.front import Front
 from gateway.app import create_app
 from gateway.cli.banner import print_banner
 from gateway.cli.options import read_settings, setting_options
@@ -22,6 +21,7 @@ from gateway.observe.log import set_up_logging
 from gateway.presets.catalog import Catalog
 from gateway.presets.configured import configured_catalog
 from gateway.settings import Settings
+from gateway.web.middleware import Front
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,10 @@ def _catalog_with_binary(settings: Settings, worker_args: tuple[str, ...]) -> Ca
     """Keys are judged by the binary's own --help, so install one first if a model needs it."""
     catalog = configured_catalog(settings, worker_args)
     specs = (preset.worker for preset in catalog.presets.values() if not preset.disabled)
-    needy = next((spec for spec in specs if not spec.urls and not spec.binary and spec.engine != "python"), None)
+    needy = next(
+        (spec for spec in specs if not spec.urls and not spec.binary and spec.engine != "python"),
+        None,
+    )
     if needy and find_binary(settings.llama_server) is None:
         try:
             default_binary_for(needy, None)

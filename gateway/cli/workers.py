@@ -33,9 +33,17 @@ def ps(client: Client, as_json: bool) -> None:
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-    failures = [f"{worker['worker']}: {worker['error']}" for worker in report["workers"] if worker["error"]]
-    unapplied = [f"The last edit was not applied: {report['reload_error']}"] if report["reload_error"] else []
+        click.echo(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
+    failures = [
+        f"{worker['worker']}: {worker['error']}" for worker in report["workers"] if worker["error"]
+    ]
+    unapplied = (
+        [f"The last edit was not applied: {report['reload_error']}"]
+        if report["reload_error"]
+        else []
+    )
     for line in (*failures, *report["problems"], *unapplied):
         click.echo(printable(line), err=True)
 

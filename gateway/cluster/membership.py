@@ -12,11 +12,11 @@ from gateway.access.caller import Caller
 from gateway.access.origins import is_loopback
 from gateway.apis.status import models_for
 from gateway.chat.request import Json
-from gateway.cluster.link import Away, Link
 from gateway.cluster.node import Entry
-from gateway.cluster.redis_state import RedisState
+from gateway.cluster.peer_auth import PeerAuth
 from gateway.cluster.registry import Registry
-from gateway.cluster.trust import Trust
+from gateway.store.redis_link import RedisLink, RedisUnavailable
+from gateway.store.redis_state import RedisState
 
 if TYPE_CHECKING:
     from gateway.core import Gateway
@@ -26,9 +26,9 @@ BEAT_SECONDS = 1
 
 
 class Membership:
-    def __init__(self, gateway: "Gateway", redis_url: str, trust: Trust) -> None:
+    def __init__(self, gateway: "Gateway", redis_url: str, trust: PeerAuth) -> None:
         self._gateway = gateway
-        self._link = Link(redis_url)
+        self._link = RedisLink(redis_url)
         self._entry = Entry("", trust.nonce, [])
         self.state = RedisState(self._link)
         self.registry = Registry(self._link, trust)
@@ -44,7 +44,7 @@ class Membership:
             self._entry.url = await self._own_url(port)
             logger.info("other gateways reach this one at %s", self.url)
             while True:
-                with contextlib.suppress(Away):
+                with contextlib.suppress(RedisUnavailable):
                     await self.state.renew(rejoined=await self.registry.beat(self._entry))
                 await asyncio.sleep(BEAT_SECONDS)
         finally:

@@ -29,7 +29,9 @@ class Node:
     def __init__(self, entry: Entry) -> None:
         self.url, self.nonce = entry.url, entry.nonce
         self.offers = {
-            model["id"]: Offer(model["id"], model["aliases"], model["status"]["value"] == "loaded", model)
+            model["id"]: Offer(
+                model["id"], model["aliases"], model["status"]["value"] == "loaded", model
+            )
             for model in entry.models
         }
         # A catalog finds by names and aliases alone, so every spelling works here as it does there.

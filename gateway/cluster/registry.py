@@ -6,9 +6,9 @@ import time
 
 import msgspec
 
-from gateway.cluster.link import LEASE_MS, NOW, Away, Link
 from gateway.cluster.node import Entry, Node
-from gateway.cluster.trust import Trust
+from gateway.cluster.peer_auth import PeerAuth
+from gateway.store.redis_link import LEASE_MS, NOW, RedisLink, RedisUnavailable
 
 logger = logging.getLogger(__name__)
 KEYS = ["nodes", "leases"]
@@ -23,7 +23,7 @@ return {{new, redis.call('HGETALL', KEYS[1])}}
 
 
 class Registry:
-    def __init__(self, link: Link, trust: Trust) -> None:
+    def __init__(self, link: RedisLink, trust: PeerAuth) -> None:
         self.nodes: dict[str, Node] = {}
         self._link = link
         self._trust = trust
@@ -32,11 +32,14 @@ class Registry:
         self._whole_at = 0.0
 
     async def beat(self, own: Entry) -> bool:
-        """Returns whether Redis had lost this node. Raises Away, and then the last known nodes stand."""
+        """Returns whether Redis had lost this node. Raises RedisUnavailable, and then the last known nodes stand."""
         self._url = own.url
         sealed = self._trust.seal(msgspec.json.encode(own))
         new, flat = await self._link.run(BEAT, KEYS, own.url, sealed, probe=True)
-        entries = {url.decode(errors="replace"): entry for url, entry in zip(flat[::2], flat[1::2], strict=True)}
+        entries = {
+            url.decode(errors="replace"): entry
+            for url, entry in zip(flat[::2], flat[1::2], strict=True)
+        }
         del entries[own.url]
         if new:
             # It has probably lost the others too, and they need time to come back.
@@ -56,7 +59,9 @@ class Registry:
             node = Node(msgspec.json.decode(self._trust.unseal(sealed) or b"", type=Entry))
         except (msgspec.DecodeError, KeyError, TypeError):
             if self.nodes.pop(url, None) or url not in self._seen:
-                logger.warning("ignoring the gateway at %r: its cluster key or version differs", url)
+                logger.warning(
+                    "ignoring the gateway at %r: its cluster key or version differs", url
+                )
         else:
             if url not in self.nodes:
                 logger.info("found a gateway at %s", url)
@@ -64,5 +69,5 @@ class Registry:
         self._seen[url] = sealed
 
     async def leave(self) -> None:
-        with contextlib.suppress(Away):
+        with contextlib.suppress(RedisUnavailable):
             await self._link.command("HDEL", KEYS[0], self._url)

@@ -7,14 +7,19 @@ from litestar.datastructures import State
 from litestar.types import ASGIApp, Scope
 from msgspec import Struct
 
-from gateway.apis.exchange import Exchange, exchange
 from gateway.apis.fields import convert
-from gateway.apis.front import ADMIN, visit_of
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
 from gateway.core import Gateway
+from gateway.web.middleware import ADMIN, context_of
+from gateway.web.responder import Responder, exchange
 
-TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 FILES = {
     path.name: (path.read_bytes(), TYPES[path.suffix])
     for path in Path(__file__).with_name("static").iterdir()
@@ -24,7 +29,11 @@ POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
-HEADERS = {"content-security-policy": POLICY, "x-content-type-options": "nosniff", "cache-control": "no-cache"}
+HEADERS = {
+    "content-security-policy": POLICY,
+    "x-content-type-options": "nosniff",
+    "cache-control": "no-cache",
+}
 
 
 class Switch(Struct):
@@ -51,7 +60,7 @@ async def asset(scope: Scope) -> Response[bytes]:
 @get("/console/caller")
 async def show_caller(scope: Scope) -> Json:
     """Spares the page a refusal, which would be logged and counted."""
-    return {"admin": visit_of(scope).caller.admin}
+    return {"admin": context_of(scope).caller.admin}
 
 
 @get("/admin/requests", opt=ADMIN)
@@ -68,7 +77,7 @@ async def show_request(state: State, scope: Scope) -> Json:
     raise GatewayError(404, "No recent request has this id.")
 
 
-async def switch(http: Exchange) -> None:
+async def switch(http: Responder) -> None:
     on = convert(await http.read_json(), Switch).capture
     http.gateway.inspector.switch(on)
     await http.send_json({"capture": on})

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gateway.dialects.syntax import Calls, Elements, Envelope, Literals, Tags, first_text, pieces
+from gateway.families.syntax import Calls, Elements, Envelope, Literals, Tags, first_text, pieces
 from gateway.schemas.compile import GEMMA, JSON, PYTHON, Compiler
 from gateway.schemas.gbnf import Rules, literal
 from gateway.schemas.shape import items_of, members_of, types_of
@@ -31,11 +31,17 @@ class CallGrammar:
         self._rules = rules
         self._syntax = syntax
         self.space = rules.add(INDENT if syntax.start else SPACE)
-        self.call = rules.add(" | ".join(self._call(name, schema) for name, schema in tools.items()))
+        self.call = rules.add(
+            " | ".join(self._call(name, schema) for name, schema in tools.items())
+        )
 
     def after_opener(self, several: bool) -> str:
         syntax, space = self._syntax, self.space
-        start = "" if syntax.head.startswith("{name}") and not syntax.start else self._pattern(f"\n{syntax.start}\n")
+        start = (
+            ""
+            if syntax.head.startswith("{name}") and not syntax.start
+            else self._pattern(f"\n{syntax.start}\n")
+        )
         if not syntax.close:
             return f"{start} {self.call}"
         more = f"({space} {literal(syntax.separator)} {space} {self.call})*" if several else ""
@@ -45,7 +51,8 @@ class CallGrammar:
         parts = pieces(pattern.replace("\n\n", "\n"))
         known = FIELDS | fields
         return " ".join(
-            literal(v) if kind == "text" else self.space if kind == "space" else known[v] for kind, v in parts
+            literal(v) if kind == "text" else self.space if kind == "space" else known[v]
+            for kind, v in parts
         )
 
     def _call(self, name: str, schema: Any) -> str:
@@ -61,12 +68,16 @@ class CallGrammar:
             body = self._children(arguments, schema, 0)
         elif arguments.notation == "python":
             keywords = self._members(
-                schema, lambda key, value: f'{key} "=" {self._compiler.value(value)}', f'"," {self.space}'
+                schema,
+                lambda key, value: f'{key} "=" {self._compiler.value(value)}',
+                f'"," {self.space}',
             )
             body = f'"(" {keywords} ")"'
         else:
             body = f"{self.space} {self._compiler.value(schema)}"
-        return self._rules.add(f"{self._pattern(syntax.head, name=literal(name))} {body} {self._pattern(syntax.tail)}")
+        return self._rules.add(
+            f"{self._pattern(syntax.head, name=literal(name))} {body} {self._pattern(syntax.tail)}"
+        )
 
     def _envelope(self, envelope: Envelope, name: str) -> str:
         def member(key: str, value: str) -> str:
@@ -80,12 +91,18 @@ class CallGrammar:
             members.append((member(envelope.id_key, r'"\"" [a-zA-Z0-9_-]{1,40} "\""'), False))
         if self._syntax.bare:
             members.append((member("type", literal('"function"')), False))
-        inside = self._rules.any_order([(self._rules.add(m), required) for m, required in members], f'"," {self.space}')
+        inside = self._rules.any_order(
+            [(self._rules.add(m), required) for m, required in members], f'"," {self.space}'
+        )
         return f'"{{" {self.space} {inside} {self.space} "}}"'
 
     def _members(self, schema: Any, member: Member, separator: str = "") -> str:
         properties, required, others = members_of(schema, self._root)
-        properties = dict.fromkeys(sorted(required), True) | properties if required - properties.keys() else properties
+        properties = (
+            dict.fromkeys(sorted(required), True) | properties
+            if required - properties.keys()
+            else properties
+        )
         listed = [
             (self._rules.add(member(literal(key), value)), key in required)
             for key, value in properties.items()
@@ -97,7 +114,9 @@ class CallGrammar:
     def _tagged(self, tags: Tags, key: str, schema: Any) -> str:
         # The parser reads a closing tag as part of the value unless a tag follows it.
         followers = {first_text(tags.open)[0], first_text(self._syntax.tail)[0]}
-        endings = [tags.close + gap + follower for gap in ("", "\n") for follower in sorted(followers)]
+        endings = [
+            tags.close + gap + follower for gap in ("", "\n") for follower in sorted(followers)
+        ]
         padding = literal(tags.padding)
         value = self._narrow(schema)
         body = f"{padding} {value} {padding}" if value else self._rules.without(endings)

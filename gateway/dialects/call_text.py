@@ -5,7 +5,7 @@ import re
 import secrets
 
 from gateway.chat.request import Json
-from gateway.dialects.syntax import Calls, Envelope, Family, Literals, first_text
+from gateway.families.syntax import Calls, Envelope, Family, Literals, first_text
 
 NONCE = secrets.token_hex(8)
 TAG = re.compile(rf"_{NONCE}_(\d+)_")
@@ -17,7 +17,10 @@ def calls_as_text(syntax: Calls | None, calls: list[Json]) -> str:
     """In the family's own syntax where that is a plain list, since the model will imitate it."""
     functions = [call["function"] for call in calls]
     if syntax and syntax.arguments == Literals("python"):
-        written = [f"{f['name']}({', '.join(f'{k}={v!r}' for k, v in f['arguments'].items())})" for f in functions]
+        written = [
+            f"{f['name']}({', '.join(f'{k}={v!r}' for k, v in f['arguments'].items())})"
+            for f in functions
+        ]
     else:
         written = [json.dumps(function, ensure_ascii=False) for function in functions]
     if syntax and syntax.start and isinstance(syntax.arguments, Envelope | Literals):
@@ -28,7 +31,9 @@ def calls_as_text(syntax: Calls | None, calls: list[Json]) -> str:
 def with_calls_in_text(message: Json, syntax: Calls | None) -> Json:
     if "tool_calls" not in message:
         return message
-    text = "\n".join(filter(None, [message["content"], calls_as_text(syntax, message["tool_calls"])]))
+    text = "\n".join(
+        filter(None, [message["content"], calls_as_text(syntax, message["tool_calls"])])
+    )
     return {key: value for key, value in message.items() if key != "tool_calls"} | {"content": text}
 
 
@@ -54,12 +59,20 @@ class Preambles:
     def put_back(self, prompt: str) -> str:
         family, parts = self._family, TAG.split(prompt) if self._texts else [prompt]
         # DeepSeek R1's template opens only the first block of calls.
-        openers = ("{",) if family.calls.bare else (family.calls.open[0], first_text(family.calls.head))
-        before, after = (family.answer_open[0], family.noise[0]) if family.answer_open else ("", "\n")
+        openers = (
+            ("{",) if family.calls.bare else (family.calls.open[0], first_text(family.calls.head))
+        )
+        before, after = (
+            (family.answer_open[0], family.noise[0]) if family.answer_open else ("", "\n")
+        )
         for index in range(1, len(parts), 2):
             text, parts[index] = self._texts.pop(parts[index], ""), ""
             head = parts[index - 1]
-            places = [at for opener in openers if opener and (at := head.rfind(opener, -OPENER_TO_TAG)) >= 0]
+            places = [
+                at
+                for opener in openers
+                if opener and (at := head.rfind(opener, -OPENER_TO_TAG)) >= 0
+            ]
             if text and places:
                 parts[index - 1] = head[: places[0]] + before + text + after + head[places[0] :]
         return "".join(parts)

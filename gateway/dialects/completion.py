@@ -7,16 +7,23 @@ from typing import Any
 import msgspec
 
 from gateway.chat.request import ChatRequest, Json
-from gateway.dialects.families import BY_NAME
 from gateway.dialects.generation import with_bias
 from gateway.dialects.grammar import Place
 from gateway.dialects.plan import Plan
 from gateway.dialects.vocabulary import Vocabulary
+from gateway.families.table import BY_NAME
 
 WORD, PATTERN = 1, 2
 # The last event would otherwise echo the prompt and the grammar.
-RESPONSE_FIELDS = ("content", "stop", "stop_type", "tokens_predicted", "tokens_evaluated", "timings")
-Said = list[tuple[str, int | None]]
+RESPONSE_FIELDS = (
+    "content",
+    "stop",
+    "stop_type",
+    "tokens_predicted",
+    "tokens_evaluated",
+    "timings",
+)
+Transcript = list[tuple[str, int | None]]
 """The turn so far: each piece of text, with its token if it is exactly one."""
 
 
@@ -52,7 +59,7 @@ class Completion:
     plain_tokens: dict[str, list[int]]
     """The tokens of the first character of each marker that is to stay plain text."""
 
-    def body(self, request: ChatRequest, said: Said) -> Json:
+    def body(self, request: ChatRequest, said: Transcript) -> Json:
         body = request.fields | {
             "prompt": self.prompt(said),
             "stream": True,
@@ -70,10 +77,13 @@ class Completion:
             body = with_bias(body, self.vocabulary.silent, False)
         return body
 
-    def prompt(self, said: Said) -> Any:
+    def prompt(self, said: Transcript) -> Any:
         text = self.plan.prompt
         if self.media:
-            return {"prompt_string": text + "".join(piece for piece, _ in said), "multimodal_data": self.media}
+            return {
+                "prompt_string": text + "".join(piece for piece, _ in said),
+                "multimodal_data": self.media,
+            }
         # The worker tokenizes each string apart, so a marker whose first character is a token id stays plain.
         parts: list[str | int] = []
         start = 0
@@ -89,17 +99,29 @@ class Completion:
         grammar = self.plan.grammar
         if grammar is None:
             return {}
-        lazy = {"grammar_lazy": True, "grammar_triggers": self._triggers(grammar.triggers)} if grammar.triggers else {}
+        lazy = (
+            {"grammar_lazy": True, "grammar_triggers": self._triggers(grammar.triggers)}
+            if grammar.triggers
+            else {}
+        )
         return {"grammar": grammar.text(place)} | lazy
 
     def _triggers(self, texts: tuple[str, ...]) -> list[Json]:
         """A trigger that is one token costs the worker nothing, where a pattern is searched for after every token."""
         tokens = [
-            token for token in self.vocabulary.markers if any(opener.startswith(token) for opener in self._openers)
+            token
+            for token in self.vocabulary.markers
+            if any(opener.startswith(token) for opener in self._openers)
         ]
-        rest = [text for text in texts if not any(text.startswith(token) or token.startswith(text) for token in tokens)]
+        rest = [
+            text
+            for text in texts
+            if not any(text.startswith(token) or token.startswith(text) for token in tokens)
+        ]
         patterns = [re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text) for text in rest]
-        return [{"type": WORD, "value": token} for token in tokens] + [{"type": PATTERN, "value": p} for p in patterns]
+        return [{"type": WORD, "value": token} for token in tokens] + [
+            {"type": PATTERN, "value": p} for p in patterns
+        ]
 
     @property
     def _openers(self) -> tuple[str, ...]:

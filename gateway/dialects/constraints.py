@@ -9,7 +9,7 @@ from gateway.chat.errors import GatewayError
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.grammar import Grammar, eager_grammar, lazy_grammar
 from gateway.dialects.opening import Opening
-from gateway.dialects.syntax import Family
+from gateway.families.syntax import Family
 from gateway.schemas.compile import Compiler
 from gateway.schemas.gbnf import Rules
 from gateway.schemas.shape import types_of
@@ -22,13 +22,17 @@ def turn_grammar(
     family: Family, request: ChatRequest, tools: list[Json], opening: Opening, thinks: bool
 ) -> Grammar | None:
     names = {tool["function"]["name"] for tool in request.callable_tools}
-    schemas = {f["name"]: f["parameters"] for tool in tools if (f := tool["function"])["name"] in names}
+    schemas = {
+        f["name"]: f["parameters"] for tool in tools if (f := tool["function"])["name"] in names
+    }
     required = request.tool_choice == "required"
     # A grammar starts at its root, so it cannot hold an answer that is half written.
     eager = required or (request.schema is not None and not opening.answer)
     if not eager and not schemas:
         return None
-    several = request.parallel_tool_calls is not False and not (required and len(request.allowed_tools) == 1)
+    several = request.parallel_tool_calls is not False and not (
+        required and len(request.allowed_tools) == 1
+    )
     wanted = msgspec.json.encode([None if required else request.schema, schemas])
     return _grammar(family, wanted, eager, several, thinks and not opening.thought_ended)
 
@@ -46,13 +50,22 @@ def _grammar(family: Family, wanted: bytes, eager: bool, several: bool, may_thin
         return build(tools)
     except GatewayError:
         # One tool with a broken or oversized schema must not cost an agent all its tools.
-        return build({name: parameters if _compiles(parameters) else ANY_OBJECT for name, parameters in tools.items()})
+        return build(
+            {
+                name: parameters if _compiles(parameters) else ANY_OBJECT
+                for name, parameters in tools.items()
+            }
+        )
 
 
 def _as_object(parameters: Any) -> Any:
     types = types_of(parameters, parameters)
     return (
-        parameters if types == {"object"} else parameters | ANY_OBJECT if not types or "object" in types else ANY_OBJECT
+        parameters
+        if types == {"object"}
+        else parameters | ANY_OBJECT
+        if not types or "object" in types
+        else ANY_OBJECT
     )
 
 
@@ -67,10 +80,18 @@ def _compiles(schema: Any) -> bool:
 def forwarded_tools(request: ChatRequest, tools: list[Json]) -> list[Json]:
     """llama-server treats a named choice as `auto`, so only the allowed tools are offered."""
     offered = [
-        t["function"] for t in tools if not request.allowed_tools or t["function"]["name"] in request.allowed_tools
+        t["function"]
+        for t in tools
+        if not request.allowed_tools or t["function"]["name"] in request.allowed_tools
     ]
-    return [{"type": "function", "function": f | {"parameters": simplified(f["parameters"])}} for f in offered]
+    return [
+        {"type": "function", "function": f | {"parameters": simplified(f["parameters"])}}
+        for f in offered
+    ]
 
 
 def forwarded_format(schema: Any) -> Json:
-    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": simplified(schema) or ANY_OBJECT}}
+    return {
+        "type": "json_schema",
+        "json_schema": {"name": "answer", "schema": simplified(schema) or ANY_OBJECT},
+    }

@@ -22,7 +22,7 @@ from gateway.chat.events import (
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.generation import Step, broken_stream, summed_timings, with_bias
 from gateway.dialects.plan import Plan
-from gateway.dialects.recovery import Tries
+from gateway.dialects.recovery import RecoveryBudget
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.presets.model import Profile
 
@@ -31,7 +31,9 @@ def chat_body(request: ChatRequest, plan: Plan) -> Json:
     body = request.fields | plan.forwarded | {"reasoning_format": "deepseek"}
     thinking = plan.switch.thinking
     # llama-server reads this kwarg itself, whether or not the template does.
-    kwargs = ({} if thinking.enabled is None else {"enable_thinking": thinking.enabled}) | plan.switch.kwargs
+    kwargs = (
+        {} if thinking.enabled is None else {"enable_thinking": thinking.enabled}
+    ) | plan.switch.kwargs
     optional = {
         "chat_template_kwargs": kwargs or None,
         "thinking_budget_tokens": thinking.budget,
@@ -41,7 +43,10 @@ def chat_body(request: ChatRequest, plan: Plan) -> Json:
     }
     body |= {name: value for name, value in optional.items() if value is not None}
     if request.tools:
-        body |= {"tool_choice": request.tool_choice, "parallel_tool_calls": request.parallel_tool_calls is not False}
+        body |= {
+            "tool_choice": request.tool_choice,
+            "parallel_tool_calls": request.parallel_tool_calls is not False,
+        }
     # A stream omits the probabilities of tokens that yield no delta.
     if request.stream or request.top_logprobs is None:
         return body | {"stream": True, "stream_options": {"include_usage": True}}
@@ -49,16 +54,22 @@ def chat_body(request: ChatRequest, plan: Plan) -> Json:
 
 
 class Forwarded:
-    def __init__(self, request: ChatRequest, profile: Profile, plan: Plan, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, request: ChatRequest, profile: Profile, plan: Plan, vocabulary: Vocabulary
+    ) -> None:
         self._request = request
         self._vocabulary = vocabulary
         self._body = chat_body(request, plan)
         if profile.budget_message:
             self._body.setdefault("reasoning_budget_message", profile.budget_message)
         if request.schema is not None:
-            self._body = with_bias(self._body, vocabulary.silent if "grammar" in plan.forwarded else (), False)
+            self._body = with_bias(
+                self._body, vocabulary.silent if "grammar" in plan.forwarded else (), False
+            )
         # With a stop string or a prefill, an empty reply may be a whole one.
-        self._tries = Tries(profile.recover != "off" and not request.stop and not plan.opening.answer)
+        self._tries = RecoveryBudget(
+            profile.recover != "off" and not request.stop and not plan.opening.answer
+        )
         self._calls: defaultdict[int, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         self._thought: list[str] = []
         self._sent_before = ""
@@ -123,19 +134,28 @@ class Forwarded:
             raise broken_stream()
         counts, usage, limit = self._totals.get("usage") or {}, self.usage, self._request.max_tokens
         self._timings = summed_timings(self._timings, self._totals.get("timings") or {})
-        usage.prompt, usage.cached = counts.get("prompt_tokens", 0), max(self._timings.get("cache_n", 0), 0)
+        usage.prompt, usage.cached = (
+            counts.get("prompt_tokens", 0),
+            max(self._timings.get("cache_n", 0), 0),
+        )
         usage.output += counts.get("completion_tokens", 0)
         # The worker does not count reasoning, and streams it a token at a time.
         usage.reasoning = min(len(self._thought), usage.output)
         unfinished = self._reason == "stop" and not self._answered and not self._calls
         has_room = limit is None or usage.output < limit
-        if unfinished and has_room and (recovery := self._tries.take("thought" if self._thought else "empty")):
+        if (
+            unfinished
+            and has_room
+            and (recovery := self._tries.take("thought" if self._thought else "empty"))
+        ):
             self._sent_before = "".join(self._thought)
             return [recovery]
         self._done = True
         events = self._call_events()
         called = any(isinstance(event, CallEnd) for event in events)
-        reason: FinishReason = "length" if self._reason == "length" else "tool_calls" if called else "stop"
+        reason: FinishReason = (
+            "length" if self._reason == "length" else "tool_calls" if called else "stop"
+        )
         return [*events, Finish(reason, usage, self._timings)]
 
     def _call_events(self) -> list[Event]:

@@ -37,7 +37,12 @@ def with_bias(body: Json, tokens: Iterable[int], bias: float | bool) -> Json:
     own = body.get("logit_bias") or []
     if isinstance(own, dict):
         return body | {"logit_bias": own | {str(token): bias for token in tokens}}
-    return body | {"logit_bias": [*(own if isinstance(own, list) else ()), *([token, bias] for token in tokens)]}
+    return body | {
+        "logit_bias": [
+            *(own if isinstance(own, list) else ()),
+            *([token, bias] for token in tokens),
+        ]
+    }
 
 
 def summed_timings(first: Json, later: Json) -> Json:
@@ -45,7 +50,10 @@ def summed_timings(first: Json, later: Json) -> Json:
     if not first or not later:
         return first or later
     count, elapsed = (first[key] + later[key] for key in ("predicted_n", "predicted_ms"))
-    rates = {"predicted_per_token_ms": elapsed / max(count, 1), "predicted_per_second": 1000 * count / (elapsed or 1)}
+    rates = {
+        "predicted_per_token_ms": elapsed / max(count, 1),
+        "predicted_per_second": 1000 * count / (elapsed or 1),
+    }
     return first | {"predicted_n": count, "predicted_ms": elapsed} | rates
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gateway.dialects.call_grammar import SPACE, CallGrammar
-from gateway.dialects.syntax import Envelope, Family
+from gateway.families.syntax import Envelope, Family
 from gateway.schemas.compile import Compiler
 from gateway.schemas.gbnf import Rules, literal
 
@@ -37,7 +37,9 @@ def lazy_grammar(family: Family, tools: Mapping[str, Any]) -> Grammar:
     if syntax.bare and isinstance(syntax.arguments, Envelope):
         # Other JSON is an answer, so only a tool's name and its arguments' key commit the model to a call.
         envelope = syntax.arguments
-        starts += [f'{{"{envelope.name_key}": "{name}", "{envelope.arguments_key}":' for name in tools]
+        starts += [
+            f'{{"{envelope.name_key}": "{name}", "{envelope.arguments_key}":' for name in tools
+        ]
         blocks.append(calls.call)
     free = rules.without(starts)
     root = f"{free} (({' | '.join(blocks)}) {free})*"
@@ -46,7 +48,9 @@ def lazy_grammar(family: Family, tools: Mapping[str, Any]) -> Grammar:
     return Grammar(rules.text(), dict.fromkeys(PLACES, root), tuple(sorted(triggers)))
 
 
-def eager_grammar(family: Family, schema: Any, tools: Mapping[str, Any], *, several: bool, may_think: bool) -> Grammar:
+def eager_grammar(
+    family: Family, schema: Any, tools: Mapping[str, Any], *, several: bool, may_think: bool
+) -> Grammar:
     """After any thought, JSON that fits `schema` (unless that is None) or calls to `tools`, and nothing else."""
     rules, syntax, thought = Rules(), family.calls, family.thought
     space = rules.add(SPACE)
@@ -58,7 +62,9 @@ def eager_grammar(family: Family, schema: Any, tools: Mapping[str, Any], *, seve
     if tools:
         calls = CallGrammar(rules, syntax, tools)
         # An opener that begins in the prompt cannot begin a reply.
-        openers = tuple(opener for opener in syntax.open if not (family.lead and opener.startswith(family.lead)))
+        openers = tuple(
+            opener for opener in syntax.open if not (family.lead and opener.startswith(family.lead))
+        )
         block = rules.add(f"{_any_of(openers)}{'?' * syntax.bare} {calls.after_opener(several)}")
         early = rules.add(f"{block} ({space} {block})*" if several and not family.lead else block)
         answers.append(early)

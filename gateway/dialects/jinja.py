@@ -34,10 +34,19 @@ class Lenient(jinja2.Undefined):
 
 
 def _tojson(
-    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: bool = False,
 ) -> str:
     return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys, default=list
+        value,
+        ensure_ascii=ensure_ascii,
+        indent=indent,
+        separators=separators,
+        sort_keys=sort_keys,
+        default=list,
     )
 
 
@@ -55,7 +64,10 @@ class Environment(SandboxedEnvironment):
 
 # Not the immutable sandbox: some templates append to lists, and each render has its own copy of the request.
 ENVIRONMENT = Environment(
-    trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, GenerationTag], undefined=Lenient
+    trim_blocks=True,
+    lstrip_blocks=True,
+    extensions=[loopcontrols, GenerationTag],
+    undefined=Lenient,
 )
 ENVIRONMENT.filters["tojson"] = _tojson
 ENVIRONMENT.globals |= {
@@ -78,8 +90,16 @@ def inputs_of(source: str) -> frozenset[str]:
     """The variables that a template expects from outside. One that it sets counts only if it first looks for it."""
     tree = ENVIRONMENT.parse(source)
     names = list(tree.find_all(nodes.Name))
-    checks = [n for n in tree.find_all((nodes.Test, nodes.Filter)) if isinstance(n, nodes.Test | nodes.Filter)]
+    checks = [
+        n
+        for n in tree.find_all((nodes.Test, nodes.Filter))
+        if isinstance(n, nodes.Test | nodes.Filter)
+    ]
     looked_for = {
-        n.node.name for n in checks if n.name in ("defined", "undefined", "default") and isinstance(n.node, nodes.Name)
+        n.node.name
+        for n in checks
+        if n.name in ("defined", "undefined", "default") and isinstance(n.node, nodes.Name)
     }
-    return frozenset({n.name for n in names} - {n.name for n in names if n.ctx != "load"} | looked_for)
+    return frozenset(
+        {n.name for n in names} - {n.name for n in names if n.ctx != "load"} | looked_for
+    )

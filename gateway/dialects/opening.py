@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gateway.chat.request import Json
-from gateway.dialects.syntax import Family
+from gateway.families.syntax import Family
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,14 @@ class Opening:
     thought_ended: bool = False
 
 
-def open_turn(family: Family, prompt: str, think: bool | None, prefill: Json | None) -> tuple[str, Opening]:
+def open_turn(
+    family: Family, prompt: str, think: bool | None, prefill: Json | None
+) -> tuple[str, Opening]:
     """The rendered prompt, with its thought closed if there is to be none, and with the prefill."""
     thought = family.thought
-    answer, reasoning = (prefill["content"], prefill.get("reasoning_content", "")) if prefill else ("", "")
+    answer, reasoning = (
+        (prefill["content"], prefill.get("reasoning_content", "")) if prefill else ("", "")
+    )
     if not thought:
         return prompt + answer, Opening(answer, answer)
     end = prompt[-200:].rstrip()

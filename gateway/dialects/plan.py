@@ -9,24 +9,22 @@ from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.dialects.call_text import with_calls_in_text
 from gateway.dialects.constraints import forwarded_format, forwarded_tools, turn_grammar
-from gateway.dialects.families import PLAIN, THINK, family_of
 from gateway.dialects.grammar import Grammar
 from gateway.dialects.opening import Opening, open_turn
-from gateway.dialects.syntax import Efforts, Family
 from gateway.dialects.template import learn_traits, render_prompt
+from gateway.families.syntax import Efforts, Family
+from gateway.families.table import PLAIN, THINK, family_of
 from gateway.prepare.history import fit_history, split_prefill, text_before_calls
 from gateway.prepare.markers import mask_for
 from gateway.prepare.messages import Normaliser
 from gateway.prepare.reasoning import arguments_as_text, lift_inline_thought
-from gateway.prepare.thinking import Switch, Wish, settle
+from gateway.prepare.thinking import ThinkingKwargs, ThinkingSource, settle
 from gateway.prepare.tools import normal_tools
 from gateway.presets.model import Profile
 
 MEDIA_NONCE = secrets.token_hex(8)
 REASONS = re.compile("think|reason|channel", re.IGNORECASE)
-CHATML = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n"
-)
+CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n"
 _family = lru_cache(maxsize=64)(family_of)
 
 
@@ -51,7 +49,7 @@ class ModelText:
 class Plan:
     family: str | None
     """None for forwarding."""
-    switch: Switch
+    switch: ThinkingKwargs
     repairs: list[str] = field(default_factory=list)
     media: list[Json] = field(default_factory=list)
     masked: bool = False
@@ -72,12 +70,20 @@ class Planner:
     def __init__(self, model: ModelText, request: ChatRequest, profile: Profile) -> None:
         self._model, self._request, self._profile = model, request, profile
         self._source = (request.tools and model.tool_template) or model.template
-        self._family = _family(model.tool_template or model.template, profile.dialect) if self._source else None
+        self._family = (
+            _family(model.tool_template or model.template, profile.dialect)
+            if self._source
+            else None
+        )
         if self._family is None and not model.chat_route:
             self._family, self._source = PLAIN, self._source or CHATML
         if self._family is PLAIN and request.callable_tools:
-            message = "This model's template is of no known family, and its worker cannot parse calls."
-            raise bad_request(f"{message} Leave out `tools`, or set the preset's `dialect` or `engine`.", "tools")
+            message = (
+                "This model's template is of no known family, and its worker cannot parse calls."
+            )
+            raise bad_request(
+                f"{message} Leave out `tools`, or set the preset's `dialect` or `engine`.", "tools"
+            )
         # Even a forwarded model's family says how its template is switched and how it marks a thought.
         self._known = self._family or _family(self._source, "auto")
         self._efforts = self._known.efforts if self._known else Efforts()
@@ -88,23 +94,39 @@ class Planner:
 
     def plan(self) -> Plan:
         request, profile, family = self._request, self._profile, self._family
-        history, tools, kwargs = self._history(), normal_tools(request.tools), request.template_kwargs
+        history, tools, kwargs = (
+            self._history(),
+            normal_tools(request.tools),
+            request.template_kwargs,
+        )
         mask = mask_for(self._model.markers)
         masked = profile.markers != "raw" and mask.finds([history, tools, kwargs])
         # Only a prompt that we render, and that has no media, can be sent as a mix of text and tokens.
-        kept = masked and profile.markers == "keep" and family is not None and not self._normaliser.media
+        kept = (
+            masked
+            and profile.markers == "keep"
+            and family is not None
+            and not self._normaliser.media
+        )
         grammar_tools = tools if kept or not masked else mask.mask(tools)
         if masked:
             history, tools, kwargs = mask.mask(history), mask.mask(tools), mask.mask(kwargs)
         preset = Thinking(profile.thinking, profile.effort, profile.thinking_budget)
-        wishes = [Wish("preset", preset, profile.template_kwargs), Wish("request", request.thinking, kwargs)]
+        wishes = [
+            ThinkingSource("preset", preset, profile.template_kwargs),
+            ThinkingSource("request", request.thinking, kwargs),
+        ]
         plan = Plan(family.name if family else None, settle(wishes, self._traits, self._efforts))
         plan.masked = masked and not kept
 
         history, prefill = split_prefill(history) if self._model.prefill else (history, None)
-        history, repairs = fit_history(history, self._traits) if profile.repair_history else (history, [])
+        history, repairs = (
+            fit_history(history, self._traits) if profile.repair_history else (history, [])
+        )
         plan.repairs = [*self._normaliser.repairs, *repairs, *["marker"] * masked]
-        if not self._traits.text_beside_calls and any(m["content"] and "tool_calls" in m for m in history):
+        if not self._traits.text_beside_calls and any(
+            m["content"] and "tool_calls" in m for m in history
+        ):
             plan.repairs.append("history_call_text")
         if family is None:
             self._forward(plan, history, prefill, tools)
@@ -120,14 +142,26 @@ class Planner:
         if not self._profile.repair_history:
             return history
         if self._traits.reasoning_field:
-            tags = [(t.open, t.close) for t in (self._known.thought if self._known else None, THINK) if t]
+            tags = [
+                (t.open, t.close)
+                for t in (self._known.thought if self._known else None, THINK)
+                if t
+            ]
             history = [lift_inline_thought(message, tags) for message in history]
         if not self._traits.calls:
-            history = [with_calls_in_text(message, self._known.calls if self._known else None) for message in history]
+            history = [
+                with_calls_in_text(message, self._known.calls if self._known else None)
+                for message in history
+            ]
         return history
 
     def _render_turn(
-        self, plan: Plan, family: Family, history: list[Json], prefill: Json | None, tools: list[Json]
+        self,
+        plan: Plan,
+        family: Family,
+        history: list[Json],
+        prefill: Json | None,
+        tools: list[Json],
     ) -> None:
         model, normaliser = self._model, self._normaliser
         # A grammar of the client's own holds from the first token, which leaves no room for a thought.
@@ -137,7 +171,9 @@ class Planner:
         # The worker adds its own.
         plan.prompt = prompt.removeprefix(model.bos) if model.add_bos else prompt
         if normaliser.media:
-            plan.media = [normaliser.media[int(index)] for index in normaliser.placeholder.findall(prompt)]
+            plan.media = [
+                normaliser.media[int(index)] for index in normaliser.placeholder.findall(prompt)
+            ]
             plan.prompt = normaliser.placeholder.sub(lambda _: model.media_marker, plan.prompt)
 
     def _grammar(self, plan: Plan, family: Family, tools: list[Json]) -> Grammar | None:
@@ -145,19 +181,27 @@ class Planner:
         thinks = marks_thoughts and plan.switch.thinking.enabled is not False
         return turn_grammar(family, self._request, tools, plan.opening, thinks)
 
-    def _forward(self, plan: Plan, history: list[Json], prefill: Json | None, tools: list[Json]) -> None:
+    def _forward(
+        self, plan: Plan, history: list[Json], prefill: Json | None, tools: list[Json]
+    ) -> None:
         request = self._request
         if not self._traits.text_beside_calls and self._traits.repeated_roles:
             history = text_before_calls(history)
         messages = [*history, prefill] if prefill and prefill["content"] else history
-        plan.forwarded["messages"] = [self._normaliser.with_media(arguments_as_text(message)) for message in messages]
+        plan.forwarded["messages"] = [
+            self._normaliser.with_media(arguments_as_text(message)) for message in messages
+        ]
         plan.media = self._normaliser.media
         plan.opening = Opening(answer=prefill["content"] if prefill else "")
         if tools:
             plan.forwarded["tools"] = forwarded_tools(request, tools)
         if request.schema is not None and not plan.opening.answer:
             grammar = None if tools else self._forwarded_grammar(plan, history)
-            plan.forwarded |= {"grammar": grammar} if grammar else {"response_format": forwarded_format(request.schema)}
+            plan.forwarded |= (
+                {"grammar": grammar}
+                if grammar
+                else {"response_format": forwarded_format(request.schema)}
+            )
 
     def _forwarded_grammar(self, plan: Plan, history: list[Json]) -> str | None:
         """Our own grammar, where we can tell how the worker's prompt will end and how a thought is marked."""
@@ -165,7 +209,9 @@ class Planner:
             return None
         family = self._known or PLAIN
         try:
-            prompt = self._render(family, history, [], {"enable_thinking": True} | plan.switch.kwargs)
+            prompt = self._render(
+                family, history, [], {"enable_thinking": True} | plan.switch.kwargs
+            )
         except GatewayError:
             return None
         opening = open_turn(family, prompt, None, None)[1]

@@ -9,7 +9,7 @@ from gateway.dialects.generation import with_bias
 END_BIASES = (-15.0, -30.0)
 
 
-class Tries:
+class RecoveryBudget:
     def __init__(self, enabled: bool) -> None:
         self._biases = list(END_BIASES) if enabled else []
         self.bias: float | None = None

@@ -3,12 +3,12 @@
 from gateway.chat.errors import worker_error
 from gateway.chat.events import Event, Finish, FinishReason, Logprobs, Repair, Usage
 from gateway.chat.request import ChatRequest, Json
-from gateway.dialects.completion import Chunk, Completion, Said, decode_chunk
-from gateway.dialects.families import BY_NAME
+from gateway.dialects.completion import Chunk, Completion, Transcript, decode_chunk
 from gateway.dialects.generation import Step, broken_stream, summed_timings
 from gateway.dialects.parse.parser import Expectations, Parser
-from gateway.dialects.recovery import Tries
+from gateway.dialects.recovery import RecoveryBudget
 from gateway.dialects.stops import Stops
+from gateway.families.table import BY_NAME
 from gateway.presets.model import Profile
 
 THOUGHT_SHARE = 0.75
@@ -26,8 +26,8 @@ class Rendered:
         self._parser = Parser(self._family, self._expectations())
         self._stops = Stops(request.stop) if request.stop else None
         self._budget = plan.switch.thinking.budget
-        self._tries = Tries(profile.recover != "off")
-        self._said: Said = []
+        self._tries = RecoveryBudget(profile.recover != "off")
+        self._said: Transcript = []
         self._timings: Json = {}
         self._last = Chunk()
         self._over_budget = False
@@ -38,9 +38,17 @@ class Rendered:
     def _expectations(self) -> Expectations:
         request, plan = self._request, self._completion.plan
         # Unmasking and strict tools need a call whole.
-        live = self._profile.stream_arguments and request.stream and not plan.masked and not request.strict_tools
+        live = (
+            self._profile.stream_arguments
+            and request.stream
+            and not plan.masked
+            and not request.strict_tools
+        )
         return Expectations(
-            tools={tool["function"]["name"]: tool["function"].get("parameters") or {} for tool in request.tools},
+            tools={
+                tool["function"]["name"]: tool["function"].get("parameters") or {}
+                for tool in request.tools
+            },
             allowed={tool["function"]["name"] for tool in request.callable_tools},
             parallel=request.parallel_tool_calls is not False,
             stream_arguments=live,
@@ -63,8 +71,15 @@ class Rendered:
         if self._request.max_tokens is not None:
             body["n_predict"] = self._request.max_tokens - self.usage.output
         if self._tries.bias is not None:
-            body = self._tries.against_ending(body, self._vocabulary.ends) | {"n_probs": body.get("n_probs") or 1}
-        if self._stops or self._budget or self._tries.bias or (self._forced and self._parser.in_thought):
+            body = self._tries.against_ending(body, self._vocabulary.ends) | {
+                "n_probs": body.get("n_probs") or 1
+            }
+        if (
+            self._stops
+            or self._budget
+            or self._tries.bias
+            or (self._forced and self._parser.in_thought)
+        ):
             # We may leave before the last event, which has the timings.
             body["timings_per_token"] = True
         return Step("/completion", body)
@@ -90,7 +105,11 @@ class Rendered:
         usage.output += count
         if token in self._vocabulary.ends or not (chunk.content or count):
             return []
-        if self._tries.bias and chunk.likeliest in self._vocabulary.ends and self._may_end_despite_bias():
+        if (
+            self._tries.bias
+            and chunk.likeliest in self._vocabulary.ends
+            and self._may_end_despite_bias()
+        ):
             self.interrupted = True
             return []
         # A character that spans tokens arrives with only the last of their ids.
@@ -111,7 +130,9 @@ class Rendered:
     def _may_end_despite_bias(self) -> bool:
         """The bias is there to get past an early end, and must not make a finished answer ramble on."""
         unfinished = self._unfinished()
-        return not unfinished or (self._forced and unfinished == "thought" and self._last.tokens_predicted > 1)
+        return not unfinished or (
+            self._forced and unfinished == "thought" and self._last.tokens_predicted > 1
+        )
 
     def _unfinished(self) -> str | None:
         parser = self._parser
@@ -123,7 +144,9 @@ class Rendered:
             return "thought"
         if not parser.has_answer:
             return "empty"
-        mid_sentence = self._profile.recover == "sentences" and not self._forced and parser.mid_sentence
+        mid_sentence = (
+            self._profile.recover == "sentences" and not self._forced and parser.mid_sentence
+        )
         return "sentence" if mid_sentence else None
 
     def _see_prompt_size(self, tokens: int) -> None:
@@ -152,17 +175,25 @@ class Rendered:
         if self._stops:
             events = self._stops.filter(events, last=True)
         stop = self._stops.hit if self._stops else None
-        reason: FinishReason = "length" if cut and not stop else "tool_calls" if self._parser.calls_sent else "stop"
+        reason: FinishReason = (
+            "length" if cut and not stop else "tool_calls" if self._parser.calls_sent else "stop"
+        )
         return [*events, Finish(reason, self.usage, self._timings, stop)]
 
     def _go_on(self) -> list[Event] | None:
         """Arrange another step if the turn is not over. None means that it is."""
         if self._over_budget:
-            message = self._request.fields.get("reasoning_budget_message", self._profile.budget_message)
+            message = self._request.fields.get(
+                "reasoning_budget_message", self._profile.budget_message
+            )
             return [*self._end_thought(str(message)), Repair("thinking_budget")]
         unfinished = self._unfinished()
         owes_answer = self._forced and unfinished == "thought"
-        if unfinished and not (owes_answer and self._tries.bias) and (recovery := self._tries.take(unfinished)):
+        if (
+            unfinished
+            and not (owes_answer and self._tries.bias)
+            and (recovery := self._tries.take(unfinished))
+        ):
             return [recovery]
         return [*self._end_thought(), Repair("unended_thought")] if owes_answer else None
 

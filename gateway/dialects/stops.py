@@ -22,7 +22,9 @@ class Stops:
 
     def _text(self, text: str) -> list[Event]:
         # The one that ends first wins, as it would if the text came a character at a time.
-        if found := [(at + len(stop), at, stop) for stop in self._strings if (at := text.find(stop)) >= 0]:
+        if found := [
+            (at + len(stop), at, stop) for stop in self._strings if (at := text.find(stop)) >= 0
+        ]:
             _, end, self.hit = min(found)
             self._held = ""
         else:

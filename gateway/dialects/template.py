@@ -6,8 +6,8 @@ from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import Json
 from gateway.dialects.call_text import Preambles
 from gateway.dialects.jinja import render
-from gateway.dialects.syntax import Efforts, Family
 from gateway.dialects.traits import traits_of
+from gateway.families.syntax import Efforts, Family
 from gateway.prepare.reasoning import for_template
 from gateway.prepare.tools import plain_tools
 from gateway.prepare.traits import Traits
@@ -22,10 +22,14 @@ def learn_traits(source: str, efforts: Efforts, forwarded: bool) -> Traits:
         if forwarded:
             return Traits()
         message = f"The chat template is not valid Jinja (line {error.lineno}: {error.message})."
-        raise GatewayError(500, f"{message} Try `dialect = worker`.", code="template_error") from error
+        raise GatewayError(
+            500, f"{message} Try `dialect = worker`.", code="template_error"
+        ) from error
 
 
-def render_prompt(source: str, traits: Traits, family: Family, history: list[Json], variables: Json) -> str:
+def render_prompt(
+    source: str, traits: Traits, family: Family, history: list[Json], variables: Json
+) -> str:
     preambles = Preambles(family)
     if not traits.text_beside_calls:
         history = [preambles.set_aside(message) for message in history]
@@ -36,9 +40,13 @@ def render_prompt(source: str, traits: Traits, family: Family, history: list[Jso
         message = f"The chat template ran away: {type(error).__name__}."
         raise GatewayError(500, message, code="template_error") from error
     except Exception as error:
-        raise bad_request(f"The model's chat template refused this request: {error}", "messages") from error
+        raise bad_request(
+            f"The model's chat template refused this request: {error}", "messages"
+        ) from error
     if len(prompt) > MAX_PROMPT_CHARACTERS:
-        raise GatewayError(500, "The chat template made a prompt of over 128 Mi characters.", code="template_error")
+        raise GatewayError(
+            500, "The chat template made a prompt of over 128 Mi characters.", code="template_error"
+        )
     return preambles.put_back(prompt)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from gateway.dialects.syntax import Family
+from gateway.families.syntax import Family
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,11 @@ class Vocabulary:
 
     @classmethod
     def of(
-        cls, family: Family | None, control: Mapping[str, int], user: Mapping[str, int], ends: Mapping[str, int]
+        cls,
+        family: Family | None,
+        control: Mapping[str, int],
+        user: Mapping[str, int],
+        ends: Mapping[str, int],
     ) -> "Vocabulary":
         markup = family.markup if family else ""
         markers = {
@@ -31,4 +35,9 @@ class Vocabulary:
             if len(text) > 3 and text in markup and text not in ends
         }
         by_id = {token: text for text, token in control.items()}
-        return cls(markers, tuple(text for text in markers if text in control), by_id, frozenset(ends.values()))
+        return cls(
+            markers,
+            tuple(text for text in markers if text in control),
+            by_id,
+            frozenset(ends.values()),
+        )

@@ -26,23 +26,41 @@ class Metrics:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._requests = self._counter("requests", "Requests that ended.", "outcome")
-        self._tokens = self._counter("tokens", "Tokens. Cached is part of prompt; reasoning is part of output.", "kind")
-        self._repairs = self._counter("repairs", "Things mended or dropped in requests and replies.", "kind")
-        self._recoveries = self._counter("recoveries", "Tries to continue a turn that ended too early.", "kind")
-        self._schema_failures = self._counter("schema_failures", "Replies that broke a response or strict tool schema.")
-        self._load = self._histogram("load_duration_seconds", "Time to load a worker, under its first model's name.")
-        self._queue = self._histogram("queue_wait_seconds", "Time spent waiting for a load and a slot.")
+        self._tokens = self._counter(
+            "tokens", "Tokens. Cached is part of prompt; reasoning is part of output.", "kind"
+        )
+        self._repairs = self._counter(
+            "repairs", "Things mended or dropped in requests and replies.", "kind"
+        )
+        self._recoveries = self._counter(
+            "recoveries", "RecoveryBudget to continue a turn that ended too early.", "kind"
+        )
+        self._schema_failures = self._counter(
+            "schema_failures", "Replies that broke a response or strict tool schema."
+        )
+        self._load = self._histogram(
+            "load_duration_seconds", "Time to load a worker, under its first model's name."
+        )
+        self._queue = self._histogram(
+            "queue_wait_seconds", "Time spent waiting for a load and a slot."
+        )
         self._per_token = self._histogram(
             "time_per_output_token_seconds", "A reply's mean time per token.", TOKEN_SECONDS
         )
-        self._duration = self._histogram("request_duration_seconds", "Time from a request's arrival to its end.")
-        self._first_token = self._histogram("time_to_first_token_seconds", "Time from arrival to the first token.")
+        self._duration = self._histogram(
+            "request_duration_seconds", "Time from a request's arrival to its end."
+        )
+        self._first_token = self._histogram(
+            "time_to_first_token_seconds", "Time from arrival to the first token."
+        )
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"llama_gateway_{name}", text, ["model", *labels], registry=self._registry)
 
     def _histogram(self, name: str, text: str, buckets: tuple[float, ...] = SECONDS) -> Histogram:
-        return Histogram(f"llama_gateway_{name}", text, ["model"], buckets=buckets, registry=self._registry)
+        return Histogram(
+            f"llama_gateway_{name}", text, ["model"], buckets=buckets, registry=self._registry
+        )
 
     def watch(self, collector: Collector) -> None:
         self._registry.register(collector)
@@ -71,7 +89,9 @@ class Metrics:
         if trace.queue_seconds is not None:
             self._queue.labels(model).observe(trace.queue_seconds)
         for finish in trace.finishes:
-            if finish.usage.output > 1 and (milliseconds := finish.timings.get("predicted_per_token_ms")):
+            if finish.usage.output > 1 and (
+                milliseconds := finish.timings.get("predicted_per_token_ms")
+            ):
                 self._per_token.labels(model).observe(milliseconds / 1000)
         if (usage := trace.usage).prompt:
             for kind in ("prompt", "cached", "reasoning", "output"):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gateway.routing.group import Group
+from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
 
 EVICTIONS = ("room", "idle", "unload")
@@ -20,46 +20,68 @@ def _counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
 
 
 class StateCollector(Collector):
-    def __init__(self, groups: Callable[[], list[Group]], preset_faults: Callable[[], tuple[int, bool]]) -> None:
-        self._groups = groups
+    def __init__(
+        self,
+        deployments: Callable[[], list[Deployment]],
+        preset_faults: Callable[[], tuple[int, bool]],
+    ) -> None:
+        self._deployments = deployments
         self._preset_faults = preset_faults
 
     def collect(self) -> Iterator[Metric]:
         # A worker that is draining after an edit may share its name with its successor, which then stands for both.
-        groups = {group.spec.id: group for group in reversed(self._groups())}
-        yield from self._replicas(groups)
-        queued = _gauge("worker_queued_requests", "Requests that wait for a load or a slot.", "worker")
+        deployments = {
+            deployment.spec.id: deployment for deployment in reversed(self._deployments())
+        }
+        yield from self._replicas(deployments)
+        queued = _gauge(
+            "worker_queued_requests", "Requests that wait for a load or a slot.", "worker"
+        )
         failed = _gauge("worker_failed", "1 if the worker is down after a failure.", "worker")
         loads = _counter("worker_loads", "Finished loads.", "worker")
         restarts = _counter("worker_restarts", "Loads after a worker was lost.", "worker")
         evictions = _counter("worker_evictions", "Unloads.", "worker", "reason")
-        for name, group in groups.items():
-            queued.add_metric([name], group.waiting)
-            failed.add_metric([name], bool(group.failure))
-            loads.add_metric([name], group.counts["load"])
-            restarts.add_metric([name], group.counts["restart"])
+        for name, deployment in deployments.items():
+            queued.add_metric([name], deployment.waiting)
+            failed.add_metric([name], bool(deployment.failure))
+            loads.add_metric([name], deployment.counts["load"])
+            restarts.add_metric([name], deployment.counts["restart"])
             for reason in EVICTIONS:
-                evictions.add_metric([name, reason], group.counts[f"eviction:{reason}"])
+                evictions.add_metric([name, reason], deployment.counts[f"eviction:{reason}"])
         errors = _gauge("preset_errors", "Errors in the presets that are in use.")
-        unapplied = _gauge("preset_reload_failed", "1 if the last edit of the presets was not applied.")
+        unapplied = _gauge(
+            "preset_reload_failed", "1 if the last edit of the presets was not applied."
+        )
         for gauge, value in zip((errors, unapplied), self._preset_faults(), strict=True):
             gauge.add_metric([], value)
         yield from (queued, failed, loads, restarts, evictions, errors, unapplied)
 
-    def _replicas(self, groups: dict[str, Group]) -> Iterator[Metric]:
-        states = _gauge("worker_state", "1 for the state that a replica is in.", "worker", "replica", "state")
-        slots = _gauge("worker_slots", "Requests that a replica can run at once.", "worker", "replica")
-        busy = _gauge("worker_busy_slots", "Requests that a replica is running.", "worker", "replica")
-        memory = _gauge(
-            "worker_memory_bytes", "Memory that a replica took when it loaded.", "worker", "replica", "pool"
+    def _replicas(self, deployments: dict[str, Deployment]) -> Iterator[Metric]:
+        states = _gauge(
+            "worker_state", "1 for the state that a replica is in.", "worker", "replica", "state"
         )
-        for name, group in groups.items():
-            for seat in group.seats:
-                labels = [name, str(seat.index)]
+        slots = _gauge(
+            "worker_slots", "Requests that a replica can run at once.", "worker", "replica"
+        )
+        busy = _gauge(
+            "worker_busy_slots", "Requests that a replica is running.", "worker", "replica"
+        )
+        memory = _gauge(
+            "worker_memory_bytes",
+            "Memory that a replica took when it loaded.",
+            "worker",
+            "replica",
+            "pool",
+        )
+        for name, deployment in deployments.items():
+            for replica in deployment.replicas:
+                labels = [name, str(replica.index)]
                 for state in State:
-                    states.add_metric([*labels, state], seat.state is state)
-                slots.add_metric(labels, seat.slots)
-                busy.add_metric(labels, seat.busy)
-                for pool, size in (group.needs or {}).items() if seat.state is not State.UNLOADED else ():
+                    states.add_metric([*labels, state], replica.state is state)
+                slots.add_metric(labels, replica.slots)
+                busy.add_metric(labels, replica.busy)
+                for pool, size in (
+                    (deployment.needs or {}).items() if replica.state is not State.UNLOADED else ()
+                ):
                     memory.add_metric([*labels, pool], size)
         yield from (states, slots, busy, memory)

@@ -19,7 +19,9 @@ def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
     schema = fields.pop("json_schema", None)
     constrained = request.schema is not None or bool(request.callable_tools)
     if constrained and request.fields.get("grammar"):
-        raise bad_request("`grammar` cannot be used with tools or a schema. Send only one of them.", "grammar")
+        raise bad_request(
+            "`grammar` cannot be used with tools or a schema. Send only one of them.", "grammar"
+        )
     if constrained or "grammar" in request.fields:
         schema = request.schema
         fields.pop("grammar", None)

@@ -23,13 +23,21 @@ def merged(messages: History) -> Json:
     """Several messages of one role as one."""
     if len(messages) == 1:
         return messages[0]
-    texts = {key: "\n\n".join(filter(None, (m.get(key) for m in messages))) for key in ("content", "reasoning_content")}
+    texts = {
+        key: "\n\n".join(filter(None, (m.get(key) for m in messages)))
+        for key in ("content", "reasoning_content")
+    }
     calls = [call for message in messages for call in message.get("tool_calls", ())]
-    return messages[0] | {key: value for key, value in (texts | {"tool_calls": calls}).items() if value}
+    return messages[0] | {
+        key: value for key, value in (texts | {"tool_calls": calls}).items() if value
+    }
 
 
 def _leading_system(history: History) -> int:
-    return next((index for index, message in enumerate(history) if message["role"] != "system"), len(history))
+    return next(
+        (index for index, message in enumerate(history) if message["role"] != "system"),
+        len(history),
+    )
 
 
 def _merge_leading_system(history: History) -> History:
@@ -40,7 +48,9 @@ def _merge_leading_system(history: History) -> History:
 def _late_system_as_user(history: History) -> History:
     """It stays where it is: moved to the top, it would spoil the cache of all that came before."""
     count = _leading_system(history)
-    return history[:count] + [_user(m["content"]) if m["role"] == "system" else m for m in history[count:]]
+    return history[:count] + [
+        _user(m["content"]) if m["role"] == "system" else m for m in history[count:]
+    ]
 
 
 def _system_as_user(history: History) -> History:
@@ -52,7 +62,9 @@ def _system_as_user_mid_turn(history: History) -> History:
 
 
 def _other_roles_as_user(history: History) -> History:
-    return [m if m["role"] in KNOWN_ROLES else _user(f"{m['role']}: {m['content']}") for m in history]
+    return [
+        m if m["role"] in KNOWN_ROLES else _user(f"{m['role']}: {m['content']}") for m in history
+    ]
 
 
 def _result_as_user(result: Json) -> Json:
@@ -76,7 +88,9 @@ def _results_after_their_calls(history: History) -> History:
             ordered += [*between, message]
             between = []
         else:
-            (ordered if message["role"] == "tool" and not message.get("orphan") else between).append(message)
+            (
+                ordered if message["role"] == "tool" and not message.get("orphan") else between
+            ).append(message)
     return ordered + between
 
 
@@ -90,10 +104,14 @@ def _one_call_a_turn(history: History) -> History:
             elif message["tool_call_id"] in waiting:
                 yield waiting.pop(message["tool_call_id"])
             if len(calls := message.get("tool_calls", ())) > 1:
-                answered = history[index + 1].get("tool_call_id") if index + 1 < len(history) else None
+                answered = (
+                    history[index + 1].get("tool_call_id") if index + 1 < len(history) else None
+                )
                 first = next((call for call in calls if call["id"] == answered), calls[0])
                 waiting = {
-                    c["id"]: {"role": "assistant", "content": "", "tool_calls": [c]} for c in calls if c is not first
+                    c["id"]: {"role": "assistant", "content": "", "tool_calls": [c]}
+                    for c in calls
+                    if c is not first
                 }
                 yield message | {"tool_calls": [first]}
             elif message["role"]:
@@ -104,31 +122,53 @@ def _one_call_a_turn(history: History) -> History:
 
 def _nine_character_ids(history: History) -> History:
     def short(call_id: str) -> str:
-        return call_id if re.fullmatch("[a-zA-Z0-9]{9}", call_id) else hashlib.sha256(call_id.encode()).hexdigest()[:9]
+        return (
+            call_id
+            if re.fullmatch("[a-zA-Z0-9]{9}", call_id)
+            else hashlib.sha256(call_id.encode()).hexdigest()[:9]
+        )
 
     def renamed(message: Json) -> Json:
         if "tool_calls" in message:
-            return message | {"tool_calls": [call | {"id": short(call["id"])} for call in message["tool_calls"]]}
-        return message | {"tool_call_id": short(message["tool_call_id"])} if message["role"] == "tool" else message
+            return message | {
+                "tool_calls": [call | {"id": short(call["id"])} for call in message["tool_calls"]]
+            }
+        return (
+            message | {"tool_call_id": short(message["tool_call_id"])}
+            if message["role"] == "tool"
+            else message
+        )
 
     return [renamed(message) for message in history]
 
 
 def _without_empty_answers(history: History) -> History:
     return [
-        m for m in history if m["role"] != "assistant" or m["content"] or "tool_calls" in m or "reasoning_content" in m
+        m
+        for m in history
+        if m["role"] != "assistant" or m["content"] or "tool_calls" in m or "reasoning_content" in m
     ]
 
 
 def _merge_repeated_roles(history: History) -> History:
-    groups = [(role, list(group)) for role, group in groupby(history, lambda message: message["role"])]
-    return [m for role, group in groups for m in ([merged(group)] if role in ("user", "assistant") else group)]
+    groups = [
+        (role, list(group)) for role, group in groupby(history, lambda message: message["role"])
+    ]
+    return [
+        m
+        for role, group in groups
+        for m in ([merged(group)] if role in ("user", "assistant") else group)
+    ]
 
 
 def _answer_before_user(history: History) -> History:
     bridged: History = []
     for message in history:
-        if message["role"] == "user" and bridged and (bridged[-1]["role"] == "tool" or "tool_calls" in bridged[-1]):
+        if (
+            message["role"] == "user"
+            and bridged
+            and (bridged[-1]["role"] == "tool" or "tool_calls" in bridged[-1])
+        ):
             bridged.append({"role": "assistant", "content": "OK."})
         bridged.append(message)
     return bridged
@@ -142,7 +182,11 @@ def _user_before_assistant(history: History) -> History:
 
 def _some_user(history: History) -> History:
     count = _leading_system(history)
-    return history if any(m["role"] == "user" for m in history) else [*history[:count], _user(""), *history[count:]]
+    return (
+        history
+        if any(m["role"] == "user" for m in history)
+        else [*history[:count], _user(""), *history[count:]]
+    )
 
 
 # The kind under which a repair is counted, whether a template needs it, and the repair. Order matters.
@@ -152,7 +196,11 @@ REPAIRS: tuple[tuple[str, Callable[[Traits], bool], Callable[[History], History]
     ("history_system", lambda t: not t.system, _system_as_user),
     ("history_roles", lambda t: not t.other_roles, _other_roles_as_user),
     ("history_results", lambda t: not (t.orphan_results and t.user_after_result), _orphans_as_user),
-    ("history_results", lambda t: not (t.orphan_results and t.user_after_result), _results_after_their_calls),
+    (
+        "history_results",
+        lambda t: not (t.orphan_results and t.user_after_result),
+        _results_after_their_calls,
+    ),
     ("history_results", lambda t: not t.results, _results_as_user),
     ("history_system", lambda t: not t.system_after_result, _system_as_user_mid_turn),
     ("history_roles", lambda t: not t.empty_assistant, _without_empty_answers),
@@ -181,7 +229,10 @@ def text_before_calls(history: History) -> History:
     split: History = []
     for message in history:
         if message["content"] and "tool_calls" in message:
-            split += [{"role": "assistant", "content": message["content"]}, message | {"content": ""}]
+            split += [
+                {"role": "assistant", "content": message["content"]},
+                message | {"content": ""},
+            ]
         else:
             split.append(message)
     return split

@@ -26,7 +26,9 @@ class Mask:
         tokens = [token for token in tokens if not anywhere.search(token, 1)]
         self._maskable = _beginnings(tokens, f"{BAR}*")
         self._masked = _beginnings(tokens, f"{BAR}+")
-        self._in_json = _beginnings(sorted(msgspec.json.encode(token)[1:-1].decode() for token in tokens), f"{BAR}*")
+        self._in_json = _beginnings(
+            sorted(msgspec.json.encode(token)[1:-1].decode() for token in tokens), f"{BAR}*"
+        )
         self._firsts = {token[0] for token in tokens}
         self._partial = {token[:size] for token in tokens for size in range(1, len(token))}
 
@@ -37,13 +39,17 @@ class Mask:
         return _each_text(value, lambda text: self._maskable.sub(rf"\g<0>{BAR}", text))
 
     def unmask(self, value: T) -> T:
-        return _each_text(value, lambda text: self.unmask_with_places(text)[0] if BAR in text else text)
+        return _each_text(
+            value, lambda text: self.unmask_with_places(text)[0] if BAR in text else text
+        )
 
     def unmask_with_places(self, text: str) -> tuple[str, list[int]]:
         """The original text, and where each of its markers begins."""
         starts = [found.start() for found in self._masked.finditer(text)]
         edges = zip([-2, *starts], [*starts, len(text)], strict=True)
-        return "".join(text[a + 2 : b + 1] for a, b in edges), [start - count for count, start in enumerate(starts)]
+        return "".join(text[a + 2 : b + 1] for a, b in edges), [
+            start - count for count, start in enumerate(starts)
+        ]
 
     def unsettled(self, text: str) -> int:
         """Where the end of `text` could still grow into a masked marker, or else its length."""
@@ -63,7 +69,10 @@ def mask_for(tokens: str) -> Mask:
 def _beginnings(tokens: list[str], gap: str) -> re.Pattern[str]:
     """Matches the first character of any of the sorted tokens, with `gap` before its rest."""
     groups = groupby(tokens, lambda token: token[0])
-    branches = [f"{re.escape(first)}(?={gap}{_trie([token[1:] for token in group])})" for first, group in groups]
+    branches = [
+        f"{re.escape(first)}(?={gap}{_trie([token[1:] for token in group])})"
+        for first, group in groups
+    ]
     return re.compile("|".join(branches) or "(?!)")
 
 

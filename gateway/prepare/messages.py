@@ -42,16 +42,26 @@ class Normaliser:
 
     def _message(self, position: int, sent: Json) -> Json:
         role = ROLES.get(sent["role"], sent["role"])
-        message = {key: value for key, value in sent.items() if value is not None and key not in SET_HERE}
-        text, thought = self._content(sent.get("content") or str(sent.get("refusal") or ""), position)
+        message = {
+            key: value for key, value in sent.items() if value is not None and key not in SET_HERE
+        }
+        text, thought = self._content(
+            sent.get("content") or str(sent.get("refusal") or ""), position
+        )
         message |= {"role": role, "content": text}
-        calls = message.pop("tool_calls", None) or _legacy_calls(message.pop("function_call", None), position)
+        calls = message.pop("tool_calls", None) or _legacy_calls(
+            message.pop("function_call", None), position
+        )
         if role == "assistant":
             if reasoning := _reasoning(sent) or thought:
                 message["reasoning_content"] = reasoning
             if calls:
-                message["tool_calls"] = [self._call(call, f"call_{position}_{i}") for i, call in enumerate(calls)]
-            self._unanswered = {call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())}
+                message["tool_calls"] = [
+                    self._call(call, f"call_{position}_{i}") for i, call in enumerate(calls)
+                ]
+            self._unanswered = {
+                call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())
+            }
         elif role == "tool":
             self._link(message)
         return message
@@ -68,14 +78,19 @@ class Normaliser:
                 after_text = True
             elif kind in REASONING_PARTS:
                 thought = part.get(kind) or part.get("text") or ""
-                thoughts.append(self._content(thought, position)[0] if isinstance(thought, list) else str(thought))
+                thoughts.append(
+                    self._content(thought, position)[0]
+                    if isinstance(thought, list)
+                    else str(thought)
+                )
             elif kind in MEDIA_PARTS:
                 texts.append(f"@{self._nonce}:{len(self.media)}@")
                 self.media.append(part)
                 after_text = False
             elif kind != "redacted_thinking":
                 raise bad_request(
-                    f"A content part of type {kind!r} cannot be used. Send text or an image.", f"messages[{position}]"
+                    f"A content part of type {kind!r} cannot be used. Send text or an image.",
+                    f"messages[{position}]",
                 )
         return "".join(texts), "\n".join(thoughts)
 
@@ -94,23 +109,40 @@ class Normaliser:
 
     def _link(self, result: Json) -> None:
         """Give a result the id and name of its call. One with no call is marked `orphan`."""
-        call_id, name = result.get("tool_call_id"), result.pop("tool_name", None) or result.get("name")
+        call_id, name = (
+            result.get("tool_call_id"),
+            result.pop("tool_name", None) or result.get("name"),
+        )
         if not call_id:
-            call_id = next((known for known, tool in self._unanswered.items() if name in (None, tool)), None)
+            call_id = next(
+                (known for known, tool in self._unanswered.items() if name in (None, tool)), None
+            )
         if call_id in self._unanswered:
             result |= {"tool_call_id": call_id, "name": self._unanswered.pop(call_id)}
         else:
-            result |= {"tool_call_id": call_id or "unknown", "name": name or "unknown", "orphan": True}
+            result |= {
+                "tool_call_id": call_id or "unknown",
+                "name": name or "unknown",
+                "orphan": True,
+            }
 
 
 def _legacy_calls(function: Any, position: int) -> list[Json]:
     if function and not (isinstance(function, dict) and isinstance(function.get("name"), str)):
-        raise bad_request("`function_call` must be an object with a `name`.", f"messages[{position}]")
+        raise bad_request(
+            "`function_call` must be an object with a `name`.", f"messages[{position}]"
+        )
     return [{"function": function}] if function else []
 
 
 def _reasoning(message: Json) -> str:
-    named = next((text for key in REASONING_KEYS if (text := message.get(key)) and isinstance(text, str)), "")
+    named = next(
+        (text for key in REASONING_KEYS if (text := message.get(key)) and isinstance(text, str)), ""
+    )
     details = message.get("reasoning_details")
-    parts = [part for part in details if isinstance(part, dict)] if isinstance(details, list) else []
-    return named or "\n".join(str(text) for part in parts if (text := part.get("text") or part.get("summary")))
+    parts = (
+        [part for part in details if isinstance(part, dict)] if isinstance(details, list) else []
+    )
+    return named or "\n".join(
+        str(text) for part in parts if (text := part.get("text") or part.get("summary"))
+    )

@@ -12,10 +12,14 @@ def lift_inline_thought(message: Json, tags: list[tuple[str, str]]) -> Json:
         for opener, closer in tags:
             thought, closed, answer = message["content"].lstrip().partition(closer)
             if closed and thought.startswith(opener):
-                thoughts = dict.fromkeys([message.get("reasoning_content", ""), thought[len(opener) :].strip("\n")])
+                thoughts = dict.fromkeys(
+                    [message.get("reasoning_content", ""), thought[len(opener) :].strip("\n")]
+                )
                 reasoning = "\n".join(filter(None, thoughts))
                 return (
-                    message | {"content": answer.lstrip("\n")} | ({"reasoning_content": reasoning} if reasoning else {})
+                    message
+                    | {"content": answer.lstrip("\n")}
+                    | ({"reasoning_content": reasoning} if reasoning else {})
                 )
     return message
 
@@ -25,7 +29,10 @@ def arguments_as_text(message: Json) -> Json:
         return message
     calls = [
         call
-        | {"function": call["function"] | {"arguments": json.dumps(call["function"]["arguments"], ensure_ascii=False)}}
+        | {
+            "function": call["function"]
+            | {"arguments": json.dumps(call["function"]["arguments"], ensure_ascii=False)}
+        }
         for call in message["tool_calls"]
     ]
     return message | {"tool_calls": calls}
@@ -40,7 +47,9 @@ def for_template(message: Json, traits: Traits) -> Json:
     if not reasoning:
         return message
     if traits.reasoning_field == "block":
-        return message | {"content": [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": text}]}
+        return message | {
+            "content": [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": text}]
+        }
     if text and "tool_calls" in message and not traits.text_beside_reasoning:
         reasoning, text = f"{reasoning}\n\n{text}", ""
     return message | {traits.reasoning_field or "reasoning_content": reasoning, "content": text}

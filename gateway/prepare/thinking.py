@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gateway.chat.request import EFFORTS, NO_EFFORT, Thinking
-from gateway.dialects.syntax import Efforts
+from gateway.families.syntax import Efforts
 from gateway.prepare.traits import Traits
 
 # The values of each kwarg for on and off.
@@ -20,7 +20,7 @@ SWITCHES: dict[str, tuple[Any, Any]] = {
 BUDGET_KWARG = "thinking_budget"
 
 
-class Wish(NamedTuple):
+class ThinkingSource(NamedTuple):
     """What the preset, or the request, says."""
 
     source: str
@@ -29,13 +29,13 @@ class Wish(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Switch:
+class ThinkingKwargs:
     thinking: Thinking
     kwargs: dict[str, Any]
     sources: dict[str, str]
 
 
-def settle(wishes: list[Wish], traits: Traits, efforts: Efforts) -> Switch:
+def settle(wishes: list[ThinkingSource], traits: Traits, efforts: Efforts) -> ThinkingKwargs:
     """Later wishes beat earlier ones, and within one an explicit kwarg beats a translated one."""
     kwargs: dict[str, Any] = {}
     sources: dict[str, str] = {}
@@ -46,20 +46,26 @@ def settle(wishes: list[Wish], traits: Traits, efforts: Efforts) -> Switch:
         translated = {} if stated == Thinking() else _translate(settled, traits, efforts)
         if stated.enabled is not None and efforts.kwarg not in translated:
             kwargs.pop(efforts.kwarg, None)
-        kwargs |= translated | {name: _accepted(name, value, traits, efforts) for name, value in wish.kwargs.items()}
+        kwargs |= translated | {
+            name: _accepted(name, value, traits, efforts) for name, value in wish.kwargs.items()
+        }
         sources |= dict.fromkeys(translated, f"{wish.source} thinking") | dict.fromkeys(
             wish.kwargs, f"{wish.source} kwargs"
         )
-    return Switch(settled, kwargs, {name: sources[name] for name in kwargs})
+    return ThinkingKwargs(settled, kwargs, {name: sources[name] for name in kwargs})
 
 
-def _with_booleans(wish: Wish) -> Wish:
+def _with_booleans(wish: ThinkingSource) -> ThinkingSource:
     """A template would take the text "false" for true."""
-    spelled = {name: value == "true" for name in SWITCHES if (value := wish.kwargs.get(name)) in ("true", "false")}
+    spelled = {
+        name: value == "true"
+        for name in SWITCHES
+        if (value := wish.kwargs.get(name)) in ("true", "false")
+    }
     return wish._replace(kwargs={**wish.kwargs, **spelled})
 
 
-def _stated(wish: Wish, efforts: Efforts) -> Thinking:
+def _stated(wish: ThinkingSource, efforts: Efforts) -> Thinking:
     """A kwarg in any family's spelling states the intent too."""
     asked, kwargs = wish.thinking, wish.kwargs
     effort = kwargs.get(efforts.kwarg, kwargs.get("reasoning_effort"))
@@ -80,7 +86,9 @@ def _stated(wish: Wish, efforts: Efforts) -> Thinking:
 def _over(below: Thinking, above: Thinking) -> Thinking:
     enabled = below.enabled if above.enabled is None else above.enabled
     budget = below.budget if above.budget is None else above.budget
-    return Thinking(enabled, above.effort or below.effort, budget if budget and budget > 0 else None)
+    return Thinking(
+        enabled, above.effort or below.effort, budget if budget and budget > 0 else None
+    )
 
 
 def _translate(thinking: Thinking, traits: Traits, efforts: Efforts) -> dict[str, Any]:
@@ -88,13 +96,17 @@ def _translate(thinking: Thinking, traits: Traits, efforts: Efforts) -> dict[str
     if thinking.enabled is not None:
         kwargs = {name: on if thinking.enabled else off for name, (on, off) in SWITCHES.items()}
     if thinking.enabled is False:
-        off = efforts.off or ("none" if "none" in traits.efforts else _nearest("minimal", traits.efforts))
+        off = efforts.off or (
+            "none" if "none" in traits.efforts else _nearest("minimal", traits.efforts)
+        )
         kwargs |= {BUDGET_KWARG: 0, efforts.kwarg: off}
     else:
         kwargs[BUDGET_KWARG] = thinking.budget or (-1 if thinking.enabled else None)
         effort = thinking.effort or (efforts.on if thinking.enabled else None)
         kwargs[efforts.kwarg] = effort and _nearest(effort, efforts.levels or traits.efforts)
-    return {name: value for name, value in kwargs.items() if name in traits.inputs and value is not None}
+    return {
+        name: value for name, value in kwargs.items() if name in traits.inputs and value is not None
+    }
 
 
 def _accepted(name: str, value: Any, traits: Traits, efforts: Efforts) -> Any:

@@ -26,12 +26,19 @@ def normal_tools(tools: list[Json]) -> list[Json]:
 def plain_tools(tools: list[Json]) -> list[Json]:
     """For a template that trips over a schema. Only the prompt gets these: grammar and validation keep the original."""
     functions = [tool["function"] for tool in tools]
-    return [{"type": "function", "function": f | {"parameters": _plain_root(f["parameters"])}} for f in functions]
+    return [
+        {"type": "function", "function": f | {"parameters": _plain_root(f["parameters"])}}
+        for f in functions
+    ]
 
 
 def _plain_root(root: Json) -> Json:
     properties, required, _ = members_of(root, root)
-    return dict(_plain(root | {"type": "object", "properties": properties, "required": sorted(required)}, root))
+    return dict(
+        _plain(
+            root | {"type": "object", "properties": properties, "required": sorted(required)}, root
+        )
+    )
 
 
 def _plain(schema: Any, root: Json) -> Any:
@@ -43,9 +50,15 @@ def _plain(schema: Any, root: Json) -> Any:
     plain = {key: value for key, value in schema.items() if value is not None}
     plain["type"] = max(types_of(schema, root) - {"null"}, default="string")
     for key in plain.keys() & {"default", "description"}:
-        plain[key] = plain[key] if isinstance(plain[key], str) else json.dumps(plain[key], ensure_ascii=False)
+        plain[key] = (
+            plain[key]
+            if isinstance(plain[key], str)
+            else json.dumps(plain[key], ensure_ascii=False)
+        )
     for key in plain.keys() & {"items", "additionalProperties", "anyOf", "oneOf", "allOf"}:
         plain[key] = plain[key] if isinstance(plain[key], bool) else _plain(plain[key], root)
     if isinstance(plain.get("properties"), dict):
-        plain["properties"] = {name: _plain(member, root) for name, member in plain["properties"].items()}
+        plain["properties"] = {
+            name: _plain(member, root) for name, member in plain["properties"].items()
+        }
     return plain

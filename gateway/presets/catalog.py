@@ -23,7 +23,9 @@ class Catalog:
     def __post_init__(self) -> None:
         aliases = [(alias, preset) for preset in self.presets.values() for alias in preset.aliases]
         names = [*self.presets.items(), *(pair for pair in aliases if not is_pattern(pair[0]))]
-        patterns = sorted((pair for pair in aliases if is_pattern(pair[0])), key=lambda pair: vagueness(pair[0]))
+        patterns = sorted(
+            (pair for pair in aliases if is_pattern(pair[0])), key=lambda pair: vagueness(pair[0])
+        )
         self._patterns = [(compile_pattern(fold(alias)), preset) for alias, preset in patterns]
         self._exact = dict(reversed(names))
         self._folded = {fold(name): preset for name, preset in reversed(names)}
@@ -41,7 +43,9 @@ class Catalog:
 
     def named(self, name: str) -> Preset | None:
         """As `find`, without patterns."""
-        return self._exact.get(name) or self._folded.get(fold(name)) or self._short.get(_short(name))
+        return (
+            self._exact.get(name) or self._folded.get(fold(name)) or self._short.get(_short(name))
+        )
 
     def near(self, name: str) -> list[str]:
         """Up to five names that the client may have meant."""

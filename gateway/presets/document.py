@@ -48,9 +48,14 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise PresetError(f"cannot read the preset file: {error.strerror}", str(path)) from error
     if data.startswith(b"GGUF"):
-        raise PresetError("this is a model, not a preset file; give its folder as --models-dir", str(path))
+        raise PresetError(
+            "this is a model, not a preset file; give its folder as --models-dir", str(path)
+        )
     if len(data) > MAX_BYTES:
-        raise PresetError(f"a preset file may hold {MAX_BYTES >> 20} MiB at most; is this the right file?", str(path))
+        raise PresetError(
+            f"a preset file may hold {MAX_BYTES >> 20} MiB at most; is this the right file?",
+            str(path),
+        )
     encoding = _encoding(data)
     # Bytes of a legacy code page survive, so they are harmless in comments. A value that has them is refused later.
     text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "replace")
@@ -64,7 +69,10 @@ def _encoding(data: bytes) -> str:
         if data.startswith(mark):
             return encoding
     unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
-    return next((name for zeros, name in unmarked.items() if zeros == tuple(b == 0 for b in data[:4])), "utf-8")
+    return next(
+        (name for zeros, name in unmarked.items() if zeros == tuple(b == 0 for b in data[:4])),
+        "utf-8",
+    )
 
 
 def is_unicode(text: str) -> bool:

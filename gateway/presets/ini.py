@@ -23,11 +23,15 @@ def read_ini(text: str, file: str) -> list[Section]:
         if line[0] == "[":
             sections.append(_header(line, file, number))
         elif pair := _PAIR.fullmatch(line):
-            value = None if pair[2] is None else _value(pair[1], pair[2].strip(), sections[-1], number)
+            value = (
+                None if pair[2] is None else _value(pair[1], pair[2].strip(), sections[-1], number)
+            )
             sections[-1].entries.append(Entry(pair[1], value, number))
         else:
             # The line is not quoted back: it may hold a key.
-            sections[-1].report("error", "expected `key = value`, `[name]` or a `;` comment on this line", number)
+            sections[-1].report(
+                "error", "expected `key = value`, `[name]` or a `;` comment on this line", number
+            )
     return sections
 
 
@@ -49,12 +53,18 @@ def _value(key: str, text: str, section: Section, line: int) -> str:
             return quoted[1].replace('\\"', '"')
         return quoted[2] or quoted[3] or ""
     start = _json_end(text)
-    comment = (_COMMENT_AFTER_LIST if key.lstrip("-").lower() == "samplers" else _COMMENT).search(text, start)
+    comment = (_COMMENT_AFTER_LIST if key.lstrip("-").lower() == "samplers" else _COMMENT).search(
+        text, start
+    )
     if comment is None:
         return text
     value = text[: comment.start()]
     if not start and value[-1:].strip() and not value.replace(".", "").isdigit():
-        section.report("warning", f"`{comment[0]}` ends the value of {key}; quote the value to keep the rest", line)
+        section.report(
+            "warning",
+            f"`{comment[0]}` ends the value of {key}; quote the value to keep the rest",
+            line,
+        )
     return value.rstrip()
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.chat.request import REASONING_FORMATS
-from gateway.dialects.families import BY_NAME, FORWARD
+from gateway.families.table import BY_NAME, FORWARD
 from gateway.presets import values as v
 
 Scope = Literal["option", "worker", "profile", "field", "kwarg", "preset", "router"]
@@ -26,10 +26,32 @@ class Key:
 
 OWN_KEYS = (
     Key("url", v.URLS, ("worker", "urls"), "Running llama-servers to attach to.", identity=True),
-    Key("api-key", v.TEXT, ("worker", "api_key"), "The key sent to the servers at `url`.", identity=True),
-    Key("binary", v.PROGRAM, ("worker", "binary"), "The llama-server that runs this model.", identity=True),
-    Key("load-on-startup", v.BOOLEAN, ("worker", "load_on_startup"), "Start the worker with the gateway."),
-    Key("stop-timeout", v.SECONDS, ("worker", "stop_timeout"), "Seconds a stopping worker gets before it is killed."),
+    Key(
+        "api-key",
+        v.TEXT,
+        ("worker", "api_key"),
+        "The key sent to the servers at `url`.",
+        identity=True,
+    ),
+    Key(
+        "binary",
+        v.PROGRAM,
+        ("worker", "binary"),
+        "The llama-server that runs this model.",
+        identity=True,
+    ),
+    Key(
+        "load-on-startup",
+        v.BOOLEAN,
+        ("worker", "load_on_startup"),
+        "Start the worker with the gateway.",
+    ),
+    Key(
+        "stop-timeout",
+        v.SECONDS,
+        ("worker", "stop_timeout"),
+        "Seconds a stopping worker gets before it is killed.",
+    ),
     Key(
         "backend",
         v.choice("auto", "cuda", "rocm", "vulkan", "cpu"),
@@ -37,22 +59,80 @@ OWN_KEYS = (
         "Where the model runs.",
         identity=True,
     ),
-    Key("engine", v.choice("llama-server", "python"), ("worker", "engine"), "What runs the model.", identity=True),
-    Key("env", v.VARIABLES, ("worker", "env"), "Variables for the worker, as NAME=value words.", identity=True),
+    Key(
+        "engine",
+        v.choice("llama-server", "python"),
+        ("worker", "engine"),
+        "What runs the model.",
+        identity=True,
+    ),
+    Key(
+        "env",
+        v.VARIABLES,
+        ("worker", "env"),
+        "Variables for the worker, as NAME=value words.",
+        identity=True,
+    ),
     Key("replicas", v.COUNT, ("worker", "replicas"), "How many copies of the worker run."),
     Key("pin", v.BOOLEAN, ("worker", "pin"), "Never evict the worker."),
-    Key("sleep-idle-seconds", v.NUMBER, ("worker", "sleep_idle_seconds"), "Unload the worker after this long unused."),
-    Key("fallback", v.TEXT, ("profile", "fallback"), "The model that answers when this one cannot."),
-    Key("dialect", v.choice("auto", FORWARD, *BY_NAME), ("profile", "dialect"), "The model's family, or `worker`."),
-    Key("stream-arguments", v.BOOLEAN, ("profile", "stream_arguments"), "Send a call's arguments as they are written."),
-    Key("fetch-media", v.BOOLEAN, ("profile", "fetch_media"), "Fetch the images that clients give by URL."),
     Key(
-        "markers", v.choice("mask", "keep", "raw"), ("profile", "markers"), "How control tokens in text are made safe."
+        "sleep-idle-seconds",
+        v.NUMBER,
+        ("worker", "sleep_idle_seconds"),
+        "Unload the worker after this long unused.",
     ),
-    Key("recover", v.choice("on", "off", "sentences"), ("profile", "recover"), "Which early ends are continued."),
-    Key("repair-history", v.BOOLEAN, ("profile", "repair_history"), "Make histories fit the chat template."),
-    Key("validate", v.BOOLEAN, ("profile", "validate"), "Check replies against the client's schemas."),
-    Key("extends", v.TEXT, ("preset", "extends"), "The section whose keys this one starts from.", inherited=False),
+    Key(
+        "fallback", v.TEXT, ("profile", "fallback"), "The model that answers when this one cannot."
+    ),
+    Key(
+        "dialect",
+        v.choice("auto", FORWARD, *BY_NAME),
+        ("profile", "dialect"),
+        "The model's family, or `worker`.",
+    ),
+    Key(
+        "stream-arguments",
+        v.BOOLEAN,
+        ("profile", "stream_arguments"),
+        "Send a call's arguments as they are written.",
+    ),
+    Key(
+        "fetch-media",
+        v.BOOLEAN,
+        ("profile", "fetch_media"),
+        "Fetch the images that clients give by URL.",
+    ),
+    Key(
+        "markers",
+        v.choice("mask", "keep", "raw"),
+        ("profile", "markers"),
+        "How control tokens in text are made safe.",
+    ),
+    Key(
+        "recover",
+        v.choice("on", "off", "sentences"),
+        ("profile", "recover"),
+        "Which early ends are continued.",
+    ),
+    Key(
+        "repair-history",
+        v.BOOLEAN,
+        ("profile", "repair_history"),
+        "Make histories fit the chat template.",
+    ),
+    Key(
+        "validate",
+        v.BOOLEAN,
+        ("profile", "validate"),
+        "Check replies against the client's schemas.",
+    ),
+    Key(
+        "extends",
+        v.TEXT,
+        ("preset", "extends"),
+        "The section whose keys this one starts from.",
+        inherited=False,
+    ),
     Key("alias", v.NAMES, ("preset", "aliases"), "Other names for this model.", inherited=False),
     Key("tags", v.NAMES, ("preset", "tags"), "Accepted; has no effect."),
     Key("dedup-cache-models", v.BOOLEAN, ("preset", "dedup"), "Accepted; has no effect."),
@@ -69,11 +149,26 @@ REQUEST_KEYS = (
     Key("n-predict", v.LIMIT, ("profile", "max_tokens"), "The default limit on generated tokens."),
     Key("reasoning", v.TOGGLE, ("profile", "thinking"), "Whether the model thinks."),
     Key("reasoning-effort", v.EFFORT, ("profile", "effort"), "How hard the model thinks."),
-    Key("reasoning-budget", v.LIMIT, ("profile", "thinking_budget"), "The limit on thinking tokens."),
-    Key("reasoning-budget-message", v.TEXT, ("profile", "budget_message"), "Text that ends a thought at its budget."),
-    Key("chat-template-kwargs", v.OBJECT, ALL_KWARGS, "Variables for the chat template, merged key by key."),
+    Key(
+        "reasoning-budget", v.LIMIT, ("profile", "thinking_budget"), "The limit on thinking tokens."
+    ),
+    Key(
+        "reasoning-budget-message",
+        v.TEXT,
+        ("profile", "budget_message"),
+        "Text that ends a thought at its budget.",
+    ),
+    Key(
+        "chat-template-kwargs",
+        v.OBJECT,
+        ALL_KWARGS,
+        "Variables for the chat template, merged key by key.",
+    ),
     Key("reasoning-preserve", v.BOOLEAN, ("kwarg", "preserve_reasoning")),
-    *_fields(v.NUMBER, "temperature top-p min-p typical-p top-n-sigma xtc-probability xtc-threshold dynatemp-range"),
+    *_fields(
+        v.NUMBER,
+        "temperature top-p min-p typical-p top-n-sigma xtc-probability xtc-threshold dynatemp-range",
+    ),
     *_fields(v.NUMBER, "repeat-penalty presence-penalty frequency-penalty dry-multiplier dry-base"),
     *_fields(v.NUMBER, "adaptive-target adaptive-decay"),
     *_fields(v.INTEGER, "top-k seed dry-allowed-length mirostat repeat-last-n dry-penalty-last-n"),

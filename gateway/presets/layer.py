@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
-from backends.flags import Flag, Flags
+from backends.programs.flags import Flag, Flags
 from gateway.presets import values
 from gateway.presets.document import Entry, Section, is_unicode
 from gateway.presets.keys import ALL_KWARGS, KEYS, RIVALS, Key, Target
@@ -44,10 +44,16 @@ def interpret(section: Section, flags: Flags, missing_file: Severity) -> Layer:
                 _add(layer, entry, spelling, flags.get(spelling))
             except ValueError as expected:
                 # An unset variable has been reported already, and its text is no number either.
-                if not any(p.line == entry.line and p.severity == "error" for p in section.problems[-20:]):
+                if not any(
+                    p.line == entry.line and p.severity == "error" for p in section.problems[-20:]
+                ):
                     section.report("error", f"{entry.key} must be {expected}", entry.line)
             except OSError as error:
-                section.report(missing_file, f"{entry.key}: cannot read {error.filename}: {error.strerror}", entry.line)
+                section.report(
+                    missing_file,
+                    f"{entry.key}: cannot read {error.filename}: {error.strerror}",
+                    entry.line,
+                )
     return layer
 
 
@@ -64,7 +70,11 @@ def stack(layers: Iterable[Settings]) -> Settings:
 @lru_cache(maxsize=256)
 def unknown_key(key: str, flags: Flags) -> str:
     near = difflib.get_close_matches(key[:80], [*KEYS, *flags.spellings()], n=1, cutoff=0.7)
-    advice = f"did you mean {near[0]}?" if near else "remove it, or set `binary` to a llama-server that has it"
+    advice = (
+        f"did you mean {near[0]}?"
+        if near
+        else "remove it, or set `binary` to a llama-server that has it"
+    )
     return f"unknown key {key}; {advice}"
 
 
@@ -72,7 +82,9 @@ def _spelling(key: str, flags: Flags) -> str | None:
     key = key.lstrip("-")
     # Case tells short flags apart (`c` and `C`), so it is forgiven only when the exact key is unknown.
     forms = (key, key.lower().replace("_", "-"), key.upper())
-    return next((form for form in forms if form in KEYS or form in flags or form == "version"), None)
+    return next(
+        (form for form in forms if form in KEYS or form in flags or form == "version"), None
+    )
 
 
 def _add(layer: Layer, entry: Entry, spelling: str, flag: Flag | None) -> None:
@@ -101,6 +113,8 @@ def _add(layer: Layer, entry: Entry, spelling: str, flag: Flag | None) -> None:
     for target, item in found.items():
         if (earlier := layer.settings.get(target)) and earlier.value != item and earlier.line:
             layer.section.report(
-                "warning", f"{entry.key} is also set on line {earlier.line}; this one wins", entry.line
+                "warning",
+                f"{entry.key} is also set on line {earlier.line}; this one wins",
+                entry.line,
             )
         layer.settings[target] = Setting(key, item, layer.section, entry.line)

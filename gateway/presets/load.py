@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from backends.errors import BackendError
-from backends.flags import Flags, binary_flags, known_flags
+from backends.programs.flags import Flags, binary_flags, known_flags
 from backends.spec import WorkerSpec
 from gateway.presets.catalog import Catalog, fold
 from gateway.presets.keys import Scope
@@ -37,34 +37,52 @@ def load_catalog(
             outline.add_folder(Path(folder).expanduser())
         except (OSError, RuntimeError) as error:
             cause = getattr(error, "strerror", error)
-            problems.append(Problem(missing_file, f"cannot list the models folder: {cause}", str(folder)))
+            problems.append(
+                Problem(missing_file, f"cannot list the models folder: {cause}", str(folder))
+            )
     overrides = outline.read(argument_section(worker_args, flags))
     for name in take_router_keys(overrides):
-        overrides.section.report("warning", f"--{name} is not a worker's flag and is ignored; put it before --", None)
+        overrides.section.report(
+            "warning", f"--{name} is not a worker's flag and is ignored; put it before --", None
+        )
 
     bases = {base.section.name for base in map(outline.parent, outline.models.values()) if base}
     models: dict[str, Resolved] = {}
     for name, layer in outline.models.items():
-        model = resolve([outline.shared, *outline.ancestry(layer), overrides], layer, flags, missing_file)
+        model = resolve(
+            [outline.shared, *outline.ancestry(layer), overrides], layer, flags, missing_file
+        )
         # A section's own error may be why it has no model file, and says more.
-        if not model.has_source and not any(problem.severity == "error" for problem in layer.section.problems):
+        if not model.has_source and not any(
+            problem.severity == "error" for problem in layer.section.problems
+        ):
             if name in bases:
                 continue  # It only holds keys for others to extend.
             line = layer.section.line or next((entry.line for entry in layer.section.entries), None)
             model.report(missing_file, no_source(name), layer.section, line)
         models[name] = model
     if path and not models:
-        problems.append(Problem("warning", "the file names no model; add one, or give --models-dir", str(path)))
+        problems.append(
+            Problem("warning", "the file names no model; add one, or give --models-dir", str(path))
+        )
 
     aliases = _aliases(models, problems)
     workers = _workers(models)
-    presets = {n: Preset(n, workers[n], _profile(m), aliases[n], _fault(m)) for n, m in models.items()}
+    presets = {
+        n: Preset(n, workers[n], _profile(m), aliases[n], _fault(m)) for n, m in models.items()
+    }
     problems += [problem for section in outline.sections for problem in section.problems]
     problems += [problem for model in models.values() for problem in model.problems]
-    problems = sorted(dict.fromkeys(problems), key=lambda problem: (problem.file or "", problem.line or 0))
-    catalog = Catalog(presets, {worker.id: worker for worker in workers.values()}, problems, outline.router)
+    problems = sorted(
+        dict.fromkeys(problems), key=lambda problem: (problem.file or "", problem.line or 0)
+    )
+    catalog = Catalog(
+        presets, {worker.id: worker for worker in workers.values()}, problems, outline.router
+    )
     for name, model in models.items():
-        if (fallback := model.settings.get(("profile", "fallback"))) and not catalog.find(fallback.value):
+        if (fallback := model.settings.get(("profile", "fallback"))) and not catalog.find(
+            fallback.value
+        ):
             message = f"the fallback {fallback.value} is no model here, and is ignored"
             problems.append(Problem("error", message, fallback.section.file, fallback.line, name))
     return catalog
@@ -79,7 +97,9 @@ def _default_flags(binary: str | None, problems: list[Problem]) -> Flags:
 
 
 def _values(model: Resolved, scope: Scope) -> dict[str, Any]:
-    return {name: setting.value for (place, name), setting in model.settings.items() if place == scope}
+    return {
+        name: setting.value for (place, name), setting in model.settings.items() if place == scope
+    }
 
 
 def _fault(model: Resolved) -> str | None:
@@ -87,7 +107,11 @@ def _fault(model: Resolved) -> str | None:
 
 
 def _profile(model: Resolved) -> Profile:
-    return Profile(_values(model, "field"), template_kwargs=_values(model, "kwarg"), **_values(model, "profile"))
+    return Profile(
+        _values(model, "field"),
+        template_kwargs=_values(model, "kwarg"),
+        **_values(model, "profile"),
+    )
 
 
 def _aliases(models: dict[str, Resolved], problems: list[Problem]) -> dict[str, tuple[str, ...]]:
@@ -96,12 +120,18 @@ def _aliases(models: dict[str, Resolved], problems: list[Problem]) -> dict[str, 
     aliases: dict[str, tuple[str, ...]] = dict.fromkeys(models, ())
     for name, model in models.items():
         if setting := model.settings.get(("preset", "aliases")):
-            claims = {alias: owners.setdefault(fold(alias), name) for alias in setting.value if alias != name}
+            claims = {
+                alias: owners.setdefault(fold(alias), name)
+                for alias in setting.value
+                if alias != name
+            }
             aliases[name] = tuple(alias for alias, owner in claims.items() if owner == name)
             for alias, owner in claims.items():
                 if owner != name:
                     message = f"the alias {alias} already names {owner} and is ignored here; choose another"
-                    problems.append(Problem("error", message, setting.section.file, setting.line, name))
+                    problems.append(
+                        Problem("error", message, setting.section.file, setting.line, name)
+                    )
     return aliases
 
 
@@ -109,7 +139,9 @@ def _identity(name: str, model: Resolved) -> Hashable:
     if not model.has_source:
         return name
     settings = model.settings.items()
-    return frozenset((target, s.value) for target, s in settings if target[0] == "option" or s.key.identity)
+    return frozenset(
+        (target, s.value) for target, s in settings if target[0] == "option" or s.key.identity
+    )
 
 
 def _workers(models: dict[str, Resolved]) -> dict[str, WorkerSpec]:
@@ -128,5 +160,7 @@ def _workers(models: dict[str, Resolved]) -> dict[str, WorkerSpec]:
         if not usable:
             fields.pop("load_on_startup", None)
         first = (usable or names)[0]
-        workers |= dict.fromkeys(names, WorkerSpec(first, _values(models[first], "option"), **fields))
+        workers |= dict.fromkeys(
+            names, WorkerSpec(first, _values(models[first], "option"), **fields)
+        )
     return workers

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from backends.flags import known_flags
+from backends.programs.flags import known_flags
 from gateway.presets.catalog import fold
 from gateway.presets.document import SHARED, Section
 from gateway.presets.keys import Target
@@ -40,7 +40,9 @@ class Outline:
             return
         earlier = self.shared if section.name == SHARED else self.models.get(section.name)
         if earlier and earlier.section.line:
-            message = f"{section.name} repeats the section on line {earlier.section.line} and replaces it"
+            message = (
+                f"{section.name} repeats the section on line {earlier.section.line} and replaces it"
+            )
             section.report("warning", message, section.line)
         if section.name == SHARED:
             self.shared = layer
@@ -48,9 +50,17 @@ class Outline:
             self.models[section.name] = layer
         for setting in layer.settings.values():
             if setting.key.target[0] == "router":
-                section.report("warning", f"{setting.key.name} is not a model's setting and is ignored", setting.line)
+                section.report(
+                    "warning",
+                    f"{setting.key.name} is not a model's setting and is ignored",
+                    setting.line,
+                )
             elif section.name == SHARED and not setting.key.inherited:
-                section.report("warning", f"{setting.key.name} applies to one model and is ignored here", setting.line)
+                section.report(
+                    "warning",
+                    f"{setting.key.name} applies to one model and is ignored here",
+                    setting.line,
+                )
 
     def add_folder(self, folder: Path) -> None:
         """Each file becomes a model, or supplies the files of the sections that are named after it."""
@@ -59,10 +69,18 @@ class Outline:
             named.setdefault(_stem(name), []).append(layer)
         for section in folder_sections(folder):
             found = self.read(section)
-            file = Path(found.settings["option", "model"].value) if ("option", "model") in found.settings else folder
+            file = (
+                Path(found.settings["option", "model"].value)
+                if ("option", "model") in found.settings
+                else folder
+            )
             layers = named.get(_stem(section.name)) or named.get(_stem(file.name), [])
             for layer in layers:
-                if not layer.settings.keys() & {("option", "model"), ("option", "hf-repo"), ("worker", "urls")}:
+                if not layer.settings.keys() & {
+                    ("option", "model"),
+                    ("option", "hf-repo"),
+                    ("worker", "urls"),
+                }:
                     layer.settings = found.settings | layer.settings
             if _stem(section.name) not in named:
                 self.models.setdefault(section.name, found)

@@ -4,9 +4,9 @@ import os
 import re
 from dataclasses import dataclass, field, replace
 
-from backends.equivalents import equivalent_options
 from backends.errors import BackendError
-from backends.flags import Flags, binary_flags, known_flags
+from backends.programs.flags import Flags, binary_flags, known_flags
+from backends.workers.equivalents import equivalent_options
 from gateway.presets.document import Section
 from gateway.presets.keys import Key, Target
 from gateway.presets.layer import Layer, Setting, Settings, Severity, interpret, stack, unknown_key
@@ -33,15 +33,22 @@ class Resolved:
         options = (name for scope, name in self.settings if scope == "option")
         # Flags such as `gpt-oss-20b-default` choose a model too.
         built_in = re.compile(r"(?!spec-).*-default|fim-.*-spec")
-        return URLS in self.settings or any(n in ("model", *_REMOTE) or built_in.fullmatch(n) for n in options)
+        return URLS in self.settings or any(
+            n in ("model", *_REMOTE) or built_in.fullmatch(n) for n in options
+        )
 
     def report(self, severity: Severity, message: str, section: Section, line: int | None) -> None:
         model = None if section.name == "*" else section.name
         self.problems.append(Problem(severity, message, section.file, line, model))
 
 
-def resolve(layers: list[Layer], own: Layer, default_flags: Flags, missing_file: Severity) -> Resolved:
-    inherited = [{t: s for t, s in layer.settings.items() if s.key.inherited or layer is own} for layer in layers]
+def resolve(
+    layers: list[Layer], own: Layer, default_flags: Flags, missing_file: Severity
+) -> Resolved:
+    inherited = [
+        {t: s for t, s in layer.settings.items() if s.key.inherited or layer is own}
+        for layer in layers
+    ]
     model = Resolved(own.section, stack(inherited))
     flags = _flags(model, default_flags, missing_file)
     extras = [_judge_unknown(model, layer, flags, missing_file) for layer in layers]
@@ -50,7 +57,12 @@ def resolve(layers: list[Layer], own: Layer, default_flags: Flags, missing_file:
     if URLS in model.settings:
         return model
     if key := model.settings.pop(API_KEY, None):
-        model.report("warning", "api-key is ignored in a section with no `url`; use --api-key", key.section, key.line)
+        model.report(
+            "warning",
+            "api-key is ignored in a section with no `url`; use --api-key",
+            key.section,
+            key.line,
+        )
     if not model.has_source and _REPOSITORY.fullmatch(own.section.name):
         # The router gives such a section to the cached model of that name.
         repo = Key("hf-repo", TEXT, ("option", "hf-repo"))
@@ -79,7 +91,9 @@ def _flags(model: Resolved, default: Flags, missing_file: Severity) -> Flags:
 def _judge_unknown(model: Resolved, layer: Layer, flags: Flags, missing_file: Severity) -> Settings:
     if not layer.unknown:
         return {}
-    judged = interpret(replace(layer.section, entries=layer.unknown, problems=[]), flags, missing_file)
+    judged = interpret(
+        replace(layer.section, entries=layer.unknown, problems=[]), flags, missing_file
+    )
     model.problems += judged.section.problems
     for entry in judged.unknown:
         model.report("error", unknown_key(entry.key, flags), layer.section, entry.line)
@@ -99,16 +113,27 @@ def _without_idle_switches(settings: Settings, flags: Flags) -> Settings:
 
 
 def _check_options(model: Resolved, flags: Flags, missing_file: Severity) -> None:
-    options = {name: setting for (scope, name), setting in model.settings.items() if scope == "option"}
+    options = {
+        name: setting for (scope, name), setting in model.settings.items() if scope == "option"
+    }
     passed = equivalent_options({name: setting.value for name, setting in options.items()}, flags)
     for name, setting in options.items():
         if name in passed and name not in flags:
-            model.report("warning", f"this llama-server has no --{name}; it is left out", setting.section, setting.line)
+            model.report(
+                "warning",
+                f"this llama-server has no --{name}; it is left out",
+                setting.section,
+                setting.line,
+            )
         # Beside a download, `model` says where to save it.
         if name not in _FILES or (name == "model" and options.keys() & _REMOTE):
             continue
-        if name == "model-draft" and "hf-repo-draft" in options:  # It names a file of that repository.
+        if (
+            name == "model-draft" and "hf-repo-draft" in options
+        ):  # It names a file of that repository.
             continue
         for file in setting.value.split(",") if name == "lora" else [setting.value]:
             if not os.path.exists(file):
-                model.report(missing_file, f"{name} file not found: {file}", setting.section, setting.line)
+                model.report(
+                    missing_file, f"{name} file not found: {file}", setting.section, setting.line
+                )

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from backends.flags import known_flags
+from backends.programs.flags import known_flags
 from gateway.presets.keys import KEYS
 from gateway.presets.values import OPTION_TYPES
 
@@ -13,9 +13,15 @@ def json_schema() -> dict[str, Any]:
     properties: dict[str, Any] = {}
     for flag in known_flags():
         place = f"section/properties/{flag.name}" if flag.name in KEYS else flag.kind
-        properties |= {name.lstrip("-"): {"$ref": f"#/$defs/{place}"} for name in (*flag.names, *flag.negatives)}
+        properties |= {
+            name.lstrip("-"): {"$ref": f"#/$defs/{place}"}
+            for name in (*flag.names, *flag.negatives)
+        }
     for key in KEYS.values():
-        properties[key.name] = {"description": key.description or "Applied per request.", **key.type.schema}
+        properties[key.name] = {
+            "description": key.description or "Applied per request.",
+            **key.type.schema,
+        }
     section = {"$ref": "#/$defs/section"}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -31,7 +37,10 @@ def json_schema() -> dict[str, Any]:
         "patternProperties": {"^x-": {}},
         "additionalProperties": section,
         # Other keys stay allowed: a newer llama-server has flags that this list lacks.
-        "$defs": {"section": {"type": ["object", "null"], "properties": dict(sorted(properties.items()))}, **types},
+        "$defs": {
+            "section": {"type": ["object", "null"], "properties": dict(sorted(properties.items()))},
+            **types,
+        },
     }
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from backends.flags import Flags, known_flags
+from backends.programs.flags import Flags, known_flags
 from gateway.presets.document import SHARED, Entry, Section, read_text
 from gateway.presets.ini import read_ini
 from gateway.presets.model import PresetError
@@ -14,16 +14,29 @@ COMMAND_LINE = "the flags after --"
 _DRAFTS = ("mtp-", "dspark-", "dflash-")
 _SHARD = re.compile(r"-([0-9]{5})-of-[0-9]{5}$")
 _PER_MODEL = ("model", "hf-repo", "mmproj", "alias")
-REPEATABLE = ("reverse-prompt", "logit-bias", "dry-sequence-breaker", "lora", "override-tensor", "override-kv")
+REPEATABLE = (
+    "reverse-prompt",
+    "logit-bias",
+    "dry-sequence-breaker",
+    "lora",
+    "override-tensor",
+    "override-kv",
+)
 
 
 def file_sections(path: Path) -> list[Section]:
     text = read_text(path)
-    first = next((line for raw in text.split("\n") if (line := raw.strip()) and line[0] not in ";#"), None)
+    first = next(
+        (line for raw in text.split("\n") if (line := raw.strip()) and line[0] not in ";#"), None
+    )
     if first is None:
-        raise PresetError("the file is empty; add a section such as `[name]` with `model = FILE`", str(path))
+        raise PresetError(
+            "the file is empty; add a section such as `[name]` with `model = FILE`", str(path)
+        )
     looks_like_yaml = re.match(r"""---|\{|["']?[\w*$.-]+["']?:(\s|$)""", first)
-    if path.suffix.lower() in (".yaml", ".yml", ".json") or (path.suffix.lower() != ".ini" and looks_like_yaml):
+    if path.suffix.lower() in (".yaml", ".yml", ".json") or (
+        path.suffix.lower() != ".ini" and looks_like_yaml
+    ):
         if first.startswith("["):
             raise PresetError("this looks like an INI file; give it the ending .ini", str(path))
         from gateway.presets.yaml_file import read_yaml
@@ -47,7 +60,9 @@ def folder_sections(folder: Path) -> list[Section]:
         if "model" in roles:
             name = item.name if is_folder else _SHARD.sub("", item.stem)
             entries = [Entry(role, str(file)) for role, file in roles.items() if role]
-            sections.append(Section(name.encode(errors="replace").decode(), str(item), entries=entries))
+            sections.append(
+                Section(name.encode(errors="replace").decode(), str(item), entries=entries)
+            )
     return sections
 
 
@@ -71,17 +86,25 @@ def argument_section(words: Sequence[str], flags: Flags) -> Section:
     while rest:
         word = rest.pop()
         if not word.startswith("-"):
-            section.report("error", f"word {len(words) - len(rest)} is not a flag, and no flag takes it", None)
+            section.report(
+                "error", f"word {len(words) - len(rest)} is not a flag, and no flag takes it", None
+            )
             continue
         name, equals, attached = word.partition("=")
         flag = flags.get(name) or known_flags().get(name)
         count = flag.values if flag else int(bool(rest) and not rest[-1].startswith("-"))
         given = [attached] if equals else [rest.pop() for _ in range(min(count, len(rest)))]
         if flag and flag.name in _PER_MODEL:
-            section.report("warning", f"{name} cannot apply to every model and is ignored; put it in a section", None)
+            section.report(
+                "warning",
+                f"{name} cannot apply to every model and is ignored; put it in a section",
+                None,
+            )
         elif flag and flag.name in REPEATABLE and given:
             repeated.setdefault(flag.name, []).extend(given)
         else:
             section.entries.append(Entry(name, " ".join(given) if given else None))
-    section.entries += [Entry(name, given if given[1:] else given[0]) for name, given in repeated.items()]
+    section.entries += [
+        Entry(name, given if given[1:] else given[0]) for name, given in repeated.items()
+    ]
     return section

@@ -101,11 +101,15 @@ def urls(value: Any) -> tuple[str, ...]:
     try:
         parts = [urlsplit(url) for url in found]
         schemes = ("http", "https", "dns+http")
-        valid = all(p.scheme in schemes and p.hostname and p.port != 0 and not p.query for p in parts)
+        valid = all(
+            p.scheme in schemes and p.hostname and p.port != 0 and not p.query for p in parts
+        )
     except ValueError:
         valid = False
     if not found or not valid or any("@" in part.netloc for part in parts):
-        raise ValueError("addresses like http://host:8080 or dns+http://name:8080, with any key in `api-key`")
+        raise ValueError(
+            "addresses like http://host:8080 or dns+http://name:8080, with any key in `api-key`"
+        )
     return tuple(dict.fromkeys(url.rstrip("/").removesuffix("/v1") for url in found))
 
 
@@ -142,7 +146,10 @@ def strings(value: Any) -> list[str]:
 
 
 def biases(value: Any) -> list[list[int | float | bool]]:
-    found = [re.fullmatch(r"([0-9]{1,10})(-inf|[-+][0-9]{1,9}(?:\.[0-9]+)?)", item) for item in items(value)]
+    found = [
+        re.fullmatch(r"([0-9]{1,10})(-inf|[-+][0-9]{1,9}(?:\.[0-9]+)?)", item)
+        for item in items(value)
+    ]
     if not all(found):
         raise ValueError("a token id with a signed bias, such as 15043-1")
     # JSON has no infinity; llama-server reads false as "never".
@@ -163,7 +170,10 @@ def variables(value: Any) -> tuple[tuple[str, str], ...]:
     """A YAML mapping or list, or words as a shell would split them."""
     words = [f"{k}={item}" for k, item in value.items()] if isinstance(value, dict) else value
     try:
-        pairs = [text(word).partition("=") for word in (words if isinstance(words, list) else shlex.split(words))]
+        pairs = [
+            text(word).partition("=")
+            for word in (words if isinstance(words, list) else shlex.split(words))
+        ]
     except ValueError:
         pairs = []
     if not pairs or not all(name.isidentifier() and sign for name, sign, _ in pairs):
@@ -173,7 +183,11 @@ def variables(value: Any) -> tuple[tuple[str, str], ...]:
 
 def choice(*words: str) -> Type:
     """Where `on` and `off` are among the words, any boolean stands for one of them."""
-    spellings = {word: "on" if meant else "off" for word, meant in _BOOLEANS.items()} if "off" in words else {}
+    spellings = (
+        {word: "on" if meant else "off" for word, meant in _BOOLEANS.items()}
+        if "off" in words
+        else {}
+    )
 
     def parse(value: Any) -> str:
         word = text(value).lower()
@@ -215,10 +229,14 @@ def _option_text(value: Any) -> str:
 
 OPTION_TYPES = {
     "switch": Type(lambda value: str(boolean(value)).lower(), BOOLEAN.schema),
-    "toggle": Type(lambda value: {True: "on", False: "off", None: "auto"}[toggle(value)], TOGGLE.schema),
+    "toggle": Type(
+        lambda value: {True: "on", False: "off", None: "auto"}[toggle(value)], TOGGLE.schema
+    ),
     "integer": Type(lambda value: str(integer(value)), INTEGER.schema),
     "number": Type(lambda value: repr(number(value)).removesuffix(".0"), NUMBER.schema),
-    "layers": Type(layers, _or_variable({"anyOf": [{"type": "integer"}, {"enum": ["auto", "all"]}]})),
+    "layers": Type(
+        layers, _or_variable({"anyOf": [{"type": "integer"}, {"enum": ["auto", "all"]}]})
+    ),
     "path": Type(path, TEXT.schema),
     "paths": Type(lambda value: ",".join(map(path, items(value))), _LIST),
     "text": Type(_option_text, {"type": ["string", "number", "boolean", "array", "object"]}),

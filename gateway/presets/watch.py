@@ -20,7 +20,11 @@ class PresetWatch:
     """It polls, because change events miss files in Docker Desktop's mounts and behind Kubernetes' links."""
 
     def __init__(
-        self, paths: list[Path], load: Callable[[], Catalog], catalog: Catalog, apply: Callable[[Catalog], None]
+        self,
+        paths: list[Path],
+        load: Callable[[], Catalog],
+        catalog: Catalog,
+        apply: Callable[[Catalog], None],
     ) -> None:
         self._paths = paths
         self._load = load
@@ -50,7 +54,9 @@ class PresetWatch:
                 faults = [str(error)]
             self.error = "\n".join(faults) or None
             if self.error:
-                logger.error("the presets were not reloaded, and the last good ones stay: %s", self.error)
+                logger.error(
+                    "the presets were not reloaded, and the last good ones stay: %s", self.error
+                )
                 return
             self._catalog = catalog
             self._apply(catalog)
@@ -59,8 +65,14 @@ class PresetWatch:
     def _new_errors(self, catalog: Catalog) -> list[str]:
         """A model that was broken before does not hold up edits to the others."""
         known = {(problem.model, problem.message) for problem in self._catalog.problems}
-        errors = [str(p) for p in catalog.problems if p.severity == "error" and (p.model, p.message) not in known]
-        return errors or ([] if catalog.presets or not self._catalog.presets else ["the presets name no model"])
+        errors = [
+            str(p)
+            for p in catalog.problems
+            if p.severity == "error" and (p.model, p.message) not in known
+        ]
+        return errors or (
+            [] if catalog.presets or not self._catalog.presets else ["the presets name no model"]
+        )
 
     def _stamps(self) -> list[tuple[int, int, int]]:
         stamps = []

@@ -38,14 +38,22 @@ def read_yaml(text: str, file: str) -> list[Section]:
     if root is None or root.tag == _NULL:
         return []
     if not isinstance(root, MappingNode):
-        raise PresetError("expected a mapping with `models:`; an INI file needs the ending .ini", file, _line(root))
+        raise PresetError(
+            "expected a mapping with `models:`; an INI file needs the ending .ini",
+            file,
+            _line(root),
+        )
     sections = []
     for key, node in root.value:
         name = _name(key, file)
         if name == "models" and isinstance(node, MappingNode):
-            sections += [_section(_name(model, file), model, body, file) for model, body in node.value]
+            sections += [
+                _section(_name(model, file), model, body, file) for model, body in node.value
+            ]
         elif name == "models" and node.tag != _NULL:
-            raise PresetError("`models` maps each model's name to its keys; it is not a list", file, _line(key))
+            raise PresetError(
+                "`models` maps each model's name to its keys; it is not a list", file, _line(key)
+            )
         elif name not in ("models", "version", "$schema") and not name.startswith("x-"):
             sections.append(_section(SHARED if name == "defaults" else name, key, node, file))
     for entry in (entry for section in sections for entry in section.entries if entry.key == "cmd"):
@@ -56,7 +64,9 @@ def read_yaml(text: str, file: str) -> list[Section]:
 
 def compose(text: str, file: str) -> Node | None:
     if not is_unicode(text):
-        line = next(number for number, line in enumerate(text.split("\n"), 1) if not is_unicode(line))
+        line = next(
+            number for number, line in enumerate(text.split("\n"), 1) if not is_unicode(line)
+        )
         raise PresetError("this line is not UTF-8; save the file as UTF-8", file, line)
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
@@ -66,9 +76,13 @@ def compose(text: str, file: str) -> Node | None:
         # Not str(error), which quotes the line: it may hold a key.
         mark = error.problem_mark
         nearby = "\n".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
-        hint = next((f"; {fix}" for pattern, fix in _SLIPS.items() if re.search(pattern, nearby)), "")
+        hint = next(
+            (f"; {fix}" for pattern, fix in _SLIPS.items() if re.search(pattern, nearby)), ""
+        )
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise PresetError(f"not valid YAML: {cause}{hint}", file, mark.line + 1 if mark else None) from None
+        raise PresetError(
+            f"not valid YAML: {cause}{hint}", file, mark.line + 1 if mark else None
+        ) from None
     except yaml.YAMLError:
         raise PresetError("not valid YAML: the file holds a control character", file) from None
     if root is not None:
@@ -80,9 +94,13 @@ def _check_depth(events: Iterator[Any], file: str) -> None:
     """Runs before composing, because the C composer recurses without a limit."""
     depth = 0
     for event in events:
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(
+            event, yaml.CollectionEndEvent
+        )
         if depth > MAX_DEPTH:
-            raise PresetError(f"nested more than {MAX_DEPTH} levels deep", file, event.start_mark.line + 1)
+            raise PresetError(
+                f"nested more than {MAX_DEPTH} levels deep", file, event.start_mark.line + 1
+            )
 
 
 def _check_size(root: Node, file: str) -> None:
@@ -93,12 +111,20 @@ def _check_size(root: Node, file: str) -> None:
         if isinstance(node, ScalarNode):
             text += len(node.value)
         else:
-            children = node.value if isinstance(node, SequenceNode) else [n for pair in node.value for n in pair]
+            children = (
+                node.value
+                if isinstance(node, SequenceNode)
+                else [n for pair in node.value for n in pair]
+            )
             nodes += len(children)
             stack += [(child, depth + 1) for child in children]
         if nodes > MAX_NODES or depth > MAX_DEPTH or text > MAX_TEXT:
             limits = f"{MAX_NODES} values, {MAX_DEPTH} levels or {MAX_TEXT >> 20} MiB"
-            raise PresetError(f"with its aliases expanded the file exceeds {limits}; use `extends`", file, _line(node))
+            raise PresetError(
+                f"with its aliases expanded the file exceeds {limits}; use `extends`",
+                file,
+                _line(node),
+            )
 
 
 def _line(node: Node) -> int:
@@ -118,7 +144,11 @@ def _section(name: str, key: Node, body: Node, file: str) -> Section:
             value = _expand(node, section) if isinstance(node, ScalarNode) else _data(node, section)
             section.entries.append(Entry(setting, "" if node.tag == _NULL else value, line))
     elif body.tag != _NULL:
-        section.report("error", f"{name} must be a model with keys under it; shared keys go in `defaults`", _line(key))
+        section.report(
+            "error",
+            f"{name} must be a model with keys under it; shared keys go in `defaults`",
+            _line(key),
+        )
     return section
 
 
@@ -135,7 +165,9 @@ def pairs(node: MappingNode, section: Section) -> dict[str, tuple[int, Node]]:
             continue
         name = _name(key, section.file)
         if name in own:
-            section.report("warning", f"{name} is also set on line {own[name][0]}; this one wins", _line(key))
+            section.report(
+                "warning", f"{name} is also set on line {own[name][0]}; this one wins", _line(key)
+            )
         own[name] = (_line(key), value)
     return {name: pair for name, pair in merged.items() if name not in own} | own
 

@@ -16,11 +16,15 @@ async def resolve(source: str) -> list[str] | None:
     port = parts.port or 80
     try:
         async with asyncio.timeout(PATIENCE_SECONDS):
-            found = await asyncio.to_thread(socket.getaddrinfo, parts.hostname, port, type=socket.SOCK_STREAM)
+            found = await asyncio.to_thread(
+                socket.getaddrinfo, parts.hostname, port, type=socket.SOCK_STREAM
+            )
     except socket.gaierror as error:
         return [] if error.errno in NO_ADDRESS else None
     except (OSError, UnicodeError):
         return None
     # A pod with an address of each family is one server, whose slots must not count twice.
-    hosts = {str(at[0]) for family, *_, at in found if family == socket.AF_INET} or {f"[{at[0]}]" for *_, at in found}
+    hosts = {str(at[0]) for family, *_, at in found if family == socket.AF_INET} or {
+        f"[{at[0]}]" for *_, at in found
+    }
     return [f"{parts.scheme}://{host}:{port}{parts.path}" for host in sorted(hosts)]

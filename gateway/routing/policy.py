@@ -14,7 +14,7 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class SeatView:
+class ReplicaView:
     state: State
     wanted: bool = False
     """It was lost, and should come back even if nobody waits."""
@@ -22,16 +22,16 @@ class SeatView:
 
 
 @dataclass(slots=True, eq=False)
-class GroupView:
+class DeploymentView:
     """One worker's replicas, and the demand for them."""
 
     key: Hashable
-    seats: Sequence[SeatView]
+    replicas: Sequence[ReplicaView]
     needs: Mapping[str, int] | None = None
     """Bytes for each replica, by memory pool. None until it has been placed."""
     attached: bool = False
     pinned: bool = False
-    alone: bool = False
+    needs_exclusive_memory: bool = False
     """It ran out of memory, so it gets its pools to itself."""
     busy: int = 0
     waiting_since: float | None = None
@@ -42,11 +42,11 @@ class GroupView:
     """It is to stop once it has served those who came before this time."""
 
     def count(self, *states: State) -> int:
-        return sum(seat.state in states for seat in self.seats)
+        return sum(replica.state in states for replica in self.replicas)
 
     @property
     def resident(self) -> int:
-        return len(self.seats) - self.count(State.UNLOADED)
+        return len(self.replicas) - self.count(State.UNLOADED)
 
     def drained(self, cutoff: float) -> bool:
         waited_for = self.waiting_since is not None and self.waiting_since <= cutoff
@@ -68,76 +68,93 @@ class Decisions:
     stop: dict[Hashable, str] = field(default_factory=dict)
     """With the reason."""
     cutoffs: dict[Hashable, float] = field(default_factory=dict)
-    """These groups serve nobody who came after the time given."""
+    """These deployments serve nobody who came after the time given."""
     refuse: list[Hashable] = field(default_factory=list)
     """Pinned workers leave no room for these."""
     wake_at: float = math.inf
 
 
-def decide(groups: Sequence[GroupView], limits: Limits, now: float) -> Decisions:
-    return _Round(groups, limits, now).decide()
+def decide(deployments: Sequence[DeploymentView], limits: Limits, now: float) -> Decisions:
+    return _Round(deployments, limits, now).decide()
 
 
 class _Round:
-    def __init__(self, groups: Sequence[GroupView], limits: Limits, now: float) -> None:
-        self._groups, self._limits, self._now = groups, limits, now
+    def __init__(self, deployments: Sequence[DeploymentView], limits: Limits, now: float) -> None:
+        self._deployments, self._limits, self._now = deployments, limits, now
         self._decisions = Decisions()
-        self._resident = {group: count for group in groups if not group.attached and (count := group.resident)}
-        self._leaving = {group for group in self._resident if not group.count(State.LOADING, State.LOADED)}
+        self._resident = {
+            deployment: count
+            for deployment in deployments
+            if not deployment.attached and (count := deployment.resident)
+        }
+        self._leaving = {
+            deployment
+            for deployment in self._resident
+            if not deployment.count(State.LOADING, State.LOADED)
+        }
 
     def decide(self) -> Decisions:
-        for group in self._groups:
-            self._retire_if_due(group)
+        for deployment in self._deployments:
+            self._retire_if_due(deployment)
         reserved = False
-        for group in sorted(self._groups, key=lambda g: math.inf if g.waiting_since is None else g.waiting_since):
-            seats = self._startable(group)
-            if not seats:
+        for deployment in sorted(
+            self._deployments,
+            key=lambda g: math.inf if g.waiting_since is None else g.waiting_since,
+        ):
+            replicas = self._startable(deployment)
+            if not replicas:
                 continue
-            if group.attached:
-                self._decisions.start += [(group.key, seat) for seat in seats]
-            elif group.needs is None:
-                self._decisions.place.append(group.key)
+            if deployment.attached:
+                self._decisions.start += [(deployment.key, replica) for replica in replicas]
+            elif deployment.needs is None:
+                self._decisions.place.append(deployment.key)
             elif not reserved:
-                reserved = self._admit(group, seats)
+                reserved = self._admit(deployment, replicas)
         return self._decisions
 
-    def _retire_if_due(self, group: GroupView) -> None:
-        if not group.count(State.LOADED):
+    def _retire_if_due(self, deployment: DeploymentView) -> None:
+        if not deployment.count(State.LOADED):
             return
-        if group.leave_after is not None:
-            self._drain(group, max(group.leave_after, group.loaded_at), "unload")
-        elif group.drained(math.inf) and not group.pinned and self._has_come(group.last_used + group.idle_limit):
-            self._drain(group, math.inf, "idle")
+        if deployment.leave_after is not None:
+            self._drain(deployment, max(deployment.leave_after, deployment.loaded_at), "unload")
+        elif (
+            deployment.drained(math.inf)
+            and not deployment.pinned
+            and self._has_come(deployment.last_used + deployment.idle_limit)
+        ):
+            self._drain(deployment, math.inf, "idle")
 
-    def _startable(self, group: GroupView) -> list[int]:
-        if group.key in self._decisions.cutoffs or (group.resident and not group.count(State.LOADING, State.LOADED)):
+    def _startable(self, deployment: DeploymentView) -> list[int]:
+        if deployment.key in self._decisions.cutoffs or (
+            deployment.resident and not deployment.count(State.LOADING, State.LOADED)
+        ):
             return []
-        waited_for = group.waiting_since is not None
+        waited_for = deployment.waiting_since is not None
         # Asking a remote server costs nothing, so a request need not sit out its back-off.
-        at_once = group.attached and waited_for and not group.resident
+        at_once = deployment.attached and waited_for and not deployment.resident
         return [
             index
-            for index, seat in enumerate(group.seats)
-            if seat.state is State.UNLOADED
-            and (waited_for or seat.wanted)
-            and (at_once or self._has_come(seat.retry_at))
+            for index, replica in enumerate(deployment.replicas)
+            if replica.state is State.UNLOADED
+            and (waited_for or replica.wanted)
+            and (at_once or self._has_come(replica.retry_at))
         ]
 
-    def _admit(self, group: GroupView, seats: list[int]) -> bool:
+    def _admit(self, deployment: DeploymentView, replicas: list[int]) -> bool:
         """Start what fits, or make room. True means that room is being made, which nobody later may take."""
-        for seat in seats:
-            if self._fits(group, self._resident):
-                self._resident[group] = self._resident.get(group, 0) + 1
-                self._decisions.start.append((group.key, seat))
+        for replica in replicas:
+            if self._fits(deployment, self._resident):
+                self._resident[deployment] = self._resident.get(deployment, 0) + 1
+                self._decisions.start.append((deployment.key, replica))
         # Neither a further replica nor a restart that nobody waits for is worth an eviction.
-        if group in self._resident or group.waiting_since is None:
+        if deployment in self._resident or deployment.waiting_since is None:
             return False
         staying = [other for other in self._resident if other not in self._leaving]
-        if not self._fits(group, [other for other in staying if other.pinned]):
-            self._decisions.refuse.append(group.key)
+        if not self._fits(deployment, [other for other in staying if other.pinned]):
+            self._decisions.refuse.append(deployment.key)
             return False
-        victims = self._victims(group, staying)
-        deadline = group.waiting_since + self._limits.patience
+        victims = self._victims(deployment, staying)
+        deadline = deployment.waiting_since + self._limits.patience
         if not all(victim.drained(math.inf) for victim in victims) and not self._has_come(deadline):
             return False
         for victim in victims:
@@ -145,10 +162,12 @@ class _Round:
             self._drain(victim, max(deadline, victim.loaded_at), "room")
         return True
 
-    def _victims(self, group: GroupView, staying: list[GroupView]) -> list[GroupView]:
+    def _victims(
+        self, deployment: DeploymentView, staying: list[DeploymentView]
+    ) -> list[DeploymentView]:
         """Idle ones, least recently used first, then busy ones in an order that their traffic does not change."""
 
-        def order(other: GroupView) -> tuple[int, float]:
+        def order(other: DeploymentView) -> tuple[int, float]:
             if other.count(State.LOADING):
                 return 2, 0
             return (0, other.last_used) if other.drained(math.inf) else (1, other.loaded_at)
@@ -156,32 +175,36 @@ class _Round:
         kept = [other for other in staying if other.pinned]
         victims = []
         for other in reversed(sorted((other for other in staying if not other.pinned), key=order)):  # noqa: C413
-            if self._fits(group, [*kept, other]):
+            if self._fits(deployment, [*kept, other]):
                 kept.append(other)
             else:
                 victims.append(other)
         return victims
 
-    def _fits(self, group: GroupView, residents: Iterable[GroupView]) -> bool:
-        """Whether one more replica of `group` fits beside these."""
+    def _fits(self, deployment: DeploymentView, residents: Iterable[DeploymentView]) -> bool:
+        """Whether one more replica of `deployment` fits beside these."""
         residents = list(residents)
-        if group not in residents and 0 < self._limits.models_max <= len(residents):
+        if deployment not in residents and 0 < self._limits.models_max <= len(residents):
             return False
-        for pool, need in (group.needs or {}).items():
+        for pool, need in (deployment.needs or {}).items():
             sharing = [other for other in residents if (other.needs or {}).get(pool)]
             used = sum((other.needs or {})[pool] * self._resident[other] for other in sharing)
             # With a pool to itself it is tried whatever is free, since nothing more can be done for it.
             if need and sharing and used + need > self._limits.capacity.get(pool, math.inf):
                 return False
-            if need and group.alone and any(not other.pinned for other in sharing):
+            if (
+                need
+                and deployment.needs_exclusive_memory
+                and any(not other.pinned for other in sharing)
+            ):
                 return False
         return True
 
-    def _drain(self, group: GroupView, cutoff: float, reason: str) -> None:
-        self._decisions.cutoffs.setdefault(group.key, cutoff)
-        self._leaving.add(group)
-        if group.drained(cutoff):
-            self._decisions.stop[group.key] = reason
+    def _drain(self, deployment: DeploymentView, cutoff: float, reason: str) -> None:
+        self._decisions.cutoffs.setdefault(deployment.key, cutoff)
+        self._leaving.add(deployment)
+        if deployment.drained(cutoff):
+            self._decisions.stop[deployment.key] = reason
 
     def _has_come(self, time: float) -> bool:
         if time > self._now:

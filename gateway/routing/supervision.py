@@ -6,17 +6,19 @@ import time
 from collections.abc import Callable
 
 from backends.errors import BackendError
-from backends.worker import Worker
-from gateway.routing.group import Seat
+from backends.workers.worker import Worker
+from gateway.routing.deployment import Replica
 from gateway.routing.policy import State
 
 PROBES_IN_A_HANG = 5
 
 
-async def supervise(seat: Seat, worker: Worker, hang_seconds: float, recovered: Callable[[], None]) -> str | None:
+async def supervise(
+    replica: Replica, worker: Worker, hang_seconds: float, recovered: Callable[[], None]
+) -> str | None:
     """Why the worker was lost, or None if the pool wants it stopped."""
     ended = asyncio.create_task(worker.lost())
-    probing = asyncio.create_task(_probe(seat, worker, hang_seconds, recovered))
+    probing = asyncio.create_task(_probe(replica, worker, hang_seconds, recovered))
     try:
         await asyncio.wait([ended, probing], return_when=asyncio.FIRST_COMPLETED)
         return ended.result() if ended.done() else probing.result()
@@ -25,15 +27,17 @@ async def supervise(seat: Seat, worker: Worker, hang_seconds: float, recovered: 
         probing.cancel()
 
 
-async def _probe(seat: Seat, worker: Worker, hang_seconds: float, recovered: Callable[[], None]) -> str | None:
+async def _probe(
+    replica: Replica, worker: Worker, hang_seconds: float, recovered: Callable[[], None]
+) -> str | None:
     interval, failing_since = hang_seconds / PROBES_IN_A_HANG, None
     while True:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(seat.alert.wait(), interval if failing_since is None else 0.1)
-        seat.alert.clear()
-        if seat.state is not State.LOADED:
+            await asyncio.wait_for(replica.alert.wait(), interval if failing_since is None else 0.1)
+        replica.alert.clear()
+        if replica.state is not State.LOADED:
             return None
-        if seat.stalled:
+        if replica.stalled:
             return "it stopped in the middle of an answer"
         try:
             await asyncio.wait_for(worker.connection.call("/health"), hang_seconds)
@@ -41,11 +45,11 @@ async def _probe(seat: Seat, worker: Worker, hang_seconds: float, recovered: Cal
             return f"it has not answered for {hang_seconds:g} s"
         except BackendError as error:
             # A process of ours that is dying will soon give a better reason.
-            failing_since, seat.doubted = failing_since or time.monotonic(), True
+            failing_since, replica.suspect = failing_since or time.monotonic(), True
             if worker.spec.urls or time.monotonic() - failing_since > hang_seconds:
                 return str(error)
         else:
             failing_since = None
-            if seat.doubted:
-                seat.doubted = False
+            if replica.suspect:
+                replica.suspect = False
                 recovered()

@@ -31,7 +31,9 @@ def common(first: Chars, second: Chars) -> Chars:
 
 def others(chars: Chars) -> Chars:
     starts, ends = [0, *(high + 1 for _, high in chars)], [*(low - 1 for low, _ in chars), 0x10FFFF]
-    return common(tuple((low, high) for low, high in zip(starts, ends, strict=True) if low <= high), ANY)
+    return common(
+        tuple((low, high) for low, high in zip(starts, ends, strict=True) if low <= high), ANY
+    )
 
 
 def chars_of(text: Iterable[str]) -> Chars:
@@ -59,7 +61,11 @@ class Automaton:
 
     def __and__(self, other: "Automaton") -> "Automaton":
         def step(pair: tuple[int, int]) -> list[tuple[Chars, tuple[int, int]]]:
-            return [(common(a, b), (x, y)) for a, x in self.moves[pair[0]] for b, y in other.moves[pair[1]]]
+            return [
+                (common(a, b), (x, y))
+                for a, x in self.moves[pair[0]]
+                for b, y in other.moves[pair[1]]
+            ]
 
         if not self.moves or not other.moves:
             return NOTHING
@@ -77,7 +83,11 @@ class Automaton:
 
         def step(pair: tuple[int, int]) -> list[tuple[Chars, tuple[int, int]]]:
             count = min(pair[1] + 1, low) if high is None else pair[1] + 1
-            return [] if pair[1] == high else [(chars, (target, count)) for chars, target in self.moves[pair[0]]]
+            return (
+                []
+                if pair[1] == high
+                else [(chars, (target, count)) for chars, target in self.moves[pair[0]]]
+            )
 
         if not self.moves or (low == 0 and high is None):
             return self
@@ -88,7 +98,9 @@ NOTHING = Automaton([], frozenset())
 EVERYTHING = Automaton([[(ANY, 0)]], frozenset({0}))
 
 
-def explore(start: S, step: Callable[[S], Iterable[tuple[Chars, S]]], is_end: Callable[[S], bool]) -> Automaton:
+def explore(
+    start: S, step: Callable[[S], Iterable[tuple[Chars, S]]], is_end: Callable[[S], bool]
+) -> Automaton:
     """The automaton of the states reachable from `start`, without dead ends."""
     states, numbers = [start], {start: 0}
     rows: list[dict[int, Chars]] = []
@@ -112,7 +124,10 @@ def explore(start: S, step: Callable[[S], Iterable[tuple[Chars, S]]], is_end: Ca
         live |= fresh
         pending.extend(fresh)
     kept = {old: new for new, old in enumerate(sorted(live))}
-    moves = [[(chars, kept[target]) for target, chars in rows[old].items() if target in kept] for old in kept]
+    moves = [
+        [(chars, kept[target]) for target, chars in rows[old].items() if target in kept]
+        for old in kept
+    ]
     return Automaton(moves, frozenset(kept[end] for end in ends))
 
 

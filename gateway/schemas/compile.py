@@ -33,7 +33,9 @@ _Key = frozenset[int]
 class Compiler:
     """Adds rules for the subschemas of one document."""
 
-    def __init__(self, rules: Rules, root_schema: Schema, notation: Notation = JSON, *, ordered: bool) -> None:
+    def __init__(
+        self, rules: Rules, root_schema: Schema, notation: Notation = JSON, *, ordered: bool
+    ) -> None:
         self._rules = rules
         self._notation = notation
         self._ordered = ordered
@@ -58,7 +60,9 @@ class Compiler:
             try:
                 rule = self._value([schema])
             except RecursionError:
-                raise bad_request(f"The schema is nested too deeply: the limit is {MAX_DEPTH} levels.") from None
+                raise bad_request(
+                    f"The schema is nested too deeply: the limit is {MAX_DEPTH} levels."
+                ) from None
             ending = [key for key in self._done if key in self._assumed_empty and self._done[key]]
             self._assumed_empty.clear()
             if not ending:
@@ -78,7 +82,10 @@ class Compiler:
                 choices += [literal(value) for value in values if isinstance(value, str)]
             elif "string" in demands.types():
                 # An open end would swallow whatever closes the value.
-                if not any(p.startswith("^") and p.endswith("$") and automaton_of(p) for p in demands.patterns()):
+                if not any(
+                    p.startswith("^") and p.endswith("$") and automaton_of(p)
+                    for p in demands.patterns()
+                ):
                     return None
                 choices.append(self._raw.matching(demands.patterns(), *demands.counts("Length")))
             self._check_size()
@@ -87,10 +94,14 @@ class Compiler:
     def _check_size(self) -> None:
         self._expander.check_clock()
         if len(self._rules) > MAX_RULES:
-            raise bad_request(f"The schema is too large: its grammar has more than {MAX_RULES:,} rules.")
+            raise bad_request(
+                f"The schema is too large: its grammar has more than {MAX_RULES:,} rules."
+            )
 
     def _value(self, schemas: Sequence[Schema]) -> str | None:
-        return self._rules.either([self._rule(demands) for demands in self._expander.alternatives(schemas)])
+        return self._rules.either(
+            [self._rule(demands) for demands in self._expander.alternatives(schemas)]
+        )
 
     def _rule(self, demands: Demands) -> str | None:
         key = frozenset(demands.parts)
@@ -109,7 +120,9 @@ class Compiler:
             if (values := self._values(demands)) is not None:
                 rule = self._rules.either(map(self._constant, values))
             else:
-                rule = self._rules.either([self._typed(name, demands) for name in demands.likely_types()])
+                rule = self._rules.either(
+                    [self._typed(name, demands) for name in demands.likely_types()]
+                )
         finally:
             self._open.remove(key)
         if rule and key in self._recursive:
@@ -125,7 +138,11 @@ class Compiler:
             return None
         if demands.keywords.isdisjoint(_BEYOND_LISTS):
             types = demands.types()
-            return [v for v in choices if type_of(v) in types or self._expander.meets(demands, v, chosen=True)]
+            return [
+                v
+                for v in choices
+                if type_of(v) in types or self._expander.meets(demands, v, chosen=True)
+            ]
         return [value for value in choices if self._expander.meets(demands, value, chosen=True)]
 
     def _typed(self, name: str, demands: Demands) -> str | None:
@@ -135,28 +152,41 @@ class Compiler:
             case "array":
                 return self._array(demands)
             case "string":
-                return self._strings.matching(demands.patterns(), *demands.counts("Length"), _not_listed(demands))
+                return self._strings.matching(
+                    demands.patterns(), *demands.counts("Length"), _not_listed(demands)
+                )
             case "integer" | "number":
                 span = demands.span(whole=name == "integer")
                 return UNBOUNDED.get(span) or self._raw.matching([], 0, None, numerals(span))
         values = (True, False) if name == "boolean" else (None,)
-        return self._rules.either(self._constant(value) for value in values if self._expander.meets(demands, value))
+        return self._rules.either(
+            self._constant(value) for value in values if self._expander.meets(demands, value)
+        )
 
     def _constant(self, value: Any) -> str | None:
         if isinstance(value, str):
             return self._strings.exactly(value)
         if value is None or isinstance(value, bool):
-            spellings = {None: self._notation.null, True: self._notation.true, False: self._notation.false}
+            spellings = {
+                None: self._notation.null,
+                True: self._notation.true,
+                False: self._notation.false,
+            }
             return self._rules.either(map(literal, spellings[value]))
         if isinstance(value, list):
             brackets, inside = "[]", [self._constant(item) for item in value]
         elif isinstance(value, dict):
-            brackets, inside = "{}", [self._member(self._strings.key(k), self._constant(v)) for k, v in value.items()]
+            brackets, inside = (
+                "{}",
+                [self._member(self._strings.key(k), self._constant(v)) for k, v in value.items()],
+            )
         else:
             return literal(json.dumps(value))
         if None in inside:
             return None
-        return self._enclosed(brackets, f" {self._comma} ".join(filter(None, inside)), may_be_empty=not inside)
+        return self._enclosed(
+            brackets, f" {self._comma} ".join(filter(None, inside)), may_be_empty=not inside
+        )
 
     def _enclosed(self, brackets: str, inside: str | None, *, may_be_empty: bool) -> str | None:
         """`inside` is never empty text, so that the two runs of space cannot meet."""
@@ -171,14 +201,23 @@ class Compiler:
 
     def _array(self, demands: Demands) -> str | None:
         low, high = demands.counts("Items")
-        fixed = max((len(listed(head)) for head in demands.all("prefixItems") + demands.all("items")), default=0)
+        fixed = max(
+            (len(listed(head)) for head in demands.all("prefixItems") + demands.all("items")),
+            default=0,
+        )
         # The first items are made to be the ones that `contains` asks for.
         wanted = demands.all("contains") if not fixed else []
-        if wanted and (matches := demands.counts("Contains")[0] if "minContains" in demands.keywords else 1):
+        if wanted and (
+            matches := demands.counts("Contains")[0] if "minContains" in demands.keywords else 1
+        ):
             low, fixed = max(low, matches), min(matches, MAX_DEPTH)
         items: list[str] = []
         while len(items) <= fixed and len(items) != high:
-            if not (item := self._value(demands.item(len(items)) + (wanted if len(items) < fixed else []))):
+            if not (
+                item := self._value(
+                    demands.item(len(items)) + (wanted if len(items) < fixed else [])
+                )
+            ):
                 high = len(items)
                 break
             items.append(item)
@@ -186,14 +225,20 @@ class Compiler:
             return None
         if not items:
             return self._enclosed("[]", None, may_be_empty=True)
-        if True in demands.all("uniqueItems") and not fixed and (choices := self._few_choices(demands.item(0))):
+        if (
+            True in demands.all("uniqueItems")
+            and not fixed
+            and (choices := self._few_choices(demands.item(0)))
+        ):
             return self._enclosed("[]", self._distinct(choices, low, high), may_be_empty=not low)
         rest = ""
         if len(items) > fixed:
             most = None if high is None else high - len(items)
             rest = self._rules.repeat(f"{self._comma} {items[-1]}", max(low - len(items), 0), most)
         for index in range(len(items) - 1, 0, -1):
-            rest = self._rules.add(f"{self._comma} {items[index]} {rest}" + f" | {EMPTY}" * (index >= low))
+            rest = self._rules.add(
+                f"{self._comma} {items[index]} {rest}" + f" | {EMPTY}" * (index >= low)
+            )
         return self._enclosed("[]", f"{items[0]} {rest}", may_be_empty=not low)
 
     def _few_choices(self, schemas: Sequence[Schema]) -> list[str]:
@@ -210,7 +255,11 @@ class Compiler:
             count = len(choices) - len(left) + 1
             options = []
             for choice in left:
-                more = None if count == high else one_more(tuple(other for other in left if other != choice))
+                more = (
+                    None
+                    if count == high
+                    else one_more(tuple(other for other in left if other != choice))
+                )
                 if then := self._then(more, may_end=count >= low):
                     options.append(f"{choice} {then}")
             return self._rules.either(options)
@@ -222,13 +271,19 @@ class Compiler:
 
     def _object(self, demands: Demands) -> str | None:
         required = demands.required()
-        names = {name: None for properties in demands.all("properties") for name in mapping(properties)} | required
+        names = {
+            name: None for properties in demands.all("properties") for name in mapping(properties)
+        } | required
         banned = [given[0] for given in demands.negated("required") if len(listed(given)) == 1]
         key_schemas = demands.all("propertyNames")
         members: list[tuple[str, bool]] = []
         for name in names:
-            allowed = name not in banned and (not key_schemas or self._expander.admits(key_schemas, name))
-            if allowed and (member := self._member(self._strings.key(name), self._value(demands.member(name)))):
+            allowed = name not in banned and (
+                not key_schemas or self._expander.admits(key_schemas, name)
+            )
+            if allowed and (
+                member := self._member(self._strings.key(name), self._value(demands.member(name)))
+            ):
                 members.append((member, name in required))
             elif name in required:
                 return None
@@ -238,18 +293,24 @@ class Compiler:
         extra = self._extra(demands, names, needed=low > len(members))
         if low > len(members) and not extra:
             return None
-        counted = low > max(len(required), 1) or (high is not None and (bool(extra) or high < len(members)))
+        counted = low > max(len(required), 1) or (
+            high is not None and (bool(extra) or high < len(members))
+        )
         if counted and len(members) * min(len(members), max(low, high or 0)) <= _COUNTED_MEMBERS:
             inside = self._in_order(members, extra, low, high)
         elif self._ordered:
             inside = self._in_order(members, extra, 0, None)
         else:
             inside = (
-                self._rules.any_order(members, self._comma, extra, may_be_empty=False) if members or extra else None
+                self._rules.any_order(members, self._comma, extra, may_be_empty=False)
+                if members or extra
+                else None
             )
         return self._enclosed("{}", inside, may_be_empty=not required and not low)
 
-    def _in_order(self, members: list[tuple[str, bool]], extra: str | None, low: int, high: int | None) -> str | None:
+    def _in_order(
+        self, members: list[tuple[str, bool]], extra: str | None, low: int, high: int | None
+    ) -> str | None:
         """At least one member, in the schema's order and with extra ones last."""
         top = max(low, 1) if high is None else high  # counts beyond this are all alike
         counts = range(min(top, len(members)) + 1)
@@ -258,14 +319,22 @@ class Compiler:
         for count in counts:
             if extra and count != high:
                 most = None if high is None else high - count - 1
-                more[count] = f"{extra} {self._rules.repeat(f'{self._comma} {extra}', max(low - count - 1, 0), most)}"
+                more[count] = (
+                    f"{extra} {self._rules.repeat(f'{self._comma} {extra}', max(low - count - 1, 0), most)}"
+                )
         may_end = True
         for member, required in reversed(members):
             later, more = more, {}
             for count in counts:
                 reached = min(count + 1, top)
-                then = None if count == high else self._then(later.get(reached), may_end=may_end and reached >= low)
-                more[count] = self._rules.either([then and f"{member} {then}", None if required else later[count]])
+                then = (
+                    None
+                    if count == high
+                    else self._then(later.get(reached), may_end=may_end and reached >= low)
+                )
+                more[count] = self._rules.either(
+                    [then and f"{member} {then}", None if required else later[count]]
+                )
             may_end = may_end and not required
         return more[0]
 
@@ -273,9 +342,15 @@ class Compiler:
         """A rule for one member that `properties` does not list."""
         parts = demands.parts.values()
         others = [part.get("additionalProperties", True) for part in parts]
-        patterns = list(dict.fromkeys(key for given in demands.all("patternProperties") for key in mapping(given)))
+        patterns = list(
+            dict.fromkeys(
+                key for given in demands.all("patternProperties") for key in mapping(given)
+            )
+        )
         is_open = needed or "additionalProperties" in demands.keywords
-        is_open = is_open or not (patterns or any(isinstance(given, dict) for given in demands.all("properties")))
+        is_open = is_open or not (
+            patterns or any(isinstance(given, dict) for given in demands.all("properties"))
+        )
         is_open = is_open and False not in others + demands.all("unevaluatedProperties")
         if not is_open and not patterns:
             return None
@@ -286,7 +361,10 @@ class Compiler:
                 free &= self._keys(key_schemas)
         for pattern in patterns:
             self._check_size()
-            own = [mapping(p.get("patternProperties")).get(pattern, o) for p, o in zip(parts, others, strict=True)]
+            own = [
+                mapping(p.get("patternProperties")).get(pattern, o)
+                for p, o in zip(parts, others, strict=True)
+            ]
             keys = free
             if (matching := automaton_of(pattern)) is not None:
                 with contextlib.suppress(Inexpressible):
@@ -312,7 +390,9 @@ class Compiler:
 
 
 def _not_listed(demands: Demands) -> Automaton:
-    values = demands.negated("const") + [value for values in demands.negated("enum") for value in listed(values)]
+    values = demands.negated("const") + [
+        value for values in demands.negated("enum") for value in listed(values)
+    ]
     return _other_than(tuple(value for value in values if isinstance(value, str)))
 
 

@@ -21,9 +21,14 @@ def unions(schema: dict[str, Any]) -> list[list[Schema]]:
             found.append([_absent(name), {"allOf": [{"required": [name]}, then]}])
     # "Exactly one of these keys": the one kind of oneOf whose branches commonly overlap.
     branches = [mapping(branch) for branch in listed(schema.get("oneOf"))]
-    if 1 < len(branches) <= 8 and all(branch.keys() - _NOTES == {"required"} for branch in branches):
+    if 1 < len(branches) <= 8 and all(
+        branch.keys() - _NOTES == {"required"} for branch in branches
+    ):
         found.append(
-            [{"allOf": [one, *({"anyOf": _failing(b)} for b in branches if b is not one)]} for one in branches]
+            [
+                {"allOf": [one, *({"anyOf": _failing(b)} for b in branches if b is not one)]}
+                for one in branches
+            ]
         )
     return found
 
@@ -35,8 +40,13 @@ def _absent(name: str) -> Schema:
 def _failing(condition: Schema) -> list[Schema]:
     """The ways in which an object can fail a test of its members; none if it tests anything else."""
     test = mapping(condition)
-    if test.keys() - _NOTES - {"properties", "required", "type"} or test.get("type", "object") != "object":
+    if (
+        test.keys() - _NOTES - {"properties", "required", "type"}
+        or test.get("type", "object") != "object"
+    ):
         return []
     members = mapping(test.get("properties")).items()
-    differing = [{"required": [name], "properties": {name: {"not": inner}}} for name, inner in members]
+    differing = [
+        {"required": [name], "properties": {name: {"not": inner}}} for name, inner in members
+    ]
     return [*map(_absent, listed(test.get("required"))), *differing]

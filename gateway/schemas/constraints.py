@@ -27,7 +27,9 @@ _IMPLIED_TYPES = {
     "string": "pattern format minLength maxLength",
     "number": "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
 }
-_TYPE_OF_KEYWORD = {keyword: name for name, keywords in _IMPLIED_TYPES.items() for keyword in keywords.split()}
+_TYPE_OF_KEYWORD = {
+    keyword: name for name, keywords in _IMPLIED_TYPES.items() for keyword in keywords.split()
+}
 KEYWORDS = frozenset({"type", "enum", "const", "not", *_TYPE_OF_KEYWORD})
 _COMBINATORS = frozenset({"$ref", "allOf", "anyOf", *CONDITIONAL})
 
@@ -61,7 +63,11 @@ class Demands:
         self.keywords: set[str] = set().union(*self.parts.values())
 
     def all(self, keyword: str) -> list[Any]:
-        return [part[keyword] for part in self.parts.values() if keyword in part] if keyword in self.keywords else []
+        return (
+            [part[keyword] for part in self.parts.values() if keyword in part]
+            if keyword in self.keywords
+            else []
+        )
 
     def negated(self, keyword: str) -> list[Any]:
         """The arguments of each `not` that has this keyword alone."""
@@ -74,7 +80,11 @@ class Demands:
         ]
 
     def types(self) -> list[str]:
-        if len(given := self.all("type")) == 1 and given[0] in TYPES and self.keywords.isdisjoint(("not", "nullable")):
+        if (
+            len(given := self.all("type")) == 1
+            and given[0] in TYPES
+            and self.keywords.isdisjoint(("not", "nullable"))
+        ):
             return [*given, "integer"] if given == ["number"] else given
         allowed = set(TYPES)
         for part in self.parts.values():
@@ -95,7 +105,9 @@ class Demands:
 
     def choices(self) -> list[Any] | None:
         """The values that every `enum` and `const` lists, or None if there is no list."""
-        lists = [[value] for value in self.all("const")] + [v for v in self.all("enum") if isinstance(v, list)]
+        lists = [[value] for value in self.all("const")] + [
+            v for v in self.all("enum") if isinstance(v, list)
+        ]
         if not lists:
             return None
         rest = [set(map(identity, values)) for values in lists[1:]]
@@ -106,7 +118,8 @@ class Demands:
         if f"min{noun}" not in self.keywords and f"max{noun}" not in self.keywords:
             return 0, None
         lows, highs = (
-            [int(n) for n in map(_fraction, self.all(end + noun)) if n is not None] for end in ("min", "max")
+            [int(n) for n in map(_fraction, self.all(end + noun)) if n is not None]
+            for end in ("min", "max")
         )
         return max([0, *lows]), min((high for high in highs if high < _ENDLESS), default=None)
 
@@ -115,13 +128,27 @@ class Demands:
         return [pattern for pattern in found if isinstance(pattern, str)]
 
     def span(self, *, whole: bool) -> Range:
-        lows, highs = self._bounds("minimum", "exclusiveMinimum"), self._bounds("maximum", "exclusiveMaximum")
+        lows, highs = (
+            self._bounds("minimum", "exclusiveMinimum"),
+            self._bounds("maximum", "exclusiveMaximum"),
+        )
         low, above = max(lows, default=(None, False))
         high, below = min(highs, key=lambda bound: (bound[0], not bound[1]), default=(None, False))
-        steps = [step for step in map(_fraction, self.all("multipleOf") + [1] * whole) if step and step > 0]
-        numerators, denominators = [step.numerator for step in steps], [step.denominator for step in steps]
+        steps = [
+            step
+            for step in map(_fraction, self.all("multipleOf") + [1] * whole)
+            if step and step > 0
+        ]
+        numerators, denominators = (
+            [step.numerator for step in steps],
+            [step.denominator for step in steps],
+        )
         return Range(
-            low, high, above, below, Fraction(math.lcm(*numerators), math.gcd(*denominators)) if steps else None
+            low,
+            high,
+            above,
+            below,
+            Fraction(math.lcm(*numerators), math.gcd(*denominators)) if steps else None,
         )
 
     def _bounds(self, inclusive: str, exclusive: str) -> list[tuple[Fraction, bool]]:
@@ -133,7 +160,12 @@ class Demands:
         ]
 
     def required(self) -> dict[str, None]:
-        return {name: None for names in self.all("required") for name in listed(names) if isinstance(name, str)}
+        return {
+            name: None
+            for names in self.all("required")
+            for name in listed(names)
+            if isinstance(name, str)
+        }
 
     def item(self, index: int) -> list[Schema]:
         return [item_at(part, index) for part in self.parts.values()]
@@ -141,7 +173,11 @@ class Demands:
     def member(self, name: str) -> list[Schema]:
         found = []
         for part in self.parts.values():
-            own = [inner for key, inner in mapping(part.get("patternProperties")).items() if found_in(key, name)]
+            own = [
+                inner
+                for key, inner in mapping(part.get("patternProperties")).items()
+                if found_in(key, name)
+            ]
             if name in mapping(part.get("properties")):
                 own.append(part["properties"][name])
             found += own or [part.get("additionalProperties", True)]
@@ -164,18 +200,24 @@ class Expander:
 
     def check_clock(self) -> None:
         if time.thread_time() > self._deadline:
-            raise bad_request(f"The schema is too complex: compiling it takes more than {MAX_SECONDS} seconds.")
+            raise bad_request(
+                f"The schema is too complex: compiling it takes more than {MAX_SECONDS} seconds."
+            )
 
     def spend(self, work: int, depth: int = 0) -> None:
         self._work += work
         if depth > MAX_DEPTH:
             raise bad_request(f"The schema is nested too deeply: the limit is {MAX_DEPTH} levels.")
         if self._work > MAX_WORK:
-            raise bad_request(f"The schema is too large: it expands to more than {MAX_WORK:,} parts.")
+            raise bad_request(
+                f"The schema is too large: it expands to more than {MAX_WORK:,} parts."
+            )
 
     def alternatives(self, schemas: Sequence[Schema], path: tuple[int, ...] = ()) -> list[Demands]:
         """A value fits all the schemas if it meets any one of the results."""
-        return self._product([self._expand(schema, path) for schema in schemas if schema is not True])
+        return self._product(
+            [self._expand(schema, path) for schema in schemas if schema is not True]
+        )
 
     def _product(self, factors: list[list[Demands]]) -> list[Demands]:
         result = factors[0] if factors else [Demands()]
@@ -198,10 +240,14 @@ class Expander:
                 factors.append(self._expand(self._target(schema["$ref"]), path))
             parts = listed(schema.get("allOf"))
             factors += [self._expand(part, path) for part in parts if "if" not in mapping(part)]
-            factors += self._affordable([self._expand(part, path) for part in parts if "if" in mapping(part)])
+            factors += self._affordable(
+                [self._expand(part, path) for part in parts if "if" in mapping(part)]
+            )
             for key in ("anyOf", "oneOf"):
                 if branches := listed(schema.get(key)):
-                    factors.append([found for branch in branches for found in self._expand(branch, path)])
+                    factors.append(
+                        [found for branch in branches for found in self._expand(branch, path)]
+                    )
             if not CONDITIONAL.isdisjoint(schema):
                 factors += self._conditional(schema, path)
         return self._product(factors)
@@ -210,13 +256,19 @@ class Expander:
         if id(schema) not in self._conditions:
             self._conditions[id(schema)] = schema, unions(schema)
         _, found = self._conditions[id(schema)]
-        factors = [[each for branch in union for each in self._expand(branch, path)] for union in found]
+        factors = [
+            [each for branch in union for each in self._expand(branch, path)] for union in found
+        ]
         return self._affordable(factors)
 
     @staticmethod
     def _affordable(factors: list[list[Demands]]) -> list[list[Demands]]:
         sizes = itertools.accumulate((len(factor) for factor in factors), operator.mul)
-        return [factor for factor, size in zip(factors, sizes, strict=True) if size <= _CONDITIONAL_ALTERNATIVES]
+        return [
+            factor
+            for factor, size in zip(factors, sizes, strict=True)
+            if size <= _CONDITIONAL_ALTERNATIVES
+        ]
 
     def _target(self, ref: Any) -> Schema:
         if str(ref) not in self._targets:
@@ -234,23 +286,40 @@ class Expander:
         kind = "integer" if isinstance(value, float) and value.is_integer() else type_of(value)
         choices = None if chosen else demands.choices()
         self.spend(len(choices or ()) // 16)
-        if kind not in demands.types() or (choices is not None and identity(value) not in map(identity, choices)):
+        if kind not in demands.types() or (
+            choices is not None and identity(value) not in map(identity, choices)
+        ):
             return False
-        if any(self.admits([inner], value, depth + 1) for inner in demands.all("not") if isinstance(inner, dict)):
+        if any(
+            self.admits([inner], value, depth + 1)
+            for inner in demands.all("not")
+            if isinstance(inner, dict)
+        ):
             return False
         if kind in ("integer", "number"):
             number = _fraction(value)
             return number is not None and demands.span(whole=False).holds(number)
         if kind in ("boolean", "null"):
             return True
-        low, high = demands.counts({"string": "Length", "array": "Items", "object": "Properties"}[kind])
+        low, high = demands.counts(
+            {"string": "Length", "array": "Items", "object": "Properties"}[kind]
+        )
         if len(value) < low or (high is not None and len(value) > high):
             return False
         if kind == "string":
             if "pattern" in demands.keywords:
                 self.check_clock()
-            return all(found_in(pattern, value) for pattern in demands.all("pattern") if isinstance(pattern, str))
+            return all(
+                found_in(pattern, value)
+                for pattern in demands.all("pattern")
+                if isinstance(pattern, str)
+            )
         if kind == "array":
-            return all(self.admits(demands.item(index), item, depth + 1) for index, item in enumerate(value))
-        fitting = (self.admits(demands.member(name), inner, depth + 1) for name, inner in value.items())
+            return all(
+                self.admits(demands.item(index), item, depth + 1)
+                for index, item in enumerate(value)
+            )
+        fitting = (
+            self.admits(demands.member(name), inner, depth + 1) for name, inner in value.items()
+        )
         return demands.required().keys() <= value.keys() and all(fitting)

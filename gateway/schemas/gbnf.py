@@ -14,7 +14,13 @@ _SHORT = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
 def _code(point: int) -> str:
-    return f"\\x{point:02X}" if point < 0x100 else f"\\u{point:04X}" if point < 0x10000 else f"\\U{point:08X}"
+    return (
+        f"\\x{point:02X}"
+        if point < 0x100
+        else f"\\u{point:04X}"
+        if point < 0x10000
+        else f"\\U{point:08X}"
+    )
 
 
 def literal(text: str) -> str:
@@ -25,7 +31,9 @@ def char_class(ranges: Iterable[tuple[int, int]], *, negated: bool = False) -> s
     def spell(point: int) -> str:
         return chr(point) if point < 128 and chr(point).isalnum() else _code(point)
 
-    inside = "".join(spell(low) if low == high else f"{spell(low)}-{spell(high)}" for low, high in ranges)
+    inside = "".join(
+        spell(low) if low == high else f"{spell(low)}-{spell(high)}" for low, high in ranges
+    )
     return f"[^{inside}]" if negated else f"[{inside}]"
 
 
@@ -36,7 +44,9 @@ class Rules:
         self._bodies: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._without: dict[frozenset[str], str] = {}
-        self.notes: dict[Hashable, dict[Hashable, str | None]] = {}  # lets each builder remember its rules
+        self.notes: dict[
+            Hashable, dict[Hashable, str | None]
+        ] = {}  # lets each builder remember its rules
 
     def __len__(self) -> int:
         return len(self._bodies)
@@ -85,7 +95,9 @@ class Rules:
         block = self.add(self._exactly(item, BLOCK))
         # Each count has one derivation, which keeps llama.cpp's stacks few.
         full = f"{self._exactly(block, blocks)} {self._at_most(item, rest)}"
-        return self.add(f"{full} | {self._at_most(block, blocks - 1)} {self._at_most(item, BLOCK - 1)}")
+        return self.add(
+            f"{full} | {self._at_most(block, blocks - 1)} {self._at_most(item, BLOCK - 1)}"
+        )
 
     def without(self, strings: Sequence[str]) -> str:
         """Any text, empty included, that contains none of the strings."""
@@ -94,7 +106,10 @@ class Rules:
             bodies = _avoiding(key)
             names = [self.reserve() for _ in bodies]
             for name, body in zip(names, bodies, strict=True):
-                self.define(name, " | ".join([*(f"{chars} {names[target]}" for chars, target in body), EMPTY]))
+                self.define(
+                    name,
+                    " | ".join([*(f"{chars} {names[target]}" for chars, target in body), EMPTY]),
+                )
             self._without[key] = names[0]
         return self._without[key]
 
@@ -112,7 +127,9 @@ class Rules:
         """
         named = [(self.add(expression), required) for expression, required in members]
         counted = named if len(named) <= FREE_ORDER else [member for member in named if member[1]]
-        loose = self.either([*(name for name, required in named if not required and counted is not named), extra])
+        loose = self.either(
+            [*(name for name, required in named if not required and counted is not named), extra]
+        )
         if not counted and not loose:
             return self.add(EMPTY)
         if separator and not _NAME.fullmatch(separator):
@@ -159,7 +176,11 @@ def _avoiding(strings: frozenset[str]) -> list[list[tuple[str, int]]]:
     return [
         [
             (char_class([(ord(char), ord(char)) for char in row] or [(0, 0)], negated=True), 0),
-            *((literal(char), numbers[target]) for char, target in row.items() if target is not None),
+            *(
+                (literal(char), numbers[target])
+                for char, target in row.items()
+                if target is not None
+            ),
         ]
         for row in moves.values()
     ]

@@ -2,13 +2,23 @@
 
 from dataclasses import dataclass
 
-_ESCAPES = (("\\", "\\"), ('"', '"'), ("\n", "n"), ("\r", "r"), ("\t", "t"), ("\b", "b"), ("\f", "f"))
+_ESCAPES = (
+    ("\\", "\\"),
+    ('"', '"'),
+    ("\n", "n"),
+    ("\r", "r"),
+    ("\t", "t"),
+    ("\b", "b"),
+    ("\f", "f"),
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Notation:
     quotes: tuple[str, ...] = ('"',)
-    escapes: tuple[tuple[str, str], ...] = ()  # (character, letter after the backslash); none means raw text
+    escapes: tuple[
+        tuple[str, str], ...
+    ] = ()  # (character, letter after the backslash); none means raw text
     also_raw: str = ""  # characters that may stand for themselves although they have an escape
     surrogate_pairs: bool = False
     bare_keys: bool = False

@@ -46,8 +46,14 @@ def numerals(span: Range) -> Automaton:
     if span.step:
         places = _places(span.step)
     else:
-        edges = [bound for bound, is_open in ((span.low, span.above), (span.high, span.below)) if is_open and bound]
-        room = min((_EXACT_DIGITS - len(str(int(abs(edge)))) for edge in edges), default=FRACTION_DIGITS)
+        edges = [
+            bound
+            for bound, is_open in ((span.low, span.above), (span.high, span.below))
+            if is_open and bound
+        ]
+        room = min(
+            (_EXACT_DIGITS - len(str(int(abs(edge)))) for edge in edges), default=FRACTION_DIGITS
+        )
         places = max(0, room, *(_places(bound) + 1 for bound in bounds))
     # From here on a number is an integer count of 10 ** -places.
     scale = 10**places
@@ -56,9 +62,13 @@ def numerals(span: Range) -> Automaton:
     most = 10**widest * scale - 1
     low, high = -most, most
     if span.low is not None:
-        low = max(low, math.floor(span.low * scale) + 1 if span.above else math.ceil(span.low * scale))
+        low = max(
+            low, math.floor(span.low * scale) + 1 if span.above else math.ceil(span.low * scale)
+        )
     if span.high is not None:
-        high = min(high, math.ceil(span.high * scale) - 1 if span.below else math.floor(span.high * scale))
+        high = min(
+            high, math.ceil(span.high * scale) - 1 if span.below else math.floor(span.high * scale)
+        )
     try:
         return _scaled(low, high, int(span.step * scale) if span.step else 1, places, widest)
     except Inexpressible:
@@ -74,7 +84,10 @@ def _scaled(low: int, high: int, step: int, places: int, widest: int) -> Automat
     def readings(least: int, most: int) -> tuple[_Reading, ...]:
         """One for each length of the whole part."""
         sizes = range(places + 1, places + widest + 1)
-        found = ((n, max(least, 10 ** (n - 1) if n > places + 1 else 0), min(most, 10**n - 1), 0) for n in sizes)
+        found = (
+            (n, max(least, 10 ** (n - 1) if n > places + 1 else 0), min(most, 10**n - 1), 0)
+            for n in sizes
+        )
         return tuple(reading for reading in found if reading[1] <= reading[2])
 
     def digits(phase: str, current: list[_Reading]) -> list[tuple[Chars, _State]]:
@@ -103,7 +116,9 @@ def _scaled(low: int, high: int, step: int, places: int, widest: int) -> Automat
         return moves
 
     def is_end(state: _State) -> bool:
-        finished = (left <= places and least == remainder == 0 for left, least, _, remainder in state[1])
+        finished = (
+            left <= places and least == remainder == 0 for left, least, _, remainder in state[1]
+        )
         return state[0] != "point" and any(finished)
 
     start: _State = ("start", readings(max(low, 0), high))

@@ -7,7 +7,17 @@ import re
 import warnings
 from typing import Any
 
-from gateway.schemas.automaton import ANY, Automaton, Chars, Inexpressible, chars_of, common, explore, others, union
+from gateway.schemas.automaton import (
+    ANY,
+    Automaton,
+    Chars,
+    Inexpressible,
+    chars_of,
+    common,
+    explore,
+    others,
+    union,
+)
 
 _parser: Any = importlib.import_module("re._parser")  # it has no type stubs
 
@@ -18,7 +28,10 @@ _MAX_PATTERN_CHARS = 10_000
 _BLANK = chars_of(" \t\n\r\f\v")
 _WORD: Chars = ((48, 57), (65, 90), (95, 95), (97, 122))
 # Engines disagree about which of these are spaces, so neither \s nor \S writes them.
-_ODD_SPACES = (*chars_of("\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"), (0x2000, 0x200A))
+_ODD_SPACES = (
+    *chars_of("\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"),
+    (0x2000, 0x200A),
+)
 _CATEGORIES = {
     "CATEGORY_DIGIT": ((48, 57),),
     "CATEGORY_NOT_DIGIT": others(((48, 57),)),
@@ -42,7 +55,8 @@ _URI = rf"[a-z][a-z0-9+.-]*:(//([\w.~-]+(:\d{{1,5}})?)?|{_URI_CHAR}+)(/{_URI_CHA
 _SPAN = r"T(\d+H(\d+M(\d+S)?)?|\d+M(\d+S)?|\d+S)"
 _GROUP = "[0-9a-fA-F]{1,4}"
 _SHORT_IPV6 = (
-    (f"({_GROUP}:){{{left}}}:" if left else "::") + (f"({_GROUP}(:{_GROUP}){{0,{6 - left}}})?" if left < 7 else "")
+    (f"({_GROUP}:){{{left}}}:" if left else "::")
+    + (f"({_GROUP}(:{_GROUP}){{0,{6 - left}}})?" if left < 7 else "")
     for left in range(8)
 )
 FORMATS = {
@@ -91,7 +105,12 @@ def automaton_of(pattern: str) -> Automaton | None:
         items = _parse(pattern)
         # A lookahead at the very start is one more pattern for the same text. Others are relaxed.
         conditions = []
-        while items[:1] and str(items[0][1]) == "AT_BEGINNING" and items[1:] and _looks_ahead(*items[1]):
+        while (
+            items[:1]
+            and str(items[0][1]) == "AT_BEGINNING"
+            and items[1:]
+            and _looks_ahead(*items[1])
+        ):
             kind, (_, inside) = items.pop(1)
             condition = _Search([items[0], *inside]).automaton()
             conditions.append(condition if str(kind) == "ASSERT" else ~condition)
@@ -107,7 +126,9 @@ def as_run(pattern: str) -> tuple[Chars, int, int | None] | None:
         start, (kind, (low, high, ((inner, argument),))), end = _parse(pattern)
     except (Inexpressible, TypeError, ValueError):
         return None
-    if (str(start[1]), str(end[1])) != ("AT_BEGINNING", "AT_END") or not str(kind).endswith("REPEAT"):
+    if (str(start[1]), str(end[1])) != ("AT_BEGINNING", "AT_END") or not str(kind).endswith(
+        "REPEAT"
+    ):
         return None
     chars = _chars(str(inner), argument)
     return (chars, low, None if high == _parser.MAXREPEAT else high) if chars else None
@@ -144,7 +165,9 @@ def _chars(kind: str, argument: Any) -> Chars | None:
         case "ANY":
             return _DOT
         case "IN":
-            chars = union(span for inner, value in argument for span in _chars(str(inner), value) or ())
+            chars = union(
+                span for inner, value in argument for span in _chars(str(inner), value) or ()
+            )
             if str(argument[0][0]) != "NEGATE":
                 return chars
             spaces = any(str(value) == "CATEGORY_SPACE" for _, value in argument)
@@ -224,7 +247,9 @@ class _Search:
         return found
 
     def automaton(self) -> Automaton:
-        first = frozenset({self.start, self._node()})  # the spare node tells the start of the text from later places
+        first = frozenset(
+            {self.start, self._node()}
+        )  # the spare node tells the start of the text from later places
 
         def passed(state: frozenset[int]) -> tuple[str, ...]:
             return () if state == first else ("AT_BEGINNING",)
@@ -233,11 +258,18 @@ class _Search:
             nodes = self._closure(state, ("AT_END", *passed(state)))
             if self.end in nodes:
                 return [(ANY, frozenset({self.end}))]
-            spans = [(span, self.reads[node][1]) for node in nodes & self.reads.keys() for span in self.reads[node][0]]
+            spans = [
+                (span, self.reads[node][1])
+                for node in nodes & self.reads.keys()
+                for span in self.reads[node][0]
+            ]
             cuts = sorted({cut for (low, high), _ in spans for cut in (low, high + 1)})
             self._spend(len(cuts) * len(spans) // 16)
             pieces = (
-                (((low, stop - 1),), frozenset(target for span, target in spans if span[0] <= low <= span[1]))
+                (
+                    ((low, stop - 1),),
+                    frozenset(target for span, target in spans if span[0] <= low <= span[1]),
+                )
                 for low, stop in itertools.pairwise(cuts)
             )
             return [piece for piece in pieces if piece[1]]

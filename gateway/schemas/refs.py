@@ -6,10 +6,34 @@ from urllib.parse import unquote
 
 Schema: TypeAlias = Any  # whatever the client sent: an object, a boolean, or junk
 
-_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
+_MAPS = (
+    "properties",
+    "patternProperties",
+    "$defs",
+    "definitions",
+    "dependentSchemas",
+    "dependencies",
+)
 _HOLDERS = frozenset(
-    {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "additionalProperties"}
-    | {"unevaluatedProperties", "propertyNames", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+    {
+        "items",
+        "prefixItems",
+        "additionalItems",
+        "unevaluatedItems",
+        "contains",
+        "additionalProperties",
+    }
+    | {
+        "unevaluatedProperties",
+        "propertyNames",
+        "allOf",
+        "anyOf",
+        "oneOf",
+        "not",
+        "if",
+        "then",
+        "else",
+    }
 )
 
 
@@ -44,13 +68,24 @@ def resolve(ref: Any, root: Schema) -> Schema | None:
     address, _, fragment = ref.partition("#")
     node, fragment = root, unquote(fragment)
     if address:
-        node = next((found for found in subschemas(root) if found.get("$id") in (address, address + "#")), None)
+        node = next(
+            (found for found in subschemas(root) if found.get("$id") in (address, address + "#")),
+            None,
+        )
     if fragment and not fragment.startswith("/"):
-        named = (s for s in subschemas(node) if s.get("$anchor") == fragment or s.get("$id") == f"#{fragment}")
+        named = (
+            s
+            for s in subschemas(node)
+            if s.get("$anchor") == fragment or s.get("$id") == f"#{fragment}"
+        )
         return next(named, None)
     for step in fragment.split("/")[1:]:
         if isinstance(node, list):
-            node = node[int(step)] if step.isdecimal() and len(step) < 10 and int(step) < len(node) else None
+            node = (
+                node[int(step)]
+                if step.isdecimal() and len(step) < 10 and int(step) < len(node)
+                else None
+            )
         else:
             node = mapping(node).get(step.replace("~1", "/").replace("~0", "~"))
     return node if isinstance(node, dict | bool) else None

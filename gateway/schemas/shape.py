@@ -5,16 +5,36 @@ from typing import Any, TypeVar
 
 from gateway.schemas.refs import Schema, listed, mapping, resolve, subschemas
 
-__all__ = ["TYPES", "Schema", "declared_types", "item_at", "items_of", "members_of", "type_of", "types_of"]
+__all__ = [
+    "TYPES",
+    "Schema",
+    "declared_types",
+    "item_at",
+    "items_of",
+    "members_of",
+    "type_of",
+    "types_of",
+]
 
 T = TypeVar("T")
 Members = tuple[dict[str, Schema], frozenset[str], Schema | None]
 
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _DEPTH = 48
-_NAMES = {dict: "object", list: "array", str: "string", float: "number", int: "integer", bool: "boolean"}
+_NAMES = {
+    dict: "object",
+    list: "array",
+    str: "string",
+    float: "number",
+    int: "integer",
+    bool: "boolean",
+}
 # Tools generated from Python signatures often use Python's names.
-ALIASES = {kind.__name__: name for kind, name in _NAMES.items()} | {"tuple": "array"} | {name: name for name in TYPES}
+ALIASES = (
+    {kind.__name__: name for kind, name in _NAMES.items()}
+    | {"tuple": "array"}
+    | {name: name for name in TYPES}
+)
 
 
 def type_of(value: Any) -> str:
@@ -24,7 +44,11 @@ def type_of(value: Any) -> str:
 def declared_types(schema: dict[str, Any]) -> frozenset[str]:
     """What `type` and OpenAPI's `nullable` say. Empty means anything."""
     given = schema.get("type")
-    names = (name.lower() for name in (given if isinstance(given, list) else [given]) if isinstance(name, str))
+    names = (
+        name.lower()
+        for name in (given if isinstance(given, list) else [given])
+        if isinstance(name, str)
+    )
     found = frozenset(ALIASES[name] for name in names if name in ALIASES)
     return found | {"null"} if found and schema.get("nullable") is True else found
 
@@ -69,13 +93,24 @@ def types_of(schema: Schema, root: Schema) -> frozenset[str]:
 
     def own(node: dict[str, Any]) -> frozenset[str] | None:
         values = [node["const"]] if "const" in node else listed(node.get("enum"))
-        return both([found for found in (declared_types(node), frozenset(map(type_of, values))) if found]) or None
+        return (
+            both(
+                [
+                    found
+                    for found in (declared_types(node), frozenset(map(type_of, values)))
+                    if found
+                ]
+            )
+            or None
+        )
 
     def both(sets: list[frozenset[str]]) -> frozenset[str]:
         def allows(names: frozenset[str], name: str) -> bool:
             return name in names or (name == "integer" and "number" in names)
 
-        return frozenset(name for names in sets for name in names if all(allows(other, name) for other in sets))
+        return frozenset(
+            name for names in sets for name in names if all(allows(other, name) for other in sets)
+        )
 
     def either(sets: list[frozenset[str] | None]) -> frozenset[str] | None:
         return None if None in sets else frozenset(name for names in sets for name in names or ())
@@ -93,11 +128,16 @@ def members_of(schema: Schema, root: Schema) -> Members:
 
     # While folding, the third place is None where the schema is silent and False where it forbids.
     def own(node: dict[str, Any]) -> Members | None:
-        if not any(key in node for key in ("properties", "required", "additionalProperties", "patternProperties")):
+        if not any(
+            key in node
+            for key in ("properties", "required", "additionalProperties", "patternProperties")
+        ):
             return ({}, frozenset(), None) if node.get("type") == "object" else None
         others = node.get("additionalProperties")
         if patterned := list(mapping(node.get("patternProperties")).values()):
-            others = _joined("anyOf", patterned if others in (None, False) else [*patterned, others])
+            others = _joined(
+                "anyOf", patterned if others in (None, False) else [*patterned, others]
+            )
         elif others is None and node.get("properties") == {}:
             others = False
         required = frozenset(name for name in listed(node.get("required")) if isinstance(name, str))
@@ -105,18 +145,33 @@ def members_of(schema: Schema, root: Schema) -> Members:
 
     def merged(keyword: str, found: list[Members]) -> dict[str, Schema]:
         names = dict.fromkeys(name for members in found for name in members[0])
-        return {name: _joined(keyword, [each[0][name] for each in found if name in each[0]]) for name in names}
+        return {
+            name: _joined(keyword, [each[0][name] for each in found if name in each[0]])
+            for name in names
+        }
 
     def both(found: list[Members]) -> Members:
         others = [each[2] for each in found if each[2] is not None]
-        rest = False if any(each is False for each in others) else _joined("allOf", others) if others else None
+        rest = (
+            False
+            if any(each is False for each in others)
+            else _joined("allOf", others)
+            if others
+            else None
+        )
         return merged("allOf", found), frozenset(name for each in found for name in each[1]), rest
 
     def either(branches: list[Members | None]) -> Members | None:
         if not (found := [branch for branch in branches if branch]):
             return None
         others = [each[2] for each in found if each[2] is not None and each[2] is not False]
-        rest = _joined("anyOf", others) if others else False if all(each[2] is False for each in found) else None
+        rest = (
+            _joined("anyOf", others)
+            if others
+            else False
+            if all(each[2] is False for each in found)
+            else None
+        )
         return merged("anyOf", found), frozenset.intersection(*(each[1] for each in found)), rest
 
     properties, required, others = _fold(schema, root, own, both, either) or ({}, frozenset(), None)
@@ -124,7 +179,11 @@ def members_of(schema: Schema, root: Schema) -> Members:
         others = not properties
     others = {} if others is True else others if isinstance(others, dict) else None
     undescribed = {name: others or {} for name in sorted(required) if name not in properties}
-    return {name: value for name, value in properties.items() if value is not False} | undescribed, required, others
+    return (
+        {name: value for name, value in properties.items() if value is not False} | undescribed,
+        required,
+        others,
+    )
 
 
 def items_of(schema: Schema, root: Schema, index: int) -> Schema:

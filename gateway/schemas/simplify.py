@@ -28,17 +28,28 @@ def simplified(root: Schema) -> dict[str, Any]:
     def walk(node: Schema, path: tuple[int, ...]) -> dict[str, Any]:
         nonlocal budget
         budget -= 1
-        if not isinstance(node, dict) or budget < 0 or len(path) > MAX_DEPTH or path.count(id(node)) > 1:
+        if (
+            not isinstance(node, dict)
+            or budget < 0
+            or len(path) > MAX_DEPTH
+            or path.count(id(node)) > 1
+        ):
             return {}
         path = (*path, id(node))
         result = {key: value for key, value in node.items() if isinstance(value, KEPT.get(key, ()))}
         if node.get("format") in FORMATS:
             result["format"] = node["format"]
-        result |= {key: node[key] for key in COUNTS if isinstance(node.get(key), int) and node[key] <= MAX_REPEATS}
+        result |= {
+            key: node[key]
+            for key in COUNTS
+            if isinstance(node.get(key), int) and node[key] <= MAX_REPEATS
+        }
         if PLAIN_PATTERN.fullmatch(str(node.get("pattern"))):
             result["pattern"] = node["pattern"]
         if "properties" in node:
-            result["properties"] = {key: walk(item, path) for key, item in mapping(node["properties"]).items()}
+            result["properties"] = {
+                key: walk(item, path) for key, item in mapping(node["properties"]).items()
+            }
         for key in ("items", "additionalProperties"):
             if isinstance(node.get(key), dict):
                 result[key] = walk(node[key], path)
@@ -49,7 +60,10 @@ def simplified(root: Schema) -> dict[str, Any]:
             result["prefixItems"] = [walk(item, path) for item in listed(node["prefixItems"])]
         if (options := listed(node.get("anyOf") or node.get("oneOf"))) and "properties" not in node:
             result["anyOf"] = [walk(option, path) for option in options]
-        for part in [*([resolve(node["$ref"], root)] if "$ref" in node else []), *listed(node.get("allOf"))]:
+        for part in [
+            *([resolve(node["$ref"], root)] if "$ref" in node else []),
+            *listed(node.get("allOf")),
+        ]:
             result = _both(walk(part, path), result)
         if result.get("type") == "array" and "prefixItems" not in result:
             result.setdefault("items", {})

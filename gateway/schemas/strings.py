@@ -6,7 +6,17 @@ import json
 import re
 from collections.abc import Sequence
 
-from gateway.schemas.automaton import ANY, EVERYTHING, Automaton, Chars, Inexpressible, chars_of, common, holds, others
+from gateway.schemas.automaton import (
+    ANY,
+    EVERYTHING,
+    Automaton,
+    Chars,
+    Inexpressible,
+    chars_of,
+    common,
+    holds,
+    others,
+)
 from gateway.schemas.gbnf import EMPTY, Rules, char_class, literal
 from gateway.schemas.notation import Notation
 from gateway.schemas.patterns import as_run, automaton_of
@@ -18,7 +28,9 @@ _PAST_LATIN = f'("0" [1-9a-fA-F] | [1-9a-cA-Ce-fE-F] {_HEX} | [dD] [0-7]) {_HEX}
 _PAIR = f' | [dD] [89abAB] {_HEX} {_HEX} "\\\\u" [dD] [c-fC-F] {_HEX} {_HEX}'
 _BEYOND_ASCII = common(ANY, ((0x80, 0x10FFFF),))
 _BARE_KEY = r"""^[^\x00-\x20:,{}\[\]<"']([^\x00-\x1f:,{}\[\]<"]*[^\x00-\x20:,{}\[\]<"])?$"""
-_COUNTED_RAW = 200  # raw text needs several states for each count, so longer limits are left to validation
+_COUNTED_RAW = (
+    200  # raw text needs several states for each count, so longer limits are left to validation
+)
 
 
 class Strings:
@@ -87,8 +99,14 @@ class Strings:
             rules = self._rules
             names = [rules.reserve() for _ in automaton.moves]
             for state, row in enumerate(automaton.moves):
-                choices = [f"{rules.add(_character(chars, self._notation, quote))} {names[to]}" for chars, to in row]
-                rules.define(names[state], " | ".join([*choices, EMPTY] if state in automaton.ends else choices))
+                choices = [
+                    f"{rules.add(_character(chars, self._notation, quote))} {names[to]}"
+                    for chars, to in row
+                ]
+                rules.define(
+                    names[state],
+                    " | ".join([*choices, EMPTY] if state in automaton.ends else choices),
+                )
             self._written[automaton, quote] = names[0]
         return self._written.get((automaton, quote))
 
@@ -124,7 +142,11 @@ def _escaping(notation: Notation, quote: str) -> dict[int, str]:
     """How to write the characters that cannot stand for themselves."""
     if not notation.escapes:
         return {}
-    short = {ord(char): "\\" + letter for char, letter in notation.escapes if char < " " or char in (quote, "\\")}
+    short = {
+        ord(char): "\\" + letter
+        for char, letter in notation.escapes
+        if char < " " or char in (quote, "\\")
+    }
     return {point: f"\\u{point:04x}" for point in range(32)} | short
 
 
@@ -134,13 +156,17 @@ def _character(chars: Chars, notation: Notation, quote: str) -> str:
     if not notation.escapes or not quote:
         return char_class(chars)
     escaped = _escaping(notation, quote)
-    plain = common(chars, others(chars_of(char for char in map(chr, escaped) if char not in notation.also_raw)))
+    plain = common(
+        chars, others(chars_of(char for char in map(chr, escaped) if char not in notation.also_raw))
+    )
     choices = [char_class(plain)] if plain else []
     # One backslash for all escapes, because llama.cpp keeps a stack for each choice at every character.
     tails = [literal(letter) for char, letter in notation.escapes if holds(chars, char)]
     codes = []
     for sixteens in range(8):
-        if digits := "".join(f"{n:x}{n:X}" for n in range(16) if holds(chars, chr(sixteens * 16 + n))):
+        if digits := "".join(
+            f"{n:x}{n:X}" for n in range(16) if holds(chars, chr(sixteens * 16 + n))
+        ):
             codes.append(f'"{sixteens}" {char_class(chars_of(digits))}')
     beyond = common(chars, _BEYOND_ASCII) == _BEYOND_ASCII
     if chars == ANY:

@@ -63,7 +63,9 @@ def _finite(text: str) -> float:
 
 
 def _path(steps: Iterable[str | int]) -> str:
-    return "$" + "".join(f".{step}" if str(step).isidentifier() else f"[{json.dumps(step)}]" for step in steps)
+    return "$" + "".join(
+        f".{step}" if str(step).isidentifier() else f"[{json.dumps(step)}]" for step in steps
+    )
 
 
 def _brief(message: str) -> str:
@@ -78,12 +80,16 @@ def _validator(schema: Schema) -> jsonschema_rs.Validator:
     try:
         source = json.dumps(schema)
         if len(source) > MAX_SCHEMA_CHARS:
-            raise bad_request(f"The schema is too large: the limit is {MAX_SCHEMA_CHARS:,} characters.")
+            raise bad_request(
+                f"The schema is too large: the limit is {MAX_SCHEMA_CHARS:,} characters."
+            )
         return _compiled(source)
     except RecursionError:
         raise bad_request("The schema is nested too deeply.") from None
     except jsonschema_rs.ValidationError as error:
-        raise bad_request(f"The schema is invalid at {_path(error.instance_path)}: {_brief(error.message)}") from None
+        raise bad_request(
+            f"The schema is invalid at {_path(error.instance_path)}: {_brief(error.message)}"
+        ) from None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise bad_request(f"The schema is invalid: {_brief(str(error))}") from None
 
@@ -101,21 +107,33 @@ def _compiled(source: str) -> jsonschema_rs.Validator:
     for node in nodes:
         _tolerate(node, draft)
     if draft:
-        template = "https://json-schema.org/draft/{}/schema" if draft[0] == "2" else "http://json-schema.org/{}/schema#"
+        template = (
+            "https://json-schema.org/draft/{}/schema"
+            if draft[0] == "2"
+            else "http://json-schema.org/{}/schema#"
+        )
         schema["$schema"] = template.format(draft)
-    return jsonschema_rs.validator_for(schema, validate_formats=True, offline=True, pattern_options=_PATTERNS)
+    return jsonschema_rs.validator_for(
+        schema, validate_formats=True, offline=True, pattern_options=_PATTERNS
+    )
 
 
 def _tolerate(node: dict[str, Any], draft: str | None) -> None:
     """Rewrites the habits of other drafts and of OpenAPI in the terms of the draft in force."""
     node.pop("$schema", None)
-    for key in [key for key, value in node.items() if value is None and key not in ("const", "default")]:
+    for key in [
+        key for key, value in node.items() if value is None and key not in ("const", "default")
+    ]:
         del node[key]
     if isinstance(node.get("pattern"), str):
         node["pattern"] = portable(node["pattern"])
     names = listed(node.get("type")) or [node.get("type")]
     if all(isinstance(name, str) and name.lower() in ALIASES for name in names):
-        node["type"] = sorted(declared_types(node)) if len(declared_types(node)) > 1 else min(declared_types(node))
+        node["type"] = (
+            sorted(declared_types(node))
+            if len(declared_types(node)) > 1
+            else min(declared_types(node))
+        )
     elif names == ["any"]:
         del node["type"]
     if isinstance(required := node.get("required"), bool) or required == []:

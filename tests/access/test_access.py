@@ -14,7 +14,15 @@ from gateway.app import create_app
 from gateway.core import Gateway
 from gateway.presets.catalog import Catalog
 from gateway.settings import Settings
-from tests.support.servers import CHAT, GATEWAY, HELLO, GatewayServer, scripted, wait_until, write_ini
+from tests.support.servers import (
+    CHAT,
+    GATEWAY,
+    HELLO,
+    GatewayServer,
+    scripted,
+    wait_until,
+    write_ini,
+)
 
 KEYS = """
 ops: {key: secret-ops, admin: true}
@@ -33,7 +41,9 @@ def preset(tmp_path_factory):
     words = " ".join(f"word{number}" for number in range(2000))
     endless = scripted(folder, "endless", words, "Qwen3-Coder", loop=True, piece_size=2000)
     a = {"model": scripted(folder, "a", "Hello there.", "Qwen3-Coder"), "alias": "first"}
-    return write_ini(folder, {"a": a, "endless": {"model": endless, "ctx-size": 131072, "parallel": 2}})
+    return write_ini(
+        folder, {"a": a, "endless": {"model": endless, "ctx-size": 131072, "parallel": 2}}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -48,26 +58,43 @@ def key(name):
 
 
 def ask(gateway, name, model="a", **headers):
-    return gateway.http.post(CHAT, json={"model": model, "messages": HELLO}, headers=key(name) | headers)
+    return gateway.http.post(
+        CHAT, json={"model": model, "messages": HELLO}, headers=key(name) | headers
+    )
 
 
 def test_every_route_but_health_refuses_a_missing_key_and_admin_routes_an_ordinary_one(gateway):
     routes = create_app(Gateway(Settings(), Catalog())).routes
-    calls = {(m, re.sub(r"\{.*\}", "x", route.path)) for route in routes for m in route.methods - {"OPTIONS"}}
-    assert {path for method, path in calls if gateway.http.request(method, path).status_code != 401} == {
+    calls = {
+        (m, re.sub(r"\{.*\}", "x", route.path))
+        for route in routes
+        for m in route.methods - {"OPTIONS"}
+    }
+    assert {
+        path for method, path in calls if gateway.http.request(method, path).status_code != 401
+    } == {
         "/health",
         "/v1/health",
     }
     refused = {
-        path for method, path in calls if gateway.http.request(method, path, headers=key("user")).status_code == 403
+        path
+        for method, path in calls
+        if gateway.http.request(method, path, headers=key("user")).status_code == 403
     }
-    assert refused == {path for _, path in calls if path.startswith(("/admin", "/models/"))} and len(refused) >= 4
-    assert gateway.http.get("/admin/workers", headers={"x-api-key": "secret-ops"}).status_code == 200
+    assert (
+        refused == {path for _, path in calls if path.startswith(("/admin", "/models/"))}
+        and len(refused) >= 4
+    )
+    assert (
+        gateway.http.get("/admin/workers", headers={"x-api-key": "secret-ops"}).status_code == 200
+    )
 
 
 def test_a_key_sees_and_uses_only_its_models(gateway):
     assert [ask(gateway, "user", model).status_code for model in ("FIRST", "endless")] == [200, 403]
-    assert [model["id"] for model in gateway.http.get("/v1/models", headers=key("user")).json()["data"]] == ["a"]
+    assert [
+        model["id"] for model in gateway.http.get("/v1/models", headers=key("user")).json()["data"]
+    ] == ["a"]
 
 
 def test_rates_and_concurrency(gateway):
@@ -91,22 +118,34 @@ def test_a_web_page_cannot_drive_it(gateway):
     preflight = gateway.http.options(
         CHAT, headers={"origin": "https://app.example", "access-control-request-headers": "x-a"}
     )
-    assert (preflight.status_code, preflight.headers["access-control-allow-origin"]) == (204, "https://app.example")
+    assert (preflight.status_code, preflight.headers["access-control-allow-origin"]) == (
+        204,
+        "https://app.example",
+    )
 
 
 def test_a_worker_cannot_be_used_around_it_and_no_key_or_prompt_is_logged(gateway):
     response = gateway.http.post(
-        CHAT, json={"model": "a", "messages": [{"role": "user", "content": "Zebras"}]}, headers=key("user")
+        CHAT,
+        json={"model": "a", "messages": [{"role": "user", "content": "Zebras"}]},
+        headers=key("user"),
     )
     for worker in gateway.workers():
         argv = worker.cmdline()
-        assert "secret" not in str([argv, worker.environ()]) and worker.environ()["LLAMA_API_KEY"] not in argv
         assert (
-            httpx.post(f"http://127.0.0.1:{argv[-1]}/completion", json={"prompt": "x"}, trust_env=False).status_code
+            "secret" not in str([argv, worker.environ()])
+            and worker.environ()["LLAMA_API_KEY"] not in argv
+        )
+        assert (
+            httpx.post(
+                f"http://127.0.0.1:{argv[-1]}/completion", json={"prompt": "x"}, trust_env=False
+            ).status_code
             == 401
         )
     request_id = response.headers["x-request-id"]
-    (line,) = wait_until(lambda: [line for line in gateway.log.read_text().splitlines() if request_id in line])
+    (line,) = wait_until(
+        lambda: [line for line in gateway.log.read_text().splitlines() if request_id in line]
+    )
     assert (json.loads(line)["key"], json.loads(line)["outcome"]) == ("user", "ok")
     assert "secret" not in gateway.log.read_text() and "Zebras" not in gateway.log.read_text()
 
@@ -115,7 +154,8 @@ def test_oversized_requests_and_a_client_that_stops_reading_leave_memory_flat(ga
     def connect(headers, body=b""):
         client = socket.create_connection(("127.0.0.1", gateway.port))
         client.sendall(
-            f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\nx-api-key: secret-ops\r\n{headers}\r\n\r\n".encode() + body
+            f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\nx-api-key: secret-ops\r\n{headers}\r\n\r\n".encode()
+            + body
         )
         return client
 
@@ -134,9 +174,13 @@ def test_oversized_requests_and_a_client_that_stops_reading_leave_memory_flat(ga
                 sent += 1
         assert 64 <= sent < 100
         for depth in (200, 10_000):
-            deep = gateway.http.post(CHAT, content='{"a":' + "[" * depth + "]" * depth + "}", headers=key("ops"))
+            deep = gateway.http.post(
+                CHAT, content='{"a":' + "[" * depth + "]" * depth + "}", headers=key("ops")
+            )
             assert deep.status_code == 400 and "128" in deep.text
-        many = gateway.http.post(CHAT, json={"model": "a", "messages": HELLO * 20_001}, headers=key("ops"))
+        many = gateway.http.post(
+            CHAT, json={"model": "a", "messages": HELLO * 20_001}, headers=key("ops")
+        )
         assert "20,000" in many.text and ask(gateway, "ops").status_code == 200
         wait_until(lambda: "slow_client" in gateway.log.read_text())
     assert process.memory_info().rss - before < 100 << 20
@@ -144,12 +188,27 @@ def test_oversized_requests_and_a_client_that_stops_reading_leave_memory_flat(ga
 
 def test_with_no_key_on_a_public_address_it_warns_and_keeps_admin_routes_to_loopback(preset):
     with GatewayServer(preset, "--host", "0.0.0.0") as gateway:
-        assert "no API key" in gateway.log.read_text() and gateway.http.get("/admin/workers").status_code == 200
-        assert gateway.http.get("/admin/workers", headers={"x-forwarded-for": "192.0.2.1"}).status_code == 403
+        assert (
+            "no API key" in gateway.log.read_text()
+            and gateway.http.get("/admin/workers").status_code == 200
+        )
+        assert (
+            gateway.http.get("/admin/workers", headers={"x-forwarded-for": "192.0.2.1"}).status_code
+            == 403
+        )
 
 
 def test_a_broken_keys_file_is_named_and_not_quoted(preset, tmp_path):
     (tmp_path / "keys.yaml").write_text("team: {key: secret-team, rpm: 5}")
-    argv = [GATEWAY, "serve", "--port", "0", "--models-preset", preset, "--keys-file", tmp_path / "keys.yaml"]
+    argv = [
+        GATEWAY,
+        "serve",
+        "--port",
+        "0",
+        "--models-preset",
+        preset,
+        "--keys-file",
+        tmp_path / "keys.yaml",
+    ]
     stderr = subprocess.run(argv, capture_output=True, text=True, timeout=60).stderr
     assert "`rpm`" in stderr and "secret-team" not in stderr

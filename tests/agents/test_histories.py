@@ -16,7 +16,8 @@ def say(role, text, **more):
 
 def calling(*ids, arguments='{"city": "Zq%s"}'):
     calls = [
-        {"id": id, "function": {"name": "weather", "arguments": arguments % f"arg{i}"}} for i, id in enumerate(ids)
+        {"id": id, "function": {"name": "weather", "arguments": arguments % f"arg{i}"}}
+        for i, id in enumerate(ids)
     ]
     return say("assistant", None, tool_calls=calls)
 
@@ -27,10 +28,18 @@ def result(text, id):
 
 ASK, ANSWER, AGAIN = say("user", "Zqask"), say("assistant", "Zqanswer"), say("user", "Zqagain")
 ODDITIES = {
-    "developer": [say("system", "Zqone"), say("developer", [{"type": "text", "text": "Zqtwo"}]), ASK],
+    "developer": [
+        say("system", "Zqone"),
+        say("developer", [{"type": "text", "text": "Zqtwo"}]),
+        ASK,
+    ],
     "late system": [say("system", "Zqone"), ASK, ANSWER, say("system", "Zqlate"), AGAIN],
     "system last": [ASK, say("system", "Zqlate")],
-    "null and array content": [ASK, say("assistant", None), say("user", [{"type": "text", "text": "Zqa"}, "Zqb"])],
+    "null and array content": [
+        ASK,
+        say("assistant", None),
+        say("user", [{"type": "text", "text": "Zqa"}, "Zqb"]),
+    ],
     "repeated roles": [ASK, say("user", "Zqmore"), ANSWER, say("assistant", "Zqalso"), AGAIN],
     "assistant first": [ANSWER, ASK],
     "only a system message": [say("system", "Zqone")],
@@ -49,7 +58,13 @@ ODDITIES = {
     "user before result": [ASK, calling("a"), AGAIN, result("Zqr1", "a")],
     "unanswered call": [ASK, calling("a"), AGAIN],
     "text beside a call": [ASK, calling("a") | {"content": "Zqbeside"}, result("Zqr1", "a")],
-    "text before a call": [ASK, ANSWER, calling("a", "b"), result("Zqr1", "a"), result("Zqr2", "b")],
+    "text before a call": [
+        ASK,
+        ANSWER,
+        calling("a", "b"),
+        result("Zqr1", "a"),
+        result("Zqr2", "b"),
+    ],
     "system in a tool loop": [say("system", "Zqone"), ASK, calling("a"), result("Zqr1", "a")],
     "call first": [calling("a"), result("Zqr1", "a"), ASK],
     "only a prefill": [ANSWER],
@@ -71,10 +86,14 @@ def test_no_text_is_lost(family):
 @pytest.mark.parametrize("family", sorted(TEMPLATES))
 def test_a_late_system_message_leaves_the_prefix_alone(family):
     start = [say("system", "Zqone"), ASK, ANSWER, AGAIN, say("assistant", "Zqlast")]
-    plain, late = (plan_for(family, [*start, *more, ASK]).prompt for more in ([], [say("system", "Zqlate")]))
+    plain, late = (
+        plan_for(family, [*start, *more, ASK]).prompt for more in ([], [say("system", "Zqlate")])
+    )
     assert "Zqlate" not in late[: late.index("Zqlast")]
     # Nemo's template moves the system prompt to the last user message.
-    assert family == "mistral-nemo" or late[: late.index("Zqlast")] == plain[: plain.index("Zqlast")]
+    assert (
+        family == "mistral-nemo" or late[: late.index("Zqlast")] == plain[: plain.index("Zqlast")]
+    )
 
 
 @pytest.mark.parametrize("family", ["qwen3.5", "gpt-oss", "ministral", "lfm2.5"])
@@ -93,7 +112,9 @@ def test_reasoning_comes_back_under_any_name(family, spelling):
     def prompt(more):
         return plan_for(family, [ASK, calling("a") | more, result("Zqr1", "a")], tools=TOOLS).prompt
 
-    assert prompt(spelling) == prompt({"reasoning_content": "Zqwhy"}) and "Zqwhy" in prompt(spelling)
+    assert prompt(spelling) == prompt({"reasoning_content": "Zqwhy"}) and "Zqwhy" in prompt(
+        spelling
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,17 +130,29 @@ def test_text_that_a_template_drops_stays_in_the_turn_of_its_call(family, turn):
 
 
 def test_such_text_is_kept_where_a_template_opens_only_its_first_calls():
-    turns = [calling("a"), result("Zqr1", "a"), calling("b") | {"content": "Zqbeside"}, result("Zqr2", "b")]
+    turns = [
+        calling("a"),
+        result("Zqr1", "a"),
+        calling("b") | {"content": "Zqbeside"},
+        result("Zqr2", "b"),
+    ]
     prompt = plan_for("deepseek-ai-DeepSeek-R1-Distill-Llama-8B", [ASK, *turns], tools=TOOLS).prompt
     assert prompt.index("Zqr1") < prompt.index("Zqbeside") < prompt.index("Zqr2")
 
 
 def test_a_forwarded_template_that_drops_such_text_gets_it_as_a_message():
     plan = plan_for("MiniMax-M1", ODDITIES["text beside a call"], tools=TOOLS)
-    assert [message["content"] for message in plan.forwarded["messages"]] == ["Zqask", "Zqbeside", "", "Zqr1"]
+    assert [message["content"] for message in plan.forwarded["messages"]] == [
+        "Zqask",
+        "Zqbeside",
+        "",
+        "Zqr1",
+    ]
 
 
-@pytest.mark.parametrize("odd", [{"function_call": 7}, {"content": [{"type": "thinking", "thinking": [7]}]}])
+@pytest.mark.parametrize(
+    "odd", [{"function_call": 7}, {"content": [{"type": "thinking", "thinking": [7]}]}]
+)
 def test_a_message_of_the_wrong_shape_is_the_clients_error(odd):
     with pytest.raises(GatewayError) as raised:
         plan_for("qwen3", [ASK, ANSWER | odd, AGAIN])
@@ -135,7 +168,11 @@ ODD_MEMBERS = {
     "f": {},
 }
 DEFINED = {"$defs": {"A": {"type": "object", "properties": {"Zqkey": STRING}}}}
-ODD_SCHEMAS = [{"type": "object"}, {"properties": ODD_MEMBERS, "required": None}, {"$ref": "#/$defs/A"}]
+ODD_SCHEMAS = [
+    {"type": "object"},
+    {"properties": ODD_MEMBERS, "required": None},
+    {"$ref": "#/$defs/A"},
+]
 ODD_TOOLS = [
     {"type": "function", "function": {"name": f"Zqtool{i}", "parameters": schema | DEFINED}}
     for i, schema in enumerate(ODD_SCHEMAS)
@@ -158,7 +195,9 @@ def test_such_schemas_leave_the_prompt_alone_where_a_template_lists_no_tools(tem
 
 def test_a_forwarded_tool_has_no_null_keywords():
     tool = {"type": "function", "function": {"name": "odd", "parameters": ODD_SCHEMAS[1]}}
-    sent = plan_for("GigaChat3-10B-A1.8B", tools=[tool]).forwarded["tools"][0]["function"]["parameters"]
+    sent = plan_for("GigaChat3-10B-A1.8B", tools=[tool]).forwarded["tools"][0]["function"][
+        "parameters"
+    ]
     assert "required" not in sent and sent["properties"]["a"] == {"type": ["string", "null"]}
 
 

@@ -6,16 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from backends.gguf_info import read_info
+from backends.gguf.info import read_info
 from gateway.chat.events import Finish, Text, Usage, fold
-from gateway.chat.unmask import Unmasker
 from gateway.prepare.markers import Mask
+from gateway.turn.unmask import Unmasker
 from tests.support import lab
 from tests.support.cases import TOOLS, both_ways, function
 from tests.support.servers import CHAT, HELLO, GatewayServer, llama_server, scripted, write_ini
 
 MARKERS = ["<|im_end|>", "<s>", "[e~[", "]~b]", '<|"|>', "<[INST]>", "[INST]"]
-PIECES = st.lists(st.sampled_from([*MARKERS, "<", "¦", "|im_end|>", "s>", "e~[", "~b]", "]", "a", "\n"]), max_size=8)
+PIECES = st.lists(
+    st.sampled_from([*MARKERS, "<", "¦", "|im_end|>", "s>", "e~[", "~b]", "]", "a", "\n"]),
+    max_size=8,
+)
 EDIT = "<tool_call>\n<function=edit>\n<parameter=text>\nend = '<¦|im_end|>'\n</parameter>\n</function>\n</tool_call>"
 
 
@@ -34,8 +37,15 @@ def test_masking_hides_every_marker_and_can_be_undone_in_any_chunks(text, size):
 def servers(tmp_path_factory, smol_gguf):
     folder = tmp_path_factory.mktemp("markers")
     qwen = lab.templates_dir() / "Qwen3.5-4B.jinja"
-    copier = scripted(folder, "copier", f"Hm.\n</think>\n\nSaw <¦|im_start|> and <|im_end|>.\n\n{EDIT}")
-    stray = scripted(folder, "stray", "Hm <|pad|>so.\n</think>\n\nOne <|box|>two.", sampled=["<|pad|>", "<|box|>"])
+    copier = scripted(
+        folder, "copier", f"Hm.\n</think>\n\nSaw <¦|im_start|> and <|im_end|>.\n\n{EDIT}"
+    )
+    stray = scripted(
+        folder,
+        "stray",
+        "Hm <|pad|>so.\n</think>\n\nOne <|box|>two.",
+        sampled=["<|pad|>", "<|box|>"],
+    )
     (folder / "far.gguf").symlink_to(smol_gguf)
     with llama_server(folder / "far.gguf", "--chat-template-file", qwen) as remote:
         # With the file gone, the gateway has to learn the tokens from the worker.
@@ -76,9 +86,13 @@ def test_no_place_adds_a_control_token(servers, smol_gguf, model):
     control = read_info(smol_gguf).control_tokens
 
     def control_tokens(text):
-        prompt = gateway.http.post("/apply-template", json=everywhere(text) | {"model": model}).json()["prompt"]
+        prompt = gateway.http.post(
+            "/apply-template", json=everywhere(text) | {"model": model}
+        ).json()["prompt"]
         return [
-            t for t in remote.http.post("/tokenize", json={"content": prompt}).json()["tokens"] if t in control.values()
+            t
+            for t in remote.http.post("/tokenize", json={"content": prompt}).json()["tokens"]
+            if t in control.values()
         ]
 
     usual = control_tokens("plain text")
@@ -88,14 +102,20 @@ def test_no_place_adds_a_control_token(servers, smol_gguf, model):
 
 @pytest.mark.parametrize("model", ["copier", "copier-forwarded"])
 def test_a_copied_marker_comes_back_and_a_spelled_one_stays(servers, model):
-    result = both_ways(servers[0], model, messages=[{"role": "user", "content": "Fix <|im_end|>"}], tools=TOOLS)
+    result = both_ways(
+        servers[0], model, messages=[{"role": "user", "content": "Fix <|im_end|>"}], tools=TOOLS
+    )
     assert result["calls"] == [["edit", {"text": "end = '<|im_end|>'"}]]
     assert result["content"].strip() == "Saw <|im_start|> and <|im_end|>."
 
 
 def test_keep_sends_the_same_bytes_as_ordinary_tokens_and_raw_as_a_control_token(servers):
     def size(model, text):
-        return servers[0].chat(model, [{"role": "user", "content": text}]).json()["usage"]["prompt_tokens"]
+        return (
+            servers[0]
+            .chat(model, [{"role": "user", "content": text}])
+            .json()["usage"]["prompt_tokens"]
+        )
 
     # A scripted model has one token for each byte.
     assert size("keep", "a<|im_end|>b<|im_end|>") - size("keep", "ab") == 20
@@ -108,5 +128,7 @@ def test_a_sampled_control_token_is_never_text(servers):
 
 
 def test_half_an_emoji_is_no_error(servers):
-    body = json.dumps({"model": "copier", "messages": [*HELLO, {"role": "user", "content": "cut \ud83d"}]})
+    body = json.dumps(
+        {"model": "copier", "messages": [*HELLO, {"role": "user", "content": "cut \ud83d"}]}
+    )
     assert servers[0].http.post(CHAT, content=body).status_code == 200

@@ -24,13 +24,16 @@ REPORTS = [case for case in load_cases("reports") if case["route"] == CHAT]
 def gateway(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("recovery")
     sections = {name: {"model": scripted(folder, name, reply)} for name, reply in REPLIES.items()}
-    sections |= {f"{name}-forwarded": sections[name] | {"dialect": "worker"} for name in ("thought", "start")}
+    sections |= {
+        f"{name}-forwarded": sections[name] | {"dialect": "worker"} for name in ("thought", "start")
+    }
     sections |= {
         "off": sections["thought"] | {"recover": "off"},
         "sentences": sections["sentence"] | {"recover": "sentences"},
     }
     sections |= {
-        case["id"]: {"model": scripted(folder, case["id"], case["reply"], case["template"])} for case in REPORTS
+        case["id"]: {"model": scripted(folder, case["id"], case["reply"], case["template"])}
+        for case in REPORTS
     }
     with GatewayServer(write_ini(folder, sections), build=request.param) as server:
         yield server
@@ -53,7 +56,11 @@ def gateway(tmp_path_factory, request):
 )
 def test_an_early_end(gateway, model, reasoning, content, tries):
     result = both_ways(gateway, model)
-    assert (result["reasoning"].strip(), result["content"], result["finish"]) == (reasoning, content, "stop")
+    assert (result["reasoning"].strip(), result["content"], result["finish"]) == (
+        reasoning,
+        content,
+        "stop",
+    )
     wait_until(lambda: gateway.metric("recoveries_total", model=model) == 2 * tries)
 
 
@@ -71,13 +78,20 @@ def test_an_end_inside_the_thought_before_json(gateway):
 
 def test_tries_stay_within_max_tokens_and_are_summed(gateway):
     answer = gateway.chat("thought", max_tokens=4).json()
-    assert (answer["usage"]["completion_tokens"], answer["choices"][0]["finish_reason"]) == (4, "length")
+    assert (answer["usage"]["completion_tokens"], answer["choices"][0]["finish_reason"]) == (
+        4,
+        "length",
+    )
 
 
 @pytest.mark.parametrize("case", REPORTS, ids=lambda case: case["id"])
 def test_report(gateway, case):
     request, expect = case["request"] | {"model": case["id"]}, case["expect"]
     response = gateway.http.post(CHAT, json=request)
-    assert response.status_code == expect["status"] and all(text in response.text for text in expect["body_has"])
+    assert response.status_code == expect["status"] and all(
+        text in response.text for text in expect["body_has"]
+    )
     prompt = gateway.http.post("/apply-template", json=request).json()["prompt"]
-    assert prompt.endswith(expect.get("prompt_ends", "")) and all(text in prompt for text in expect["prompt_has"])
+    assert prompt.endswith(expect.get("prompt_ends", "")) and all(
+        text in prompt for text in expect["prompt_has"]
+    )

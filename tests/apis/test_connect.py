@@ -13,7 +13,9 @@ SECRET = "a-secret-key"
 
 
 def run(*arguments):
-    return CliRunner().invoke(connect, [str(word) for word in arguments], env={"LLAMA_GATEWAY_API_KEY": SECRET})
+    return CliRunner().invoke(
+        connect, [str(word) for word in arguments], env={"LLAMA_GATEWAY_API_KEY": SECRET}
+    )
 
 
 def context(*arguments):
@@ -27,10 +29,15 @@ def preset(tmp_path_factory):
     folder = tmp_path_factory.mktemp("connect")
     model = scripted(folder, "model", "Hello there.")
     sizes = {"org/split:Q4": 8192, "trained": 0, "too-long": 1 << 20}
-    return write_ini(folder, {name: {"model": model, "ctx-size": size, "parallel": 2} for name, size in sizes.items()})
+    return write_ini(
+        folder,
+        {name: {"model": model, "ctx-size": size, "parallel": 2} for name, size in sizes.items()},
+    )
 
 
-@pytest.mark.parametrize(("model", "size"), [("org/split:Q4", 4096), ("trained", 65536), ("too-long", 131072)])
+@pytest.mark.parametrize(
+    ("model", "size"), [("org/split:Q4", 4096), ("trained", 65536), ("too-long", 131072)]
+)
 def test_the_preset_alone_gives_the_context_of_one_slot(preset, model, size):
     assert context(model, "--models-preset", preset) == size
 
@@ -50,9 +57,14 @@ def test_mistakes_are_explained(preset):
 
 
 def test_names_survive_each_format():
-    printed = {name: settings(Target("http://127.0.0.1:1", ODD_NAME, 4096)) for name, (_, settings) in CLIENTS.items()}
+    printed = {
+        name: settings(Target("http://127.0.0.1:1", ODD_NAME, 4096))
+        for name, (_, settings) in CLIENTS.items()
+    }
     assert tomllib.loads(printed["codex"])["model"] == ODD_NAME
-    assert list(json.loads(printed["opencode"])["provider"]["llama-gateway"]["models"]) == [ODD_NAME]
+    assert list(json.loads(printed["opencode"])["provider"]["llama-gateway"]["models"]) == [
+        ODD_NAME
+    ]
     for client, variable in (("claude-code", "ANTHROPIC_MODEL"), ("open-webui", "DEFAULT_MODELS")):
         script = f'{printed[client]}\nprintf %s "${variable}"'
         assert subprocess.check_output(["sh", "-c", script], text=True) == ODD_NAME

@@ -11,7 +11,9 @@ from tests.support.cases import TOOLS, load_cases
 from tests.support.servers import CHAT, HELLO, GatewayServer, scripted, sse, write_ini
 
 WEATHER = TOOLS[0]["function"]
-CALL = "<tool_call>\n<function={}>\n<parameter={}>\nOslo 北\n</parameter>\n</function>\n</tool_call>"
+CALL = (
+    "<tool_call>\n<function={}>\n<parameter={}>\nOslo 北\n</parameter>\n</function>\n</tool_call>"
+)
 REPLIES = {
     "caller": "Look it up.\n</think>\n\nOne moment.\n\n" + CALL.format("weather", "city"),
     "talker": "Now I know.\n</think>\n\nIt is mild.",
@@ -25,7 +27,9 @@ REPORTS = [case for case in load_cases("reports") if case["route"] != CHAT]
 def gateway(tmp_path_factory):
     folder = tmp_path_factory.mktemp("apis")
     sections = {name: {"model": scripted(folder, name, reply)} for name, reply in REPLIES.items()}
-    sections |= {c["id"]: {"model": scripted(folder, c["id"], c["reply"], c["template"])} for c in REPORTS}
+    sections |= {
+        c["id"]: {"model": scripted(folder, c["id"], c["reply"], c["template"])} for c in REPORTS
+    }
     with GatewayServer(write_ini(folder, sections), "--api-key", "one,two") as server:
         server.http.headers["x-api-key"] = "one"
         yield server
@@ -47,7 +51,10 @@ def chat_turn(gateway, model, history, stream):
     else:
         answer = completions.create(**request)
     message, calls = answer.choices[0].message, answer.choices[0].message.tool_calls or []
-    history += [message.to_dict(), *({"role": "tool", "tool_call_id": call.id, "content": "Mild."} for call in calls)]
+    history += [
+        message.to_dict(),
+        *({"role": "tool", "tool_call_id": call.id, "content": "Mild."} for call in calls),
+    ]
     made = [(call.function.name, json.loads(call.function.arguments)) for call in calls]
     return message.reasoning_content, message.content, made, answer.usage.prompt_tokens
 
@@ -66,7 +73,10 @@ def responses_turn(gateway, model, history, stream):
         answer = responses.create(**request)
     calls = [item for item in answer.output if item.type == "function_call"]
     history += [item.to_dict() for item in answer.output]
-    history += [{"type": "function_call_output", "call_id": call.call_id, "output": "Mild."} for call in calls]
+    history += [
+        {"type": "function_call_output", "call_id": call.call_id, "output": "Mild."}
+        for call in calls
+    ]
     made = [(call.name, json.loads(call.arguments)) for call in calls]
     return answer.output[0].content[0].text, answer.output_text, made, answer.usage.input_tokens
 
@@ -81,8 +91,13 @@ def messages_turn(gateway, model, history, stream):
         answer = claude(gateway).messages.create(**request)
     thought, text, *calls = answer.content
     assert thought.signature and answer.stop_reason == ("tool_use" if calls else "end_turn")
-    results = [{"type": "tool_result", "tool_use_id": call.id, "content": "Mild."} for call in calls]
-    history += [{"role": "assistant", "content": answer.content}, {"role": "user", "content": results}]
+    results = [
+        {"type": "tool_result", "tool_use_id": call.id, "content": "Mild."} for call in calls
+    ]
+    history += [
+        {"role": "assistant", "content": answer.content},
+        {"role": "user", "content": results},
+    ]
     size = answer.usage.input_tokens + answer.usage.cache_read_input_tokens
     return thought.thinking, text.text, [(call.name, call.input) for call in calls], size
 
@@ -92,10 +107,15 @@ def ollama_turn(gateway, model, history, stream):
         model, history, tools=TOOLS[:1], stream=stream
     )
     chunks = list(answer) if stream else [answer]
-    thought, text = ("".join(getattr(chunk.message, key) or "" for chunk in chunks) for key in ("thinking", "content"))
+    thought, text = (
+        "".join(getattr(chunk.message, key) or "" for chunk in chunks)
+        for key in ("thinking", "content")
+    )
     calls = [call for chunk in chunks for call in chunk.message.tool_calls or ()]
     history += [{"role": "assistant", "thinking": thought, "content": text, "tool_calls": calls}]
-    history += [{"role": "tool", "tool_name": call.function.name, "content": "Mild."} for call in calls]
+    history += [
+        {"role": "tool", "tool_name": call.function.name, "content": "Mild."} for call in calls
+    ]
     return (
         thought,
         text,
@@ -106,7 +126,9 @@ def ollama_turn(gateway, model, history, stream):
 
 def tool_loop(gateway, turn, stream):
     history = list(HELLO)
-    (*first, before), (*second, after) = (turn(gateway, model, history, stream) for model in ("caller", "talker"))
+    (*first, before), (*second, after) = (
+        turn(gateway, model, history, stream) for model in ("caller", "talker")
+    )
     return first, second, after - before
 
 
@@ -124,7 +146,8 @@ def test_a_two_turn_tool_loop_with_reasoning(gateway, turn, stream):
 def test_report(gateway, case):
     response = gateway.http.post(case["route"], json=case["request"] | {"model": case["id"]})
     assert (
-        response.status_code == 200 and [text for text in case["expect"]["body_has"] if text not in response.text] == []
+        response.status_code == 200
+        and [text for text in case["expect"]["body_has"] if text not in response.text] == []
     )
 
 
@@ -132,15 +155,21 @@ def test_a_previous_response_is_continued_by_its_own_key_only(gateway):
     responses = gateway.openai("one").responses
     first = responses.create(model="talker", input="Hello.")
     whole = responses.create(
-        model="talker", input=[{"role": "user", "content": "Hello."}, *first.output, *HELLO], store=False
+        model="talker",
+        input=[{"role": "user", "content": "Hello."}, *first.output, *HELLO],
+        store=False,
     )
     assert (
-        responses.create(model="talker", input="Go.", previous_response_id=first.id).usage.input_tokens
+        responses.create(
+            model="talker", input="Go.", previous_response_id=first.id
+        ).usage.input_tokens
         == whole.usage.input_tokens
     )
     for key, previous in [("two", first.id), ("one", whole.id)]:
         with pytest.raises(openai.BadRequestError, match="not found"):
-            gateway.openai(key).responses.create(model="talker", input="Go.", previous_response_id=previous)
+            gateway.openai(key).responses.create(
+                model="talker", input="Go.", previous_response_id=previous
+            )
 
 
 def test_custom_namespaced_and_hosted_tools(gateway):
@@ -150,45 +179,78 @@ def test_custom_namespaced_and_hosted_tools(gateway):
         {"type": "namespace", "name": "files", "tools": [{"type": "custom", "name": "patch"}]},
     ]
     call = responses.create(model="patcher", input="Go.", tools=tools).output[-1]
-    assert (call.type, call.namespace, call.name, call.input) == ("custom_tool_call", "files", "patch", "Oslo 北")
+    assert (call.type, call.namespace, call.name, call.input) == (
+        "custom_tool_call",
+        "files",
+        "patch",
+        "Oslo 北",
+    )
     assert "web_search" in gateway.log.read_text()
     with pytest.raises(openai.BadRequestError, match="web_search"):
-        responses.create(model="patcher", input="Go.", tools=tools, tool_choice={"type": "web_search"})
+        responses.create(
+            model="patcher", input="Go.", tools=tools, tool_choice={"type": "web_search"}
+        )
 
 
 def test_structured_output_and_limits(gateway):
-    wanted, responses = {"type": "json_schema", "schema": WEATHER["parameters"]}, gateway.openai("one").responses
+    wanted, responses = (
+        {"type": "json_schema", "schema": WEATHER["parameters"]},
+        gateway.openai("one").responses,
+    )
     assert (
-        responses.create(model="json", input="Go.", text={"format": wanted | {"name": "r"}}).output_text
+        responses.create(
+            model="json", input="Go.", text={"format": wanted | {"name": "r"}}
+        ).output_text
         == '{"city": "Oslo"}'
     )
     assert responses.create(model="talker", input="Go.", max_output_tokens=2).status == "incomplete"
     create = claude(gateway).messages.create
     assert (
-        create(model="json", messages=HELLO, max_tokens=99, output_config={"format": wanted}).content[1].text
+        create(model="json", messages=HELLO, max_tokens=99, output_config={"format": wanted})
+        .content[1]
+        .text
         == '{"city": "Oslo"}'
     )
     assert create(model="talker", messages=HELLO, max_tokens=2).stop_reason == "max_tokens"
-    assert create(model="talker", messages=HELLO, max_tokens=99, stop_sequences=["mild"]).stop_sequence == "mild"
+    assert (
+        create(model="talker", messages=HELLO, max_tokens=99, stop_sequences=["mild"]).stop_sequence
+        == "mild"
+    )
 
 
 def test_a_changing_billing_line_does_not_defeat_the_cache(gateway):
     messages = claude(gateway).messages
     for number in range(2):
         texts = (f"x-anthropic-billing-header: cch={number};", "Be brief. " * 50)
-        request = {"model": "talker", "messages": HELLO, "system": [{"type": "text", "text": text} for text in texts]}
+        request = {
+            "model": "talker",
+            "messages": HELLO,
+            "system": [{"type": "text", "text": text} for text in texts],
+        }
         usage = messages.create(**request, max_tokens=9).usage
     assert (
         usage.input_tokens < 5
-        and messages.count_tokens(**request).input_tokens == usage.input_tokens + usage.cache_read_input_tokens
+        and messages.count_tokens(**request).input_tokens
+        == usage.input_tokens + usage.cache_read_input_tokens
     )
 
 
 def test_each_api_gets_the_overflow_error_that_its_clients_know(gateway):
     messages = [{"role": "user", "content": "x" * 9000}]
-    with pytest.raises(anthropic.BadRequestError, match=r"prompt is too long: 90\d\d tokens > 8192 maximum"):
-        claude(gateway).messages.create(model="talker", messages=messages, max_tokens=9, stream=True)
-    last = sse(gateway.http.post("/v1/responses", json={"model": "talker", "input": messages, "stream": True}).text)[-1]
-    assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "context_length_exceeded")
+    with pytest.raises(
+        anthropic.BadRequestError, match=r"prompt is too long: 90\d\d tokens > 8192 maximum"
+    ):
+        claude(gateway).messages.create(
+            model="talker", messages=messages, max_tokens=9, stream=True
+        )
+    last = sse(
+        gateway.http.post(
+            "/v1/responses", json={"model": "talker", "input": messages, "stream": True}
+        ).text
+    )[-1]
+    assert (last["type"], last["response"]["error"]["code"]) == (
+        "response.failed",
+        "context_length_exceeded",
+    )
     refused = gateway.http.post("/v1/messages", json={}, headers={"x-api-key": "wrong"}).json()
     assert (refused["type"], refused["error"]["type"]) == ("error", "authentication_error")

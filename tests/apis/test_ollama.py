@@ -43,7 +43,11 @@ def test_chat_streams_by_default(gateway):
 
 def test_generate_with_and_without_the_template(gateway):
     answer = client(gateway).generate("talk", "Go.", system="Be brief.", think=True)
-    assert (answer.thinking.strip(), answer.response, answer.done_reason) == ("Hm.", "Hello there.", "stop")
+    assert (answer.thinking.strip(), answer.response, answer.done_reason) == (
+        "Hm.",
+        "Hello there.",
+        "stop",
+    )
     raw = list(client(gateway).generate("talk", "Go.", raw=True, stream=True))
     assert "".join(chunk.response for chunk in raw) == REPLY
     assert 0 < raw[-1].prompt_eval_count < answer.prompt_eval_count
@@ -52,7 +56,12 @@ def test_generate_with_and_without_the_template(gateway):
 def test_options_apply_and_never_reload(gateway):
     assert client(gateway).chat("talk", HELLO, options={"num_predict": 1}).done_reason == "length"
     workers = gateway.workers()
-    assert client(gateway).chat("talk", HELLO, options={"stop": [" there"], "num_ctx": 99}).message.content == "Hello"
+    assert (
+        client(gateway)
+        .chat("talk", HELLO, options={"stop": [" there"], "num_ctx": 99})
+        .message.content
+        == "Hello"
+    )
     assert gateway.workers() == workers and "num_ctx" in gateway.log.read_text()
 
 
@@ -60,7 +69,11 @@ def test_a_silent_stream_gets_whole_chunks(tmp_path):
     preset = write_ini(tmp_path, {"talk": {"model": scripted(tmp_path, "talk", REPLY), "temp": 0}})
     with GatewayServer(preset, "--keep-alive-seconds", "0.01") as server:
         chunks = list(client(server).chat("talk", HELLO, stream=True))
-    assert (chunks[0].message.content, chunks[0].message.thinking, chunks[0].done) == ("", None, False)
+    assert (chunks[0].message.content, chunks[0].message.thinking, chunks[0].done) == (
+        "",
+        None,
+        False,
+    )
     assert "".join(chunk.message.content for chunk in chunks) == "Hello there."
 
 
@@ -79,7 +92,11 @@ def test_listings_load_nothing_and_follow_the_key(gateway):
 
 def test_keep_alive_is_for_admins_to_shorten_and_pins_hold(gateway):
     ops, team = client(gateway), client(gateway, "team")
-    assert ops.chat("pinned").done_reason == team.generate("talk", keep_alive="1h").done_reason == "load"
+    assert (
+        ops.chat("pinned").done_reason
+        == team.generate("talk", keep_alive="1h").done_reason
+        == "load"
+    )
     (running,) = team.ps().models
     assert running.expires_at.timestamp() == pytest.approx(time.time() + 3600, abs=30)
     assert (running.context_length, running.size_vram) == (4096, 0)
@@ -96,7 +113,8 @@ def test_keep_alive_is_for_admins_to_shorten_and_pins_hold(gateway):
 
 
 @pytest.mark.parametrize(
-    ("sent", "seconds"), [("1h30m", 5400), ("5ms", 0.005), ("0", 0), (-1, math.inf), ("-1m", math.inf)]
+    ("sent", "seconds"),
+    [("1h30m", 5400), ("5ms", 0.005), ("0", 0), (-1, math.inf), ("-1m", math.inf)],
 )
 def test_durations(sent, seconds):
     assert seconds_of(sent) == seconds

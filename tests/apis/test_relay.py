@@ -12,7 +12,11 @@ from tests.support.servers import GatewayServer, scripted, sse, wait_until, writ
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
 REPLY = "One two three four five six."
-SENTENCES = ["A cat sleeps on the sofa.", "The kitten naps on a couch.", "Interest rates rose in March."]
+SENTENCES = [
+    "A cat sleeps on the sofa.",
+    "The kitten naps on a couch.",
+    "Interest rates rose in March.",
+]
 FIM = ("<|im_start|>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>")
 
 
@@ -35,7 +39,9 @@ def test_completions_answer_under_the_clients_name_and_are_counted(gateway):
     before = gateway.metric("tokens_total", model="text", kind="output")
     answer = gateway.openai().completions.create(model="other", prompt=["a", "b"], n=2, logprobs=1)
     assert answer.model == "other"
-    assert [(c.index, c.text, c.finish_reason) for c in answer.choices] == [(i, REPLY, "stop") for i in range(4)]
+    assert [(c.index, c.text, c.finish_reason) for c in answer.choices] == [
+        (i, REPLY, "stop") for i in range(4)
+    ]
     assert "".join(answer.choices[0].logprobs.tokens).startswith(REPLY)
     used = answer.usage.completion_tokens
     assert used > 4
@@ -44,7 +50,9 @@ def test_completions_answer_under_the_clients_name_and_are_counted(gateway):
 
 def test_a_stream_ends_with_its_usage(gateway):
     options = {"stream": True, "stream_options": {"include_usage": True}}
-    *chunks, last = gateway.openai().completions.create(model="text", prompt="Go. ", echo=True, **options)
+    *chunks, last = gateway.openai().completions.create(
+        model="text", prompt="Go. ", echo=True, **options
+    )
     assert "".join(chunk.choices[0].text for chunk in chunks) == "Go. " + REPLY
     assert last.usage.prompt_tokens and last.usage.completion_tokens
 
@@ -71,7 +79,10 @@ def test_other_fields_reach_the_worker(gateway):
 
 
 def test_a_suffix_asks_for_infill(gateway):
-    assert gateway.openai().completions.create(model="text", prompt="a", suffix="b").choices[0].text == REPLY
+    assert (
+        gateway.openai().completions.create(model="text", prompt="a", suffix="b").choices[0].text
+        == REPLY
+    )
     assert ollama.Client(gateway.url).generate("text", "a", suffix="b").response == REPLY
 
 
@@ -87,10 +98,23 @@ def test_similar_sentences_are_nearer_through_both_routes(gateway):
 def test_other_forms_of_embedding(gateway):
     client = ollama.Client(gateway.url)
     assert len(client.embeddings("embed", "cat").embedding) == 384
-    assert len(gateway.openai().embeddings.create(model="embed", input="cat", dimensions=8).data[0].embedding) == 8
+    assert (
+        len(
+            gateway.openai()
+            .embeddings.create(model="embed", input="cat", dimensions=8)
+            .data[0]
+            .embedding
+        )
+        == 8
+    )
     before = gateway.metric("tokens_total", model="embed", kind="prompt")
     assert (
-        len(gateway.http.post("/embedding", json={"model": "embed", "content": "cat"}).json()[0]["embedding"][0]) == 384
+        len(
+            gateway.http.post("/embedding", json={"model": "embed", "content": "cat"}).json()[0][
+                "embedding"
+            ][0]
+        )
+        == 384
     )
     wait_until(lambda: gateway.metric("tokens_total", model="embed", kind="prompt") == before + 3)
     assert client.show("embed").capabilities == ["embedding"]
@@ -104,8 +128,14 @@ def test_only_ollama_truncates_a_long_input(gateway):
 
 def test_rerank_puts_the_answer_first(gateway):
     body = {"model": "rank", "query": "When did interest rates rise?"}
-    answer = gateway.http.post("/v1/rerank", json=body | {"documents": SENTENCES, "top_n": 2}).json()
-    assert answer["model"] == "rank" and len(answer["results"]) == 2 and answer["results"][0]["index"] == 2
+    answer = gateway.http.post(
+        "/v1/rerank", json=body | {"documents": SENTENCES, "top_n": 2}
+    ).json()
+    assert (
+        answer["model"] == "rank"
+        and len(answer["results"]) == 2
+        and answer["results"][0]["index"] == 2
+    )
     assert gateway.http.post("/reranking", json=body | {"texts": SENTENCES}).json()[0]["index"] == 2
 
 
@@ -129,13 +159,18 @@ def test_rerank_puts_the_answer_first(gateway):
 )
 def test_a_bad_body_is_named(gateway, route, body, named):
     response = gateway.http.post(route, json={"model": "text"} | body)
-    assert response.status_code == 400 and named in response.json()["error"]["message"], response.text
+    assert response.status_code == 400 and named in response.json()["error"]["message"], (
+        response.text
+    )
 
 
 def test_a_broken_stream_ends_with_an_error(tmp_path):
     preset = write_ini(tmp_path, {"long": {"model": scripted(tmp_path, "long", REPLY)}})
     body = {"prompt": "a", "stream": True, "ignore_eos": True, "n": 128, "n_predict": 4000}
-    with GatewayServer(preset) as server, server.http.stream("POST", "/v1/completions", json=body) as response:
+    with (
+        GatewayServer(preset) as server,
+        server.http.stream("POST", "/v1/completions", json=body) as response,
+    ):
         lines = response.iter_lines()
         next(lines)
         for worker in server.workers():

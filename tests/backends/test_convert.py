@@ -2,8 +2,8 @@
 
 import pytest
 
-from backends.gguf_info import read_info
-from backends.hub import fetch_files
+from backends.gguf.info import read_info
+from backends.hub.fetch import fetch_files
 from tests.support.servers import Server
 
 
@@ -27,8 +27,12 @@ def test_keeps_the_template_and_special_tokens(model):
 
 
 def test_answers_sensibly(server):
-    messages = [{"role": "user", "content": "What is the capital of France? Answer in one sentence."}]
-    reply = server.post("/v1/chat/completions", json={"messages": messages, "temperature": 0, "max_tokens": 60})
+    messages = [
+        {"role": "user", "content": "What is the capital of France? Answer in one sentence."}
+    ]
+    reply = server.post(
+        "/v1/chat/completions", json={"messages": messages, "temperature": 0, "max_tokens": 60}
+    )
     (choice,) = reply.json()["choices"]
     assert "Paris" in choice["message"]["content"]
     assert choice["finish_reason"] == "stop"
@@ -37,5 +41,27 @@ def test_answers_sensibly(server):
 def test_tokenizes_like_the_original(server):
     text = "<|im_start|>It's 2048,  naïve\n\n\tx += 1 😀<|im_end|>"
     # From the tokenizers library, given the repository's tokenizer.json.
-    expected = [1, 1589, 506, 216, 34, 32, 36, 40, 28, 216, 15486, 46494, 1116, 197, 104, 4519, 216, 33, 40303, 218, 2]
+    expected = [
+        1,
+        1589,
+        506,
+        216,
+        34,
+        32,
+        36,
+        40,
+        28,
+        216,
+        15486,
+        46494,
+        1116,
+        197,
+        104,
+        4519,
+        216,
+        33,
+        40303,
+        218,
+        2,
+    ]
     assert server.post("/tokenize", json={"content": text}).json()["tokens"] == expected

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from backends.cores import core_limit
+from backends.hardware.cores import core_limit
 
 EVERY_CPU = range(16)
 V1 = {"cpu/cpu.cfs_period_us": "100000\n"}

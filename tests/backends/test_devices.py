@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from backends import drivers
-from backends.devices import parse_devices
-from backends.memory import GIB, HOST, MIB, Memory, host_memory, machine_memory
+from backends.hardware import drivers
+from backends.hardware.devices import parse_devices
+from backends.hardware.memory import GIB, HOST, MIB, Memory, host_memory, machine_memory
 
 
 def write(root, files):
@@ -21,18 +21,28 @@ def test_libraries_and_software_devices_get_no_pool():
         "  MTL0: Apple M2 (10922 MiB, 10921 MiB free)\n"
         "  BLAS: MKL (0 MiB, 0 MiB free)\n"
     )
-    assert [(device.backend, device.pool) for device in devices] == [("vulkan", HOST), ("metal", "Apple M2 #0")]
+    assert [(device.backend, device.pool) for device in devices] == [
+        ("vulkan", HOST),
+        ("metal", "Apple M2 #0"),
+    ]
     assert parse_devices("Available devices:\n  (none)\n") == ()
 
 
 def test_any_listing_reads_back():
     rng = random.Random(5)
     words = ["RTX", "(R)", "a: b", "(12 MiB, 3 MiB free)", "é", ",", "(RADV NAVI31)"]
-    noise = ["ggml_cuda_init: found 2 CUDA devices:", "  Device 0: RTX, compute capability 8.9, VMM: yes", ""]
+    noise = [
+        "ggml_cuda_init: found 2 CUDA devices:",
+        "  Device 0: RTX, compute capability 8.9, VMM: yes",
+        "",
+    ]
     for _ in range(500):
         rows, lines = [], ["Available devices:"]
         for index in range(rng.randrange(5)):
-            name, description = f"{rng.choice(['CUDA', 'Vulkan'])}{index}", " ".join(rng.choices(words, k=2))
+            name, description = (
+                f"{rng.choice(['CUDA', 'Vulkan'])}{index}",
+                " ".join(rng.choices(words, k=2)),
+            )
             total = rng.randrange(1, 200_000)
             free = rng.randrange(total + 1)
             rows.append((name, description, Memory(total * MIB, free * MIB)))
@@ -67,7 +77,12 @@ def test_cgroup_limits(tmp_path, files):
 
 
 @pytest.mark.parametrize(
-    "files", [{}, V2 | {"sys/fs/cgroup/a/memory.max": "?"}, V1 | {"sys/fs/cgroup/memory/memory.limit_in_bytes": 2**63}]
+    "files",
+    [
+        {},
+        V2 | {"sys/fs/cgroup/a/memory.max": "?"},
+        V1 | {"sys/fs/cgroup/memory/memory.limit_in_bytes": 2**63},
+    ],
 )
 def test_no_limit(tmp_path, files):
     assert host_memory(None, write(tmp_path, files)).total == machine_memory().total
@@ -78,6 +93,8 @@ def test_a_software_driver_is_no_gpu(tmp_path):
     assert drivers.gpu_backends(tmp_path) == []
     assert not drivers.has_driver("vulkan", {}, tmp_path)
     assert drivers.has_driver("vulkan", {"GGML_VK_VISIBLE_DEVICES": "0"}, tmp_path)
-    write(tmp_path, {"dev/dri/renderD128": "", "sys/class/drm/renderD128/device/vendor": "0x1002\n"})
+    write(
+        tmp_path, {"dev/dri/renderD128": "", "sys/class/drm/renderD128/device/vendor": "0x1002\n"}
+    )
     assert drivers.gpu_backends(tmp_path) == ["vulkan"]
     assert drivers.gpu_backends(write(tmp_path, {"dev/nvidiactl": ""})) == ["cuda", "vulkan"]

@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from backends import drivers
+from backends.hardware import drivers
 from gateway.cli.doctor import doctor
 from tests.support.servers import scripted, write_ini
 
@@ -17,8 +17,12 @@ def run(tmp_path, monkeypatch, llama_server):
     monkeypatch.setattr(drivers, "gpu_backends", lambda *_: [])
 
     def invoke(sections, *flags):
-        preset = write_ini(tmp_path, {name: {"model": model} | keys for name, keys in sections.items()})
-        return CliRunner().invoke(doctor, ["--models-preset", str(preset), *flags], catch_exceptions=False)
+        preset = write_ini(
+            tmp_path, {name: {"model": model} | keys for name, keys in sections.items()}
+        )
+        return CliRunner().invoke(
+            doctor, ["--models-preset", str(preset), *flags], catch_exceptions=False
+        )
 
     return invoke
 
@@ -31,10 +35,18 @@ def test_a_healthy_preset(run, llama_server):
 
 
 def test_every_problem_is_reported(run, llama_server):
-    sections = {"fine": {"backend": "cpu"}, "gpu": {"backend": "cuda"}, "huge": {"ctx-size": 2_000_000_000}}
+    sections = {
+        "fine": {"backend": "cpu"},
+        "gpu": {"backend": "cuda"},
+        "huge": {"ctx-size": 2_000_000_000},
+    }
     result = run(sections, "--llama-server", llama_server, "--json")
     report = json.loads(result.stdout)
-    errors = {problem["model"]: problem["message"] for problem in report["problems"] if problem["severity"] == "error"}
+    errors = {
+        problem["model"]: problem["message"]
+        for problem in report["problems"]
+        if problem["severity"] == "error"
+    }
     assert result.exit_code == 1
     assert errors.keys() == {"gpu", "huge"}
     assert "NVIDIA driver" in errors["gpu"]

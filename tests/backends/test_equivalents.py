@@ -1,7 +1,7 @@
 import pytest
 
-from backends.equivalents import equivalent_fields, equivalent_options
-from backends.flags import Flags, known_flags
+from backends.programs.flags import Flags, known_flags
+from backends.workers.equivalents import equivalent_fields, equivalent_options
 
 
 def having(*names):

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from backends.estimate import Footprint, estimate, footprint
-from backends.memory import HOST, MIB
-from backends.placement import correct, place
+from backends.hardware.memory import HOST, MIB
+from backends.placement.estimate import Footprint, estimate, footprint
+from backends.placement.plan import measure, place
 from backends.spec import WorkerSpec
 from tests.support.servers import Server
 
@@ -17,13 +17,19 @@ LLAMA_8B = {
 }
 LAYER = 8192 * 8 * 128 * 2 * 2
 SLIDING = {"attention.sliding_window": 512}
-LATENT = {"attention.kv_lora_rank": 512, "rope.dimension_count": 64, "attention.key_length_mla": 192}
+LATENT = {
+    "attention.kv_lora_rank": 512,
+    "rope.dimension_count": 64,
+    "attention.key_length_mla": 192,
+}
 STATE = {"ssm.inner_size": 1024, "ssm.state_size": 16, "ssm.conv_kernel": 4}
 
 
 def sized(values, options, architecture="llama"):
     metadata = {f"{architecture}.{key}": value for key, value in (LLAMA_8B | values).items()}
-    return footprint(metadata | {"general.architecture": architecture}, 1, {"parallel": "1"} | options)
+    return footprint(
+        metadata | {"general.architecture": architecture}, 1, {"parallel": "1"} | options
+    )
 
 
 @pytest.mark.parametrize(
@@ -34,10 +40,20 @@ def sized(values, options, architecture="llama"):
         ("llama", {"attention.head_count_kv": [8, 0] * 16}, {}, 16 * LAYER),
         ("gpt-oss", SLIDING, {}, 16 * LAYER + 16 * LAYER // 8),
         ("gpt-oss", SLIDING, {"swa-full": "true"}, 32 * LAYER),
-        ("new", SLIDING | {"attention.sliding_window_pattern": [True] * 24 + [False] * 8}, {}, 11 * LAYER),
+        (
+            "new",
+            SLIDING | {"attention.sliding_window_pattern": [True] * 24 + [False] * 8},
+            {},
+            11 * LAYER,
+        ),
         ("deepseek2", LATENT, {}, 32 * 8192 * 576 * 2),
         ("qwen35", STATE, {}, 8 * LAYER + 24 * 4 * 1024 * 19),
-        ("mamba", STATE | {"attention.head_count": 0, "attention.head_count_kv": 0}, {}, 32 * 4 * 1024 * 19),
+        (
+            "mamba",
+            STATE | {"attention.head_count": 0, "attention.head_count_kv": 0},
+            {},
+            32 * 4 * 1024 * 19,
+        ),
     ],
 )
 def test_cache(architecture, values, options, cache):
@@ -52,12 +68,18 @@ def test_only_fit_shrinks_an_unset_context():
 
 def test_an_unreadable_model_is_left_to_the_worker(tmp_path):
     (tmp_path / "bad.gguf").write_text("nonsense")
-    for options in ({"model": str(tmp_path / "bad.gguf")}, {"model": str(tmp_path / "absent")}, {"model-url": "x"}):
+    for options in (
+        {"model": str(tmp_path / "bad.gguf")},
+        {"model": str(tmp_path / "absent")},
+        {"model-url": "x"},
+    ):
         assert estimate(options) == Footprint()
 
 
 def test_projector_and_draft(smol_gguf):
-    size = estimate({"model": smol_gguf, "mmproj": smol_gguf, "model-draft": smol_gguf, "ctx-size": "2048"})
+    size = estimate(
+        {"model": smol_gguf, "mmproj": smol_gguf, "model-draft": smol_gguf, "ctx-size": "2048"}
+    )
     assert size.cache == 45 * MIB
     assert size.projector > size.weights == Path(smol_gguf).stat().st_size
     assert size.draft == size.weights + size.cache + size.compute
@@ -69,7 +91,7 @@ def test_the_estimate_is_near_a_real_load(smol_gguf, llama_server, tmp_path, mon
     placement = place(spec, llama_server)
     argv = [llama_server, "-m", smol_gguf, "-np", 1, "-t", 1, "-dev", "none", "--port", "{port}"]
     with Server(argv, tmp_path / "log") as server:
-        took = correct(placement, server.process.pid, [])
+        took = measure(placement, server.process.pid, [])
     # The allowance for the process is sized for builds that load MKL.
     assert 0.85 < placement.needs[HOST] / took[HOST] < 1.35
     assert place(spec, llama_server).needs == took

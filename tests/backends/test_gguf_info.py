@@ -4,7 +4,7 @@ import gguf
 import pytest
 
 from backends.errors import BackendError
-from backends.gguf_info import read_info
+from backends.gguf.info import read_info
 
 V = gguf.GGUFValueType
 T = gguf.TokenType
@@ -45,23 +45,39 @@ def test_reads_what_gguf_writes(tmp_path, seed):
         kind = rng.choice([kind for kind in V if kind != V.ARRAY])
         length = rng.choice([0, 0, 1, 256, 257])
         if length:
-            fields.append((f"key.{index}", [scalar(rng, kind) for _ in range(length)], V.ARRAY, kind))
+            fields.append(
+                (f"key.{index}", [scalar(rng, kind) for _ in range(length)], V.ARRAY, kind)
+            )
         else:
             fields.append((f"key.{index}", scalar(rng, kind), kind))
     tokens = [f"{text(rng)}{index}" for index in range(rng.randrange(1, 600))]
     types = rng.choices(list(T), k=len(tokens))
     eos = rng.randrange(len(tokens))
-    special = [("tokenizer.ggml.eos_token_id", eos, V.UINT32), ("tokenizer.chat_template.tool_use", "t", V.STRING)]
-    path = write(tmp_path / "m.gguf", tokens, types, fields + special, rng.choice(list(gguf.GGUFEndian)))
+    special = [
+        ("tokenizer.ggml.eos_token_id", eos, V.UINT32),
+        ("tokenizer.chat_template.tool_use", "t", V.STRING),
+    ]
+    path = write(
+        tmp_path / "m.gguf", tokens, types, fields + special, rng.choice(list(gguf.GGUFEndian))
+    )
 
     info = read_info(path)
 
-    short = {key: value for key, value, *_ in fields if not isinstance(value, list) or len(value) <= 256}
+    short = {
+        key: value for key, value, *_ in fields if not isinstance(value, list) or len(value) <= 256
+    }
     assert {key: value for key, value in info.metadata.items() if key.startswith("key.")} == short
-    assert info.control_tokens == {t: i for i, t in enumerate(tokens) if types[i] in (T.CONTROL, T.UNKNOWN)}
+    assert info.control_tokens == {
+        t: i for i, t in enumerate(tokens) if types[i] in (T.CONTROL, T.UNKNOWN)
+    }
     assert info.user_tokens == {t: i for i, t in enumerate(tokens) if types[i] == T.USER_DEFINED}
     assert info.end_tokens == {tokens[eos]: eos}
-    assert (info.bos, info.eos, info.chat_template, info.tool_template) == ("", tokens[eos], "", "t")
+    assert (info.bos, info.eos, info.chat_template, info.tool_template) == (
+        "",
+        tokens[eos],
+        "",
+        "t",
+    )
     assert info.size == path.stat().st_size
 
 
@@ -83,9 +99,17 @@ def test_damage_is_an_error_and_never_a_crash(tmp_path):
 
 
 def test_follows_llama_cpp_on_end_tokens(tmp_path):
-    plain = read_info(write(tmp_path / "a.gguf", ["<|end|>", "<|im_end|>", "<|file_sep|>"], [3, 1, 3]))
-    assert plain.end_tokens == plain.control_tokens == {"<|end|>": 0, "<|im_end|>": 1, "<|file_sep|>": 2}
-    harmony = read_info(write(tmp_path / "b.gguf", ["<|end|>", "<|call|>", "<|return|>", "<|start|>"], [3] * 4))
+    plain = read_info(
+        write(tmp_path / "a.gguf", ["<|end|>", "<|im_end|>", "<|file_sep|>"], [3, 1, 3])
+    )
+    assert (
+        plain.end_tokens
+        == plain.control_tokens
+        == {"<|end|>": 0, "<|im_end|>": 1, "<|file_sep|>": 2}
+    )
+    harmony = read_info(
+        write(tmp_path / "b.gguf", ["<|end|>", "<|call|>", "<|return|>", "<|start|>"], [3] * 4)
+    )
     assert harmony.end_tokens == {"<|call|>": 1, "<|return|>": 2}
     assert harmony.user_tokens == {"<|end|>": 0, "<|start|>": 3}
 

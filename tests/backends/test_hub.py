@@ -11,14 +11,21 @@ from pathlib import Path
 import pytest
 
 from backends.errors import BackendError
-from backends.hub import fetch_files
-from backends.hub_select import pick_model, pick_projector
+from backends.hub.fetch import fetch_files
+from backends.hub.select import pick_model, pick_projector
 from backends.job import cancel_jobs
 from tests.support.servers import wait_until
 
 COMMIT = "c" * 40
 SHARDS = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
-NAMES = ["m-BF16.gguf", "m-F16.gguf", "m-Q4_K_M.gguf", "m-UD-Q6_K_XL.gguf", "mmproj-F32.gguf", "mmproj-F16.gguf"]
+NAMES = [
+    "m-BF16.gguf",
+    "m-F16.gguf",
+    "m-Q4_K_M.gguf",
+    "m-UD-Q6_K_XL.gguf",
+    "mmproj-F32.gguf",
+    "mmproj-F16.gguf",
+]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -30,7 +37,11 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.command, self.path, self.headers))
         name = self.path.partition("/resolve/main/")[2]
         if self.path == "/api/models/org/m":
-            listing = {"id": "org/m", "sha": COMMIT, "siblings": [{"rfilename": file} for file in hub.files]}
+            listing = {
+                "id": "org/m",
+                "sha": COMMIT,
+                "siblings": [{"rfilename": file} for file in hub.files],
+            }
             body = json.dumps(listing).encode()
         elif name in hub.files:
             body = hub.files[name]
@@ -88,7 +99,9 @@ def test_picks_the_model(quant, file, expected):
     assert pick_model(NAMES + SHARDS, quant, file) == expected
 
 
-@pytest.mark.parametrize(("quant", "message"), [("Q6_K", "m-Q4_K_M"), ("F32", "no F32"), ("Q8_0", "00002-of")])
+@pytest.mark.parametrize(
+    ("quant", "message"), [("Q6_K", "m-Q4_K_M"), ("F32", "no F32"), ("Q8_0", "00002-of")]
+)
 def test_says_what_is_missing(quant, message):
     with pytest.raises(BackendError, match=message):
         pick_model(NAMES + SHARDS[:1], quant, "")
@@ -111,7 +124,9 @@ def test_fetches_a_split_model_once(hub):
     assert Path(local["mmproj"]).read_text() == "mmproj-F16.gguf"
     second = Path(local["model"].replace("00001-of", "00002-of"))
     assert second.read_text() == SHARDS[1]
-    assert {headers["Authorization"] for _, path, headers in hub.requests if "org/m" in path} == {"Bearer secret"}
+    assert {headers["Authorization"] for _, path, headers in hub.requests if "org/m" in path} == {
+        "Bearer secret"
+    }
 
     hub.requests.clear()
     assert fetch_files(options) == local
@@ -142,7 +157,9 @@ def test_an_interrupted_split_is_incomplete_and_resumes(hub, tmp_path):
     local = fetch_files(options)
     assert "mmproj" not in local
     assert Path(local["model"].replace("00001-of", "00002-of")).read_bytes() == hub.files[SHARDS[1]]
-    (download,) = [headers for method, path, headers in hub.requests if method == "GET" and "/resolve/" in path]
+    (download,) = [
+        headers for method, path, headers in hub.requests if method == "GET" and "/resolve/" in path
+    ]
     assert int(download["Range"][6:-1]) > 0
 
 

@@ -7,11 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from backends.hub import fetch_files, token_for_urls
-from backends.hub_select import pick_draft
+from backends.hub.fetch import fetch_files, token_for_urls
+from backends.hub.select import pick_draft
 from tests.backends.test_hub import NAMES, hub  # noqa: F401
 
-DRAFTS = ["mtp-m-F16.gguf", "mtp-m-Q4_0.gguf", "mtp-m-Q4_K_M.gguf", "dflash-m.gguf", "dspark-m.gguf", "eagle3-m.gguf"]
+DRAFTS = [
+    "mtp-m-F16.gguf",
+    "mtp-m-Q4_0.gguf",
+    "mtp-m-Q4_K_M.gguf",
+    "dflash-m.gguf",
+    "dspark-m.gguf",
+    "eagle3-m.gguf",
+]
 MODEL = {"hf-repo": "org/m", "mmproj-auto": "false"}
 
 
@@ -44,7 +51,10 @@ def test_the_models_repository_gives_the_draft_once(site):
     site.files |= {name: name.encode() for name in DRAFTS}
     options = MODEL | {"spec-type": "draft-eagle3"}
     local = fetch_files(options)
-    assert [Path(local[key]).read_text() for key in ("model", "model-draft")] == ["m-Q4_K_M.gguf", "eagle3-m.gguf"]
+    assert [Path(local[key]).read_text() for key in ("model", "model-draft")] == [
+        "m-Q4_K_M.gguf",
+        "eagle3-m.gguf",
+    ]
     site.requests.clear()
     assert fetch_files(options) == local
     assert fetch_files(options | {"model-draft": "own.gguf"})["model-draft"] == "own.gguf"
@@ -56,13 +66,19 @@ def test_a_draft_repository_gets_the_token_and_sets_the_type(site):
     local = fetch_files({"model": "/a.gguf", "hf-repo-draft": "org/m", "hf-token": "hf_secret"})
     assert Path(local.pop("model-draft")).read_text() == "dspark-m.gguf"
     assert local == {"model": "/a.gguf", "spec-type": "draft-dspark"}
-    assert {headers["Authorization"] for _, path, headers in site.requests if "org/m" in path} == {"Bearer hf_secret"}
+    assert {headers["Authorization"] for _, path, headers in site.requests if "org/m" in path} == {
+        "Bearer hf_secret"
+    }
 
 
-@pytest.mark.parametrize("options", [{"hf-repo-draft": "org/m:f16"}, {"model-draft": os.path.abspath("m-F16.gguf")}])
+@pytest.mark.parametrize(
+    "options", [{"hf-repo-draft": "org/m:f16"}, {"model-draft": os.path.abspath("m-F16.gguf")}]
+)
 def test_a_draft_may_be_a_whole_model(site, options):
     local = fetch_files({"hf-repo-draft": "org/m"} | options)
-    assert local.keys() == {"model-draft"} and Path(local["model-draft"]).read_text() == "m-F16.gguf"
+    assert (
+        local.keys() == {"model-draft"} and Path(local["model-draft"]).read_text() == "m-F16.gguf"
+    )
 
 
 def test_an_earlier_receipt_serves_offline_and_the_draft_comes_later(site, tmp_path):
@@ -86,7 +102,10 @@ def test_a_repository_without_a_draft_is_asked_once(site):
 
 
 def test_a_worker_gets_the_token_only_for_the_hub():
-    env, options = {"HF_ENDPOINT": "https://hub.test"}, {"hf-token": "t", "model-url": "https://hub.test/a.gguf"}
+    env, options = (
+        {"HF_ENDPOINT": "https://hub.test"},
+        {"hf-token": "t", "model-url": "https://hub.test/a.gguf"},
+    )
     assert token_for_urls(options, env) == {"HF_TOKEN": "t"}
     assert token_for_urls({"hf-token": "t"}, env) == {}
     for other in ("https://hub.test.example/a", "http://hub.test/a"):

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from backends import drivers
 from backends.errors import BackendError
+from backends.hardware import drivers
 from backends.programs import install as installing
 from backends.programs import source
 from backends.programs.binaries import default_binary_for, find_binary

@@ -4,12 +4,13 @@ import os
 
 import pytest
 
-from backends import measured, placement
 from backends.errors import TooLarge
-from backends.estimate import Footprint
-from backends.integrated import is_integrated
-from backends.memory import GIB, HOST, Memory
-from backends.placement import correct, plan
+from backends.hardware.integrated import is_integrated
+from backends.hardware.memory import GIB, HOST, Memory
+from backends.placement import measured
+from backends.placement import plan as placement
+from backends.placement.estimate import Footprint
+from backends.placement.plan import measure, plan
 from backends.spec import WorkerSpec
 
 INTEL = "Vulkan0: Intel(R) UHD Graphics 770 (ADL-S GT1) (32768 MiB, 30000 MiB free)"
@@ -22,7 +23,9 @@ def planned(tmp_path, monkeypatch):
     """Places a model of some GiB on a host of 64."""
     monkeypatch.setenv("LLAMA_GATEWAY_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(placement, "host_memory", lambda limit: Memory(64 * GIB, 60 * GIB))
-    monkeypatch.setattr(placement, "estimate", lambda options: Footprint(weights=int(options["model"]) * GIB))
+    monkeypatch.setattr(
+        placement, "estimate", lambda options: Footprint(weights=int(options["model"]) * GIB)
+    )
     binary = tmp_path / "llama-server"
 
     def run(devices, gib, options=None, log="", **fields):
@@ -42,14 +45,41 @@ def gibs(needs):
 
 def test_names():
     integrated = [
-        *("Intel(R) Iris(R) Xe Graphics (TGL GT2)", "Intel(R) Arc(tm) Graphics (MTL)", "Intel(R) Graphics (RPL-P)"),
-        *("Intel(R) Arc(TM) 140V GPU (16GB)", "AMD Radeon(TM) Graphics", "AMD Radeon 780M Graphics"),
-        *("AMD Radeon Graphics (RADV RAPHAEL_MENDOCINO)", "Radeon 8060S Graphics (RADV GFX1151)", "NVIDIA GB10"),
-        *("AMD Radeon(TM) Vega 8 Graphics", "NVIDIA Tegra Orin (nvgpu)", "Adreno (TM) 750", "Mali-G610", "Apple M1"),
+        *(
+            "Intel(R) Iris(R) Xe Graphics (TGL GT2)",
+            "Intel(R) Arc(tm) Graphics (MTL)",
+            "Intel(R) Graphics (RPL-P)",
+        ),
+        *(
+            "Intel(R) Arc(TM) 140V GPU (16GB)",
+            "AMD Radeon(TM) Graphics",
+            "AMD Radeon 780M Graphics",
+        ),
+        *(
+            "AMD Radeon Graphics (RADV RAPHAEL_MENDOCINO)",
+            "Radeon 8060S Graphics (RADV GFX1151)",
+            "NVIDIA GB10",
+        ),
+        *(
+            "AMD Radeon(TM) Vega 8 Graphics",
+            "NVIDIA Tegra Orin (nvgpu)",
+            "Adreno (TM) 750",
+            "Mali-G610",
+            "Apple M1",
+        ),
     ]
     cards = [
-        *("Intel(R) Arc(tm) A770 Graphics (DG2)", "Intel(R) Arc(TM) B580 Graphics", "Intel(R) Arc(TM) Pro B60"),
-        *("AMD Radeon Graphics (RADV GFX1201)", "AMD Radeon RX 7900M", "Radeon RX Vega", "AMD Radeon Pro 5500M"),
+        *(
+            "Intel(R) Arc(tm) A770 Graphics (DG2)",
+            "Intel(R) Arc(TM) B580 Graphics",
+            "Intel(R) Arc(TM) Pro B60",
+        ),
+        *(
+            "AMD Radeon Graphics (RADV GFX1201)",
+            "AMD Radeon RX 7900M",
+            "Radeon RX Vega",
+            "AMD Radeon Pro 5500M",
+        ),
         *("AMD Instinct MI300X", "NVIDIA GeForce RTX 4060 Laptop GPU", "NVIDIA GB200"),
     ]
     assert [name for name in integrated + cards if is_integrated("Vulkan0", name, "")] == integrated
@@ -57,21 +87,34 @@ def test_names():
 
 def test_the_log_overrules_the_name(planned):
     log = "  Device 0: AMD Radeon Graphics, gfx1201 (0x1201)\n  Device 1: AMD Radeon Graphics, gfx1036 (0x1036)"
-    assert [is_integrated(name, "AMD Radeon Graphics", log) for name in ("ROCm0", "ROCm1")] == [False, True]
+    assert [is_integrated(name, "AMD Radeon Graphics", log) for name in ("ROCm0", "ROCm1")] == [
+        False,
+        True,
+    ]
     log = "ggml_vulkan: 0 = Novel (x) (driver) | uma: 1 | fp16: 1"
-    assert planned(["Vulkan0: Novel (x) (8192 MiB, 8000 MiB free)", CARD], 1, log=log).devices == ("Vulkan1",)
+    assert planned(["Vulkan0: Novel (x) (8192 MiB, 8000 MiB free)", CARD], 1, log=log).devices == (
+        "Vulkan1",
+    )
 
 
 def test_a_card_takes_all_unless_both_are_named(planned):
     got = planned([INTEL, CARD], 13)
-    assert (got.options["device"], gibs(got.needs)) == ("Vulkan1", {HOST: 0, "AMD Radeon RX 7800 XT #0": 13})
-    assert planned([INTEL, CARD], 13, {"device": "Vulkan0,Vulkan1"}).devices == ("Vulkan0", "Vulkan1")
+    assert (got.options["device"], gibs(got.needs)) == (
+        "Vulkan1",
+        {HOST: 0, "AMD Radeon RX 7800 XT #0": 13},
+    )
+    assert planned([INTEL, CARD], 13, {"device": "Vulkan0,Vulkan1"}).devices == (
+        "Vulkan0",
+        "Vulkan1",
+    )
 
 
 def test_rocm_is_preferred_for_the_same_card(planned):
     listed = [CARD, "ROCm0: AMD Radeon RX 7800 XT (16384 MiB, 16000 MiB free)"]
     got = planned(listed, 1)
-    assert (got.backend, got.devices) == ("rocm", ("ROCm0",)) and planned(listed, 1, backend="rocm") == got
+    assert (got.backend, got.devices) == ("rocm", ("ROCm0",)) and planned(
+        listed, 1, backend="rocm"
+    ) == got
     assert planned(listed, 1, backend="vulkan").needs == got.needs
 
 
@@ -89,13 +132,17 @@ def test_metal_keeps_its_limit(planned):
 
 
 def test_memory_that_firmware_reserved_is_not_the_hosts(planned):
-    got = planned(["Vulkan0: Radeon 8060S Graphics (RADV GFX1151) (196608 MiB, 196000 MiB free)"], 100)
+    got = planned(
+        ["Vulkan0: Radeon 8060S Graphics (RADV GFX1151) (196608 MiB, 196000 MiB free)"], 100
+    )
     assert gibs(got.needs) == {HOST: 0, "Radeon 8060S Graphics #0": 100}
 
 
 def test_a_macs_earlier_measurement_still_serves(planned):
     first = planned([MAC], 20)
-    measured.remember(measured.load_key(first.binary, {"model": "20"}, {}, [("MTL0", HOST)]), {HOST: 23 * GIB})
+    measured.remember(
+        measured.load_key(first.binary, {"model": "20"}, {}, [("MTL0", HOST)]), {HOST: 23 * GIB}
+    )
     got = planned([MAC], 20)
     assert got.measured and gibs(got.needs) == {HOST: 23, "Apple M3 Max #0": 20}
 
@@ -103,6 +150,8 @@ def test_a_macs_earlier_measurement_still_serves(planned):
 @pytest.mark.parametrize("device", [INTEL, MAC])
 def test_a_measurement_counts_in_both_pools(planned, device):
     first = planned([device], 20)
-    took = correct(first, os.getpid(), [f"load_tensors: {first.devices[0]} model buffer size = 10240.00 MiB"])
+    took = measure(
+        first, os.getpid(), [f"load_tensors: {first.devices[0]} model buffer size = 10240.00 MiB"]
+    )
     assert 10 * GIB < min(took.values()) <= max(took.values()) < 12 * GIB
     assert planned([device], 20).needs == took

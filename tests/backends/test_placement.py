@@ -3,18 +3,21 @@ from pathlib import Path
 
 import pytest
 
-from backends import drivers, placement
 from backends.errors import BackendError, TooLarge
-from backends.estimate import Footprint
-from backends.memory import GIB, HOST, MIB, Memory
-from backends.offload import GPU_CONTEXT
-from backends.placement import correct, is_out_of_memory, place
+from backends.hardware import drivers
+from backends.hardware.memory import GIB, HOST, MIB, Memory
+from backends.placement import plan as placement
+from backends.placement.estimate import Footprint
+from backends.placement.offload import GPU_CONTEXT
+from backends.placement.plan import is_out_of_memory, measure, place
 from backends.programs.binaries import default_binary_for
 from backends.spec import WorkerSpec
 
 CARD = "NVIDIA GeForce RTX 4090"
 FIRST, SECOND = f"{CARD} #0", f"{CARD} #1"
-CUDA, CUDA1, VULKAN = (f"{name}: {CARD} (24576 MiB, 24000 MiB free)" for name in ("CUDA0", "CUDA1", "Vulkan0"))
+CUDA, CUDA1, VULKAN = (
+    f"{name}: {CARD} (24576 MiB, 24000 MiB free)" for name in ("CUDA0", "CUDA1", "Vulkan0")
+)
 SOFTWARE = "Vulkan0: llvmpipe (LLVM 15.0.6, 256 bits) (2048 MiB, 2048 MiB free)"
 LOG = """\
 srv    load_model: loading model 'earlier.gguf'
@@ -38,7 +41,9 @@ def machine(tmp_path, monkeypatch):
     """32 GiB, no GPU driver and nothing installed. A model's name is the GiB of its weights."""
 
     def sized(options):
-        return Footprint(weights=int(options["model"]) * GIB, cache=GIB, least_cache=GIB, layers=10, experts=0.9)
+        return Footprint(
+            weights=int(options["model"]) * GIB, cache=GIB, least_cache=GIB, layers=10, experts=0.9
+        )
 
     monkeypatch.setenv("LLAMA_GATEWAY_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", str(tmp_path / "path"))
@@ -46,7 +51,9 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr(drivers, "gpu_backends", lambda *_: [])
     monkeypatch.setattr(placement, "host_memory", lambda limit: Memory(limit or 32 * GIB, GIB))
     monkeypatch.setattr(placement, "estimate", sized)
-    monkeypatch.setattr("backends.programs.install.install_best", lambda *_, **__: pytest.fail("it installed"))
+    monkeypatch.setattr(
+        "backends.programs.install.install_best", lambda *_, **__: pytest.fail("it installed")
+    )
 
 
 @pytest.fixture
@@ -57,7 +64,9 @@ def server(tmp_path):
         lines = "".join(f"  {device}\n" for device in devices or ["(none)"])
         path.with_suffix(".list").write_text(f"Available devices:\n{lines}")
         if not path.exists():
-            path.write_text('#!/bin/sh\necho >> "$0.calls"\n/bin/cat "$0.list$CUDA_VISIBLE_DEVICES"\n')
+            path.write_text(
+                '#!/bin/sh\necho >> "$0.calls"\n/bin/cat "$0.list$CUDA_VISIBLE_DEVICES"\n'
+            )
             path.chmod(0o755)
         return str(path)
 
@@ -86,7 +95,12 @@ def spec(options=None, gib=8, **fields):
 )
 def test_choice(server, listed, backend, device, expected):
     got = place(spec(device and {"device": device}, backend=backend), server(*listed))
-    assert (got.backend, got.devices, got.options.get("device"), sorted(got.needs.keys() - {HOST})) == expected
+    assert (
+        got.backend,
+        got.devices,
+        got.options.get("device"),
+        sorted(got.needs.keys() - {HOST}),
+    ) == expected
     assert got.memory.keys() == got.needs.keys()
 
 
@@ -110,14 +124,20 @@ def test_a_mask_keeps_a_card_in_its_pool(server):
     binary = server(CUDA, CUDA1)
     Path(f"{binary}.list1").write_text(f"Available devices:\n  {CUDA}\n")
     got = place(spec(env=(("CUDA_VISIBLE_DEVICES", "1"),)), binary)
-    assert (got.devices, set(got.needs), got.env) == (("CUDA0",), {HOST, SECOND}, {"CUDA_VISIBLE_DEVICES": "1"})
+    assert (got.devices, set(got.needs), got.env) == (
+        ("CUDA0",),
+        {HOST, SECOND},
+        {"CUDA_VISIBLE_DEVICES": "1"},
+    )
 
 
 def test_only_gpus_are_listed_again(server):
     cpu = server(name="cpu")
     for free in (24000, 100):
         place(spec(), cpu)
-        assert place(spec(), server(CUDA.replace("24000", str(free)))).memory[FIRST].free == free * MIB
+        assert (
+            place(spec(), server(CUDA.replace("24000", str(free)))).memory[FIRST].free == free * MIB
+        )
     assert Path(f"{cpu}.calls").read_text() == "\n"
 
 
@@ -157,12 +177,17 @@ def test_too_large(server, gib, options, message):
 def test_a_measurement_is_kept_for_the_same_settings(server, tmp_path):
     binary = server(CUDA)
     first = place(spec(), binary)
-    took = correct(first, os.getpid(), LOG.splitlines())
+    took = measure(first, os.getpid(), LOG.splitlines())
     assert took[FIRST] == (136 + 45 + 97) * MIB + GPU_CONTEXT
     assert place(spec(), binary).needs == took
     assert not place(spec({"ctx-size": "1"}), binary).measured
     (record,) = (tmp_path / "cache/memory").iterdir()
-    for damage in ("", "[]", '{"version": 1, "needs": {"host": "x"}}', '{"version": 0, "needs": {"host": 1}}'):
+    for damage in (
+        "",
+        "[]",
+        '{"version": 1, "needs": {"host": "x"}}',
+        '{"version": 0, "needs": {"host": 1}}',
+    ):
         record.write_text(damage)
         assert place(spec(), binary).needs == first.needs
 
@@ -170,9 +195,9 @@ def test_a_measurement_is_kept_for_the_same_settings(server, tmp_path):
 def test_doubtful_measurements_are_not_kept(server):
     binary = server(CUDA)
     first = place(spec(), binary)
-    assert correct(first, 2**30, []) == first.needs
-    assert correct(first, os.getpid(), [])[FIRST] == first.needs[FIRST]
-    correct(first, os.getpid(), LOG.replace("31/31", "9/31").splitlines())
+    assert measure(first, 2**30, []) == first.needs
+    assert measure(first, os.getpid(), [])[FIRST] == first.needs[FIRST]
+    measure(first, os.getpid(), LOG.replace("31/31", "9/31").splitlines())
     assert not place(spec(), binary).measured
 
 
@@ -180,7 +205,7 @@ def test_the_drop_in_free_memory_with_an_unwritable_cache(server, tmp_path):
     (tmp_path / "cache").touch()
     first = place(spec(), server(CUDA))
     server(CUDA.replace("24000", "14000"))
-    assert correct(first, os.getpid(), [])[FIRST] == 10000 * MIB
+    assert measure(first, os.getpid(), [])[FIRST] == 10000 * MIB
 
 
 def test_binary_order_and_no_download_without_a_driver(server):
@@ -208,5 +233,9 @@ def test_out_of_memory():
         "llama-server was killed by SIGKILL",
     ):
         assert is_out_of_memory(line)
-    for line in ("unknown model architecture", "llama-server was killed by SIGSEGV", "fitting params to device memory"):
+    for line in (
+        "unknown model architecture",
+        "llama-server was killed by SIGSEGV",
+        "fitting params to device memory",
+    ):
         assert not is_out_of_memory(line)

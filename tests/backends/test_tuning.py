@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from backends import tuning
-from backends.placement import Placement
+from backends.placement.plan import Placement
+from backends.workers import tuning
 
 MEASURED = {"flags": {"avx2"}, "unused": [], "build": 12651, "type": 15, "experts": 0}
 
@@ -24,12 +24,18 @@ MEASURED = {"flags": {"avx2"}, "unused": [], "build": 12651, "type": 15, "expert
 )
 def test_repacking_is_off_only_where_that_was_measured(monkeypatch, change, repack):
     case = {"options": {}, "env": {}, "devices": ()} | MEASURED | change
-    metadata = {"general.architecture": "a", "general.file_type": case["type"], "a.expert_count": case["experts"]}
+    metadata = {
+        "general.architecture": "a",
+        "general.file_type": case["type"],
+        "a.expert_count": case["experts"],
+    }
     monkeypatch.setattr(tuning, "cpu_flags", lambda: case["flags"])
     monkeypatch.setattr(tuning, "core_limit", lambda: 3)
     monkeypatch.setattr(tuning, "build_number", lambda _: case["build"])
     monkeypatch.setattr(tuning, "unused_instructions", lambda _: case["unused"])
     monkeypatch.setattr(tuning, "read_info", lambda _: SimpleNamespace(metadata=metadata))
-    placement = Placement("llama-server", "cpu", case["devices"], case["options"], case["env"], {}, {})
+    placement = Placement(
+        "llama-server", "cpu", case["devices"], case["options"], case["env"], {}, {}
+    )
     options = tuning.tuned_options(placement)
     assert (options.get("repack"), options["threads"]) == (repack, "3")

@@ -18,9 +18,20 @@ class RedisServer:
         self.start()
 
     def start(self):
-        flags = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--requirepass", self.password]
+        flags = [
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+            "--save",
+            "",
+            "--requirepass",
+            self.password,
+        ]
         program = conda_tool("redis-server", "redis-server")
-        self.process = subprocess.Popen([program, *flags], cwd=self._folder, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen(
+            [program, *flags], cwd=self._folder, stdout=subprocess.DEVNULL
+        )
         wait_until(self._listens)
 
     def freeze(self):

@@ -23,7 +23,11 @@ def test_a_preset_takes_a_name_only_over_http():
 
 def test_replicas_follow_the_name(tmp_path, monkeypatch):
     model, port = scripted(tmp_path, "a", "Hello.", "Qwen-Qwen2.5-7B-Instruct"), free_port()
-    spec, records, real = WorkerSpec("a", urls=(f"dns+http://pods.test:{port}",)), [], socket.getaddrinfo
+    spec, records, real = (
+        WorkerSpec("a", urls=(f"dns+http://pods.test:{port}",)),
+        [],
+        socket.getaddrinfo,
+    )
     failed_lookups = []
 
     def resolver(host, *args, **options):
@@ -40,12 +44,16 @@ def test_replicas_follow_the_name(tmp_path, monkeypatch):
 
     async def scenario():
         pool = Pool(Settings(), [spec], lambda *_: None)
-        group = pool.group(spec)
+        deployment = pool.deployment(spec)
 
         async def serving(*addresses):
             records[:] = addresses
             expected = {f"http://{address}:{port}" for address in addresses}
-            await pool.until(lambda: {seat.url for seat in group.seats if seat.ready} == expected)
+            await pool.until(
+                lambda: (
+                    {replica.url for replica in deployment.replicas if replica.ready} == expected
+                )
+            )
 
         with pytest.raises(GatewayError, match="resolves to no address"):
             await pool.load(spec)
@@ -56,7 +64,7 @@ def test_replicas_follow_the_name(tmp_path, monkeypatch):
                 assert second is not first
             await serving("127.0.0.2")
             assert await first.connection.call("/health"), "a request outlasts its replica's record"
-        await pool.until(lambda: len(group.seats) == 1)
+        await pool.until(lambda: len(deployment.replicas) == 1)
         records[:] = ["broken"]
         # The second lookup shows that the first has been acted on.
         await asyncio.to_thread(wait_until, lambda: len(failed_lookups) >= 2)

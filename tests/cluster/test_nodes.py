@@ -9,9 +9,18 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from gateway.access.caller import Caller
-from gateway.cluster.trust import PEER_HEADER, Trust
+from gateway.cluster.peer_auth import PEER_HEADER, PeerAuth
 from tests.support.cases import summary
-from tests.support.servers import CHAT, HELLO, GatewayServer, llama_server, scripted, sse, wait_until, write_ini
+from tests.support.servers import (
+    CHAT,
+    HELLO,
+    GatewayServer,
+    llama_server,
+    scripted,
+    sse,
+    wait_until,
+    write_ini,
+)
 
 PLAIN = "Qwen-Qwen2.5-7B-Instruct"
 REPLY = " ".join(f"word{number}" for number in range(20))
@@ -30,14 +39,19 @@ def key(name):
 
 
 def ask(node, name, model="shared"):
-    return node.http.post(CHAT, json={"model": model, "messages": HELLO, "temperature": 0}, headers=key(name))
+    return node.http.post(
+        CHAT, json={"model": model, "messages": HELLO, "temperature": 0}, headers=key(name)
+    )
 
 
 @contextmanager
 def cluster(tmp_path_factory, redis):
     folder = tmp_path_factory.mktemp("cluster")
     (folder / "keys.yaml").write_text(KEYS)
-    env = {"LLAMA_GATEWAY_REDIS_URL": redis.url, "LLAMA_GATEWAY_KEYS_FILE": str(folder / "keys.yaml")}
+    env = {
+        "LLAMA_GATEWAY_REDIS_URL": redis.url,
+        "LLAMA_GATEWAY_KEYS_FILE": str(folder / "keys.yaml"),
+    }
     endless = {"model": scripted(folder, "endless", REPLY, PLAIN, loop=True), "ctx-size": 65536}
     with ExitStack() as stack:
         worker = llama_server(scripted(folder, "a", REPLY, PLAIN))
@@ -87,7 +101,11 @@ def test_a_conversation_stays_on_its_node(nodes):
     opening = [{"role": "user", "content": "Stay."}]
     counts = [served(node) for node in nodes[1:]]
     for node in nodes:
-        later = [*opening, {"role": "assistant", "content": "Yes."}, {"role": "user", "content": node.url}]
+        later = [
+            *opening,
+            {"role": "assistant", "content": "Yes."},
+            {"role": "user", "content": node.url},
+        ]
         assert node.chat("shared", later).status_code == 200
 
     def gains():
@@ -109,9 +127,14 @@ def test_one_limit_holds_across_nodes(nodes):
 
 
 def test_a_forged_peer_header_is_refused(nodes):
-    forged = Trust("").vouch(Caller("admin", admin=True), "a guess")
+    forged = PeerAuth("").vouch(Caller("admin", admin=True), "a guess")
     headers = {PEER_HEADER: forged, "authorization": ""}
-    assert nodes[1].http.post(CHAT, json={"model": "shared", "messages": HELLO}, headers=headers).status_code == 401
+    assert (
+        nodes[1]
+        .http.post(CHAT, json={"model": "shared", "messages": HELLO}, headers=headers)
+        .status_code
+        == 401
+    )
 
 
 @contextmanager
@@ -121,7 +144,9 @@ def load_on(node):
 
     def client(number):
         while not done.is_set():
-            response = node.chat("shared", [{"role": "user", "content": str(number)}], stream=number % 2 == 1)
+            response = node.chat(
+                "shared", [{"role": "user", "content": str(number)}], stream=number % 2 == 1
+            )
             if response.status_code != 200:
                 outcomes[response.text] += 1
             elif number % 2 and "error" in sse(response.text)[-1]:
@@ -154,7 +179,11 @@ def test_losing_redis_fails_no_request(own_nodes, redis):
         joins = [node.log.read_text().count("joined the cluster") for node in nodes]
         redis.start()
         for node, before in zip(nodes, joins, strict=True):
-            wait_until(lambda node=node, before=before: node.log.read_text().count("joined the cluster") > before)
+            wait_until(
+                lambda node=node, before=before: (
+                    node.log.read_text().count("joined the cluster") > before
+                )
+            )
         more_answers()
     assert [ask(nodes[turn % 2], "few").status_code for turn in range(5)] == [200] * 4 + [429]
     assert not any(redis.password in node.log.read_text() for node in nodes)
@@ -163,7 +192,10 @@ def test_losing_redis_fails_no_request(own_nodes, redis):
 def test_losing_nodes_fails_no_request_that_had_not_begun(own_nodes):
     front, killed, frozen, _ = own_nodes
     try:
-        with load_on(front) as more_answers, front.http.stream("POST", CHAT, json=ENDLESS) as stream:
+        with (
+            load_on(front) as more_answers,
+            front.http.stream("POST", CHAT, json=ENDLESS) as stream,
+        ):
             killed.process.kill()
             assert sse(stream.read().decode())[-1]["error"]["code"] == "node_lost"
             more_answers()

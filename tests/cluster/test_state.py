@@ -4,11 +4,11 @@ import asyncio
 import signal
 
 from gateway.access.caller import Caller
-from gateway.cluster.affinity import conversation_key
-from gateway.cluster.link import Link
-from gateway.cluster.redis_state import RedisState
-from gateway.cluster.state import MemoryState
-from gateway.cluster.trust import Trust
+from gateway.chat.conversation import conversation_key
+from gateway.cluster.peer_auth import PeerAuth
+from gateway.store.redis_link import RedisLink
+from gateway.store.redis_state import RedisState
+from gateway.store.state import MemoryState
 
 
 async def keeps_the_contract(one, other):
@@ -40,11 +40,11 @@ def test_memory_drops_the_oldest_values():
 
 def test_a_frozen_redis_costs_one_wait_and_no_allowance(redis, monkeypatch):
     def patience(seconds):
-        monkeypatch.setattr("gateway.cluster.link.PATIENCE_SECONDS", seconds)
+        monkeypatch.setattr("gateway.store.redis_link.PATIENCE_SECONDS", seconds)
 
     async def scenario():
         patience(3600)
-        links = Link(redis.url), Link(redis.url)
+        links = RedisLink(redis.url), RedisLink(redis.url)
         one, other = map(RedisState, links)
         await keeps_the_contract(one, other)
         await one.add("spent", 7, 60)
@@ -66,7 +66,7 @@ def test_a_frozen_redis_costs_one_wait_and_no_allowance(redis, monkeypatch):
 
 
 def test_a_voucher_needs_the_key_and_is_for_one_node():
-    sender, receiver, stranger = Trust("key"), Trust("key"), Trust("another key")
+    sender, receiver, stranger = PeerAuth("key"), PeerAuth("key"), PeerAuth("another key")
     caller = Caller("team", "id", models=("a*",), tokens_per_minute=5)
     assert receiver.caller(sender.vouch(caller, receiver.nonce)) == caller
     assert receiver.caller(sender.vouch(caller, sender.nonce)) is None

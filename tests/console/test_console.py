@@ -8,7 +8,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.servers import CHAT, HELLO, GatewayServer, scripted, wait_until, write_ini
 
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+BROWSER = next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 ADMIN = {"x-api-key": "secret-ops"}
 expect.set_options(timeout=60_000)
@@ -17,8 +19,12 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
-    preset = write_ini(folder, {"qwen": {"model": scripted(folder, "qwen", f"Pondering.\n</think>\n\n{MARKUP}")}})
-    with GatewayServer(preset, "--admin-key", "secret-ops", "--api-key", "secret-user", "--capture") as server:
+    preset = write_ini(
+        folder, {"qwen": {"model": scripted(folder, "qwen", f"Pondering.\n</think>\n\n{MARKUP}")}}
+    )
+    with GatewayServer(
+        preset, "--admin-key", "secret-ops", "--api-key", "secret-user", "--capture"
+    ) as server:
         yield server
 
 
@@ -58,7 +64,12 @@ def test_load_chat_and_inspect_with_markup_kept_as_text(visit):
     expect(page.get_by_role("button", name="Unload qwen")).to_be_focused()
     chat(page)
     page.get_by_role("link", name="Inspect", exact=True).click()
-    texts = ["Say <i>it</i>.", "<|im_start|>user\nSay <i>it</i>.", f"</think>\n\n{MARKUP}", f"[answer]\n{MARKUP}"]
+    texts = [
+        "Say <i>it</i>.",
+        "<|im_start|>user\nSay <i>it</i>.",
+        f"</think>\n\n{MARKUP}",
+        f"[answer]\n{MARKUP}",
+    ]
     expect(page.locator("#detail pre")).to_contain_text(texts)
     assert page.locator("main img, main b, main i").count() == 0
 
@@ -76,11 +87,15 @@ def test_capture_off_forgets_text_and_keeps_figures(gateway):
         return f"/admin/requests/{sent.headers['x-request-id']}"
 
     def show(path):
-        return wait_until(lambda: (got := gateway.http.get(path, headers=ADMIN)).is_success and got.json())
+        return wait_until(
+            lambda: (got := gateway.http.get(path, headers=ADMIN)).is_success and got.json()
+        )
 
     before = ask()
     assert MARKUP in show(before)["text"]["said"]
     gateway.http.post("/admin/capture", json={"capture": False}, headers=ADMIN)
     after = ask()
     gateway.http.post("/admin/capture", json={"capture": True}, headers=ADMIN)
-    assert all("text" not in found and found["tokens"]["output"] for found in map(show, (before, after)))
+    assert all(
+        "text" not in found and found["tokens"]["output"] for found in map(show, (before, after))
+    )

@@ -17,8 +17,12 @@ def test_long_text_keeps_both_ends_and_marks_the_cut(piece):
 
 def test_a_worker_that_parses_is_heard_too():
     capture = Capture()
-    capture.hear([b'{"choices":[{"delta":{"content":null,"reasoning_content":"Hm. "}}]}', b'{"choices":[]}'])
-    capture.hear([b'{"choices":[{"delta":{"tool_calls":[{"function":{"name":"f","arguments":"{}"}}]}}]}'])
+    capture.hear(
+        [b'{"choices":[{"delta":{"content":null,"reasoning_content":"Hm. "}}]}', b'{"choices":[]}']
+    )
+    capture.hear(
+        [b'{"choices":[{"delta":{"tool_calls":[{"function":{"name":"f","arguments":"{}"}}]}}]}']
+    )
     assert str(capture.said) == "Hm. f{}"
 
 

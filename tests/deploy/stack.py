@@ -23,7 +23,9 @@ def services(**variables):
     """The Compose services under these variables alone, whatever is in the shell or in .env."""
     program = conda_tool("docker-compose", "docker-compose")
     env = {"HOME": str(Path.home())} | variables
-    return json.loads(run(program, "--env-file", os.devnull, "config", "--format", "json", env=env))["services"]
+    return json.loads(
+        run(program, "--env-file", os.devnull, "config", "--format", "json", env=env)
+    )["services"]
 
 
 def promtool(*args, **options):

@@ -57,9 +57,15 @@ def published(port):
 @contextmanager
 def from_the_host(folder, **variables):
     """The host's client of a gateway with the environment that Compose and the image give it."""
-    env = {key: value for key, value in services(**variables)["gateway"]["environment"].items() if value}
+    env = {
+        key: value
+        for key, value in services(**variables)["gateway"]["environment"].items()
+        if value
+    }
     del env["LLAMA_GATEWAY_REDIS_URL"]
-    preset = write_ini(folder, {"qwen": {"model": scripted(folder, "qwen", "Hm.\n</think>\n\nHi.")}})
+    preset = write_ini(
+        folder, {"qwen": {"model": scripted(folder, "qwen", "Hm.\n</think>\n\nHi.")}}
+    )
     with (
         GatewayServer(preset, "--host", "0.0.0.0", env=env) as gateway,
         published(gateway.port) as url,
@@ -124,7 +130,9 @@ def test_prometheus_still_scrapes_by_the_services_name(default):
     assert default.get("/metrics", headers={"host": "gateway:8080"}).status_code == 200
 
 
-@pytest.mark.parametrize(("bind", "status"), [("0.0.0.0", 403), ("192.0.2.1", 403), ("[::]", 403), ("[::1]", 200)])
+@pytest.mark.parametrize(
+    ("bind", "status"), [("0.0.0.0", 403), ("192.0.2.1", 403), ("[::]", 403), ("[::1]", 200)]
+)
 def test_only_a_loopback_bind_opens_admin_routes(tmp_path, bind, status):
     with from_the_host(tmp_path, BIND=bind) as client:
         assert client.get("/admin/workers").status_code == status

@@ -27,7 +27,10 @@ CALL = "<tool_call>\n<function=pick>\n<parameter=ids>\n[17, 17]\n</parameter>\n<
 
 @contextmanager
 def running(argv, log, env=None):
-    with log.open("w") as out, subprocess.Popen(argv, stdout=out, stderr=out, env=env, cwd=log.parent) as process:
+    with (
+        log.open("w") as out,
+        subprocess.Popen(argv, stdout=out, stderr=out, env=env, cwd=log.parent) as process,
+    ):
         try:
             yield
         finally:
@@ -37,7 +40,9 @@ def running(argv, log, env=None):
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stack")
-    compose = services(PRESET="models.ini", LLAMA_GATEWAY_API_KEY=f"{KEY},second-key", LLAMA_GATEWAY_MODELS_MAX="1")
+    compose = services(
+        PRESET="models.ini", LLAMA_GATEWAY_API_KEY=f"{KEY},second-key", LLAMA_GATEWAY_MODELS_MAX="1"
+    )
     gateway_port, redis_port, prometheus_port = free_port(), free_port(), free_port()
     moves = {
         "/tmp/metrics-key": f"{folder}/metrics-key",
@@ -60,21 +65,35 @@ def stack(tmp_path_factory):
     for file in shutil.copytree(ROOT / "deploy/prometheus", folder / "config").iterdir():
         file.write_text(native(file.read_text()))
     sections = {
-        "early": {"model": scripted(folder, "early", f"The tag is{EARLY_END} odd.\n</think>\n\nAll done.")},
+        "early": {
+            "model": scripted(folder, "early", f"The tag is{EARLY_END} odd.\n</think>\n\nAll done.")
+        },
         "caller": {"model": scripted(folder, "caller", f"Hm.\n</think>\n\n{CALL}")},
     }
     write_ini(folder, sections)
 
     with ExitStack() as processes:
         program, *flags = compose["redis"]["command"]
-        argv = [conda_tool("redis-server", program), *flags, "--bind", "127.0.0.1", "--port", str(redis_port)]
+        argv = [
+            conda_tool("redis-server", program),
+            *flags,
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(redis_port),
+        ]
         processes.enter_context(running(argv, folder / "redis.log"))
         wait_until(lambda: "Ready to accept" in (folder / "redis.log").read_text())
 
-        argv = [native(word) for word in compose["prometheus"]["entrypoint"] + compose["prometheus"]["command"]]
+        argv = [
+            native(word)
+            for word in compose["prometheus"]["entrypoint"] + compose["prometheus"]["command"]
+        ]
         path = f"{Path(conda_tool('prometheus', 'prometheus')).parent}:{os.environ['PATH']}"
         argv.append(f"--web.listen-address=127.0.0.1:{prometheus_port}")
-        processes.enter_context(running(argv, folder / "prometheus.log", environment("prometheus") | {"PATH": path}))
+        processes.enter_context(
+            running(argv, folder / "prometheus.log", environment("prometheus") | {"PATH": path})
+        )
 
         env = environment("gateway") | {"LLAMA_GATEWAY_LLAMA_SERVER": lab.llama_server()}
         argv = [GATEWAY, *compose["gateway"]["command"], "--port", "{port}"]
@@ -86,7 +105,9 @@ def stack(tmp_path_factory):
 
         def query(expression):
             expression = expression.replace("$model", ".*").replace("$__rate_interval", "1m")
-            response = prometheus.get("/api/v1/query", params={"query": expression}).raise_for_status()
+            response = prometheus.get(
+                "/api/v1/query", params={"query": expression}
+            ).raise_for_status()
             values = (float(series["value"][1]) for series in response.json()["data"]["result"])
             return [value for value in values if not math.isnan(value)]
 
@@ -103,7 +124,10 @@ def stack(tmp_path_factory):
 
 
 def mixed_traffic(gateway):
-    loose, strict = function("pick", ["ids"], ids=DIFFERENT), function("pick", ["ids"], ids=DIFFERENT)
+    loose, strict = (
+        function("pick", ["ids"], ids=DIFFERENT),
+        function("pick", ["ids"], ids=DIFFERENT),
+    )
     strict["function"]["strict"] = True
     responses = [
         gateway.chat("early"),
@@ -117,12 +141,16 @@ def mixed_traffic(gateway):
 
 def test_every_panel_has_data(stack):
     dashboard = json.loads((ROOT / "deploy/grafana/dashboards/llama-gateway.json").read_text())
-    queries = [target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", [])]
+    queries = [
+        target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", [])
+    ]
     assert queries and [query for query in queries if not stack.query(query)] == []
 
 
 def test_every_alert_reads_series_that_exist(stack):
-    for rule in yaml.safe_load((ROOT / "deploy/prometheus/alerts.yaml").read_text())["groups"][0]["rules"]:
+    for rule in yaml.safe_load((ROOT / "deploy/prometheus/alerts.yaml").read_text())["groups"][0][
+        "rules"
+    ]:
         stack.query(rule["expr"])
         measure = rule["expr"].replace(" == ", " > ").rpartition(" > ")[0]
         assert stack.query(measure), rule["alert"]

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from gateway.dialects.families import BY_NAME
+from gateway.families.table import BY_NAME
 from tests.schemas.grammar import Grammar
 from tests.support.cases import TOOLS
 from tests.support.dialects import TEMPLATES, parse, parser_for, plan_for, result_of
@@ -56,7 +56,11 @@ def block(name, call):
     text = prompt[prompt.rindex("Go.") : prompt.index("Zq")]
     text = text[text.index('{"name"' if family.calls.bare else family.calls.open[0]) :]
     closer = (family.calls.close or family.calls.tail or "}").split("\n")[-1]
-    text = text[: text.rindex(closer) + len(closer)] if name != "mistral-nemo" else text[: text.index("]<|") + 1]
+    text = (
+        text[: text.rindex(closer) + len(closer)]
+        if name != "mistral-nemo"
+        else text[: text.index("]<|") + 1]
+    )
     # Kimi's template writes the client's id where the model names the tool.
     return text.replace("abcdefgh0", f"functions.{tool}:0") if name.startswith("kimi-k2") else text
 
@@ -123,15 +127,26 @@ def test_markers_that_are_control_tokens(name):
     start = thought(name, plan, "Hm.")
     chunks = CONTROL.split(start + answer(name, "One moment.\n") + written(name, FIND))
     parser = parser_for(name, plan.opening.lead, control_tokens=chunks[1::2])
-    events = [event for index, chunk in enumerate(chunks) for event in parser.feed(chunk, control=index % 2 == 1)]
+    events = [
+        event
+        for index, chunk in enumerate(chunks)
+        for event in parser.feed(chunk, control=index % 2 == 1)
+    ]
     result = result_of(events + parser.finish())
-    assert result == {"reasoning": "Hm." * bool(start), "content": "One moment.", "calls": [FIND], "repairs": []}
+    assert result == {
+        "reasoning": "Hm." * bool(start),
+        "content": "One moment.",
+        "calls": [FIND],
+        "repairs": [],
+    }
 
 
 @pytest.mark.parametrize("name", THINKERS)
 def test_calls_in_a_thought(name):
     plan = plan_for(name, tools=TOOLS, think=True)
-    unended = thought(name, plan, "Hm.", ended=False) + NEXT_MESSAGE[name] + written(name, FIND, CLOCK)
+    unended = (
+        thought(name, plan, "Hm.", ended=False) + NEXT_MESSAGE[name] + written(name, FIND, CLOCK)
+    )
     assert read(name, plan, unended) == ("Hm.", "", [FIND, CLOCK])
     if name not in A_CALL_ENDS_THE_THOUGHT:
         edit = written(name, ["edit", {"text": "Zx"}])
@@ -156,7 +171,9 @@ def test_a_required_call(name, think):
 def test_markers_in_a_json_answer_are_text(name, think):
     wanted = {"type": "json_schema", "json_schema": {"schema": SCHEMA}}
     plan, family = plan_for(name, tools=TOOLS, response_format=wanted, think=think), BY_NAME[name]
-    text = json.dumps({"text": f'\\" {family.markup} {written(name, CLOCK)} ```'}, ensure_ascii=False)
+    text = json.dumps(
+        {"text": f'\\" {family.markup} {written(name, CLOCK)} ```'}, ensure_ascii=False
+    )
     start = thought(name, plan, "Hm.") if think and name not in NEVER_THINK else ""
     opener, closer = ANSWER[name]
     reply = start + opener + text + closer
@@ -168,7 +185,9 @@ def test_markers_in_a_json_answer_are_text(name, think):
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_a_prefill_is_continued_as_the_answer(name, think):
     for before in (HELLO, []):
-        plan = plan_for(name, [*before, {"role": "assistant", "content": "It is"}], tools=TOOLS, think=think)
+        plan = plan_for(
+            name, [*before, {"role": "assistant", "content": "It is"}], tools=TOOLS, think=think
+        )
         assert plan.prompt.endswith("It is")
         assert parse(name, "\nmild.", plan.opening.lead)["content"] == "\nmild."
         if name in THOUGHT:
@@ -194,4 +213,6 @@ def test_a_space_after_an_opener_does_not_free_a_call_from_the_grammar():
 
 def test_half_a_surrogate_pair_in_a_call_is_replaced():
     reply = r'<tool_call>{"name": "find", "arguments": {"\ud83d": 1, "code": "\ud83d", "limit": "3"}}</tool_call>'
-    assert parse("hermes", reply)["calls"] == [["find", {"\ufffd": 1, "code": "\ufffd", "limit": 3}]]
+    assert parse("hermes", reply)["calls"] == [
+        ["find", {"\ufffd": 1, "code": "\ufffd", "limit": 3}]
+    ]

@@ -10,7 +10,10 @@ from tests.support.dialects import TEMPLATES
 from tests.support.servers import HELLO, GatewayServer, free_port, llama_server, scripted, write_ini
 
 # For each template, the case with the most to get wrong.
-RANKED = sorted(load_cases("dialects"), key=lambda case: [case["id"].endswith(end) for end in ("indent", "types")])
+RANKED = sorted(
+    load_cases("dialects"),
+    key=lambda case: [case["id"].endswith(end) for end in ("indent", "types")],
+)
 CASES = list({case["template"]: case for case in RANKED if not case.get("parser_only")}.values())
 DRAFTS = [
     case
@@ -26,13 +29,24 @@ CALL = {
 SYSTEM = {"role": "system", "content": "Be brief."}
 HISTORIES = {
     "plain": {"messages": [SYSTEM, *HELLO]},
-    "turns": {"messages": [*HELLO, {"role": "assistant", "content": "Where?"}, {"role": "user", "content": "Home."}]},
+    "turns": {
+        "messages": [
+            *HELLO,
+            {"role": "assistant", "content": "Where?"},
+            {"role": "user", "content": "Home."},
+        ]
+    },
     "tools": {
         "tools": TOOLS,
         "messages": [
             SYSTEM,
             *HELLO,
-            {"role": "assistant", "content": "", "reasoning_content": "Look it up.", "tool_calls": [CALL]},
+            {
+                "role": "assistant",
+                "content": "",
+                "reasoning_content": "Look it up.",
+                "tool_calls": [CALL],
+            },
             {"role": "tool", "tool_call_id": "abcdefgh1", "name": "weather", "content": "Mild."},
         ],
     },
@@ -57,7 +71,10 @@ def ports():
 
 @pytest.fixture(scope="module")
 def gateway(folder, ports):
-    sections = {c["id"]: {"model": scripted(folder, c["id"], c["reply"], c["template"])} for c in CASES + DRAFTS}
+    sections = {
+        c["id"]: {"model": scripted(folder, c["id"], c["reply"], c["template"])}
+        for c in CASES + DRAFTS
+    }
     sections |= {f"far-{name}": {"url": f"http://127.0.0.1:{port}"} for name, port in ports.items()}
     with GatewayServer(write_ini(folder, sections)) as server:
         yield server
@@ -72,14 +89,20 @@ def check(gateway, model, case):
 def test_started_and_attached(gateway, folder, ports, case):
     check(gateway, case["id"], case)
     flags = ("--no-jinja", "--chat-template", "chatml")
-    with llama_server(folder / f"{case['id']}.gguf", *flags, build=lab.OLD_BUILD, port=ports[case["id"]]):
+    with llama_server(
+        folder / f"{case['id']}.gguf", *flags, build=lab.OLD_BUILD, port=ports[case["id"]]
+    ):
         check(gateway, f"far-{case['id']}", case)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case["expect"]["calls"]], ids=lambda case: case["id"])
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case["expect"]["calls"]], ids=lambda case: case["id"]
+)
 def test_a_required_call_fits_the_grammar(gateway, case):
     choice = {"type": "function", "function": {"name": case["expect"]["calls"][0][0]}}
-    result = summary(gateway.chat(case["id"], tools=TOOLS, tool_choice=choice, max_tokens=400, **case["request"]))
+    result = summary(
+        gateway.chat(case["id"], tools=TOOLS, tool_choice=choice, max_tokens=400, **case["request"])
+    )
     assert trimmed(result, case["expect"]) == case["expect"]
 
 
@@ -92,12 +115,19 @@ def test_the_grammar_allows_drafts_and_text_after_a_call(gateway, case):
 def test_prompts_equal_llama_servers(gateway, folder, ports, family):
     model = scripted(folder, family, "Hello there.", TEMPLATES[family])
     # Newer builds keep earlier thoughts by default, where we leave that to the template.
-    with llama_server(model, env={"LLAMA_ARG_REASONING_PRESERVE": "0"}, port=ports[family]) as server:
+    with llama_server(
+        model, env={"LLAMA_ARG_REASONING_PRESERVE": "0"}, port=ports[family]
+    ) as server:
         for name, history in HISTORIES.items():
-            request = history | {"model": f"far-{family}", "chat_template_kwargs": {"enable_thinking": True}}
+            request = history | {
+                "model": f"far-{family}",
+                "chat_template_kwargs": {"enable_thinking": True},
+            }
             ours = gateway.http.post("/apply-template", json=request).json()
             # llama-server does not turn the switch into each template's own kwarg.
-            theirs = server.http.post("/apply-template", json=request | {"chat_template_kwargs": ours["kwargs"]}).json()
+            theirs = server.http.post(
+                "/apply-template", json=request | {"chat_template_kwargs": ours["kwargs"]}
+            ).json()
             extra = ADDED.get(family, "") if name == "tools" else ""
             assert ours["dialect"] == family
             assert extra in ours["prompt"]

@@ -34,7 +34,9 @@ def gateway(request, tmp_path_factory):
         "early": {"model": early, "mmproj": write_projector(early)},
         "blind": {"model": plain},
     }
-    with GatewayServer(write_ini(folder, sections), "--models-max", "0", build=request.param) as server:
+    with GatewayServer(
+        write_ini(folder, sections), "--models-max", "0", build=request.param
+    ) as server:
         yield server
 
 
@@ -42,7 +44,9 @@ def gateway(request, tmp_path_factory):
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     (folder / "grey.bmp").write_bytes(picture())
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)
+    ) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -56,15 +60,21 @@ def prompt_size(gateway, model, messages):
 
 @pytest.mark.parametrize("model", DIALECTS)
 def test_each_image_reaches_the_model(gateway, model):
-    assert both_ways(gateway, model, messages=asking(DATA_URL))["content"].endswith("A grey square.")
-    none, one, two = (prompt_size(gateway, model, asking(*[DATA_URL] * count)) for count in range(3))
+    assert both_ways(gateway, model, messages=asking(DATA_URL))["content"].endswith(
+        "A grey square."
+    )
+    none, one, two = (
+        prompt_size(gateway, model, asking(*[DATA_URL] * count)) for count in range(3)
+    )
     assert two - one == one - none > 4
 
 
 @pytest.mark.parametrize("model", DIALECTS)
 def test_every_way_to_send_an_image_gives_one_prompt(gateway, site, model):
     wrapped = f"data:image/bmp;base64,{base64.encodebytes(picture()).decode()}"
-    sizes = {prompt_size(gateway, model, asking(url)) for url in (DATA_URL, wrapped, f"{site}/grey.bmp")}
+    sizes = {
+        prompt_size(gateway, model, asking(url)) for url in (DATA_URL, wrapped, f"{site}/grey.bmp")
+    }
     assert sizes == {prompt_size(gateway, "rendered", asking(DATA_URL))}
 
 

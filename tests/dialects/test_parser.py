@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.chat.events import CallArguments, CallEnd, Text
-from gateway.dialects.families import FAMILIES
+from gateway.families.table import FAMILIES
 from tests.support.cases import function, load_cases, trimmed
 from tests.support.dialects import parse, parser_for, plan_for, result_of
 
@@ -19,11 +19,19 @@ seeded = settings(derandomize=True, deadline=None, database=None)
 
 def parse_case(case, chunks, **options):
     lead = plan_for(case["template"], **case["request"]).opening.lead
-    return parse(case["template"], chunks, lead, parallel=case["request"].get("parallel_tool_calls", True), **options)
+    return parse(
+        case["template"],
+        chunks,
+        lead,
+        parallel=case["request"].get("parallel_tool_calls", True),
+        **options,
+    )
 
 
 def xml(name, **arguments):
-    parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
+    parameters = "".join(
+        f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items()
+    )
     return f"<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>"
 
 
@@ -39,7 +47,9 @@ def test_case_whole_and_a_character_at_a_time(case):
 
 
 @pytest.mark.parametrize(
-    "case", [case for case in WHOLE if case["id"].endswith(("types", "two-calls"))], ids=lambda c: c["id"]
+    "case",
+    [case for case in WHOLE if case["id"].endswith(("types", "two-calls"))],
+    ids=lambda c: c["id"],
 )
 def test_a_limit_anywhere_never_makes_a_wrong_call(case):
     lead = plan_for(case["template"], **case["request"]).opening.lead
@@ -82,17 +92,41 @@ def test_only_a_possible_marker_is_held_back():
     [
         ("qwen3-coder", "Use the <tool_call> tag.", "Use the <tool_call> tag.", [], []),
         ("glm4", "Use the <tool_call> tag.", "Use the <tool_call> tag.", [], []),
-        ("glm4", "Say `<tool_call>clock</tool_call>`.", "Say `<tool_call>clock</tool_call>`.", [], []),
-        ("glm4", "~~~\n<tool_call>clock</tool_call>\n~~~", "~~~\n<tool_call>clock</tool_call>\n~~~", [], []),
+        (
+            "glm4",
+            "Say `<tool_call>clock</tool_call>`.",
+            "Say `<tool_call>clock</tool_call>`.",
+            [],
+            [],
+        ),
+        (
+            "glm4",
+            "~~~\n<tool_call>clock</tool_call>\n~~~",
+            "~~~\n<tool_call>clock</tool_call>\n~~~",
+            [],
+            [],
+        ),
         ("glm4", "```\nx\n```\n<tool_call>clock</tool_call>", "```\nx\n```", [["clock", {}]], []),
         ("glm4", "A.<tool_call>clock</tool_call>\nB.", "A.\nB.", [["clock", {}]], []),
         ("qwen3", "Write <think> and </think>.", "Write <think> and </think>.", [], []),
         ("qwen3", "<think>a</think>\n\n    indented\n", "    indented\n", [], []),
         ("qwen3-coder", xml("launch"), "", [], ["unknown_tool"]),
-        ("qwen3-coder", xml("edit", text="a\n</parameter>\nb"), "", [["edit", {"text": "a\n</parameter>\nb"}]], []),
+        (
+            "qwen3-coder",
+            xml("edit", text="a\n</parameter>\nb"),
+            "",
+            [["edit", {"text": "a\n</parameter>\nb"}]],
+            [],
+        ),
         ("qwen3-coder", xml("edit", text=""), "", [["edit", {"text": ""}]], []),
         ("qwen3-coder", xml("edit", text="12"), "", [["edit", {"text": "12"}]], []),
-        ("qwen3-coder", xml("find", code="x", tags="['a']"), "", [["find", {"code": "x", "tags": ["a"]}]], []),
+        (
+            "qwen3-coder",
+            xml("find", code="x", tags="['a']"),
+            "",
+            [["find", {"code": "x", "tags": ["a"]}]],
+            [],
+        ),
         (
             "qwen3-coder",
             "<tool_call>\n<function=edit>\noops",
@@ -129,9 +163,27 @@ def test_only_a_possible_marker_is_held_back():
             ["argument_type"],
         ),
         ("hermes", '<tool_call>{"name": "edit", "arguments": {"text": "ab', "", [], ["cut_call"]),
-        ("llama3", '{"name": "Oslo", "parameters": {}}', '{"name": "Oslo", "parameters": {}}', [], []),
-        ("llama3", '<|python_tag|>{"type": "function", "name": "clock", "parameters": {}}', "", [["clock", {}]], []),
-        ("lfm2", "<|tool_call_start|>[edit(text='it's')]<|tool_call_end|>", "", [["edit", {"text": "it's"}]], []),
+        (
+            "llama3",
+            '{"name": "Oslo", "parameters": {}}',
+            '{"name": "Oslo", "parameters": {}}',
+            [],
+            [],
+        ),
+        (
+            "llama3",
+            '<|python_tag|>{"type": "function", "name": "clock", "parameters": {}}',
+            "",
+            [["clock", {}]],
+            [],
+        ),
+        (
+            "lfm2",
+            "<|tool_call_start|>[edit(text='it's')]<|tool_call_end|>",
+            "",
+            [["edit", {"text": "it's"}]],
+            [],
+        ),
     ],
 )
 def test_rule(family, reply, content, calls, repairs):
@@ -161,12 +213,17 @@ def test_a_call_in_a_thought_counts_only_if_the_model_ends_the_turn_on_it():
 
 def test_a_call_that_is_not_allowed_is_dropped():
     result = parse("qwen3-coder", xml("clock") + xml("weather", city="A"), allowed={"weather"})
-    assert (result["calls"], result["repairs"]) == ([["weather", {"city": "A"}]], ["call_not_allowed"])
+    assert (result["calls"], result["repairs"]) == (
+        [["weather", {"city": "A"}]],
+        ["call_not_allowed"],
+    )
 
 
 def test_a_union_takes_the_type_that_the_text_fits():
     optional = {"anyOf": [{"type": "string"}, {"type": "null"}]}
-    tools = [function("set", [], a=optional, b=optional, c={"type": "boolean"}, d={"type": "number"})]
+    tools = [
+        function("set", [], a=optional, b=optional, c={"type": "boolean"}, d={"type": "number"})
+    ]
     result = parse("qwen3-coder", xml("set", a="null", b="12", c="True", d="1.50"), tools=tools)
     assert result["calls"] == [["set", {"a": None, "b": "12", "c": True, "d": 1.5}]]
 
@@ -186,7 +243,11 @@ def test_streamed_arguments_are_never_valid_before_the_call_is_whole():
 def test_a_control_token_is_a_marker_only_when_sampled():
     parser = parser_for("ministral", control_tokens=("[THINK]", "[/THINK]"))
     chunks = ["[THINK]", "Say [/THI", "NK] here", "[/THINK]", "A ", "[THINK]", "b [THI", "NK]"]
-    events = [event for chunk in chunks for event in parser.feed(chunk, control=chunk in ("[THINK]", "[/THINK]"))]
+    events = [
+        event
+        for chunk in chunks
+        for event in parser.feed(chunk, control=chunk in ("[THINK]", "[/THINK]"))
+    ]
     result = result_of(events + parser.finish())
     assert (result["reasoning"], result["content"]) == ("Say [/THINK] here", "A b [THINK]")
 
@@ -199,10 +260,19 @@ def test_deep_nesting_is_a_malformed_call():
 def test_an_action_opener_ends_a_thought():
     action = '<|START_ACTION|>[{"tool_name": "clock", "parameters": {}}]<|END_ACTION|>'
     result = parse("cohere2-moe", f"Hm.{action}Asked.", "<|START_THINKING|>")
-    assert (result["reasoning"], result["content"], result["calls"]) == ("Hm.", "Asked.", [["clock", {}]])
+    assert (result["reasoning"], result["content"], result["calls"]) == (
+        "Hm.",
+        "Asked.",
+        [["clock", {}]],
+    )
 
 
 def test_streamed_json_that_is_cut_before_its_closing_tag_stays_open():
     parser = parser_for("hermes", stream_arguments=True)
-    events = parser.feed('<tool_call>\n{"name": "edit", "arguments": {"text": "a"}}\n</tool') + parser.finish(cut=True)
-    assert "".join(event.text for event in events if isinstance(event, CallArguments)) == '{"text": "a"'
+    events = parser.feed(
+        '<tool_call>\n{"name": "edit", "arguments": {"text": "a"}}\n</tool'
+    ) + parser.finish(cut=True)
+    assert (
+        "".join(event.text for event in events if isinstance(event, CallArguments))
+        == '{"text": "a"'
+    )

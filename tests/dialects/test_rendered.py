@@ -24,7 +24,10 @@ def preset(tmp_path_factory, smol_gguf):
     caller = scripted(folder, "caller", f"Hm.\n</think>\n\n{CALL}")
     control = '[THINK]Look.[/THINK][TOOL_CALLS]weather[ARGS]{"city": "Oslo"}'
     rogue = '<tool_call>\n{"name": "launch", "arguments": {}}\n</tool_call>'
-    risky = lab.template("Qwen3.5-4B") + f"{{% if spin %}}{LOOP}{{% endif %}}{{% if bomb %}}{BOMB}{{% endif %}}"
+    risky = (
+        lab.template("Qwen3.5-4B")
+        + f"{{% if spin %}}{LOOP}{{% endif %}}{{% if bomb %}}{BOMB}{{% endif %}}"
+    )
     sections = {
         "talker": {"model": talker},
         "quiet": {"model": talker, "reasoning-format": "hidden"},
@@ -33,7 +36,13 @@ def preset(tmp_path_factory, smol_gguf):
         "smol": {"model": smol_gguf, "chat-template-file": qwen},
         "smol-forwarded": {"model": smol_gguf, "chat-template-file": qwen, "dialect": "worker"},
         "control": {
-            "model": scripted(folder, "control", control, "mistralai-Ministral-3-14B-Reasoning-2512", sampled=MISTRAL)
+            "model": scripted(
+                folder,
+                "control",
+                control,
+                "mistralai-Ministral-3-14B-Reasoning-2512",
+                sampled=MISTRAL,
+            )
         },
         "rogue": {"model": scripted(folder, "rogue", rogue, "Qwen-Qwen2.5-7B-Instruct")},
         "unknown": {"model": scripted(folder, "unknown", "Hello there.", "google-gemma-2-2b-it")},
@@ -66,7 +75,8 @@ def test_both_dialects_give_the_same_tokens(gateway):
         for name in ("smol", "smol-forwarded")
     ]
     ours, theirs = (
-        [token["id"] for token in answer["choices"][0]["logprobs"]["content"] if token["token"]] for answer in answers
+        [token["id"] for token in answer["choices"][0]["logprobs"]["content"] if token["token"]]
+        for answer in answers
     )
     assert ours == theirs and len(ours) > 5
     assert answers[0]["usage"] == answers[1]["usage"]
@@ -74,7 +84,11 @@ def test_both_dialects_give_the_same_tokens(gateway):
 
 def test_control_tokens_reach_the_parser(gateway):
     result = both_ways(gateway, "control", tools=TOOLS)
-    assert (result["reasoning"], result["content"], result["calls"]) == ("Look.", "", [["weather", {"city": "Oslo"}]])
+    assert (result["reasoning"], result["content"], result["calls"]) == (
+        "Look.",
+        "",
+        [["weather", {"city": "Oslo"}]],
+    )
 
 
 def test_the_grammar_holds_a_call_to_the_offered_tools(gateway):
@@ -97,7 +111,12 @@ def test_tool_choice(gateway):
 
 def test_a_stop_string_ends_the_answer_and_not_the_thought(gateway):
     result = both_ways(gateway, "talker", stop=["STOP"])
-    assert result == {"reasoning": "First STOP this.", "content": "It is mild ", "calls": [], "finish": "stop"}
+    assert result == {
+        "reasoning": "First STOP this.",
+        "content": "It is mild ",
+        "calls": [],
+        "finish": "stop",
+    }
 
 
 def test_a_budget_ends_the_thought_and_still_gives_an_answer(gateway):
@@ -131,7 +150,9 @@ def test_a_prefill_is_continued(gateway):
         {"role": "user", "content": "What is the capital of France?"},
         {"role": "assistant", "content": "It is the city of"},
     ]
-    assert both_ways(gateway, "smol", messages=messages, max_tokens=2)["content"].startswith(" Paris")
+    assert both_ways(gateway, "smol", messages=messages, max_tokens=2)["content"].startswith(
+        " Paris"
+    )
 
 
 @pytest.mark.parametrize("fault", ["spin", "bomb"])
@@ -147,6 +168,8 @@ def test_a_runaway_template_fails_alone(gateway, fault):
 def test_render_shows_what_the_route_shows(gateway, preset):
     request = {"model": "talker", "messages": HELLO, "think": False}
     argv = [GATEWAY, "render", "talker", "--models-preset", preset]
-    shown = subprocess.run(argv, input=json.dumps(request), capture_output=True, text=True, check=True)
+    shown = subprocess.run(
+        argv, input=json.dumps(request), capture_output=True, text=True, check=True
+    )
     assert shown.stdout == gateway.http.post("/apply-template", json=request).json()["prompt"]
     assert "enable_thinking = false (from the request thinking)" in shown.stderr

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gateway.chat.errors import GatewayError
-from gateway.dialects.families import family_of
+from gateway.families.table import family_of
 from gateway.presets.model import Profile
 from tests.support import lab
 from tests.support.cases import TOOLS, load_cases
@@ -15,7 +15,9 @@ from tests.support.servers import HELLO
 
 @pytest.mark.parametrize("case", load_cases("switches"), ids=lambda case: case["id"])
 def test_switch(case):
-    assert plan_for(case["template"], **case["request"]).prompt.endswith(case["expect"]["prompt_ends"])
+    assert plan_for(case["template"], **case["request"]).prompt.endswith(
+        case["expect"]["prompt_ends"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -23,13 +25,33 @@ def test_switch(case):
     [
         ("hy3", {"reasoning_effort": "minimal"}, {"reasoning_effort": "low"}),
         ("hy3", {"reasoning": {"effort": "max"}}, {"reasoning_effort": "high"}),
-        ("hy3", {"chat_template_kwargs": {"reasoning_effort": "none"}}, {"reasoning_effort": "no_think"}),
+        (
+            "hy3",
+            {"chat_template_kwargs": {"reasoning_effort": "none"}},
+            {"reasoning_effort": "no_think"},
+        ),
         ("gpt-oss", {"think": "xhigh"}, {"reasoning_effort": "high"}),
         ("kimi-k3", {"reasoning_effort": "xhigh"}, {"thinking": True, "thinking_effort": "max"}),
-        ("seed-oss", {"thinking": {"type": "enabled", "budget_tokens": 512}}, {"thinking_budget": 512}),
-        ("cohere2-moe", {"think": False}, {"reasoning": False, "skip_thinking": True, "reasoning_effort": "none"}),
-        ("qwen3", {"think": True, "chat_template_kwargs": {"enable_thinking": False}}, {"enable_thinking": False}),
-        ("qwen3", {"chat_template_kwargs": {"enable_thinking": "false"}}, {"enable_thinking": False}),
+        (
+            "seed-oss",
+            {"thinking": {"type": "enabled", "budget_tokens": 512}},
+            {"thinking_budget": 512},
+        ),
+        (
+            "cohere2-moe",
+            {"think": False},
+            {"reasoning": False, "skip_thinking": True, "reasoning_effort": "none"},
+        ),
+        (
+            "qwen3",
+            {"think": True, "chat_template_kwargs": {"enable_thinking": False}},
+            {"enable_thinking": False},
+        ),
+        (
+            "qwen3",
+            {"chat_template_kwargs": {"enable_thinking": "false"}},
+            {"enable_thinking": False},
+        ),
         ("qwen3", {}, {}),
     ],
 )
@@ -43,8 +65,12 @@ def test_the_request_beats_the_preset_and_says_so():
     plan = plan_for("qwen3.5", profile=profile, reasoning_effort="low")
     assert plan.prompt.endswith("<think>\n")
     assert plan.switch.sources == {"enable_thinking": "request thinking", "tone": "preset kwargs"}
-    assert plan_for("hy3", profile=Profile(effort="low"), think=True).switch.kwargs == {"reasoning_effort": "low"}
-    assert plan_for("hy3", profile=Profile(effort="none"), think=True).switch.kwargs == {"reasoning_effort": "high"}
+    assert plan_for("hy3", profile=Profile(effort="low"), think=True).switch.kwargs == {
+        "reasoning_effort": "low"
+    }
+    assert plan_for("hy3", profile=Profile(effort="none"), think=True).switch.kwargs == {
+        "reasoning_effort": "high"
+    }
 
 
 @pytest.mark.parametrize(
@@ -63,7 +89,9 @@ def test_off_closes_a_thought_that_the_template_has_no_switch_for(family, ending
 def test_off_holds_after_a_result_where_the_template_opens_no_turn():
     call = {"id": "a", "function": {"name": "clock", "arguments": "{}"}}
     turns = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Noon."}]
-    assert plan_for("deepseek-r1", [*HELLO, *turns], think=False).prompt.endswith("<think>\n</think>\n\n")
+    assert plan_for("deepseek-r1", [*HELLO, *turns], think=False).prompt.endswith(
+        "<think>\n</think>\n\n"
+    )
 
 
 def test_an_unknown_level_lists_the_known_ones():
@@ -78,6 +106,11 @@ def test_every_template_gets_the_dialect_that_the_docs_list():
         if line.startswith("| `")
     ]
     documented = {name: row[1].strip(" `") for row in rows for name in row[2].strip().split(", ")}
-    found = {path.stem: plan_for(path.stem, tools=TOOLS).family or "worker" for path in lab.templates_dir().iterdir()}
+    found = {
+        path.stem: plan_for(path.stem, tools=TOOLS).family or "worker"
+        for path in lab.templates_dir().iterdir()
+    }
     assert found == documented
-    assert all(family_of(lab.template(template)).name == name for name, template in TEMPLATES.items())
+    assert all(
+        family_of(lab.template(template)).name == name for name, template in TEMPLATES.items()
+    )

@@ -9,7 +9,8 @@ WIDTH, INNER, STATE, RANK, KERNEL = 32, 64, 16, 2, 4
 SQUARE = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
 NORMS = ("attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")
 LAYERS = {
-    "gemma2": {f"{name}.weight": (WIDTH, WIDTH) for name in SQUARE} | {f"{name}.weight": (WIDTH,) for name in NORMS},
+    "gemma2": {f"{name}.weight": (WIDTH, WIDTH) for name in SQUARE}
+    | {f"{name}.weight": (WIDTH,) for name in NORMS},
     "mamba": {
         "attn_norm.weight": (WIDTH,),
         "ssm_in.weight": (2 * INNER, WIDTH),
@@ -51,11 +52,17 @@ def write_forgetful_gguf(path, architecture):
     writer.add_eos_token_id(258)
     writer.add_add_bos_token(True)
     shapes = {"token_embd.weight": (len(tokens), WIDTH), "output_norm.weight": (WIDTH,)}
-    shapes |= {f"blk.{layer}.{name}": shape for layer in range(2) for name, shape in LAYERS[architecture].items()}
+    shapes |= {
+        f"blk.{layer}.{name}": shape
+        for layer in range(2)
+        for name, shape in LAYERS[architecture].items()
+    }
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
         weights = np.ones(shape) if "norm" in name else random.normal(0, 0.2, shape)
-        writer.add_tensor(name, (-abs(weights) / 10 if name.endswith("ssm_a") else weights).astype(np.float32))
+        writer.add_tensor(
+            name, (-abs(weights) / 10 if name.endswith("ssm_a") else weights).astype(np.float32)
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -8,7 +8,10 @@ from tests.support.cases import TOOLS, both_ways, load_cases, summary, trimmed
 from tests.support.servers import CHAT, HELLO, GatewayServer, cpu_seconds, scripted, write_ini
 
 # For each template, the case with the most to get wrong.
-RANKED = sorted(load_cases("dialects"), key=lambda case: [case["id"].endswith(end) for end in ("indent", "types")])
+RANKED = sorted(
+    load_cases("dialects"),
+    key=lambda case: [case["id"].endswith(end) for end in ("indent", "types")],
+)
 CASES = list({case["template"]: case for case in RANKED if not case.get("parser_only")}.values())
 
 
@@ -19,7 +22,9 @@ def user(text):
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory, smol_gguf):
     folder = tmp_path_factory.mktemp("engine")
-    models = {case["id"]: scripted(folder, case["id"], case["reply"], case["template"]) for case in CASES}
+    models = {
+        case["id"]: scripted(folder, case["id"], case["reply"], case["template"]) for case in CASES
+    }
     models["early"] = scripted(folder, "early", "The tag is {EOS}odd.\n</think>\n\nAll done.")
     models["smol"] = smol_gguf
     sections = {name: {"model": path, "engine": "python"} for name, path in models.items()}
@@ -40,11 +45,19 @@ def test_an_early_end_is_recovered(gateway):
 
 def test_a_prompt_that_is_too_long(gateway):
     response = gateway.chat("early", [user("word " * 2000)])
-    assert (response.status_code, response.json()["error"]["code"]) == (400, "context_length_exceeded")
+    assert (response.status_code, response.json()["error"]["code"]) == (
+        400,
+        "context_length_exceeded",
+    )
 
 
 def test_a_template_of_no_known_family_chats(gateway):
-    assert "Paris" in summary(gateway.chat("smol", [user("What is the capital of France?")], max_tokens=12))["content"]
+    assert (
+        "Paris"
+        in summary(gateway.chat("smol", [user("What is the capital of France?")], max_tokens=12))[
+            "content"
+        ]
+    )
     assert any("llama-gateway-engine" in " ".join(worker.cmdline()) for worker in gateway.workers())
     assert gateway.chat("smol", tools=TOOLS).status_code == 400
 
@@ -52,8 +65,13 @@ def test_a_template_of_no_known_family_chats(gateway):
 def test_a_follow_up_reuses_the_prompt(gateway):
     history = [user("Name a colour. " * 20)]
     first = gateway.chat("smol", history, max_tokens=4).json()
-    second = gateway.chat("smol", [*history, first["choices"][0]["message"], user("Again.")], max_tokens=1).json()
-    assert second["usage"]["prompt_tokens_details"]["cached_tokens"] >= first["usage"]["prompt_tokens"] - 1
+    second = gateway.chat(
+        "smol", [*history, first["choices"][0]["message"], user("Again.")], max_tokens=1
+    ).json()
+    assert (
+        second["usage"]["prompt_tokens_details"]["cached_tokens"]
+        >= first["usage"]["prompt_tokens"] - 1
+    )
 
 
 def test_a_schema(gateway):
@@ -62,7 +80,9 @@ def test_a_schema(gateway):
         "type": "json_schema",
         "json_schema": {"name": "size", "schema": schema | {"additionalProperties": False}},
     }
-    result = summary(gateway.chat("smol", [user("Is Paris big?")], response_format=wanted, max_tokens=40))
+    result = summary(
+        gateway.chat("smol", [user("Is Paris big?")], response_format=wanted, max_tokens=40)
+    )
     assert json.loads(result["content"]) in ({"big": True}, {"big": False})
 
 

@@ -22,6 +22,8 @@ def load(tmp_path, monkeypatch):
 def fork(tmp_path):
     """A program whose help lists a flag that llama.cpp lacks, and few that it has."""
     path = tmp_path / "fork-server"
-    path.write_text("#!/bin/sh\necho '-m,    --model FNAME      a path'\necho '--lanes N      a count'\n")
+    path.write_text(
+        "#!/bin/sh\necho '-m,    --model FNAME      a path'\necho '--lanes N      a count'\n"
+    )
     path.chmod(0o755)
     return str(path)

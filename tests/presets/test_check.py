@@ -22,14 +22,22 @@ def test_json_report_where_a_missing_file_is_a_warning(run):
     report = json.loads(result.output)
     assert result.exit_code == 0
     assert [model["worker"] for model in report["models"].values()] == ["a", "a"]
-    assert report["workers"]["a"]["command"] == ["llama-server", "--model", "/gone.gguf", "--ctx-size", "64"]
+    assert report["workers"]["a"]["command"] == [
+        "llama-server",
+        "--model",
+        "/gone.gguf",
+        "--ctx-size",
+        "64",
+    ]
     assert [problem["severity"] for problem in report["problems"]] == ["warning", "warning"]
 
 
 @pytest.mark.parametrize("words", [(), ("--json",)])
 def test_no_secret_is_printed(run, words):
     text = "[*]\napi-key = S3CRET\n[a]\nhf = u/r\nhft = S3CRET\napi-key: S3CRET\n[b]\nurl = http://u:S3CRET@h\n"
-    result = run(text + "[c]\nurl = http://h\napi-key = S3CRET\n", *words, "--", "--api-key", "S3CRET")
+    result = run(
+        text + "[c]\nurl = http://h\napi-key = S3CRET\n", *words, "--", "--api-key", "S3CRET"
+    )
     assert result.exit_code == 1
     assert "S3CRET" not in result.output
 

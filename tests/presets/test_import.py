@@ -59,8 +59,17 @@ def test_a_file_is_carried_over_and_the_rest_is_listed(run, load, monkeypatch, t
     catalog = load(result.stdout, "yaml")
     assert catalog.problems == []
     a, fast, b, b2, far = catalog.presets.values()
-    assert a.worker.options == {"flash-attn": "on", "ctx-size": "2048", "model": f"{tmp_path}/a.gguf", "jinja": "false"}
-    assert (a.aliases, a.worker.sleep_idle_seconds, a.worker.load_on_startup) == (("first",), 60, True)
+    assert a.worker.options == {
+        "flash-attn": "on",
+        "ctx-size": "2048",
+        "model": f"{tmp_path}/a.gguf",
+        "jinja": "false",
+    }
+    assert (a.aliases, a.worker.sleep_idle_seconds, a.worker.load_on_startup) == (
+        ("first",),
+        60,
+        True,
+    )
     assert (fast.name, fast.worker, b2.worker) == ("a:fast", a.worker, b.worker)
     assert fast.profile.fields == {"seed": -1, "top_k": 7, "top_p": 0.5, "temperature": 0.25}
     assert fast.profile.template_kwargs == {"x": 1, "y": "on", "z": False}
@@ -96,8 +105,15 @@ def test_bad_macros_are_refused(run, macros, cause):
 def test_split_undoes_quoting():
     rng = random.Random(1)
     for _ in range(1000):
-        words = ["".join(rng.choices("ab \"'\\#=-{é", k=rng.randrange(8))) for _ in range(rng.randrange(1, 5))]
+        words = [
+            "".join(rng.choices("ab \"'\\#=-{é", k=rng.randrange(8)))
+            for _ in range(rng.randrange(1, 5))
+        ]
         gap = rng.choice([" ", " \\\n  ", "\n # it's a note\n"])
         assert split(gap.join(map(shlex.quote, words))) == words
-        windows = ["x.exe", *(rf"C:\{''.join(rng.choices('ab =é', k=3))}\m" for _ in words), '{"a": 1}']
+        windows = [
+            "x.exe",
+            *(rf"C:\{''.join(rng.choices('ab =é', k=3))}\m" for _ in words),
+            '{"a": 1}',
+        ]
         assert split(subprocess.list2cmdline(windows)) == windows

@@ -27,7 +27,11 @@ def test_precedence_is_command_line_then_section_then_shared(load):
         worker_args=["-c", "3", "--seed", "-1", "--no-warmup", "-r", "x", "-r", "y"],
     )
     preset = catalog.presets["a"]
-    assert [preset.worker.options[k] for k in ("ctx-size", "parallel", "batch-size")] == ["3", "2", "1"]
+    assert [preset.worker.options[k] for k in ("ctx-size", "parallel", "batch-size")] == [
+        "3",
+        "2",
+        "1",
+    ]
     assert preset.profile.template_kwargs == {"x": 1, "y": "a;#b"}
     assert preset.profile.fields == {"seed": -1, "stop": ["x", "y"]}
 
@@ -107,7 +111,9 @@ def test_models_folder(load, tmp_path):
     (tmp_path / "big").mkdir()
     for name in ("x-00001-of-00002.gguf", "x-00002-of-00002.gguf", "mmproj-x.gguf"):
         (tmp_path / "big" / name).touch()
-    catalog = load("[*]\nc = 1\n[A.gguf]\nc = 2\n[fast]\nextends = BIG\ntemp = 0\n", models_dir=tmp_path)
+    catalog = load(
+        "[*]\nc = 1\n[A.gguf]\nc = 2\n[fast]\nextends = BIG\ntemp = 0\n", models_dir=tmp_path
+    )
     assert (list(catalog.presets), catalog.problems) == (["A.gguf", "fast", "b", "big"], [])
     assert catalog.find("a").worker.options == {"ctx-size": "2", "model": str(tmp_path / "a.gguf")}
     assert catalog.find("big").worker is catalog.find("fast").worker
@@ -125,17 +131,23 @@ def test_find_and_near(load):
 def test_the_models_own_binary_judges_its_keys(load, fork):
     catalog = load(f"{A}binary = {fork}\nlanes = 3\nmlock = 1\n[b]\nm = b.gguf\nlanes = 3\n")
     assert catalog.workers["a"].options["lanes"] == "3"
-    assert [(problem.severity, problem.line) for problem in catalog.problems] == [("warning", 5), ("error", 8)]
+    assert [(problem.severity, problem.line) for problem in catalog.problems] == [
+        ("warning", 5),
+        ("error", 8),
+    ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
 def test_encodings(load, encoding):
     catalog = load("; café\r\n[ a ]\r\n\tmodel = 'a.gguf' \r\n".encode(encoding))
     assert (list(catalog.presets), catalog.problems) == (["a"], [])
 
 
 @pytest.mark.parametrize(
-    ("data", "said"), [(b"", "empty"), (b"GGUF\3", "a model"), (b"\x7fELF\0\0", "binary"), (b"models:\n", "YAML")]
+    ("data", "said"),
+    [(b"", "empty"), (b"GGUF\3", "a model"), (b"\x7fELF\0\0", "binary"), (b"models:\n", "YAML")],
 )
 def test_unreadable_files(load, data, said):
     with pytest.raises(PresetError, match=said):

@@ -45,5 +45,11 @@ def test_a_long_name_is_matched_quickly(load):
 
 
 def test_another_node_offers_its_patterns():
-    node = Node(Entry("http://node", "n", [{"id": "m", "aliases": ["claude-*"], "status": {"value": "loaded"}}]))
+    node = Node(
+        Entry(
+            "http://node",
+            "n",
+            [{"id": "m", "aliases": ["claude-*"], "status": {"value": "loaded"}}],
+        )
+    )
     assert node.find("Claude-Opus").name == "m"

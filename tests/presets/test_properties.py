@@ -4,22 +4,31 @@ import json
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from backends.flags import known_flags
+from backends.programs.flags import known_flags
 from gateway.presets.keys import KEYS
 from gateway.presets.model import PresetError
 
-quick = settings(derandomize=True, max_examples=80, deadline=None, suppress_health_check=list(HealthCheck))
+quick = settings(
+    derandomize=True, max_examples=80, deadline=None, suppress_health_check=list(HealthCheck)
+)
 words = st.text("ab01 ;#\"'\\{}[]=:,.-~é\n\0", max_size=10)
-keys = st.sampled_from(sorted({*KEYS, *(flag.name for flag in known_flags())} - {"binary", "models-dir"}))
+keys = st.sampled_from(
+    sorted({*KEYS, *(flag.name for flag in known_flags())} - {"binary", "models-dir"})
+)
 data = st.recursive(
     st.none() | st.booleans() | st.integers(-9, 9) | words,
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("xyz"), inner, max_size=2),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("xyz"), inner, max_size=2)
+    ),
     max_leaves=4,
 )
 
 
 @quick
-@given(st.lists(words | st.builds("{} = {}".format, keys, words), max_size=8), st.sampled_from(["ini", "yaml"]))
+@given(
+    st.lists(words | st.builds("{} = {}".format, keys, words), max_size=8),
+    st.sampled_from(["ini", "yaml"]),
+)
 def test_any_text_loads_or_is_refused_with_a_message(load, lines, ending):
     with contextlib.suppress(PresetError):
         load("\n".join(lines), ending)

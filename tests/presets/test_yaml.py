@@ -29,23 +29,39 @@ def test_the_published_schema_is_current_and_checks_files():
 
 
 def test_scalars_stay_as_typed_and_merges_work(load):
-    catalog = load("x-base: &base {m: a.gguf, c: 1}\n3.10:\n  <<: *base\n  c: 2\n  reasoning: off\n", "yaml")
+    catalog = load(
+        "x-base: &base {m: a.gguf, c: 1}\n3.10:\n  <<: *base\n  c: 2\n  reasoning: off\n", "yaml"
+    )
     preset = catalog.presets["3.10"]
-    assert (preset.worker.options["ctx-size"], preset.profile.thinking, catalog.problems) == ("2", False, [])
+    assert (preset.worker.options["ctx-size"], preset.profile.thinking, catalog.problems) == (
+        "2",
+        False,
+        [],
+    )
 
 
 def test_variables(load, monkeypatch):
     monkeypatch.setenv("SIZE", "7")
     monkeypatch.delenv("UNSET", raising=False)
-    catalog = load("a:\n  m: ${UNSET:-a}.gguf\n  c: ${SIZE}\n  r: $${SIZE}\nb:\n  m: b.gguf\n  c: ${UNSET}\n", "yaml")
+    catalog = load(
+        "a:\n  m: ${UNSET:-a}.gguf\n  c: ${SIZE}\n  r: $${SIZE}\nb:\n  m: b.gguf\n  c: ${UNSET}\n",
+        "yaml",
+    )
     assert catalog.presets["a"].worker.options["ctx-size"] == "7"
     assert catalog.presets["a"].profile.fields == {"stop": ["${SIZE}"]}
-    assert [(p.line, p.model, "UNSET is not set" in p.message) for p in catalog.problems] == [(7, "b", True)]
+    assert [(p.line, p.model, "UNSET is not set" in p.message) for p in catalog.problems] == [
+        (7, "b", True)
+    ]
 
 
 def test_doubtful_values_are_named(load):
-    catalog = load("a:\n  m: b.gguf\n  m: a.gguf\n  chat-template-kwargs:\n    x: off\n    y: 'off'\n", "yaml")
-    assert [(problem.severity, problem.line) for problem in catalog.problems] == [("warning", 3), ("warning", 5)]
+    catalog = load(
+        "a:\n  m: b.gguf\n  m: a.gguf\n  chat-template-kwargs:\n    x: off\n    y: 'off'\n", "yaml"
+    )
+    assert [(problem.severity, problem.line) for problem in catalog.problems] == [
+        ("warning", 3),
+        ("warning", 5),
+    ]
     assert catalog.presets["a"].profile.template_kwargs == {"x": False, "y": "off"}
 
 

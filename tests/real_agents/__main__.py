@@ -24,7 +24,11 @@ TEMPLATE = (
     "{% for c in m.tool_calls or [] %}<tool_call>\n"
     '{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}\n</tool_call>{% endfor %}'
     "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n"
-    "{% for m in messages if m.role == 'tool' and '" + NOTE + "' in m.content %}" + TAIL + "{% endfor %}{% endif %}"
+    "{% for m in messages if m.role == 'tool' and '"
+    + NOTE
+    + "' in m.content %}"
+    + TAIL
+    + "{% endfor %}{% endif %}"
 )
 
 
@@ -38,11 +42,21 @@ class Agent:
     quiet: dict[str, str] = field(default_factory=dict)
 
 
-CODEX_QUIET = ["analytics.enabled", "feedback.enabled", "check_for_update_on_startup", "features.plugins"]
+CODEX_QUIET = [
+    "analytics.enabled",
+    "feedback.enabled",
+    "check_for_update_on_startup",
+    "features.plugins",
+]
 OPENCODE_QUIET = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE"]
 AGENTS = {
     "codex": Agent(
-        ["codex", "exec", "--skip-git-repo-check", *(f"--config={name}=false" for name in CODEX_QUIET)],
+        [
+            "codex",
+            "exec",
+            "--skip-git-repo-check",
+            *(f"--config={name}=false" for name in CODEX_QUIET),
+        ],
         "exec_command",
         {"cmd": "cat note.txt"},
         ".codex/config.toml",
@@ -51,14 +65,19 @@ AGENTS = {
         ["claude", "--allowedTools=Bash(cat note.txt)", "-p"],
         "Bash",
         {"command": "cat note.txt"},
-        quiet={"DISABLE_TELEMETRY": "1", "DISABLE_AUTOUPDATER": "1", "DISABLE_ERROR_REPORTING": "1"},
+        quiet={
+            "DISABLE_TELEMETRY": "1",
+            "DISABLE_AUTOUPDATER": "1",
+            "DISABLE_ERROR_REPORTING": "1",
+        },
     ),
     "opencode": Agent(
         ["opencode", "run", "--title=note"],
         "bash",
         {"command": "cat note.txt", "description": "Read the note"},
         ".config/opencode/opencode.json",
-        {f"OPENCODE_DISABLE_{name}": "1" for name in OPENCODE_QUIET} | {"npm_config_offline": "true"},
+        {f"OPENCODE_DISABLE_{name}": "1" for name in OPENCODE_QUIET}
+        | {"npm_config_offline": "true"},
     ),
 }
 
@@ -75,12 +94,23 @@ def run(name, gateway, folder, dead_end):
     for path in (home, work, temp):
         path.mkdir(parents=True)
     (work / "note.txt").write_text(NOTE + "\n")
-    env = {"PATH": os.environ["PATH"], "HOME": str(home), "LLAMA_GATEWAY_API_KEY": KEY, "NO_PROXY": "127.0.0.1"}
+    env = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(home),
+        "LLAMA_GATEWAY_API_KEY": KEY,
+        "NO_PROXY": "127.0.0.1",
+    }
     env |= {"TMPDIR": str(temp), "HTTP_PROXY": dead_end, "HTTPS_PROXY": dead_end} | agent.quiet
 
     def execute(*argv):
         return subprocess.run(
-            argv, env=env, cwd=work, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=180
+            argv,
+            env=env,
+            cwd=work,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=180,
         )
 
     settings = execute(GATEWAY, "connect", name, f"for-{name}", "--url", gateway.url)
@@ -93,20 +123,33 @@ def run(name, gateway, folder, dead_end):
     try:
         done = execute("sh", "-c", script, "sh", *agent.argv, "Read note.txt.")
     except subprocess.TimeoutExpired as late:
-        done = subprocess.CompletedProcess(late.cmd, 1, "", (late.stderr or b"").decode() + "\ntimed out")
+        done = subprocess.CompletedProcess(
+            late.cmd, 1, "", (late.stderr or b"").decode() + "\ntimed out"
+        )
     passed = done.returncode == 0 and ANSWER in done.stdout
     print(f"{name} ({version}): {'ran the tool and finished' if passed else 'FAILED'}", flush=True)
     if not passed:
-        print(done.stdout[-2000:], done.stderr[-2000:], gateway.log.read_text()[-2000:], sep="\n", flush=True)
+        print(
+            done.stdout[-2000:],
+            done.stderr[-2000:],
+            gateway.log.read_text()[-2000:],
+            sep="\n",
+            flush=True,
+        )
     return passed
 
 
 def main(names):
     if unknown := set(names) - set(AGENTS):
         sys.exit(f"unknown: {', '.join(unknown)}. Choose from {', '.join(AGENTS)}")
-    if missing := [AGENTS[name].argv[0] for name in names if not shutil.which(AGENTS[name].argv[0])]:
+    if missing := [
+        AGENTS[name].argv[0] for name in names if not shutil.which(AGENTS[name].argv[0])
+    ]:
         sys.exit(f"not on PATH: {', '.join(missing)}")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, socket.socket() as closed:
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        socket.socket() as closed,
+    ):
         # As their proxy, a port that never listens stops whatever else the agents try to fetch.
         closed.bind(("127.0.0.1", 0))
         folder, dead_end = Path(scratch), f"http://127.0.0.1:{closed.getsockname()[1]}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.routing.policy import GroupView, Limits, SeatView, State, decide
+from gateway.routing.policy import DeploymentView, Limits, ReplicaView, State, decide
 
 LOAD, STOP, ANSWER, PATIENCE, CAPACITY = 3, 1, 2, 5, 100
 
@@ -25,9 +25,9 @@ class Model:
     loads: int = 0
 
     def view(self):
-        return GroupView(
+        return DeploymentView(
             self,
-            [SeatView(state) for state in self.states],
+            [ReplicaView(state) for state in self.states],
             {"gpu": self.size},
             pinned=self.pinned,
             busy=len(self.answers),
@@ -48,29 +48,38 @@ def play(models, arrivals, models_max):
             models[index % len(models)].queue.append(now)
         for model in models:
             model.answers = [end for end in model.answers if end > now]
-            for seat, (due, state) in list(model.changes.items()):
+            for replica, (due, state) in list(model.changes.items()):
                 if due <= now:
-                    model.states[seat] = model.changes.pop(seat)[1]
+                    model.states[replica] = model.changes.pop(replica)[1]
                     model.loaded_at = now if state is State.LOADED else model.loaded_at
-        decisions = decide([model.view() for model in models], Limits(models_max, {"gpu": CAPACITY}, PATIENCE), now)
-        for model, seat in decisions.start:
-            assert model.states[seat] is State.UNLOADED
-            model.states[seat], model.changes[seat], model.loads = (
+        decisions = decide(
+            [model.view() for model in models], Limits(models_max, {"gpu": CAPACITY}, PATIENCE), now
+        )
+        for model, replica in decisions.start:
+            assert model.states[replica] is State.UNLOADED
+            model.states[replica], model.changes[replica], model.loads = (
                 State.LOADING,
                 (now + LOAD, State.LOADED),
                 model.loads + 1,
             )
         for model in decisions.stop:
             assert not model.answers and not model.pinned and State.LOADING not in model.states
-            for seat in (seat for seat, state in enumerate(model.states) if state is State.LOADED):
-                model.states[seat], model.changes[seat] = State.UNLOADING, (now + STOP, State.UNLOADED)
+            for replica in (
+                replica for replica, state in enumerate(model.states) if state is State.LOADED
+            ):
+                model.states[replica], model.changes[replica] = (
+                    State.UNLOADING,
+                    (now + STOP, State.UNLOADED),
+                )
         for model in decisions.refuse:
             assert any(other.pinned for other in models)
             model.queue.clear()
         for model in models:
             cutoff = decisions.cutoffs.get(model, math.inf)
             while (
-                model.queue and model.queue[0] <= cutoff and len(model.answers) < 2 * model.states.count(State.LOADED)
+                model.queue
+                and model.queue[0] <= cutoff
+                and len(model.answers) < 2 * model.states.count(State.LOADED)
             ):
                 waits.append((model, now - model.queue.pop(0)))
                 model.answers.append(now + ANSWER)
@@ -85,7 +94,12 @@ def play(models, arrivals, models_max):
 @settings(derandomize=True, deadline=None, database=None, max_examples=300)
 @given(
     st.lists(
-        st.builds(Model, st.integers(1, CAPACITY), st.integers(1, 2), st.sampled_from([False] * 5 + [True])),
+        st.builds(
+            Model,
+            st.integers(1, CAPACITY),
+            st.integers(1, 2),
+            st.sampled_from([False] * 5 + [True]),
+        ),
         min_size=1,
         max_size=5,
     ),
@@ -105,26 +119,34 @@ def test_steady_traffic_for_a_loaded_model_passes_a_request_only_for_a_while():
 
 
 def loaded(key, needs, **more):
-    return GroupView(key, [SeatView(State.LOADED)], needs, **more)
+    return DeploymentView(key, [ReplicaView(State.LOADED)], needs, **more)
 
 
 def wanted(needs, **more):
-    return GroupView("new", [SeatView(State.UNLOADED)], needs, waiting_since=0, **more)
+    return DeploymentView("new", [ReplicaView(State.UNLOADED)], needs, waiting_since=0, **more)
 
 
 def test_only_what_frees_the_right_memory_is_evicted_least_recently_used_first():
-    groups = [
+    deployments = [
         loaded("cpu", {"host": 50}),
         loaded("old", {"gpu": 40}, last_used=1),
         loaded("recent", {"gpu": 40}, last_used=2),
     ]
     limits = Limits(0, {"gpu": 100, "host": 100})
-    assert decide([*groups, wanted({"gpu": 50})], limits, 3).stop == {"old": "room"}
-    assert decide([*groups, wanted({"gpu": 10})], limits, 3).start == [("new", 0)]
-    assert decide([*groups, wanted({"gpu": 10}, alone=True)], limits, 3).stop.keys() == {"old", "recent"}
+    assert decide([*deployments, wanted({"gpu": 50})], limits, 3).stop == {"old": "room"}
+    assert decide([*deployments, wanted({"gpu": 10})], limits, 3).start == [("new", 0)]
+    assert decide(
+        [*deployments, wanted({"gpu": 10}, needs_exclusive_memory=True)], limits, 3
+    ).stop.keys() == {"old", "recent"}
 
 
 def test_an_idle_worker_sleeps_on_time_unless_pinned():
-    groups = [loaded("a", {}, last_used=10, idle_limit=5), loaded("b", {}, last_used=0, idle_limit=5, pinned=True)]
-    assert (decide(groups, Limits(), 12).stop, decide(groups, Limits(), 12).wake_at) == ({}, 15)
-    assert decide(groups, Limits(), 15).stop == {"a": "idle"}
+    deployments = [
+        loaded("a", {}, last_used=10, idle_limit=5),
+        loaded("b", {}, last_used=0, idle_limit=5, pinned=True),
+    ]
+    assert (decide(deployments, Limits(), 12).stop, decide(deployments, Limits(), 12).wake_at) == (
+        {},
+        15,
+    )
+    assert decide(deployments, Limits(), 15).stop == {"a": "idle"}

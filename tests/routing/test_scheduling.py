@@ -9,14 +9,24 @@ import pytest
 
 from tests.support import lab
 from tests.support.cases import summary
-from tests.support.servers import CHAT, GATEWAY, HELLO, GatewayServer, scripted, wait_until, write_ini
+from tests.support.servers import (
+    CHAT,
+    GATEWAY,
+    HELLO,
+    GatewayServer,
+    scripted,
+    wait_until,
+    write_ini,
+)
 
 PLAIN = "Qwen-Qwen2.5-7B-Instruct"
 
 
 @pytest.fixture
 def models(tmp_path):
-    return {name: {"model": scripted(tmp_path, name, f"I am model {name}.", PLAIN)} for name in "abcd"}
+    return {
+        name: {"model": scripted(tmp_path, name, f"I am model {name}.", PLAIN)} for name in "abcd"
+    }
 
 
 def workers(gateway):
@@ -30,14 +40,22 @@ def cached_share(response):
 
 def test_many_clients_over_one_place_are_served_with_few_loads(tmp_path, models):
     names = random.Random(1).choices("abcd", k=320)
-    with GatewayServer(write_ini(tmp_path, models), "--models-max", "1") as gateway, ThreadPoolExecutor(32) as threads:
-        answers = threads.map(lambda name: summary(gateway.chat(name, stream=True))["content"], names)
+    with (
+        GatewayServer(write_ini(tmp_path, models), "--models-max", "1") as gateway,
+        ThreadPoolExecutor(32) as threads,
+    ):
+        answers = threads.map(
+            lambda name: summary(gateway.chat(name, stream=True))["content"], names
+        )
         assert list(answers) == [f"I am model {name}." for name in names]
         assert sum(worker["loads"] for worker in workers(gateway)) <= len(names) / 5
 
 
 def test_a_swap_keeps_the_cache_and_a_damaged_file_is_a_miss(tmp_path, models):
-    messages, store = [{"role": "user", "content": "Many words. " * 250}], tmp_path / "cache" / "slots"
+    messages, store = (
+        [{"role": "user", "content": "Many words. " * 250}],
+        tmp_path / "cache" / "slots",
+    )
     env = {"LLAMA_GATEWAY_CACHE_DIR": str(store.parent)}
     with GatewayServer(write_ini(tmp_path, models), "--models-max", "1", env=env) as gateway:
         for name in "ab":
@@ -52,7 +70,10 @@ def test_a_swap_keeps_the_cache_and_a_damaged_file_is_a_miss(tmp_path, models):
 
 
 def test_the_store_keeps_to_its_cap(tmp_path, models):
-    messages, store = [{"role": "user", "content": "Many words. " * 400}], tmp_path / "cache" / "slots"
+    messages, store = (
+        [{"role": "user", "content": "Many words. " * 400}],
+        tmp_path / "cache" / "slots",
+    )
     env = {"LLAMA_GATEWAY_CACHE_DIR": str(store.parent), "LLAMA_GATEWAY_SLOT_CACHE_MIB": "1"}
     with GatewayServer(write_ini(tmp_path, models), "--models-max", "1", env=env) as gateway:
         for name in "abcd":
@@ -61,7 +82,10 @@ def test_the_store_keeps_to_its_cap(tmp_path, models):
 
 
 def test_conversations_stay_with_their_replica(tmp_path, models):
-    sections = {"a": models["a"] | {"replicas": 2, "parallel": 4, "ctx-size": 16384, "slot-prompt-similarity": 0.5}}
+    sections = {
+        "a": models["a"]
+        | {"replicas": 2, "parallel": 4, "ctx-size": 16384, "slot-prompt-similarity": 0.5}
+    }
     with GatewayServer(write_ini(tmp_path, sections), "--slot-cache-mib", "0") as gateway:
         gateway.chat("a")
         wait_until(lambda: [worker["state"] for worker in workers(gateway)] == ["loaded"] * 2)
@@ -75,7 +99,10 @@ def test_conversations_stay_with_their_replica(tmp_path, models):
 
 
 def test_a_full_queue_is_refused_and_a_waiting_stream_is_kept_alive(tmp_path):
-    endless = {"model": scripted(tmp_path, "e", "on and on we go ", PLAIN, loop=True), "ctx-size": 131072}
+    endless = {
+        "model": scripted(tmp_path, "e", "on and on we go ", PLAIN, loop=True),
+        "ctx-size": 131072,
+    }
     body = {"model": "e", "messages": HELLO, "temperature": 0, "stream": True}
     with (
         GatewayServer(
@@ -103,7 +130,10 @@ def test_pins_sleep_and_fallbacks(tmp_path, models):
     }
     with GatewayServer(write_ini(tmp_path, sections), "--models-max", "2") as gateway:
         answer = gateway.chat("bad").json()
-        assert (answer["model"], answer["choices"][0]["message"]["content"]) == ("a", "I am model a.")
+        assert (answer["model"], answer["choices"][0]["message"]["content"]) == (
+            "a",
+            "I am model a.",
+        )
         assert gateway.chat("b").status_code == 200
         wait_until(lambda: gateway.loaded() == {"a"})
         assert gateway.chat("c").status_code == 200
@@ -112,10 +142,16 @@ def test_pins_sleep_and_fallbacks(tmp_path, models):
 
 def test_a_model_that_can_never_fit_evicts_nothing(tmp_path, models, smol_gguf):
     sections = {"a": models["a"], "huge": {"model": smol_gguf, "ctx-size": 1_000_000}}
-    with GatewayServer(write_ini(tmp_path, sections), "--models-max", "1", "--memory-limit-mib", "2048") as gateway:
+    with GatewayServer(
+        write_ini(tmp_path, sections), "--models-max", "1", "--memory-limit-mib", "2048"
+    ) as gateway:
         gateway.chat("a")
         error = gateway.chat("huge").json()["error"]
-        assert error["code"] == "model_too_large" and "iB" in error["message"] and gateway.loaded() == {"a"}
+        assert (
+            error["code"] == "model_too_large"
+            and "iB" in error["message"]
+            and gateway.loaded() == {"a"}
+        )
 
 
 def test_after_running_out_of_memory_more_is_evicted_and_the_load_tried_again(tmp_path, models):
@@ -126,8 +162,13 @@ def test_after_running_out_of_memory_more_is_evicted_and_the_load_tried_again(tm
         f'exec {lab.llama_server()} "$@"\n'
     )
     script.chmod(0o755)
-    with GatewayServer(write_ini(tmp_path, {"a": models["a"], "b": models["b"] | {"binary": script}})) as gateway:
-        assert [gateway.chat(name).status_code for name in "ab"] == [200, 200] and gateway.loaded() == {"b"}
+    with GatewayServer(
+        write_ini(tmp_path, {"a": models["a"], "b": models["b"] | {"binary": script}})
+    ) as gateway:
+        assert [gateway.chat(name).status_code for name in "ab"] == [
+            200,
+            200,
+        ] and gateway.loaded() == {"b"}
 
 
 def test_the_routers_routes_and_the_commands(tmp_path, models):
@@ -151,4 +192,6 @@ def test_the_routers_routes_and_the_commands(tmp_path, models):
         command("load", "c")
         command("unload", "b")
         assert gateway.loaded() == {"c"} and "c       loaded" in command("ps")
-        assert command("chat", "c", "Hello") == "I am model c.\n" and "c.gguf" in command("logs", "c")
+        assert command("chat", "c", "Hello") == "I am model c.\n" and "c.gguf" in command(
+            "logs", "c"
+        )

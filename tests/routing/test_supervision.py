@@ -75,8 +75,13 @@ def test_kills_a_freeze_and_edits_under_load_leak_nothing(tmp_path, model, kills
             after_an_answer_by_a_new_worker(pid)
         finally:
             done.set()
-        assert [future.result() for future in clients] and outcomes.keys() <= {"whole", "worker_lost"}
-        wait_until(lambda: [(w["busy"], w["queued"], w["slots"]) for w in workers(gateway)] == [(0, 0, 3)])
+        assert [future.result() for future in clients] and outcomes.keys() <= {
+            "whole",
+            "worker_lost",
+        }
+        wait_until(
+            lambda: [(w["busy"], w["queued"], w["slots"]) for w in workers(gateway)] == [(0, 0, 3)]
+        )
         assert len(gateway.workers()) == 1
         # A second sandbox child holds two pipes.
         wait_until(lambda: process.num_fds() <= descriptors + 4 and len(process.children()) <= 4)
@@ -100,11 +105,16 @@ def test_a_request_that_kills_workers_is_retried_only_once(tmp_path):
     with GatewayServer(preset) as gateway, ThreadPoolExecutor() as threads:
         request, killed = threads.submit(gateway.chat, "e"), set()
         while not request.done():
-            for pid in {worker["pid"] for worker in workers(gateway) if worker["busy"] and worker["pid"]} - killed:
+            for pid in {
+                worker["pid"] for worker in workers(gateway) if worker["busy"] and worker["pid"]
+            } - killed:
                 killed.add(pid)
                 with contextlib.suppress(psutil.NoSuchProcess):
                     psutil.Process(pid).kill()
-        assert (gateway.metric("recoveries_total", kind="retry"), outcome(request.result())) == (1, "worker_lost")
+        assert (gateway.metric("recoveries_total", kind="retry"), outcome(request.result())) == (
+            1,
+            "worker_lost",
+        )
 
 
 def test_attached_workers_are_dropped_and_taken_back(tmp_path, model):
@@ -115,7 +125,9 @@ def test_attached_workers_are_dropped_and_taken_back(tmp_path, model):
             for _ in range(2):
                 assert [outcome(gateway.chat("a")) for _ in range(3)] == ["whole"] * 3
                 with llama_server(model, port=port):
-                    wait_until(lambda: [worker["state"] for worker in workers(gateway)] == ["loaded"] * 2)
+                    wait_until(
+                        lambda: [worker["state"] for worker in workers(gateway)] == ["loaded"] * 2
+                    )
             wait_until(lambda: workers(gateway)[0]["error"])
 
 
@@ -124,22 +136,36 @@ def test_edits_apply_live_and_restart_only_what_changed(tmp_path, model):
     sections = {"a": {"model": model}, "e": {"model": endless}}
     with GatewayServer(preset := write_ini(tmp_path, sections)) as gateway:
         gateway.chat("a")
-        body = {"model": "e", "messages": HELLO, "temperature": 0, "stream": True, "max_tokens": 4000}
+        body = {
+            "model": "e",
+            "messages": HELLO,
+            "temperature": 0,
+            "stream": True,
+            "max_tokens": 4000,
+        }
         with gateway.http.stream("POST", CHAT, json=body) as response:
             lines = response.iter_lines()
             next(lines)
             before = loaded_pids(gateway)
             write_ini(
                 tmp_path,
-                {"new": sections["a"], "a": sections["a"] | {"n-predict": 2}, "e": sections["e"] | {"ctx-size": 512}},
+                {
+                    "new": sections["a"],
+                    "a": sections["a"] | {"n-predict": 2},
+                    "e": sections["e"] | {"ctx-size": 512},
+                },
             )
             gateway.process.send_signal(signal.SIGHUP)
             wait_until(lambda: "new" in gateway.models())
             assert [line for line in lines if line][-1] == "data: [DONE]"
         assert gateway.chat("a").json()["usage"]["completion_tokens"] == 2
-        after = wait_until(lambda: len(pids := loaded_pids(gateway)) == 2 and before[1] not in pids and pids)
+        after = wait_until(
+            lambda: len(pids := loaded_pids(gateway)) == 2 and before[1] not in pids and pids
+        )
         assert after[0] == before[0] and gateway.models()["e"]["context_length"] == 512
 
         preset.write_text(preset.read_text().replace("n-predict", "n-predikt"))
-        wait_until(lambda: "n-predikt" in (gateway.http.get("/v1/models").json().get("reload_error") or ""))
+        wait_until(
+            lambda: "n-predikt" in (gateway.http.get("/v1/models").json().get("reload_error") or "")
+        )
         assert gateway.chat("a").json()["usage"]["completion_tokens"] == 2

@@ -39,15 +39,34 @@ EXAMPLES = {f"format-{name}": (string(format=name), value) for name, value in FO
         {
             "$ref": "#/$defs/A",
             "$defs": {
-                "A": {"type": "object", "properties": {"b": {"$ref": "#/$defs/B"}}, "required": ["b"]},
-                "B": {"anyOf": [{"type": "null"}, array({"$ref": "#/$defs/A"}, maxItems=1), {"$ref": "#/$defs/A"}]},
+                "A": {
+                    "type": "object",
+                    "properties": {"b": {"$ref": "#/$defs/B"}},
+                    "required": ["b"],
+                },
+                "B": {
+                    "anyOf": [
+                        {"type": "null"},
+                        array({"$ref": "#/$defs/A"}, maxItems=1),
+                        {"$ref": "#/$defs/A"},
+                    ]
+                },
             },
         },
         {"b": [{"b": {"b": None}}]},
     ),
-    "all-of-scalars": ({"allOf": [{"type": "number", "minimum": 3}, {"type": "integer", "exclusiveMaximum": 6}]}, 5),
-    "all-of-objects": ({"allOf": [ABC, {"properties": {"a": {"minimum": 8}}, "required": ["a"]}]}, {"a": 8, "c": 1}),
-    "any-of-siblings": (ABC | {"anyOf": [{"required": ["a"]}, {"required": ["c"]}]}, {"b": 1, "c": 2}),
+    "all-of-scalars": (
+        {"allOf": [{"type": "number", "minimum": 3}, {"type": "integer", "exclusiveMaximum": 6}]},
+        5,
+    ),
+    "all-of-objects": (
+        {"allOf": [ABC, {"properties": {"a": {"minimum": 8}}, "required": ["a"]}]},
+        {"a": 8, "c": 1},
+    ),
+    "any-of-siblings": (
+        ABC | {"anyOf": [{"required": ["a"]}, {"required": ["c"]}]},
+        {"b": 1, "c": 2},
+    ),
     "one-of-keys": (ABC | {"oneOf": [{"required": ["a"]}, {"required": ["c"]}]}, {"b": 1, "c": 2}),
     "dependent": (ABC | {"dependentRequired": {"a": ["c"]}}, {"a": 1, "c": 2}),
     "if-then": (
@@ -60,23 +79,39 @@ EXAMPLES = {f"format-{name}": (string(format=name), value) for name, value in FO
         {"k": "blue", "n": 2},
     ),
     "filtered-enum": (
-        string(enum=["ab", "b", 1, "abc", "ac"], pattern="^a", maxLength=2) | {"not": {"const": "ac"}},
+        string(enum=["ab", "b", 1, "abc", "ac"], pattern="^a", maxLength=2)
+        | {"not": {"const": "ac"}},
         "ab",
     ),
-    "nested-const": ({"const": {"a": [1, True, None], 'q"': "é\n"}}, {"a": [1, True, None], 'q"': "é\n"}),
+    "nested-const": (
+        {"const": {"a": [1, True, None], 'q"': "é\n"}},
+        {"a": [1, True, None], 'q"': "é\n"},
+    ),
     "not-these-strings": (string(pattern="^[ab]{1,2}$") | {"not": {"enum": ["a", "bb"]}}, "ab"),
     "closed-tuple": ({"type": "array", "prefixItems": [DIGIT, COLOUR], "items": False}, [1]),
-    "tuple-with-rest": (array(COLOUR, prefixItems=[DIGIT], minItems=3, maxItems=4), [1, "red", "red"]),
+    "tuple-with-rest": (
+        array(COLOUR, prefixItems=[DIGIT], minItems=3, maxItems=4),
+        [1, "red", "red"],
+    ),
     "contains": (array(DIGIT, contains={"const": 7}), [7, 1]),
     "unique": (array(COLOUR, uniqueItems=True, minItems=2), ["blue", "red", "green"]),
-    "property-names": ({"propertyNames": {"pattern": "^[a-c]+$"}, "additionalProperties": DIGIT}, {"cab": 1}),
+    "property-names": (
+        {"propertyNames": {"pattern": "^[a-c]+$"}, "additionalProperties": DIGIT},
+        {"cab": 1},
+    ),
     "pattern-properties": (
         {"patternProperties": {"^n_": DIGIT}, "additionalProperties": COLOUR},
         {"n_": 1, "n": "red"},
     ),
-    "listed-and-other": ({"properties": {"a": DIGIT}, "additionalProperties": COLOUR}, {"a": 1, "ab": "red"}),
+    "listed-and-other": (
+        {"properties": {"a": DIGIT}, "additionalProperties": COLOUR},
+        {"a": 1, "ab": "red"},
+    ),
     "property-counts": (ABC | {"minProperties": 2, "maxProperties": 2}, {"a": 1, "c": 2}),
-    "small-map": ({"additionalProperties": DIGIT, "minProperties": 1, "maxProperties": 2}, {"x": 1, "y": 2}),
+    "small-map": (
+        {"additionalProperties": DIGIT, "minProperties": 1, "maxProperties": 2},
+        {"x": 1, "y": 2},
+    ),
     "million-characters": (string(minLength=2, maxLength=1_000_000), "é😀"),
     "many-characters": (string(minLength=260, maxLength=262), "x" * 261),
     "million-items": (array(DIGIT, maxItems=1_000_000), [1, 2]),

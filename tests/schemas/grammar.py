@@ -54,9 +54,13 @@ class Grammar:
             elif token == "(":
                 choices[-1].append([self._new(self._choices(tokens))])
             elif token[0] == '"':
-                choices[-1].append([(False, ((point(c), point(c)),)) for c in CHAR.findall(token[1:-1])])
+                choices[-1].append(
+                    [(False, ((point(c), point(c)),)) for c in CHAR.findall(token[1:-1])]
+                )
             elif token[0] in "{*+?":
-                choices[-1].append(self._repeated(choices[-1].pop(), COUNTS.get(token, token)[1:-1].split(",")))
+                choices[-1].append(
+                    self._repeated(choices[-1].pop(), COUNTS.get(token, token)[1:-1].split(","))
+                )
             else:
                 choices[-1].append([char_class(token) if token[0] == "[" else token])
         return [[symbol for item in choice for symbol in item] for choice in choices]
@@ -90,7 +94,9 @@ class Grammar:
     def accepts(self, text):
         stacks = self._settled([("root",)])
         for char in text:
-            stacks = self._settled({stack[1:] for stack in stacks if stack and fits(stack[0], ord(char))})
+            stacks = self._settled(
+                {stack[1:] for stack in stacks if stack and fits(stack[0], ord(char))}
+            )
         return () in stacks
 
     def sample(self, random, limit=2000):

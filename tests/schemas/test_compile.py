@@ -23,10 +23,16 @@ seeded = settings(derandomize=True, deadline=None, max_examples=80, database=Non
 SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.text(max_size=6)
 VALUES = st.recursive(
     SCALARS | st.floats(1e-30, 1e30),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3)
+    ),
     max_leaves=6,
 )
-STYLES = [{}, {"separators": (",", ":"), "ensure_ascii": False}, {"indent": 4, "ensure_ascii": False}]
+STYLES = [
+    {},
+    {"separators": (",", ":"), "ensure_ascii": False},
+    {"indent": 4, "ensure_ascii": False},
+]
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -41,7 +47,9 @@ def test_a_valid_value_passes_in_every_style(name):
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_random_derivations_are_valid(name):
     schema, source = SCHEMAS[name], random.Random(1)
-    validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER)
+    validator = jsonschema.Draft202012Validator(
+        schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER
+    )
     for ordered in (True, False):
         grammar = compiled(schema, ordered=ordered)
         for text in filter(None, (grammar.sample(source) for _ in range(30))):
@@ -79,7 +87,10 @@ def test_ranges_are_exact(bounds, lower, upper, kind):
         accepts = lambda _: False  # noqa: E731
     centres = (low, high, round(low), round(high), 0, 100)
     for number in {
-        centre + sign * Decimal(gap) for centre in centres for gap in ("0", ".001", ".05", "1") for sign in (1, -1)
+        centre + sign * Decimal(gap)
+        for centre in centres
+        for gap in ("0", ".001", ".05", "1")
+        for sign in (1, -1)
     }:
         valid = {"minimum": number >= low, "exclusiveMinimum": number > low}.get(lower, True)
         valid &= {"maximum": number <= high, "exclusiveMaximum": number < high}.get(upper, True)
@@ -90,7 +101,10 @@ def test_ranges_are_exact(bounds, lower, upper, kind):
 PATTERNS = st.recursive(
     st.sampled_from(["a", "b", ".", "[^a]", "\\d", "\\w", '"', "^", "$"]),
     lambda inner: st.builds(
-        str.format, st.sampled_from(["{}{}", "({}|{})", "(?:{})*{}", "({})+?{}", "{}({}){{1,2}}"]), inner, inner
+        str.format,
+        st.sampled_from(["{}{}", "({}|{})", "(?:{})*{}", "({})+?{}", "{}({}){{1,2}}"]),
+        inner,
+        inner,
     ),
     max_leaves=6,
 )
@@ -121,9 +135,18 @@ def test_python_notation():
 
 
 def test_gemma_notation():
-    schema = {"properties": {"code": string(maxLength=5), "limit": DIGIT, "tags": array(string()), "more": {}}}
+    schema = {
+        "properties": {
+            "code": string(maxLength=5),
+            "limit": DIGIT,
+            "tags": array(string()),
+            "more": {},
+        }
+    }
     grammar = compiled(schema, GEMMA, ordered=False)
-    assert grammar.accepts('{code:<|"|>0|<"7<|"|>,limit:3,tags:[<|"|>a\n"\\<|"|>],more:{x:{y z:null}}}')
+    assert grammar.accepts(
+        '{code:<|"|>0|<"7<|"|>,limit:3,tags:[<|"|>a\n"\\<|"|>],more:{x:{y z:null}}}'
+    )
     assert not grammar.accepts('{tags:[<|"|>a<|"|>b<|"|>]}')
     assert not grammar.accepts('{code:<|"|>123456<|"|>}')
 
@@ -132,7 +155,9 @@ def test_raw_strings():
     rules = Rules()
     raw = Compiler(rules, {}, ordered=False).raw_string
     assert [raw(schema) for schema in (string(), string(pattern="a"), {}, DIGIT)] == [None] * 4
-    grammar = Grammar(rules, raw({"anyOf": [COLOUR, string(pattern='^"\\d+$'), string(format="date"), DIGIT]}))
+    grammar = Grammar(
+        rules, raw({"anyOf": [COLOUR, string(pattern='^"\\d+$'), string(format="date"), DIGIT]})
+    )
     assert all(map(grammar.accepts, ["red", '"12', "2024-01-31"]))
     assert not any(map(grammar.accepts, ['"red"', "2024-02-30", ""]))
 
@@ -152,7 +177,10 @@ def nested(levels):
         (False, "No value"),
         (DIGIT | {"minimum": 10}, "No value"),
         (string(enum=[1]), "No value"),
-        ({"type": "object", "properties": {"next": {"$ref": "#"}}, "required": ["next"]}, "No value"),
+        (
+            {"type": "object", "properties": {"next": {"$ref": "#"}}, "required": ["next"]},
+            "No value",
+        ),
     ],
 )
 def test_refusals(schema, cause):
@@ -169,16 +197,23 @@ def test_compiling_has_a_time_limit(monkeypatch):
 
 
 def test_references_are_shared():
-    levels = {f"{n}": {"properties": {key: {"$ref": f"#/$defs/{n + 1}"} for key in "ab"}} for n in range(60)}
+    levels = {
+        f"{n}": {"properties": {key: {"$ref": f"#/$defs/{n + 1}"} for key in "ab"}}
+        for n in range(60)
+    }
     assert len(compiled({"$ref": "#/$defs/0", "$defs": levels | {"60": DIGIT}}).text) < 30_000
 
 
 def test_many_conditions_are_relaxed():
-    tests = [{"if": {"properties": {"a": {"const": n}}}, "then": {"required": ["b"]}} for n in range(50)]
+    tests = [
+        {"if": {"properties": {"a": {"const": n}}}, "then": {"required": ["b"]}} for n in range(50)
+    ]
     assert compiled(ABC | {"allOf": tests}).accepts('{"a": 9, "b": 1}')
 
 
-@pytest.mark.parametrize("pattern", ["^(a)\\1$", "^\\p{L}+$", "a.{40}$", "^(a{999}){999}$", "(?i)^A+$"])
+@pytest.mark.parametrize(
+    "pattern", ["^(a)\\1$", "^\\p{L}+$", "a.{40}$", "^(a{999}){999}$", "(?i)^A+$"]
+)
 def test_hard_patterns_are_relaxed(pattern):
     assert compiled(string(pattern=pattern)).accepts('"aa"')
 
@@ -188,7 +223,9 @@ JUNK = st.recursive(
     lambda inner: (
         st.lists(inner, max_size=3)
         | st.dictionaries(
-            st.sampled_from([*sorted(KEYWORDS), "$ref", "anyOf", "allOf", "oneOf", "if"]), inner, max_size=4
+            st.sampled_from([*sorted(KEYWORDS), "$ref", "anyOf", "allOf", "oneOf", "if"]),
+            inner,
+            max_size=4,
         )
     ),
     max_leaves=10,

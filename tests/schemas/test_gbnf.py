@@ -11,7 +11,11 @@ seeded = settings(derandomize=True, deadline=None, max_examples=60, database=Non
 
 
 def texts(alphabet, longest):
-    return ["".join(chars) for size in range(longest + 1) for chars in itertools.product(alphabet, repeat=size)]
+    return [
+        "".join(chars)
+        for size in range(longest + 1)
+        for chars in itertools.product(alphabet, repeat=size)
+    ]
 
 
 @seeded
@@ -42,22 +46,31 @@ def test_without(strings):
 def test_any_order(members, extra, separator):
     rules = Rules()
     pairs = [(literal(member), member.isupper()) for member in members]
-    grammar = Grammar(rules, rules.any_order(pairs, separator and literal(separator), extra and literal(extra)))
+    grammar = Grammar(
+        rules, rules.any_order(pairs, separator and literal(separator), extra and literal(extra))
+    )
     for text in texts(members + extra, 4):
-        once = all(text.count(m) == 1 if m.isupper() else text.count(m) <= 1 or len(members) > 4 for m in members)
+        once = all(
+            text.count(m) == 1 if m.isupper() else text.count(m) <= 1 or len(members) > 4
+            for m in members
+        )
         assert grammar.accepts(separator.join(text)) == once, text
 
 
 def test_many_members_keep_the_required_ones_in_order_and_the_grammar_small():
     rules = Rules()
-    members = [(literal(name), True) for name in "ABCDE"] + [(literal(f"<{n}>"), False) for n in range(500)]
+    members = [(literal(name), True) for name in "ABCDE"] + [
+        (literal(f"<{n}>"), False) for n in range(500)
+    ]
     grammar = Grammar(rules, rules.any_order(members, ""))
     assert grammar.accepts("<7>AB<499><3>CDE")
     assert not grammar.accepts("BACDE")
     assert len(rules) < 530
 
 
-@pytest.mark.parametrize(("low", "high"), [(0, 0), (0, 250), (1, 252), (251, 751), (499, 5000), (600, None)])
+@pytest.mark.parametrize(
+    ("low", "high"), [(0, 0), (0, 250), (1, 252), (251, 751), (499, 5000), (600, None)]
+)
 def test_counts_are_exact(low, high):
     rules = Rules()
     grammar = Grammar(rules, rules.repeat('"a"', low, high))

@@ -22,7 +22,11 @@ def test_types(schema, types):
 
 
 def test_members():
-    assert members_of({"allOf": [ABC, {"required": ["a"]}]}, ROOT) == (ABC["properties"], {"a"}, None)
+    assert members_of({"allOf": [ABC, {"required": ["a"]}]}, ROOT) == (
+        ABC["properties"],
+        {"a"},
+        None,
+    )
     assert members_of({"type": "object"}, ROOT) == ({}, set(), {})
     assert members_of({"type": "object", "properties": {}}, ROOT) == ({}, set(), None)
     assert members_of({"additionalProperties": DIGIT}, ROOT) == ({}, set(), DIGIT)
@@ -30,11 +34,16 @@ def test_members():
 
 def test_members_of_a_union():
     other = {"properties": {"a": COLOUR}, "required": ["a"]}
-    properties, required, others = members_of({"oneOf": [ABC | {"required": ["a", "b"]}, other]}, ROOT)
+    properties, required, others = members_of(
+        {"oneOf": [ABC | {"required": ["a", "b"]}, other]}, ROOT
+    )
     assert (list(properties), required, others) == (["a", "b", "c"], {"a"}, None)
     assert types_of(properties["a"], ROOT) == {"integer", "string"}
 
 
 def test_items():
-    assert [items_of(array(DIGIT, prefixItems=[COLOUR]), ROOT, index) for index in (0, 1)] == [COLOUR, DIGIT]
+    assert [items_of(array(DIGIT, prefixItems=[COLOUR]), ROOT, index) for index in (0, 1)] == [
+        COLOUR,
+        DIGIT,
+    ]
     assert items_of({"anyOf": [{"$ref": "#/$defs/list"}, {"type": "null"}]}, ROOT, 5) == DIGIT

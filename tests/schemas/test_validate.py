@@ -14,7 +14,9 @@ def test_the_path_names_the_failing_value():
     assert violation(schema, '{"a b": 10}').path == '$["a b"]'
 
 
-@pytest.mark.parametrize("text", ["", "{", "NaN", "1e999", "1 2", pytest.param("[" * 5000, id="deep")])
+@pytest.mark.parametrize(
+    "text", ["", "{", "NaN", "1e999", "1 2", pytest.param("[" * 5000, id="deep")]
+)
 def test_text_that_is_not_json(text):
     assert "not valid JSON" in violation({}, text).message
 
@@ -26,9 +28,21 @@ def test_text_that_is_not_json(text):
         (string(nullable=True), "null", "1"),
         ({"type": "STRING", "required": True, "description": None}, '"a"', "1"),
         ({"minimum": 1, "exclusiveMinimum": True}, "2", "1"),
-        ({"items": [DIGIT, {"$ref": "#/items/0"}], "additionalItems": False}, "[1, 2]", "[1, 2, 3]"),
+        (
+            {"items": [DIGIT, {"$ref": "#/items/0"}], "additionalItems": False},
+            "[1, 2]",
+            "[1, 2, 3]",
+        ),
         ({"$schema": "https://json-schema.org/draft-07/schema", "items": [DIGIT]}, "[1]", "[10]"),
-        ({"$schema": "http://json-schema.org/draft-04/schema#", "maximum": 1, "exclusiveMaximum": True}, "0", "1"),
+        (
+            {
+                "$schema": "http://json-schema.org/draft-04/schema#",
+                "maximum": 1,
+                "exclusiveMaximum": True,
+            },
+            "0",
+            "1",
+        ),
         ({"dependencies": {"a": ["b"]}}, '{"a": 1, "b": 2}', '{"a": 1}'),
         ({"multipleOf": 0.01}, "19.99", "0.001"),
         (string(pattern="^[\\w-.]+\\_\\:$"), '"a-._:"', '"a"'),
@@ -42,7 +56,9 @@ def test_drafts_and_habits(schema, good, bad):
     assert violation(schema, bad)
 
 
-@pytest.mark.parametrize("schema", [[], {"type": "text"}, {"minLength": "3"}, {"pattern": "("}, {"$ref": "#/gone"}])
+@pytest.mark.parametrize(
+    "schema", [[], {"type": "text"}, {"minLength": "3"}, {"pattern": "("}, {"$ref": "#/gone"}]
+)
 def test_invalid_schemas(schema):
     with pytest.raises(GatewayError, match="schema") as caught:
         check_schema(schema)

@@ -15,7 +15,9 @@ from tests.support.servers import llama_server, scripted
 
 # Tokens 0 to 255 are bytes. Closing marks are favoured so that samples end; stray bytes would not be UTF-8.
 # 257 and 259 are control tokens, whose text the grammar counts and the server leaves out.
-BIAS = [[ord(char), 3.0] for char in '"]},@'] + [[byte, False] for byte in (0, *range(128, 258), 259)]
+BIAS = [[ord(char), 3.0] for char in '"]},@'] + [
+    [byte, False] for byte in (0, *range(128, 258), 259)
+]
 RANDOM = {"prompt": "Go.", "temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "logit_bias": BIAS}
 
 
@@ -36,7 +38,9 @@ def complete(request, tmp_path_factory):
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_finished_samples_are_valid(complete, name):
     schema, finished = SCHEMAS[name], 0
-    validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER)
+    validator = jsonschema.Draft202012Validator(
+        schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER
+    )
     grammars = [compiled(schema, ordered=ordered) for ordered in (True, False)]
     for seed in range(1, 30):
         if (text := complete(grammars[seed % 2], seed)) is not None:

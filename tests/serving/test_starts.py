@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from backends import started
-from backends.attached import AttachedWorker
 from backends.errors import BackendError
-from backends.log import Log
-from backends.placement import plan
+from backends.placement.plan import plan
 from backends.spec import WorkerSpec
+from backends.workers import started
+from backends.workers.attached import AttachedWorker
+from backends.workers.log import Log
 from tests.support import servers
 from tests.support.servers import GatewayServer, scripted, write_ini
 
@@ -48,8 +48,14 @@ def model(tmp_path):
 
 
 def start(program, model, options=None, **fields):
-    spec = WorkerSpec("a", {"model": str(model), "ctx-size": "512", "threads": "1"} | (options or {}), **fields)
-    return asyncio.run(lived(started.StartedWorker, spec, plan(spec, str(program), spec.options), 0, Log(), None, 30))
+    spec = WorkerSpec(
+        "a", {"model": str(model), "ctx-size": "512", "threads": "1"} | (options or {}), **fields
+    )
+    return asyncio.run(
+        lived(
+            started.StartedWorker, spec, plan(spec, str(program), spec.options), 0, Log(), None, 30
+        )
+    )
 
 
 async def lived(kind, *arguments):
@@ -62,7 +68,9 @@ async def lived(kind, *arguments):
 
 
 @pytest.mark.parametrize("options", [{}, {"log-disable": "true"}])
-def test_a_lost_port_is_replaced_and_its_holder_ignored(llama_server, model, tmp_path, monkeypatch, options):
+def test_a_lost_port_is_replaced_and_its_holder_ignored(
+    llama_server, model, tmp_path, monkeypatch, options
+):
     with servers.llama_server(scripted(tmp_path, "other", "No.", TEMPLATE)) as other:
         ports, free_port = [other.port] * 2, started._free_port
         monkeypatch.setattr(started, "_free_port", lambda: ports.pop() if ports else free_port())
@@ -70,7 +78,9 @@ def test_a_lost_port_is_replaced_and_its_holder_ignored(llama_server, model, tmp
         assert ports == []
 
 
-def test_a_load_lasts_while_the_worker_says_that_it_loads(llama_server, model, tmp_path, monkeypatch):
+def test_a_load_lasts_while_the_worker_says_that_it_loads(
+    llama_server, model, tmp_path, monkeypatch
+):
     binary = tmp_path / "slow"
     binary.write_text(f"#!{sys.executable}\n" + SLOW.format(real=str(llama_server)))
     binary.chmod(0o755)
@@ -91,14 +101,18 @@ def test_a_load_lasts_while_the_worker_says_that_it_loads(llama_server, model, t
 
 def test_a_load_with_no_sign_of_life_is_stopped(llama_server, model, tmp_path, monkeypatch):
     binary = tmp_path / "hung"
-    binary.write_text(f'#!/bin/sh\ncase "$*" in *--port*) exec sleep 600;; esac\nexec {llama_server} "$@"\n')
+    binary.write_text(
+        f'#!/bin/sh\ncase "$*" in *--port*) exec sleep 600;; esac\nexec {llama_server} "$@"\n'
+    )
     binary.chmod(0o755)
     monkeypatch.setattr(started, "SILENT_LOAD_SECONDS", 0.1)
     with pytest.raises(BackendError, match="silent"):
         start(binary, model)
 
 
-@pytest.mark.parametrize(("own", "advice"), [(False, "To get a newer one"), (True, "the preset's `binary`")])
+@pytest.mark.parametrize(
+    ("own", "advice"), [(False, "To get a newer one"), (True, "the preset's `binary`")]
+)
 def test_an_unknown_architecture_asks_for_a_newer_build(llama_server, model, own, advice):
     model.write_bytes(model.read_bytes().replace(b"llama", b"novel"))
     with pytest.raises(BackendError, match=f"too old.*{advice}.*install --build latest"):
@@ -110,12 +124,19 @@ def test_the_worker_says_whether_it_adds_bos(llama_server, model):
     infos = [start(llama_server, model, {"override-kv": WITH_BOS}).info]
     with servers.llama_server(model, "--override-kv", WITH_BOS) as remote:
         for options in ({}, {"model": "/elsewhere.gguf"}):
-            infos.append(asyncio.run(lived(AttachedWorker, WorkerSpec("a", options), remote.url, 30)).info)
+            infos.append(
+                asyncio.run(lived(AttachedWorker, WorkerSpec("a", options), remote.url, 30)).info
+            )
     assert [(info.add_bos, info.bos) for info in infos] == [(True, "<s>")] * 3
 
 
 def test_values_that_newer_builds_refuse(model, tmp_path):
-    keys = {"repeat-last-n": -1, "dry-penalty-last-n": -1, "dry-sequence-breaker": "none", "dry-multiplier": 0.01}
+    keys = {
+        "repeat-last-n": -1,
+        "dry-penalty-last-n": -1,
+        "dry-sequence-breaker": "none",
+        "dry-multiplier": 0.01,
+    }
     with servers.llama_server(model) as remote:
         sections = {
             "near": {"model": model, "mmap": "false", "mlock": "true"} | keys,
@@ -124,8 +145,13 @@ def test_values_that_newer_builds_refuse(model, tmp_path):
         }
         with GatewayServer(write_ini(tmp_path, sections)) as gateway:
             for name in sections:
-                assert gateway.chat(name, n_keep=-2).json()["choices"][0]["message"]["content"] == "Hello."
-                answer = gateway.http.post("/completion", json={"model": name, "prompt": "x", "n_predict": 1}).json()
+                assert (
+                    gateway.chat(name, n_keep=-2).json()["choices"][0]["message"]["content"]
+                    == "Hello."
+                )
+                answer = gateway.http.post(
+                    "/completion", json={"model": name, "prompt": "x", "n_predict": 1}
+                ).json()
                 used = answer["generation_settings"]
                 assert (used["repeat_last_n"], used["dry_penalty_last_n"]) == (8192, 8192)
                 assert used["dry_sequence_breakers"] == [""]
@@ -134,5 +160,7 @@ def test_values_that_newer_builds_refuse(model, tmp_path):
 
 def test_a_draft_model_is_used_without_a_spec_type(tmp_path):
     model = scripted(tmp_path, "a", "The draft says the very same words.")
-    with GatewayServer(write_ini(tmp_path, {"a": {"model": model, "model-draft": model}})) as gateway:
+    with GatewayServer(
+        write_ini(tmp_path, {"a": {"model": model, "model-draft": model}})
+    ) as gateway:
         assert gateway.chat("a", enable_thinking=False).json()["timings"]["draft_n"] > 0

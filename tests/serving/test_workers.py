@@ -8,15 +8,29 @@ from http.client import HTTPConnection
 import psutil
 import pytest
 
-from tests.support.servers import CHAT, HELLO, GatewayServer, llama_server, scripted, sse, wait_until, write_ini
+from tests.support.servers import (
+    CHAT,
+    HELLO,
+    GatewayServer,
+    llama_server,
+    scripted,
+    sse,
+    wait_until,
+    write_ini,
+)
 
 ENDLESS = {"model": "endless", "messages": HELLO, "temperature": 0, "stream": True}
 
 
 @pytest.fixture
 def preset(tmp_path):
-    sections = {name: {"model": scripted(tmp_path, name, f"Hm.\n</think>\n\nI am model {name}.")} for name in "abc"}
-    endless = scripted(tmp_path, "endless", "on and on we go ", "Qwen-Qwen2.5-7B-Instruct", loop=True)
+    sections = {
+        name: {"model": scripted(tmp_path, name, f"Hm.\n</think>\n\nI am model {name}.")}
+        for name in "abc"
+    }
+    endless = scripted(
+        tmp_path, "endless", "on and on we go ", "Qwen-Qwen2.5-7B-Instruct", loop=True
+    )
     (tmp_path / "bad.gguf").write_bytes(b"not a model, just text")
     more = {
         "a-quick": {"model": sections["a"]["model"], "reasoning": "off"},
@@ -47,7 +61,10 @@ def test_profiles_and_concurrent_requests_share_one_start(preset):
 def test_the_least_recently_used_worker_is_evicted(preset):
     with GatewayServer(preset, "--models-max", "2") as gateway:
         for name in "abac":
-            assert gateway.chat(name).json()["choices"][0]["message"]["content"] == f"I am model {name}."
+            assert (
+                gateway.chat(name).json()["choices"][0]["message"]["content"]
+                == f"I am model {name}."
+            )
         assert gateway.loaded() == {"a", "a-quick", "c"} and len(gateway.workers()) == 2
 
 
@@ -105,11 +122,18 @@ def test_no_worker_survives_sigkill(preset):
 def test_attaching_startup_loads_keys_and_shared_flags(tmp_path):
     model = scripted(tmp_path, "far", "Hm.\n</think>\n\nFrom afar.")
     with llama_server(model, env={"LLAMA_API_KEY": "inner"}) as remote:
-        sections = {"far": {"url": remote.url, "api-key": "inner"}, "near": {"model": model, "load-on-startup": "true"}}
-        with GatewayServer(write_ini(tmp_path, sections), "--api-key", "outer", "--", "-c", "1024") as gateway:
+        sections = {
+            "far": {"url": remote.url, "api-key": "inner"},
+            "near": {"model": model, "load-on-startup": "true"},
+        }
+        with GatewayServer(
+            write_ini(tmp_path, sections), "--api-key", "outer", "--", "-c", "1024"
+        ) as gateway:
             assert gateway.chat("far").status_code == 401
             gateway.http.headers["authorization"] = "Bearer outer"
             wait_until(lambda: "curl " in gateway.log.read_text())
-            assert gateway.loaded() == {"near"} and gateway.models()["near"]["context_length"] == 1024
+            assert (
+                gateway.loaded() == {"near"} and gateway.models()["near"]["context_length"] == 1024
+            )
             assert gateway.chat("far").json()["choices"][0]["message"]["content"] == "From afar."
             assert len(gateway.workers()) == 1

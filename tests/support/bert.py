@@ -20,7 +20,11 @@ def bert_gguf(repo):
     path = cache_dir() / "test-models" / f"{repo.partition('/')[2]}-F32.gguf"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        source = Path(snapshot_download(repo, allow_patterns=["config.json", "vocab.txt", "model.safetensors"]))
+        source = Path(
+            snapshot_download(
+                repo, allow_patterns=["config.json", "vocab.txt", "model.safetensors"]
+            )
+        )
         scratch = path.with_suffix(f".{os.getpid()}")
         _convert(source, scratch, ranks=repo == RERANKER)
         scratch.replace(path)
@@ -54,8 +58,12 @@ def _convert(source, path, ranks):
 def _add_vocabulary(writer, words):
     """llama.cpp marks the start of a word, where WordPiece marks its continuation."""
     writer.add_tokenizer_model("bert")
-    writer.add_token_list([w if w in SPECIAL else w[2:] if w.startswith("##") else f"▁{w}" for w in words])
-    writer.add_token_types([gguf.TokenType.CONTROL if w in SPECIAL else gguf.TokenType.NORMAL for w in words])
+    writer.add_token_list(
+        [w if w in SPECIAL else w[2:] if w.startswith("##") else f"▁{w}" for w in words]
+    )
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if w in SPECIAL else gguf.TokenType.NORMAL for w in words]
+    )
     writer.add_bos_token_id(words.index("[CLS]"))
     writer.add_eos_token_id(words.index("[SEP]"))
     writer.add_sep_token_id(words.index("[SEP]"))
@@ -67,4 +75,9 @@ def _tensors(path):
     for name, entry in json.loads(data[8:start]).items():
         if entry.get("dtype") == "F32":
             first, last = entry["data_offsets"]
-            yield name, np.frombuffer(data[start + first : start + last], np.float32).reshape(entry["shape"])
+            yield (
+                name,
+                np.frombuffer(data[start + first : start + last], np.float32).reshape(
+                    entry["shape"]
+                ),
+            )

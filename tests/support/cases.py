@@ -13,14 +13,23 @@ def load_cases(name):
 
 def function(name, required, **properties):
     parameters = {"type": "object", "properties": properties, "required": required}
-    return {"type": "function", "function": {"name": name, "description": name, "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": name, "parameters": parameters},
+    }
 
 
 STRING = {"type": "string"}
 TOOLS = [
     function("weather", ["city"], city=STRING),
     function("edit", ["text"], text=STRING),
-    function("find", ["code"], code=STRING, limit={"type": "integer"}, tags={"type": "array", "items": STRING}),
+    function(
+        "find",
+        ["code"],
+        code=STRING,
+        limit={"type": "integer"},
+        tags={"type": "array", "items": STRING},
+    ),
     function("clock", []),
 ]
 
@@ -60,10 +69,14 @@ def summary(response):
 
 def both_ways(gateway, model, **fields):
     """The result of a request, which must be the same streamed and not."""
-    whole, streamed = (summary(gateway.chat(model, stream=stream, **fields)) for stream in (False, True))
+    whole, streamed = (
+        summary(gateway.chat(model, stream=stream, **fields)) for stream in (False, True)
+    )
     assert whole == streamed
     return whole
 
 
 def trimmed(result, keys):
-    return {key: result[key].strip() if key in ("reasoning", "content") else result[key] for key in keys}
+    return {
+        key: result[key].strip() if key in ("reasoning", "content") else result[key] for key in keys
+    }

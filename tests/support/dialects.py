@@ -4,9 +4,9 @@ import json
 
 from gateway.apis.openai_chat.decode import decode
 from gateway.chat.events import Finish, Repair, Usage, fold
-from gateway.dialects.families import BY_NAME, FAMILIES, family_of
 from gateway.dialects.parse.parser import Expectations, Parser
 from gateway.dialects.plan import ModelText, make_plan
+from gateway.families.table import BY_NAME, FAMILIES, family_of
 from gateway.presets.model import Profile
 from tests.support import lab
 from tests.support.cases import TOOLS
@@ -52,7 +52,10 @@ assert TEMPLATES.keys() == {family.name for family in FAMILIES}
 
 def plan_for(template, messages=HELLO, profile=None, control=(), **fields):
     model = ModelText(
-        lab.template(TEMPLATES.get(template, template)), bos="<s>", eos="<|im_end|>", markers="\0".join(control)
+        lab.template(TEMPLATES.get(template, template)),
+        bos="<s>",
+        eos="<|im_end|>",
+        markers="\0".join(control),
     )
     return make_plan(model, decode({"messages": messages} | fields), profile or Profile())
 
@@ -65,7 +68,11 @@ def parser_for(family, lead="", tools=TOOLS, **options):
 
 def parse(family, chunks, lead="", cut=False, **options):
     parser = parser_for(family, lead, **options)
-    events = [event for chunk in ([chunks] if isinstance(chunks, str) else chunks) for event in parser.feed(chunk)]
+    events = [
+        event
+        for chunk in ([chunks] if isinstance(chunks, str) else chunks)
+        for event in parser.feed(chunk)
+    ]
     return result_of(events + parser.finish(cut))
 
 

@@ -50,4 +50,6 @@ def write_projector(model):
 def picture():
     """A grey BMP file."""
     pixels = b"\x80" * (3 * SIDE * SIDE)
-    return struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + len(pixels), 54, 40, SIDE, SIDE, 1, 24) + pixels
+    return (
+        struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + len(pixels), 54, 40, SIDE, SIDE, 1, 24) + pixels
+    )

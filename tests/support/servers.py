@@ -33,7 +33,9 @@ def wait_until(condition, seconds=60):
 def scripted(folder, name, reply, template="Qwen3.5-4B", **options):
     """A model that always says `reply`. `template` is the name of a real template, or Jinja source."""
     path = folder / f"{name}.gguf"
-    write_scripted_gguf(path, reply, template if "{" in template else lab.template(template), **options)
+    write_scripted_gguf(
+        path, reply, template if "{" in template else lab.template(template), **options
+    )
     return path
 
 
@@ -75,7 +77,9 @@ class Server:
                 argv, stdout=out, stderr=out, env=os.environ | (env or {}), start_new_session=True
             )
         limits = httpx.Limits(max_keepalive_connections=0, max_connections=None)
-        self.http = httpx.Client(base_url=self.url, timeout=60, limits=limits, trust_env=False, verify=False)
+        self.http = httpx.Client(
+            base_url=self.url, timeout=60, limits=limits, trust_env=False, verify=False
+        )
 
     def __enter__(self):
         try:
@@ -101,7 +105,9 @@ class Server:
             return False
 
     def chat(self, model, messages=HELLO, **fields):
-        return self.http.post(CHAT, json={"model": model, "messages": messages, "temperature": 0} | fields)
+        return self.http.post(
+            CHAT, json={"model": model, "messages": messages, "temperature": 0} | fields
+        )
 
 
 class GatewayServer(Server):
@@ -117,7 +123,9 @@ class GatewayServer(Server):
         return {model["id"]: model for model in self.http.get("/v1/models").json()["data"]}
 
     def loaded(self):
-        return {name for name, model in self.models().items() if model["status"]["value"] == "loaded"}
+        return {
+            name for name, model in self.models().items() if model["status"]["value"] == "loaded"
+        }
 
     def workers(self):
         """The llama-server processes that are running now."""
@@ -134,9 +142,26 @@ class GatewayServer(Server):
         """The sum of the samples of `llama_gateway_<name>` that have these labels."""
         families = text_string_to_metric_families(self.http.get("/metrics").text)
         samples = [sample for family in families for sample in family.samples]
-        return sum(s.value for s in samples if s.name == f"llama_gateway_{name}" and labels.items() <= s.labels.items())
+        return sum(
+            s.value
+            for s in samples
+            if s.name == f"llama_gateway_{name}" and labels.items() <= s.labels.items()
+        )
 
 
 def llama_server(model, *flags, build=lab.NEW_BUILD, env=None, port=None):
-    argv = [lab.llama_server(build), "-m", model, "-c", 8192, "-np", 1, "-t", 1, "--port", "{port}", *flags]
+    argv = [
+        lab.llama_server(build),
+        "-m",
+        model,
+        "-c",
+        8192,
+        "-np",
+        1,
+        "-t",
+        1,
+        "--port",
+        "{port}",
+        *flags,
+    ]
     return Server(argv, model.with_suffix(".log"), env, port)

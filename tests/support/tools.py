@@ -34,5 +34,7 @@ async def _solve_and_link(prefix: Path, package: str) -> None:
     downloads = cache_dir() / "conda"
     gateway = rattler.Gateway(cache_dir=downloads / "repodata")
     machine = rattler.VirtualPackage.detect()
-    records = await rattler.solve(["conda-forge"], [package], gateway=gateway, virtual_packages=machine)
+    records = await rattler.solve(
+        ["conda-forge"], [package], gateway=gateway, virtual_packages=machine
+    )
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)

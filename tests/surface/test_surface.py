@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import pytest
 
-from backends.flags import known_flags
+from backends.programs.flags import known_flags
 from gateway.app import create_app
 from gateway.cli.main import main
 from gateway.core import Gateway

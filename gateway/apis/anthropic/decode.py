@@ -95,11 +95,17 @@ def decode(raw: Json, trace: Trace) -> ChatRequest:
         model=body.model,
         messages=system + [part for message in body.messages for part in _messages(message, trace)],
         tools=[function for tool in body.tools or () if (function := _tool(tool, trace))],
-        tool_choice="required" if choice.type in ("any", "tool") else "none" if choice.type == "none" else "auto",
+        tool_choice="required"
+        if choice.type in ("any", "tool")
+        else "none"
+        if choice.type == "none"
+        else "auto",
         allowed_tools=(choice.name,) if choice.type == "tool" else (),
         parallel_tool_calls=not choice.disable_parallel_tool_use,
         schema=wanted.schema if wanted else None,
-        thinking=read_thinking({"thinking": raw.get("thinking"), "reasoning_effort": config.effort}),
+        thinking=read_thinking(
+            {"thinking": raw.get("thinking"), "reasoning_effort": config.effort}
+        ),
         template_kwargs=body.chat_template_kwargs or {},
         max_tokens=body.max_tokens,
         stop=tuple(filter(None, body.stop_sequences)) if body.stop_sequences else None,
@@ -107,14 +113,22 @@ def decode(raw: Json, trace: Trace) -> ChatRequest:
         fields={name: raw[name] for name in SAMPLING if raw.get(name) is not None},
     )
     if request.tool_choice == "required" and not request.callable_tools:
-        if hosted := [t.name for t in body.tools or () if t.input_schema is None and choice.name in ("", t.name)]:
+        if hosted := [
+            t.name
+            for t in body.tools or ()
+            if t.input_schema is None and choice.name in ("", t.name)
+        ]:
             raise refusal("tool", hosted[0], "tool_choice")
         raise bad_request("`tool_choice` requires a tool that is not in `tools`.", "tool_choice")
     return request
 
 
 def _blocks(content: Any) -> list[Block]:
-    return [Block("text", content)] if isinstance(content, str) else convert(content or [], list[Block])
+    return (
+        [Block("text", content)]
+        if isinstance(content, str)
+        else convert(content or [], list[Block])
+    )
 
 
 def _tool(tool: Tool, trace: Trace) -> Json | None:
@@ -139,14 +153,23 @@ def _messages(message: Message, trace: Trace) -> list[Json]:
         if block.type == "tool_result":
             content = [part for inner in _blocks(block.content) for part in _parts(inner, trace)]
             failed = [{"type": "text", "text": "Error:"}] if block.is_error else []
-            results.append({"role": "tool", "tool_call_id": block.tool_use_id, "content": failed + content})
+            results.append(
+                {"role": "tool", "tool_call_id": block.tool_use_id, "content": failed + content}
+            )
         elif block.type == "tool_use":
-            calls.append({"id": block.id, "function": {"name": block.name, "arguments": block.input}})
+            calls.append(
+                {"id": block.id, "function": {"name": block.name, "arguments": block.input}}
+            )
         elif block.type == "thinking":
             thoughts.append(block.thinking)
         else:
             parts += _parts(block, trace)
-    own = {"role": message.role, "content": parts, "tool_calls": calls, "reasoning_content": "\n".join(thoughts)}
+    own = {
+        "role": message.role,
+        "content": parts,
+        "tool_calls": calls,
+        "reasoning_content": "\n".join(thoughts),
+    }
     return [*results, own] if parts or calls or not results else [*results]
 
 
@@ -156,13 +179,24 @@ def _parts(block: Block, trace: Trace) -> list[Json]:
         return [{"type": "text", "text": block.text or block.tool_name}]
     if block.type == "image" and source.type in ("base64", "url"):
         return [
-            {"type": "image_url", "image_url": {"url": source.url or f"data:{source.media_type};base64,{source.data}"}}
+            {
+                "type": "image_url",
+                "image_url": {
+                    "url": source.url or f"data:{source.media_type};base64,{source.data}"
+                },
+            }
         ]
-    if block.type == "search_result" or (block.type == "document" and source.type in ("text", "content")):
+    if block.type == "search_result" or (
+        block.type == "document" and source.type in ("text", "content")
+    ):
         inner = [*_blocks(block.title), *_blocks(source.data or source.content or block.content)]
         return [part for each in inner for part in _parts(each, trace)]
     if block.type in ("image", "document", "container_upload"):
-        raise refusal(f"{block.type} source", source.media_type if source.type == "base64" else source.type, "messages")
+        raise refusal(
+            f"{block.type} source",
+            source.media_type if source.type == "base64" else source.type,
+            "messages",
+        )
     # What is left are the traces of hosted tools and encrypted thoughts, in a history from another provider.
     left_out(trace, "block", block.type)
     return []

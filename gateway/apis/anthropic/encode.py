@@ -3,12 +3,22 @@
 import json
 from typing import Any
 
-from gateway.apis.errors import anthropic_error
-from gateway.apis.sse import named_event
 from gateway.chat.errors import GatewayError
-from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Reply, Text, Usage
+from gateway.chat.events import (
+    CallArguments,
+    CallEnd,
+    CallStart,
+    Event,
+    Finish,
+    Reasoning,
+    Reply,
+    Text,
+    Usage,
+)
 from gateway.chat.request import Json
 from gateway.chat.trace import Trace
+from gateway.web.errors import anthropic_error
+from gateway.web.sse import named_event
 
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 # Clients keep a thinking block only if it has a signature. Nothing checks ours.
@@ -27,14 +37,21 @@ class MessageEncoder:
     def whole(self, reply: Reply) -> Json:
         content: list[Json] = []
         if reply.reasoning:
-            content.append({"type": "thinking", "thinking": reply.reasoning, "signature": SIGNATURE})
+            content.append(
+                {"type": "thinking", "thinking": reply.reasoning, "signature": SIGNATURE}
+            )
         if reply.text:
             content.append({"type": "text", "text": reply.text})
-        content += [{"type": "tool_use", "id": c.id, "name": c.name, "input": _input(c.arguments)} for c in reply.calls]
+        content += [
+            {"type": "tool_use", "id": c.id, "name": c.name, "input": _input(c.arguments)}
+            for c in reply.calls
+        ]
         return self._message(reply.finish.usage) | {"content": content} | _ending(reply.finish)
 
     def start(self) -> bytes:
-        return named_event({"type": "message_start", "message": self._message(Usage(self._trace.usage.prompt))})
+        return named_event(
+            {"type": "message_start", "message": self._message(Usage(self._trace.usage.prompt))}
+        )
 
     def encode(self, batch: list[Event]) -> bytes:
         return b"".join([self._event(event) for event in batch])
@@ -44,7 +61,11 @@ class MessageEncoder:
             opening = b"" if self._open == "text" else self._begin(type="text", text="")
             return opening + self._delta(type="text_delta", text=event.text)
         if isinstance(event, Reasoning):
-            opening = b"" if self._open == "thinking" else self._begin(type="thinking", thinking="", signature="")
+            opening = (
+                b""
+                if self._open == "thinking"
+                else self._begin(type="thinking", thinking="", signature="")
+            )
             return opening + self._delta(type="thinking_delta", thinking=event.text)
         if isinstance(event, CallStart):
             return self._begin(type="tool_use", id=event.id, name=event.name, input={})
@@ -71,7 +92,9 @@ class MessageEncoder:
     def _begin(self, **block: Any) -> bytes:
         closing = self._close()
         self._index, self._open = self._index + 1, block["type"]
-        return closing + named_event({"type": "content_block_start", "index": self._index, "content_block": block})
+        return closing + named_event(
+            {"type": "content_block_start", "index": self._index, "content_block": block}
+        )
 
     def _delta(self, **delta: str) -> bytes:
         return named_event({"type": "content_block_delta", "index": self._index, "delta": delta})
@@ -81,11 +104,18 @@ class MessageEncoder:
         # Clients run a call when its block stops, so one that was cut off never does.
         if kind in (None, "tool_use"):
             return b""
-        signature = self._delta(type="signature_delta", signature=SIGNATURE) if kind == "thinking" else b""
+        signature = (
+            self._delta(type="signature_delta", signature=SIGNATURE) if kind == "thinking" else b""
+        )
         return signature + named_event({"type": "content_block_stop", "index": self._index})
 
     def _message(self, usage: Usage) -> Json:
-        message = {"id": f"msg_{self._trace.id}", "type": "message", "role": "assistant", "content": []}
+        message = {
+            "id": f"msg_{self._trace.id}",
+            "type": "message",
+            "role": "assistant",
+            "content": [],
+        }
         return message | {
             "model": self._trace.answering_as(self._model),
             "stop_reason": None,

@@ -5,26 +5,30 @@ from litestar.types import ASGIApp
 
 from gateway.apis.anthropic.decode import decode
 from gateway.apis.anthropic.encode import MessageEncoder
-from gateway.apis.exchange import Exchange, exchange
 from gateway.chat.events import fold
-from gateway.chat.explain import count_tokens
-from gateway.chat.turn import Turn
+from gateway.turn.explain import count_tokens
+from gateway.turn.path import Turn
+from gateway.web.responder import Responder, exchange
 
 
-async def _turn(http: Exchange) -> Turn:
-    return Turn(http.gateway, decode(await http.read_request(), http.trace), http.caller, http.trace)
+async def _turn(http: Responder) -> Turn:
+    return Turn(
+        http.gateway, decode(await http.read_request(), http.trace), http.caller, http.trace
+    )
 
 
-async def create_message(http: Exchange) -> None:
+async def create_message(http: Responder) -> None:
     turn = await _turn(http)
     encoder = MessageEncoder(turn.request.model, http.trace)
     if turn.request.stream:
         await http.send_stream(encoder, turn.events())
     else:
-        await http.send_json(encoder.whole(fold([event async for batch in turn.events() for event in batch])[0]))
+        await http.send_json(
+            encoder.whole(fold([event async for batch in turn.events() for event in batch])[0])
+        )
 
 
-async def count(http: Exchange) -> None:
+async def count(http: Responder) -> None:
     await http.send_json({"input_tokens": await count_tokens(http.gateway, await _turn(http))})
 
 

@@ -23,7 +23,10 @@ class Named(Struct):
     def model_in(self, catalog: Catalog) -> str:
         """To Ollama's clients, a name with no tag and the one with `:latest` are the same."""
         bare = self.asked.removesuffix(":latest")
-        return next((name for name in (self.asked, bare, f"{bare}:latest") if catalog.find(name)), self.asked)
+        return next(
+            (name for name in (self.asked, bare, f"{bare}:latest") if catalog.find(name)),
+            self.asked,
+        )
 
 
 class ModelBody(Named):
@@ -76,7 +79,11 @@ def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Tr
         model=body.model_in(catalog),
         messages=[_message(message) for message in body.messages or ()],
         tools=[{"type": "function"} | tool for tool in tools],
-        schema=body.format if isinstance(body.format, dict) else {"type": "object"} if body.format else None,
+        schema=body.format
+        if isinstance(body.format, dict)
+        else {"type": "object"}
+        if body.format
+        else None,
         thinking=read_thinking(raw),
         # -2 is "until the context is full", which is where a reply with no limit ends too.
         max_tokens=None if options.num_predict is None else max(options.num_predict, -1),
@@ -93,7 +100,10 @@ def _message(sent: Message) -> Json:
         images = [{"type": "image_url", "image_url": {"url": image}} for image in sent.images]
         content = [*images, {"type": "text", "text": content}]
     calls = [
-        {"id": call.id, "function": {"name": call.function.name, "arguments": call.function.arguments}}
+        {
+            "id": call.id,
+            "function": {"name": call.function.name, "arguments": call.function.arguments},
+        }
         for call in sent.tool_calls or ()
     ]
     more = {
@@ -102,4 +112,6 @@ def _message(sent: Message) -> Json:
         "tool_name": sent.tool_name,
         "tool_call_id": sent.tool_call_id,
     }
-    return {"role": sent.role.lower(), "content": content} | {key: value for key, value in more.items() if value}
+    return {"role": sent.role.lower(), "content": content} | {
+        key: value for key, value in more.items() if value
+    }

@@ -28,14 +28,19 @@ def timestamp(seconds: float) -> str:
 
 
 def durations(trace: Trace) -> Json:
-    seconds = {"total_duration": time.monotonic() - trace.began, "load_duration": trace.queue_seconds or 0}
+    seconds = {
+        "total_duration": time.monotonic() - trace.began,
+        "load_duration": trace.queue_seconds or 0,
+    }
     return {name: int(value * 1e9) for name, value in seconds.items()}
 
 
 class OllamaEncoder:
     media_type = "application/x-ndjson"
 
-    def __init__(self, asked: str, trace: Trace, chat: bool, top_logprobs: int | None = None) -> None:
+    def __init__(
+        self, asked: str, trace: Trace, chat: bool, top_logprobs: int | None = None
+    ) -> None:
         self._asked = asked
         self._trace = trace
         self._chat = chat
@@ -89,8 +94,15 @@ class OllamaEncoder:
         said: Json = {"thinking": thinking} if thinking else {}
         if calls:
             said["tool_calls"] = [self._call(call) for call in calls]
-        said = {"message": {"role": "assistant", "content": text} | said} if self._chat else {"response": text} | said
-        head = {"model": self._trace.answering_as(self._asked), "created_at": timestamp(time.time())}
+        said = (
+            {"message": {"role": "assistant", "content": text} | said}
+            if self._chat
+            else {"response": text} | said
+        )
+        head = {
+            "model": self._trace.answering_as(self._asked),
+            "created_at": timestamp(time.time()),
+        }
         return head | said | {"done": False}
 
     def _call(self, call: Call) -> Json:
@@ -99,11 +111,16 @@ class OllamaEncoder:
         except msgspec.DecodeError:
             arguments = {"invalid_json": call.arguments}
         self._calls += 1
-        return {"id": call.id, "function": {"index": self._calls - 1, "name": call.name, "arguments": arguments}}
+        return {
+            "id": call.id,
+            "function": {"index": self._calls - 1, "name": call.name, "arguments": arguments},
+        }
 
     def _logprobs(self, tokens: list[Json]) -> Json:
         top = self._top_logprobs
-        trimmed = [token | {"top_logprobs": token.get("top_logprobs", [])[:top]} for token in tokens]
+        trimmed = [
+            token | {"top_logprobs": token.get("top_logprobs", [])[:top]} for token in tokens
+        ]
         return {"logprobs": trimmed} if trimmed else {}
 
     def _totals(self, finish: Finish) -> Json:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gateway.apis.exchange import Exchange
 from gateway.apis.unsupported import left_out
 from gateway.chat.errors import bad_request
+from gateway.web.responder import Responder
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
@@ -23,13 +23,18 @@ def seconds_of(value: float | str) -> float:
     """A number of seconds, or a duration as Go writes it. One below zero is for ever."""
     if isinstance(value, str):
         if len(value) > LONGEST_TEXT or not DURATION.fullmatch(value):
-            raise bad_request('`keep_alive` must be seconds, or a duration such as "10m" or "1h30m".', "keep_alive")
+            raise bad_request(
+                '`keep_alive` must be seconds, or a duration such as "10m" or "1h30m".',
+                "keep_alive",
+            )
         total = sum(float(number) * UNITS[unit] for number, unit in PART.findall(value))
-        value = (-total if value.startswith("-") else total) if value[-1].isalpha() else float(value)
+        value = (
+            (-total if value.startswith("-") else total) if value[-1].isalpha() else float(value)
+        )
     return value if 0 <= value < FOREVER else math.inf
 
 
-def allowed_seconds(http: Exchange, value: float | str | None) -> float | None:
+def allowed_seconds(http: Responder, value: float | str | None) -> float | None:
     seconds = None if value is None or value == "" else seconds_of(value)
     if seconds is None or http.caller.admin:
         return seconds
@@ -40,7 +45,7 @@ def allowed_seconds(http: Exchange, value: float | str | None) -> float | None:
 
 
 @contextmanager
-def kept_alive(http: Exchange, value: float | str | None) -> Iterator[None]:
+def kept_alive(http: Responder, value: float | str | None) -> Iterator[None]:
     """It applies afterwards, to the model that answered, which may be a fallback."""
     seconds = allowed_seconds(http, value)
     yield

@@ -6,14 +6,14 @@ import re
 import time
 
 from backends.errors import BackendError
-from backends.facts import with_preset_template
-from backends.gguf_info import GgufInfo, read_info
-from backends.memory import HOST
+from backends.gguf.info import ModelInfo, read_info
+from backends.hardware.memory import HOST
+from backends.workers.model_info import with_preset_template
 from gateway.apis.ollama.encode import timestamp
 from gateway.apis.ollama.keep_alive import FOREVER
 from gateway.chat.request import Json
 from gateway.presets.model import Preset
-from gateway.routing.group import Group
+from gateway.routing.deployment import Deployment
 
 QUANTISATION = re.compile(r"(?<![A-Z0-9])(?:I?Q\d(?:_[A-Z0-9]{1,3})*|B?F16|F32|MXFP4)(?![A-Z0-9])")
 THINKS = re.compile(r"think|reasoning|<\|channel", re.IGNORECASE)
@@ -33,84 +33,124 @@ def listing(name: str) -> Json:
     }
 
 
-def tag(preset: Preset, group: Group) -> Json:
+def tag(preset: Preset, deployment: Deployment) -> Json:
     entry, options = listing(preset.name), preset.worker.options
     file = options.get("model") or options.get("hf-file") or options.get("hf-repo", "")
     quantisation = QUANTISATION.search(os.path.basename(file).upper())
     entry["details"]["quantization_level"] = quantisation[0] if quantisation else ""
     if os.path.isfile(file):
         entry["modified_at"] = timestamp(os.path.getmtime(file))
-    if info := _info(preset, group):
+    if info := _info(preset, deployment):
         family, size = _family(info), str(info.metadata.get("general.size_label", ""))
         entry["details"] |= {"family": family, "families": [family], "parameter_size": size}
         entry["size"] = info.size
     return entry
 
 
-def running(preset: Preset, group: Group) -> Json:
-    entry, needs = tag(preset, group), group.needs or {}
-    idle = 0 if any(seat.busy for seat in group.seats) else time.monotonic() - group.last_used
-    left = FOREVER if preset.worker.pin else min(group.idle_limit - idle, FOREVER)
+def running(preset: Preset, deployment: Deployment) -> Json:
+    entry, needs = tag(preset, deployment), deployment.needs or {}
+    idle = (
+        0
+        if any(replica.busy for replica in deployment.replicas)
+        else time.monotonic() - deployment.last_used
+    )
+    left = FOREVER if preset.worker.pin else min(deployment.idle_limit - idle, FOREVER)
     on_gpu = sum(size for pool, size in needs.items() if pool != HOST)
     return entry | {
         "size": sum(needs.values()) or entry["size"],
         "size_vram": on_gpu,
         "expires_at": timestamp(time.time() + left),
-        "context_length": group.context_size,
+        "context_length": deployment.context_size,
     }
 
 
-def shown(preset: Preset, group: Group) -> Json:
-    entry, info = tag(preset, group), _info(preset, group)
+def shown(preset: Preset, deployment: Deployment) -> Json:
+    entry, info = tag(preset, deployment), _info(preset, deployment)
     metadata, family = info.metadata if info else {}, _family(info)
-    facts = {key: value for key, value in metadata.items() if not key.startswith("tokenizer.chat_template")}
+    facts = {
+        key: value
+        for key, value in metadata.items()
+        if not key.startswith("tokenizer.chat_template")
+    }
     facts["general.architecture"] = family
     # Clients size their prompts by this, so it is what a slot holds and not what the model was trained for.
-    if context := group.context_size or preset.worker.context_size or metadata.get(f"{family}.context_length"):
+    if (
+        context := deployment.context_size
+        or preset.worker.context_size
+        or metadata.get(f"{family}.context_length")
+    ):
         facts[f"{family}.context_length"] = context
-    settings = {"num_ctx": context, "num_predict": preset.profile.max_tokens, **preset.profile.fields}
+    settings = {
+        "num_ctx": context,
+        "num_predict": preset.profile.max_tokens,
+        **preset.profile.fields,
+    }
     return {
         "modified_at": entry["modified_at"],
         "details": entry["details"],
         "modelfile": "",
-        "parameters": "\n".join(f"{key} {value}" for key, value in settings.items() if isinstance(value, int | float)),
+        "parameters": "\n".join(
+            f"{key} {value}" for key, value in settings.items() if isinstance(value, int | float)
+        ),
         # This field is for a Go template, and ours are Jinja.
         "template": "",
         "model_info": facts,
-        "capabilities": _capabilities(preset, group, info),
+        "capabilities": _capabilities(preset, deployment, info),
     }
 
 
 def shown_remote(model: Json) -> Json:
     entry = listing(model["id"])
-    context = {f"{DEFAULT_FAMILY}.context_length": model["context_length"]} if model.get("context_length") else {}
+    context = (
+        {f"{DEFAULT_FAMILY}.context_length": model["context_length"]}
+        if model.get("context_length")
+        else {}
+    )
     facts = {"general.architecture": DEFAULT_FAMILY} | context
-    return {"details": entry["details"], "model_info": facts, "capabilities": ["completion", "tools"]}
+    return {
+        "details": entry["details"],
+        "model_info": facts,
+        "capabilities": ["completion", "tools"],
+    }
 
 
-def _capabilities(preset: Preset, group: Group, info: GgufInfo | None) -> list[str]:
+def _capabilities(preset: Preset, deployment: Deployment, info: ModelInfo | None) -> list[str]:
     options = preset.worker.options
-    if any(options.get(key) == "true" for key in ("embeddings", "embedding", "reranking", "rerank")):
+    if any(
+        options.get(key) == "true" for key in ("embeddings", "embedding", "reranking", "rerank")
+    ):
         return ["embedding"]
     template = info.tool_template + info.chat_template if info else ""
-    modalities = [seat.worker.props.raw.get("modalities") or {} for seat in group.seats if seat.worker and seat.ready]
+    modalities = [
+        replica.worker.props.raw.get("modalities") or {}
+        for replica in deployment.replicas
+        if replica.worker and replica.ready
+    ]
     has = {
         "completion": True,
         # A client offers no tools without this, so a template that we cannot see gets the benefit of the doubt.
         "tools": not template or "tool" in template,
         "thinking": bool(THINKS.search(template)),
-        "vision": any(m.get("vision") for m in modalities) or bool(options.keys() & {"mmproj", "mmproj-url"}),
-        "insert": bool(info and any(re.search("fim.(prefix|begin)|<PRE>", text) for text in info.control_tokens)),
+        "vision": any(m.get("vision") for m in modalities)
+        or bool(options.keys() & {"mmproj", "mmproj-url"}),
+        "insert": bool(
+            info
+            and any(re.search("fim.(prefix|begin)|<PRE>", text) for text in info.control_tokens)
+        ),
     }
     return [name for name, present in has.items() if present]
 
 
-def _info(preset: Preset, group: Group) -> GgufInfo | None:
+def _info(preset: Preset, deployment: Deployment) -> ModelInfo | None:
     try:
-        return group.info or with_preset_template(read_info(preset.worker.options["model"]), preset.worker.options)
+        return deployment.info or with_preset_template(
+            read_info(preset.worker.options["model"]), preset.worker.options
+        )
     except (KeyError, BackendError):
         return None
 
 
-def _family(info: GgufInfo | None) -> str:
-    return str(info.metadata.get("general.architecture", DEFAULT_FAMILY)) if info else DEFAULT_FAMILY
+def _family(info: ModelInfo | None) -> str:
+    return (
+        str(info.metadata.get("general.architecture", DEFAULT_FAMILY)) if info else DEFAULT_FAMILY
+    )

@@ -114,7 +114,11 @@ def decode(raw: Json) -> ChatRequest:
         choices=body.n or body.n_cmpl or 1,
         top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
         stream=bool(body.stream),
-        fields={name: value for name, value in raw.items() if name not in READ_FIELDS and value is not None},
+        fields={
+            name: value
+            for name, value in raw.items()
+            if name not in READ_FIELDS and value is not None
+        },
     )
     _choose_tools(request, body.tool_choice)
     return request
@@ -126,11 +130,15 @@ def _schema(body: Body) -> Json | bool | None:
         return body.json_schema
     schema = wanted.json_schema.schema if wanted.json_schema else wanted.schema
     if schema is None and wanted.type == "json_schema":
-        raise bad_request("Put the schema in `response_format.json_schema.schema`.", "response_format")
+        raise bad_request(
+            "Put the schema in `response_format.json_schema.schema`.", "response_format"
+        )
     return {"type": "object"} if schema is None else schema
 
 
-def _choose_tools(request: ChatRequest, choice: Literal["auto", "none", "required"] | ToolChoice | None) -> None:
+def _choose_tools(
+    request: ChatRequest, choice: Literal["auto", "none", "required"] | ToolChoice | None
+) -> None:
     if not isinstance(choice, ToolChoice):
         request.tool_choice = choice or "auto"
     elif choice.function:
@@ -139,8 +147,12 @@ def _choose_tools(request: ChatRequest, choice: Literal["auto", "none", "require
         request.allowed_tools = tuple(tool.function.name for tool in choice.allowed_tools.tools)
         request.tool_choice = choice.allowed_tools.mode if request.allowed_tools else "none"
     else:
-        raise bad_request("`tool_choice` must be auto, none or required, or name a function.", "tool_choice")
+        raise bad_request(
+            "`tool_choice` must be auto, none or required, or name a function.", "tool_choice"
+        )
     if missing := set(request.allowed_tools) - {tool["function"]["name"] for tool in request.tools}:
-        raise bad_request(f"`tool_choice` names {min(missing)!r}, which is not in `tools`.", "tool_choice")
+        raise bad_request(
+            f"`tool_choice` names {min(missing)!r}, which is not in `tools`.", "tool_choice"
+        )
     if request.tool_choice == "required" and not request.tools:
         raise bad_request("`tool_choice` requires a call, but there are no `tools`.", "tool_choice")

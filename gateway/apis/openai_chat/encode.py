@@ -4,7 +4,6 @@ import time
 
 import msgspec
 
-from gateway.apis.errors import openai_error
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import (
     CallArguments,
@@ -19,6 +18,7 @@ from gateway.chat.events import (
 )
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
+from gateway.web.errors import openai_error
 
 dumps = msgspec.json.encode
 
@@ -26,7 +26,9 @@ dumps = msgspec.json.encode
 class ChatEncoder:
     media_type = "text/event-stream"
 
-    def __init__(self, request: ChatRequest, trace: Trace, include_usage: bool, reasoning_key: str) -> None:
+    def __init__(
+        self, request: ChatRequest, trace: Trace, include_usage: bool, reasoning_key: str
+    ) -> None:
         self._request = request
         self._trace = trace
         self._include_usage = include_usage
@@ -40,16 +42,28 @@ class ChatEncoder:
         return self._envelope("chat.completion") | {"choices": choices} | self._totals()
 
     def _whole_choice(self, index: int, reply: Reply) -> Json:
-        message: Json = {"role": "assistant", "content": reply.text or (None if reply.calls else "")}
+        message: Json = {
+            "role": "assistant",
+            "content": reply.text or (None if reply.calls else ""),
+        }
         if reply.reasoning:
             message[self._reasoning_key] = reply.reasoning
         if reply.calls:
             message["tool_calls"] = [
-                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": call.arguments},
+                }
                 for call in reply.calls
             ]
         logprobs = None if self._request.top_logprobs is None else self._logprobs(reply.logprobs)
-        return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": reply.finish.reason}
+        return {
+            "index": index,
+            "message": message,
+            "logprobs": logprobs,
+            "finish_reason": reply.finish.reason,
+        }
 
     def start(self) -> bytes:
         self._head = b"data: " + dumps(self._envelope("chat.completion.chunk"))[:-1] + b","
@@ -65,7 +79,9 @@ class ChatEncoder:
             return self._chunk({self._reasoning_key: event.text})
         if isinstance(event, CallStart):
             self._calls += 1
-            return self._call(id=event.id, type="function", function={"name": event.name, "arguments": ""})
+            return self._call(
+                id=event.id, type="function", function={"name": event.name, "arguments": ""}
+            )
         if isinstance(event, CallArguments):
             return self._call(function={"arguments": event.text})
         if isinstance(event, Logprobs):
@@ -94,18 +110,29 @@ class ChatEncoder:
         return self._chunk({"tool_calls": [{"index": self._calls - 1, **parts}]})
 
     def _chunk(self, delta: Json, **more: object) -> bytes:
-        return self._frame({"choices": [{"index": self._choice, "delta": delta, "finish_reason": None, **more}]})
+        return self._frame(
+            {"choices": [{"index": self._choice, "delta": delta, "finish_reason": None, **more}]}
+        )
 
     def _frame(self, fields: Json) -> bytes:
         return self._head + dumps(fields)[1:] + b"\n\n"
 
     def _envelope(self, kind: str) -> Json:
         model = self._trace.answering_as(self._request.model)
-        return {"id": f"chatcmpl-{self._trace.id}", "object": kind, "created": int(time.time()), "model": model}
+        return {
+            "id": f"chatcmpl-{self._trace.id}",
+            "object": kind,
+            "created": int(time.time()),
+            "model": model,
+        }
 
     def _logprobs(self, tokens: list[Json]) -> Json:
         top = self._request.top_logprobs
-        return {"content": [token | {"top_logprobs": token.get("top_logprobs", [])[:top]} for token in tokens]}
+        return {
+            "content": [
+                token | {"top_logprobs": token.get("top_logprobs", [])[:top]} for token in tokens
+            ]
+        }
 
     def _totals(self) -> Json:
         usage = total_usage(self._trace.finishes)

@@ -3,16 +3,16 @@
 from litestar import post
 from litestar.types import ASGIApp
 
-from gateway.apis.exchange import Exchange, exchange
 from gateway.apis.openai_chat.decode import decode
 from gateway.apis.openai_chat.encode import ChatEncoder
-from gateway.apis.openai_chat.placement import reasoning_place, without_reasoning_events
+from gateway.apis.openai_chat.reasoning import reasoning_place, without_reasoning_events
 from gateway.chat.events import fold
-from gateway.chat.explain import explain
-from gateway.chat.turn import Turn
+from gateway.turn.explain import explain
+from gateway.turn.path import Turn
+from gateway.web.responder import Responder, exchange
 
 
-async def complete_chat(http: Exchange) -> None:
+async def complete_chat(http: Responder) -> None:
     body = await http.read_request()
     turn = Turn(http.gateway, decode(body), http.caller, http.trace)
     place = reasoning_place(body, turn.request)
@@ -24,10 +24,12 @@ async def complete_chat(http: Exchange) -> None:
     if turn.request.stream:
         await http.send_stream(encoder, batches)
     else:
-        await http.send_json(encoder.whole(fold([event async for batch in batches for event in batch])))
+        await http.send_json(
+            encoder.whole(fold([event async for batch in batches for event in batch]))
+        )
 
 
-async def show_prompt(http: Exchange) -> None:
+async def show_prompt(http: Responder) -> None:
     turn = Turn(http.gateway, decode(await http.read_request()), http.caller, http.trace)
     await http.send_json(await explain(http.gateway, turn))
 

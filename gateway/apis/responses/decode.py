@@ -12,7 +12,15 @@ from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
 
-SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty")
+SAMPLING = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "seed",
+    "presence_penalty",
+    "frequency_penalty",
+)
 HOSTED_FIELDS = ("background", "conversation", "prompt")
 
 
@@ -69,7 +77,9 @@ class Body(Struct):
 
     @property
     def items(self) -> list[Json]:
-        return [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
+        return (
+            [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
+        )
 
 
 def decode(raw: Json, body: Body, items: list[Json], toolbox: Toolbox, trace: Trace) -> ChatRequest:
@@ -78,7 +88,9 @@ def decode(raw: Json, body: Body, items: list[Json], toolbox: Toolbox, trace: Tr
         raise refusal("field", name, name)
     if raw.get("truncation") == "auto":
         left_out(trace, "field", "truncation")
-    messages: list[Json] = [{"role": "system", "content": body.instructions}] if body.instructions else []
+    messages: list[Json] = (
+        [{"role": "system", "content": body.instructions}] if body.instructions else []
+    )
     for item in convert(items, list[Item]):
         _add(messages, item, toolbox, trace)
     if not messages:
@@ -91,7 +103,9 @@ def decode(raw: Json, body: Body, items: list[Json], toolbox: Toolbox, trace: Tr
         messages=messages,
         tools=toolbox.functions,
         parallel_tool_calls=body.parallel_tool_calls,
-        schema={"text": None, "json_object": {"type": "object"}, "json_schema": wanted.schema}[wanted.type],
+        schema={"text": None, "json_object": {"type": "object"}, "json_schema": wanted.schema}[
+            wanted.type
+        ],
         thinking=read_thinking(raw),
         template_kwargs=body.chat_template_kwargs or {},
         max_tokens=body.max_output_tokens,
@@ -106,10 +120,16 @@ def _choose_tools(request: ChatRequest, body: Body, toolbox: Toolbox) -> None:
     choice = body.tool_choice or "auto"
     if isinstance(choice, Choice):
         several = choice.type == "allowed_tools"
-        named = [each for each in (choice.tools if several else [choice]) if each.type in ("function", "custom")]
+        named = [
+            each
+            for each in (choice.tools if several else [choice])
+            if each.type in ("function", "custom")
+        ]
         if not named and not several:
             raise refusal("tool", choice.type, "tool_choice")
-        request.allowed_tools = tuple(toolbox.function_name(each.name, each.namespace) for each in named)
+        request.allowed_tools = tuple(
+            toolbox.function_name(each.name, each.namespace) for each in named
+        )
         choice = (choice.mode if named else "none") if several else "required"
     request.tool_choice = choice
     if choice == "required" and not request.callable_tools:
@@ -130,10 +150,15 @@ def _add(messages: list[Json], item: Item, toolbox: Toolbox, trace: Trace) -> No
         turn["reasoning_content"] = "\n".join(filter(None, [turn["reasoning_content"], *thoughts]))
     elif item.type in ("function_call", "custom_tool_call"):
         arguments = item.arguments if item.type == "function_call" else {"input": item.input}
-        function = {"name": toolbox.function_name(item.name or "", item.namespace), "arguments": arguments}
+        function = {
+            "name": toolbox.function_name(item.name or "", item.namespace),
+            "arguments": arguments,
+        }
         _turn(messages)["tool_calls"].append({"id": item.call_id, "function": function})
     elif item.type in ("function_call_output", "custom_tool_call_output"):
-        output = item.output if isinstance(item.output, str) else convert(item.output or [], list[Part])
+        output = (
+            item.output if isinstance(item.output, str) else convert(item.output or [], list[Part])
+        )
         messages.append({"role": "tool", "tool_call_id": item.call_id, "content": _parts(output)})
     elif item.type in ("item_reference", "compaction"):
         raise refusal("input item", item.type, "input")
@@ -143,7 +168,9 @@ def _add(messages: list[Json], item: Item, toolbox: Toolbox, trace: Trace) -> No
 
 def _turn(messages: list[Json]) -> Json:
     if not messages or messages[-1]["role"] != "assistant":
-        messages.append({"role": "assistant", "content": [], "reasoning_content": "", "tool_calls": []})
+        messages.append(
+            {"role": "assistant", "content": [], "reasoning_content": "", "tool_calls": []}
+        )
     return messages[-1]
 
 

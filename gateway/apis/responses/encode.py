@@ -5,15 +5,24 @@ import time
 from typing import Any
 
 from gateway.apis.responses.tools import Toolbox
-from gateway.apis.sse import named_event
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text
 from gateway.chat.request import Json
 from gateway.chat.trace import Trace
+from gateway.web.sse import named_event
 
 # A response repeats these fields of its request.
 ECHOED: Json = {
-    **dict.fromkeys(("instructions", "max_output_tokens", "previous_response_id", "reasoning", "temperature", "top_p")),
+    **dict.fromkeys(
+        (
+            "instructions",
+            "max_output_tokens",
+            "previous_response_id",
+            "reasoning",
+            "temperature",
+            "top_p",
+        )
+    ),
     "tools": [],
     "tool_choice": "auto",
     "parallel_tool_calls": True,
@@ -45,10 +54,19 @@ class ResponseEncoder:
 
     def response(self) -> Json:
         response = {
-            name: default if self._body.get(name) is None else self._body[name] for name, default in ECHOED.items()
+            name: default if self._body.get(name) is None else self._body[name]
+            for name, default in ECHOED.items()
         }
-        response |= {"id": self.id, "object": "response", "created_at": self._created, "output": self.output}
-        response |= {"model": self._trace.answering_as(self._body.get("model") or ""), "status": "in_progress"}
+        response |= {
+            "id": self.id,
+            "object": "response",
+            "created_at": self._created,
+            "output": self.output,
+        }
+        response |= {
+            "model": self._trace.answering_as(self._body.get("model") or ""),
+            "status": "in_progress",
+        }
         response |= {"error": None, "incomplete_details": None, "usage": None}
         if finish := self._finish:
             cut, usage = finish.reason == "length", finish.usage
@@ -79,12 +97,18 @@ class ResponseEncoder:
 
     def fail(self, error: GatewayError) -> bytes:
         cause = {"code": error.code or "server_error", "message": error.message} | error.details
-        return self._event("failed", response=self.response() | {"status": "failed", "error": cause})
+        return self._event(
+            "failed", response=self.response() | {"status": "failed", "error": cause}
+        )
 
     def _encode(self, event: Event) -> bytes:
         if isinstance(event, Reasoning | Text):
             kind = "message" if isinstance(event, Text) else "reasoning"
-            opening = b"" if self._item.get("type") == kind else self._close_prose() + self._open_prose(kind)
+            opening = (
+                b""
+                if self._item.get("type") == kind
+                else self._close_prose() + self._open_prose(kind)
+            )
             self._pieces.append(event.text)
             return opening + self._text_event("delta", delta=event.text)
         if isinstance(event, CallStart):
@@ -92,7 +116,11 @@ class ResponseEncoder:
         if isinstance(event, CallArguments):
             self._pieces.append(event.text)
             custom = self._item["type"] == "custom_tool_call"
-            return b"" if custom else self._item_event("function_call_arguments.delta", delta=event.text)
+            return (
+                b""
+                if custom
+                else self._item_event("function_call_arguments.delta", delta=event.text)
+            )
         if isinstance(event, CallEnd):
             return self._close_call()
         if isinstance(event, Finish):
@@ -102,19 +130,26 @@ class ResponseEncoder:
 
     def _open(self, prefix: str, **item: Any) -> bytes:
         """A call that was cut off is never closed, so it is in no output."""
-        self._item = {"id": f"{prefix}_{self._trace.id}{len(self.output)}", "status": "in_progress"} | item
+        self._item = {
+            "id": f"{prefix}_{self._trace.id}{len(self.output)}",
+            "status": "in_progress",
+        } | item
         self._pieces = []
         return self._event("output_item.added", output_index=len(self.output), item=self._item)
 
     def _close(self, **fields: Any) -> bytes:
         self.output.append(self._item | {"status": "completed"} | fields)
         self._item = {}
-        return self._event("output_item.done", output_index=len(self.output) - 1, item=self.output[-1])
+        return self._event(
+            "output_item.done", output_index=len(self.output) - 1, item=self.output[-1]
+        )
 
     def _open_prose(self, kind: str) -> bytes:
         prefix, fields, part = PROSE[kind]
         added = self._open(prefix, type=kind, content=[], **fields)
-        return added + self._item_event("content_part.added", content_index=0, part=part | {"text": ""})
+        return added + self._item_event(
+            "content_part.added", content_index=0, part=part | {"text": ""}
+        )
 
     def _close_prose(self, status: str = "completed") -> bytes:
         if self._item.get("type") not in PROSE:
@@ -137,11 +172,17 @@ class ResponseEncoder:
     def _close_call(self) -> bytes:
         arguments = "".join(self._pieces)
         if self._item["type"] == "function_call":
-            done = self._item_event("function_call_arguments.done", name=self._item["name"], arguments=arguments)
+            done = self._item_event(
+                "function_call_arguments.done", name=self._item["name"], arguments=arguments
+            )
             return done + self._close(arguments=arguments)
         text = _free_text(arguments)
         delta = self._item_event("custom_tool_call_input.delta", delta=text)
-        return delta + self._item_event("custom_tool_call_input.done", input=text) + self._close(input=text)
+        return (
+            delta
+            + self._item_event("custom_tool_call_input.done", input=text)
+            + self._close(input=text)
+        )
 
     def _text_event(self, stage: str, **fields: Any) -> bytes:
         if self._item["type"] == "message":
@@ -153,7 +194,9 @@ class ResponseEncoder:
 
     def _event(self, name: str, /, **fields: Any) -> bytes:
         self._sequence += 1
-        return named_event({"type": f"response.{name}", "sequence_number": self._sequence, **fields})
+        return named_event(
+            {"type": f"response.{name}", "sequence_number": self._sequence, **fields}
+        )
 
 
 def _free_text(arguments: str) -> str:

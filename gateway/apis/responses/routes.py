@@ -7,7 +7,6 @@ import msgspec
 from litestar import post
 from litestar.types import ASGIApp
 
-from gateway.apis.exchange import Exchange, exchange
 from gateway.apis.fields import convert
 from gateway.apis.responses.decode import Body, decode
 from gateway.apis.responses.encode import ResponseEncoder
@@ -15,12 +14,13 @@ from gateway.apis.responses.tools import Toolbox
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import Event
 from gateway.chat.request import Json
-from gateway.chat.turn import Turn
+from gateway.turn.path import Turn
+from gateway.web.responder import Responder, exchange
 
 KEPT_SECONDS = 3600
 
 
-async def create_response(http: Exchange) -> None:
+async def create_response(http: Responder) -> None:
     raw, trace = await http.read_request(), http.trace
     body = convert(raw, Body)
     items = [*await _earlier_items(http, body.previous_response_id), *body.items]
@@ -51,16 +51,18 @@ async def create_response(http: Exchange) -> None:
         raise
 
 
-async def _earlier_items(http: Exchange, response_id: str | None) -> list[Json]:
+async def _earlier_items(http: Responder, response_id: str | None) -> list[Json]:
     if not response_id:
         return []
     if stored := await http.gateway.cluster.state.get(_key(http, response_id)):
         return msgspec.json.decode(stored, type=list[Json])
     message = f"Previous response {response_id[:80]!r} not found. It may have expired: send the whole conversation."
-    raise GatewayError(400, message, code="previous_response_not_found", param="previous_response_id")
+    raise GatewayError(
+        400, message, code="previous_response_not_found", param="previous_response_id"
+    )
 
 
-def _key(http: Exchange, response_id: str) -> str:
+def _key(http: Responder, response_id: str) -> str:
     return f"response:{http.caller.id}:{response_id[:80]}"
 
 

@@ -53,7 +53,12 @@ class Toolbox:
         if grammar := (tool.format or {}).get("definition"):
             description += f"\n\n`input` must follow this grammar:\n{grammar}"
         parameters = FREE_TEXT if custom else tool.parameters
-        function = {"name": name, "description": description, "parameters": parameters, "strict": tool.strict}
+        function = {
+            "name": name,
+            "description": description,
+            "parameters": parameters,
+            "strict": tool.strict,
+        }
         self.functions.append({"type": "function", "function": function})
         self._origins[name] = Origin(tool.name, namespace, custom)
         self._names[namespace, tool.name] = name

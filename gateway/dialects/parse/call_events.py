@@ -10,7 +10,12 @@ from gateway.dialects.parse.typed import with_schema_types
 
 class CallEvents:
     def __init__(
-        self, events: list[Event], tools: Mapping[str, Any], allowed: Collection[str], parallel: bool, live: bool
+        self,
+        events: list[Event],
+        tools: Mapping[str, Any],
+        allowed: Collection[str],
+        parallel: bool,
+        live: bool,
     ) -> None:
         self._events = events
         self._tools = tools

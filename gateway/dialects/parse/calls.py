@@ -9,7 +9,7 @@ from gateway.chat.surrogates import without_lone_surrogates
 from gateway.dialects.parse.literals import MAX_DEPTH, LiteralReader, escape
 from gateway.dialects.parse.scanner import Malformed, Reader, Scanner, Sink, markers
 from gateway.dialects.parse.typed import as_literal, member_schema, unquoted_as_json
-from gateway.dialects.syntax import Calls, Elements, Envelope, Literals, Tags, first_text, pieces
+from gateway.families.syntax import Calls, Elements, Envelope, Literals, Tags, first_text, pieces
 from gateway.schemas.shape import items_of, members_of, types_of
 
 MAX_FIELD = 256
@@ -26,7 +26,9 @@ class CallSink(Protocol):
 
 
 class CallReader:
-    def __init__(self, scan: Scanner, syntax: Calls, tools: Mapping[str, Any], sink: CallSink) -> None:
+    def __init__(
+        self, scan: Scanner, syntax: Calls, tools: Mapping[str, Any], sink: CallSink
+    ) -> None:
         self._scan = scan
         self._syntax = syntax
         self._tools = tools
@@ -59,7 +61,11 @@ class CallReader:
             elif value == "name":
                 fields[value] = yield from self._name()
             else:
-                run = _up_to(parts[index + 1].value[0]) if value == "key" else FIELD_RUNS.get(value, WORD)
+                run = (
+                    _up_to(parts[index + 1].value[0])
+                    if value == "key"
+                    else FIELD_RUNS.get(value, WORD)
+                )
                 fields[value] = yield from self._scan.run(run, MAX_FIELD)
         return fields
 
@@ -79,7 +85,9 @@ class CallReader:
         if name not in self._tools:
             # A tool's name may hold a character that the syntax also puts after it.
             known = [
-                tool for tool in self._tools if name.startswith(tool) and not re.match(r"[\w.-]", name[len(tool) :])
+                tool
+                for tool in self._tools
+                if name.startswith(tool) and not re.match(r"[\w.-]", name[len(tool) :])
             ]
             name = max(known, key=len, default=name)
             self._scan.go_to(start + len(name))
@@ -135,7 +143,13 @@ class CallReader:
     def _write_object(self, literal: str) -> None:
         """Arguments that came as null, or as JSON inside a string, are still an object."""
         literal = without_lone_surrogates(literal)
-        text = as_literal(json.loads(literal) or "{}") if literal[0] == '"' else "{}" if literal == "null" else literal
+        text = (
+            as_literal(json.loads(literal) or "{}")
+            if literal[0] == '"'
+            else "{}"
+            if literal == "null"
+            else literal
+        )
         if not text or text[0] != "{":
             raise Malformed
         self._sink.write(text[:-1])
@@ -168,10 +182,16 @@ class CallReader:
         scan = self._scan
         if tags.padding and not (yield from scan.sees(tags.padding + tags.close)):
             yield from scan.take(tags.padding)
-        while closer := (yield from scan.until(markers(tags.padding + tags.close, tags.close), sink)):
+        while closer := (
+            yield from scan.until(markers(tags.padding + tags.close, tags.close), sink)
+        ):
             end = scan.offset
             yield from scan.space()
-            if (yield from scan.sees(first_text(tags.open), first_text(self._syntax.tail), self._syntax.close)):
+            if (
+                yield from scan.sees(
+                    first_text(tags.open), first_text(self._syntax.tail), self._syntax.close
+                )
+            ):
                 return
             scan.go_to(end)
             sink(closer)
@@ -191,13 +211,19 @@ class CallReader:
         while not (yield from scan.sees(closer)):
             key = (yield from self.pattern(syntax.prefix + "<{key}>"))["key"]
             write((", " if count else "") + ("" if is_list else f'"{escape(key)}": '))
-            child = items_of(schema, self._root, count) if is_list else member_schema(schema, self._root, key)
+            child = (
+                items_of(schema, self._root, count)
+                if is_list
+                else member_schema(schema, self._root, key)
+            )
             yield from self._element_value(syntax, child, f"{syntax.prefix}</{key}>", depth)
             yield from scan.space()
             count += 1
         write("]" if is_list else "}")
 
-    def _element_value(self, syntax: Elements, schema: Any, closer: str, depth: int) -> Reader[None]:
+    def _element_value(
+        self, syntax: Elements, schema: Any, closer: str, depth: int
+    ) -> Reader[None]:
         scan, write = self._scan, self._sink.write
         types = types_of(schema, self._root)
         parts: list[str] = []
@@ -211,7 +237,15 @@ class CallReader:
             yield from scan.need(closer)
         else:
             yield from scan.until(markers(closer), parts.append)
-            empty = "" if "string" in types else "[]" if "array" in types else "{}" if "object" in types else ""
+            empty = (
+                ""
+                if "string" in types
+                else "[]"
+                if "array" in types
+                else "{}"
+                if "object" in types
+                else ""
+            )
             write(unquoted_as_json("".join(parts) or empty, types))
 
 

@@ -7,11 +7,18 @@ import msgspec
 
 from gateway.chat.surrogates import without_lone_surrogates
 from gateway.dialects.parse.scanner import Malformed, Reader, Scanner, Sink, markers
-from gateway.dialects.syntax import GEMMA_QUOTE
+from gateway.families.syntax import GEMMA_QUOTE
 
 MAX_DEPTH = 100
 QUOTES = {"json": ('"', "'"), "python": ('"', "'"), "gemma": (GEMMA_QUOTE, '"')}
-WORDS = {"true": "true", "false": "false", "null": "null", "True": "true", "False": "false", "None": "null"}
+WORDS = {
+    "true": "true",
+    "false": "false",
+    "null": "null",
+    "True": "true",
+    "False": "false",
+    "None": "null",
+}
 NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 WORD_RUN = re.compile(r"[\w.+-]*")
 KEY_RUN = re.compile(r"[^:=,(){}\[\]\n]*")
@@ -112,7 +119,9 @@ class LiteralReader:
         return bool(ends)
 
     def _escape(self) -> Reader[str]:
-        letter = yield from self._scan.take(*"\"\\/bfnrt'", *(HEX_DIGITS if self._notation == "python" else "u"))
+        letter = yield from self._scan.take(
+            *"\"\\/bfnrt'", *(HEX_DIGITS if self._notation == "python" else "u")
+        )
         if letter not in HEX_DIGITS:
             # An unknown escape, such as a regular expression's \d, keeps its backslash.
             return "'" if letter == "'" else "\\" + (letter or "\\")

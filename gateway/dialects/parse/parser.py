@@ -12,7 +12,7 @@ from gateway.dialects.parse.origins import Origins
 from gateway.dialects.parse.prose import Prose
 from gateway.dialects.parse.quotes import Quotes
 from gateway.dialects.parse.scanner import Malformed, Markers, Reader, Scanner, markers
-from gateway.dialects.syntax import Family
+from gateway.families.syntax import Family
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,11 @@ class Parser:
         self._reasoning, self._answer = Prose(Reasoning, self._events), Prose(Text, self._events)
         self._fences, self._quotes = Fences(), Quotes()
         self._calls = CallEvents(
-            self._events, expected.tools, expected.allowed, expected.parallel, expected.stream_arguments
+            self._events,
+            expected.tools,
+            expected.allowed,
+            expected.parallel,
+            expected.stream_arguments,
         )
         self._openers = family.calls.open if expected.tools else ()
         self._bare_starts = BARE_STARTS if family.calls.bare and expected.tools else ()
@@ -135,7 +139,11 @@ class Parser:
             if self._scan.offset == start:
                 yield from self._scan.take(marker)
                 self._say(self._answer, start)
-        elif self._is_nested(marker) if framing else not (early and thought and marker == thought.close):
+        elif (
+            self._is_nested(marker)
+            if framing
+            else not (early and thought and marker == thought.close)
+        ):
             self._say(self._answer, start)
         return ""
 
@@ -151,7 +159,11 @@ class Parser:
 
     def _next_marker(self, wanted: Markers, prose: Prose) -> Reader[str]:
         scan = self._scan
-        while marker := (yield from scan.until(wanted, lambda text: self._emit(prose, scan.offset - len(text), text))):
+        while marker := (
+            yield from scan.until(
+                wanted, lambda text: self._emit(prose, scan.offset - len(text), text)
+            )
+        ):
             if self._origins.is_real(marker, scan.offset - len(marker)):
                 break
             self._say(prose, scan.offset - len(marker))
@@ -168,7 +180,9 @@ class Parser:
         yield from scan.take(thought.open)
         enders = (thought.close, self._family.lead, *self._family.answer_open)
         while True:
-            marker = yield from self._next_marker(markers(*enders, *self._thought_openers), self._reasoning)
+            marker = yield from self._next_marker(
+                markers(*enders, *self._thought_openers), self._reasoning
+            )
             if marker not in self._thought_openers or syntax.ends_thought:
                 break
             if not (yield from self._drafts(scan.offset - len(marker), thought.close)):
@@ -245,7 +259,11 @@ class Parser:
             yield from self._read_block()
         except Malformed:
             named, calls.name = calls.name is not None, None
-            begun = named or self._cut or scan.source(after_opener, scan.size if scan.starved else after_opener).strip()
+            begun = (
+                named
+                or self._cut
+                or scan.source(after_opener, scan.size if scan.starved else after_opener).strip()
+            )
             if scan.starved and begun:
                 self._events.append(Repair("cut_call"))
                 scan.go_to(scan.size)

@@ -8,7 +8,14 @@ from gateway.dialects.parse.literals import LiteralReader, escape
 from gateway.dialects.parse.scanner import Malformed, Scanner
 from gateway.schemas.shape import members_of, types_of
 
-TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+TYPE_NAMES = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    list: "array",
+    dict: "object",
+}
 
 
 def member_schema(schema: Any, root: Any, key: str) -> Any:
@@ -19,7 +26,12 @@ def member_schema(schema: Any, root: Any, key: str) -> Any:
 def fits(value: object, types: frozenset[str]) -> bool:
     name = TYPE_NAMES.get(type(value), "null")
     whole = isinstance(value, float) and value.is_integer()
-    return not types or name in types or (name == "integer" and "number" in types) or (whole and "integer" in types)
+    return (
+        not types
+        or name in types
+        or (name == "integer" and "number" in types)
+        or (whole and "integer" in types)
+    )
 
 
 def as_literal(text: str) -> str | None:
@@ -54,7 +66,11 @@ def with_schema_types(arguments: str, schema: Any) -> str:
         types = types_of(member_schema(schema, schema, key), schema)
         if fits(value, types):
             continue
-        if isinstance(value, str) and (literal := as_literal(value)) and fits(json.loads(literal), types):
+        if (
+            isinstance(value, str)
+            and (literal := as_literal(value))
+            and fits(json.loads(literal), types)
+        ):
             values[key], changed = json.loads(literal), True
         elif "string" in types and value is not None:
             values[key], changed = json.dumps(value, ensure_ascii=False), True

@@ -3,7 +3,7 @@
 import re
 import shutil
 
-from backends.flags import SECRET, Flag, known_flags
+from backends.programs.flags import SECRET, Flag, known_flags
 from gateway.presets.keys import KEYS
 from gateway.presets.swap.draft import Draft
 from gateway.presets.swap.macros import VARIABLE, from_environment
@@ -27,17 +27,23 @@ def carry_command(words: list[str], draft: Draft) -> list[str]:
         if shutil.which(from_environment(program)):
             draft.set("binary", program)
         else:
-            draft.notes.append(f"{program} is not found here, so the gateway's llama-server is used; see `binary`")
+            draft.notes.append(
+                f"{program} is not found here, so the gateway's llama-server is used; see `binary`"
+            )
     while rest:
         word = rest.pop()
         if not _FLAG.match(word):
             # Not quoted, since it may be a key.
-            draft.notes.append(f"word {len(words) - len(rest)} of the command is not a flag, and no flag takes it")
+            draft.notes.append(
+                f"word {len(words) - len(rest)} of the command is not a flag, and no flag takes it"
+            )
             continue
         name, equals, attached = word.partition("=")
         flag = known_flags().get(name.replace("_", "-"))
         given = [attached] if equals else []
-        while rest and len(given) < (flag.values if flag else 1) and not _starts_flag(rest[-1], flag):
+        while (
+            rest and len(given) < (flag.values if flag else 1) and not _starts_flag(rest[-1], flag)
+        ):
             given.append(rest.pop())
         if flag is None:
             draft.notes.append(f"{name} is not a known llama-server flag")
@@ -49,7 +55,11 @@ def carry_command(words: list[str], draft: Draft) -> list[str]:
 
 
 def _starts_flag(word: str, taker: Flag | None) -> bool:
-    may_be_value = taker is not None and not word.startswith("--") and word.partition("=")[0] not in known_flags()
+    may_be_value = (
+        taker is not None
+        and not word.startswith("--")
+        and word.partition("=")[0] not in known_flags()
+    )
     return bool(_FLAG.match(word)) and not may_be_value
 
 
@@ -60,7 +70,9 @@ def _carry_flag(flag: Flag, name: str, given: list[str], draft: Draft) -> None:
     elif flag.name in SECRET and not VARIABLE.fullmatch(value):
         draft.notes.append(f"{name} is a secret and is not printed; set `{flag.name}` yourself")
     elif flag.values == 0 and not given:
-        draft.set(flag.name, "false" if flag.negated_by(name.replace("_", "-").lstrip("-")) else "true")
+        draft.set(
+            flag.name, "false" if flag.negated_by(name.replace("_", "-").lstrip("-")) else "true"
+        )
     elif flag.values == 0:
         draft.set(name.lstrip("-"), value)
     elif given or flag.kind == "toggle":  # Older builds take `-fa` alone.

@@ -17,7 +17,9 @@ def read_config(path: Path) -> tuple[dict[str, Any], list[str]]:
     root = compose(read_text(path), str(path))
     config = _data(root, section) if root else None
     if not isinstance(config, dict) or not mapping(config.get("models")):
-        raise PresetError("expected a llama-swap file, with models by name under `models:`", str(path))
+        raise PresetError(
+            "expected a llama-swap file, with models by name under `models:`", str(path)
+        )
     return config, [f"line {problem.line}: {problem.message}" for problem in section.problems]
 
 
@@ -36,4 +38,8 @@ def mapping(value: Any) -> dict[str, Any]:
 
 
 def texts(value: Any) -> list[str]:
-    return [str(item) for item in (value if isinstance(value, list) else [value]) if isinstance(item, str) and item]
+    return [
+        str(item)
+        for item in (value if isinstance(value, list) else [value])
+        if isinstance(item, str) and item
+    ]

@@ -31,12 +31,16 @@ class Conversion:
         self._groups()
         self._hooks()
         if config.get("apiKeys"):
-            self.notes[WHOLE_FILE].append("apiKeys are not printed; give them to `serve` with --api-key")
+            self.notes[WHOLE_FILE].append(
+                "apiKeys are not printed; give them to `serve` with --api-key"
+            )
 
     def _model(self, name: str, model: dict[str, Any], draft: Draft) -> None:
         if name == "*":
             raise ValueError("`*` cannot name a preset")
-        defined = ChainMap({"MODEL_ID": name}, mapping(model.get("macros")), mapping(self._config.get("macros")))
+        defined = ChainMap(
+            {"MODEL_ID": name}, mapping(model.get("macros")), mapping(self._config.get("macros"))
+        )
         expand = Macros(defined, self._budget).expand
         words = split(expand(without_comments("\n".join(texts(model.get("cmd"))))))
         aliases = texts(expand(model.get("aliases")))
@@ -50,11 +54,19 @@ class Conversion:
                 draft.set("sleep-idle-seconds", ttl)
         else:
             _attach(words, "".join(texts(expand(model.get("proxy")))), draft)
-            draft.notes += [f"{key} does not apply to a server at `url`" for key in ("env", "ttl") if key in model]
+            draft.notes += [
+                f"{key} does not apply to a server at `url`"
+                for key in ("env", "ttl")
+                if key in model
+            ]
         filters = mapping(expand(model.get("filters")))
-        draft.notes += _others(model, (*_MODEL_KEYS, "macros")) + _others(filters, _FILTERS, "filters.")
+        draft.notes += _others(model, (*_MODEL_KEYS, "macros")) + _others(
+            filters, _FILTERS, "filters."
+        )
         if any(filters.get(key) for key in _FILTERS):
-            self.notes[WHOLE_FILE].append("filters' parameters become defaults, which a request can override")
+            self.notes[WHOLE_FILE].append(
+                "filters' parameters become defaults, which a request can override"
+            )
         draft.set_parameters(mapping(filters.get("setParams")))
         self._profiles(name, aliases, mapping(filters.get("setParamsByID")), draft)
 
@@ -65,7 +77,9 @@ class Conversion:
         self.presets[name] = draft.keys
         for alias in dict.fromkeys([*by_id, *aliases]):
             if (owner := self._owners.setdefault(fold(alias), name)) != name or alias == "*":
-                draft.notes.append(f"the alias {alias} already names {owner if owner != name else 'every model'}")
+                draft.notes.append(
+                    f"the alias {alias} already names {owner if owner != name else 'every model'}"
+                )
             elif alias != name and alias in by_id:
                 profile = Draft(draft.notes, dict(start))
                 profile.set_parameters(mapping(by_id[alias]))
@@ -75,9 +89,15 @@ class Conversion:
 
     def _groups(self) -> None:
         for name, group in mapping(self._config.get("groups")).items():
-            self.notes[WHOLE_FILE].append(f"group {name}: swap and exclusive; models stay loaded while they fit")
+            self.notes[WHOLE_FILE].append(
+                f"group {name}: swap and exclusive; models stay loaded while they fit"
+            )
             is_persistent = str(mapping(group).get("persistent")).lower() in ("true", "yes", "on")
-            self._mark(texts(mapping(group).get("members")), "pin" if is_persistent else None, f"group {name}")
+            self._mark(
+                texts(mapping(group).get("members")),
+                "pin" if is_persistent else None,
+                f"group {name}",
+            )
 
     def _hooks(self) -> None:
         hooks = mapping(self._config.get("hooks"))
@@ -97,7 +117,11 @@ class Conversion:
 
 def _attach(words: list[str], proxy: str, draft: Draft) -> None:
     """`url` suits a llama-server at a fixed address, such as one in a container."""
-    cause = f"it runs {program_name(words[0]).partition('=')[0]}, not llama-server" if words else "it has no `cmd`"
+    cause = (
+        f"it runs {program_name(words[0]).partition('=')[0]}, not llama-server"
+        if words
+        else "it has no `cmd`"
+    )
     is_llama = not words or any(re.search(r"(?i)llama[-_.]?(server|cpp)", word) for word in words)
     if not proxy or "${PORT}" in proxy or not is_llama:
         raise ValueError(f"{cause}; a llama-server that you start yourself can be given as `url`")
@@ -105,7 +129,9 @@ def _attach(words: list[str], proxy: str, draft: Draft) -> None:
     if "url" not in draft.keys:
         raise ValueError(draft.notes[-1])
     if words:
-        draft.notes.append(f"{cause}; start it yourself, and the gateway attaches to its `proxy` address")
+        draft.notes.append(
+            f"{cause}; start it yourself, and the gateway attaches to its `proxy` address"
+        )
 
 
 def _others(keys: dict[str, Any], carried: tuple[str, ...], prefix: str = "") -> list[str]:

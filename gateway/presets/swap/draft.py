@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from backends.flags import known_flags
+from backends.programs.flags import known_flags
 from gateway.presets.document import Entry, Section
 from gateway.presets.keys import KEYS, REQUEST_KEYS
 from gateway.presets.layer import interpret
@@ -15,7 +15,9 @@ from gateway.presets.swap.macros import VARIABLE, Bare, from_environment
 from gateway.presets.values import json_object
 
 KWARGS = "chat-template-kwargs"
-_PARAMETERS = {key.target[1]: key.name for key in reversed(REQUEST_KEYS) if key.target[0] == "field"} | {
+_PARAMETERS = {
+    key.target[1]: key.name for key in reversed(REQUEST_KEYS) if key.target[0] == "field"
+} | {
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "n_predict"), "n-predict"),
     **dict.fromkeys(("thinking_budget_tokens", "reasoning_budget"), "reasoning-budget"),
     "reasoning_effort": "reasoning-effort",
@@ -35,10 +37,16 @@ class Draft:
             return
         for name in VARIABLE.findall(str(value)):
             if name not in os.environ:
-                self.notes.append(f"{key}: the variable {name} is not set; export it before serving")
-        section = Section("", entries=[Entry(key, from_environment(value) if isinstance(value, str) else value)])
+                self.notes.append(
+                    f"{key}: the variable {name} is not set; export it before serving"
+                )
+        section = Section(
+            "", entries=[Entry(key, from_environment(value) if isinstance(value, str) else value)]
+        )
         interpret(section, known_flags(), "warning")
-        if errors := [problem.message for problem in section.problems if problem.severity == "error"]:
+        if errors := [
+            problem.message for problem in section.problems if problem.severity == "error"
+        ]:
             self.notes += errors
         elif key == KWARGS and not (isinstance(value, str) and VARIABLE.search(value)) and value:
             earlier = self.keys.get(key)
@@ -51,7 +59,9 @@ class Draft:
         if key in REPEATABLE and key in self.keys:
             earlier = self.keys[key]
             if key in KEYS:
-                return self.set(key, [*(earlier if isinstance(earlier, list) else [earlier]), value])
+                return self.set(
+                    key, [*(earlier if isinstance(earlier, list) else [earlier]), value]
+                )
             value = f"{earlier},{value}"
         return self.set(key, value)
 

@@ -28,7 +28,9 @@ class Budget:
     def spend(self, size: int) -> None:
         self.left -= size
         if self.left < 0:
-            raise PresetError(f"the macros expand to more than {MAX_TEXT >> 20} MiB; look for ones that repeat others")
+            raise PresetError(
+                f"the macros expand to more than {MAX_TEXT >> 20} MiB; look for ones that repeat others"
+            )
 
 
 class Macros:
@@ -57,7 +59,9 @@ class Macros:
         if name not in self._done:
             if not isinstance(text := self._defined.get(name), str):
                 raise ValueError(f"the macro {name} is not defined as text or a number")
-            self._done[name] = self.expand(without_comments(text) if "\n" in text else text, (*within, name))
+            self._done[name] = self.expand(
+                without_comments(text) if "\n" in text else text, (*within, name)
+            )
         self._budget.spend(len(self._done[name]) + 16)
         return self._done[name]
 

@@ -5,7 +5,9 @@ import re
 _WINDOWS = re.compile(r"""(?i)\.exe(?![\w.])|(?:^|[\s"'=])(?:[a-z]:|\.{1,2})\\[\w.]""")
 _POSIX_PART = re.compile(r"""(\s+)|'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)|([^\s'"\\]+)""", re.DOTALL)
 # A backslash is part of a path there, except before a quote. An apostrophe quotes only at the start of a value.
-_WINDOWS_PART = re.compile(r"""(\s+)|(?<![^\s=])'([^']*)'|"((?:\\"|[^"])*+)"|\\(")|([^\s"\\=]+|[\\=])""")
+_WINDOWS_PART = re.compile(
+    r"""(\s+)|(?<![^\s=])'([^']*)'|"((?:\\"|[^"])*+)"|\\(")|([^\s"\\=]+|[\\=])"""
+)
 
 
 def without_comments(command: str) -> str:
@@ -15,7 +17,9 @@ def without_comments(command: str) -> str:
 def split(command: str) -> list[str]:
     """llama-swap splits by the rules of the system that it runs on, which only the command itself reveals."""
     text = re.sub(r"(?m)\\[ \t]*$", " ", without_comments(command))
-    part, escape = (_WINDOWS_PART, r'\\(")') if _WINDOWS.search(text) else (_POSIX_PART, r'\\(["\\])')
+    part, escape = (
+        (_WINDOWS_PART, r'\\(")') if _WINDOWS.search(text) else (_POSIX_PART, r'\\(["\\])')
+    )
     words: list[list[str]] = [[]]
     at = 0
     while at < len(text):
@@ -25,5 +29,7 @@ def split(command: str) -> list[str]:
         if match[1]:
             words.append([])
         else:
-            words[-1].append(re.sub(escape, r"\1", match[3]) if match[3] else match[match.lastindex or 0])
+            words[-1].append(
+                re.sub(escape, r"\1", match[3]) if match[3] else match[match.lastindex or 0]
+            )
     return ["".join(word) for word in words if word]

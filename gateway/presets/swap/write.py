@@ -10,7 +10,10 @@ from gateway.presets.swap.macros import VARIABLE
 
 
 def preset_file(presets: dict[str, dict[str, Any]]) -> str:
-    models = {str(name): {key: _top(value) for key, value in keys.items()} for name, keys in presets.items()}
+    models = {
+        str(name): {key: _top(value) for key, value in keys.items()}
+        for name, keys in presets.items()
+    }
     return yaml.safe_dump({"models": models}, sort_keys=False, allow_unicode=True, width=1 << 20)
 
 
@@ -29,7 +32,11 @@ def _nested(value: Any) -> Any:
         return {str(key): _nested(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_nested(item) for item in value]
-    return re.sub(rf"{VARIABLE.pattern}|\$\{{", _reference, str(value)) if isinstance(value, str) else value
+    return (
+        re.sub(rf"{VARIABLE.pattern}|\$\{{", _reference, str(value))
+        if isinstance(value, str)
+        else value
+    )
 
 
 def _reference(match: re.Match[str]) -> str:

@@ -1,0 +1,101 @@
+"""What loads really took: read from a worker, and kept between runs."""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from backends.cache import cache_dir
+from backends.hardware.memory import HOST, MIB
+from backends.programs.flags import SECRET
+
+_VERSION = 1
+_BUFFER = re.compile(
+    r"(\S+) +(model|KV|RS|LoRA|output|compute) buffer size = +([0-9]{1,9}(?:\.[0-9]+)?) MiB"
+)
+_LOAD_BEGINS = "load_model: loading model"
+_PASS_BEGINS = "loading model tensors"
+
+
+def load_key(binary: str, options: Mapping[str, str], *settings: object) -> str:
+    """Changes with the settings, and with the binary and each model file."""
+    stamps = []
+    for path in (binary, *(options.get(name, "") for name in ("model", "mmproj", "model-draft"))):
+        with suppress(OSError, ValueError):
+            stat = os.stat(path)
+            stamps.append((os.path.abspath(path), stat.st_size, stat.st_mtime_ns))
+    public = {name: value for name, value in options.items() if name not in SECRET}
+    return hashlib.sha256(
+        json.dumps([stamps, public, settings], sort_keys=True).encode()
+    ).hexdigest()[:24]
+
+
+def recall(key: str) -> dict[str, int] | None:
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        record = json.loads(_path(key).read_bytes())
+        needs = record["needs"]
+        if (
+            record["version"] == _VERSION
+            and needs[HOST]
+            and all(type(n) is int and n >= 0 for n in needs.values())
+        ):
+            return dict(needs)
+    return None
+
+
+def remember(key: str, needs: Mapping[str, int]) -> None:
+    draft = _path(key).with_suffix(f".{secrets.token_hex(4)}")
+    with suppress(OSError):
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(json.dumps({"version": _VERSION, "needs": dict(needs)}))
+            draft.replace(_path(key))
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def resident(pid: int) -> int:
+    """The resident bytes of a process and its children, or 0 if it is gone."""
+    total = 0
+    with suppress(psutil.Error, OSError, ValueError, OverflowError):
+        parent = psutil.Process(pid)
+        for process in (parent, *parent.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += process.memory_info().rss
+    return total
+
+
+def last_load(log: Sequence[str]) -> list[str]:
+    """The lines of the latest load, without the dry runs of `fit`, which allocate no weights."""
+    passes: list[list[str]] = [[]]
+    for line in list(log):
+        if _LOAD_BEGINS in line:
+            passes = [[]]
+        elif _PASS_BEGINS in line:
+            passes.append([])
+        passes[-1].append(line)
+    return [line for lines in passes if any(_has_weights(line) for line in lines) for line in lines]
+
+
+def buffers(lines: Sequence[str]) -> Counter[str]:
+    """Bytes by device."""
+    sizes: Counter[str] = Counter()
+    for match in filter(None, map(_BUFFER.search, lines)):
+        sizes[match[1].removesuffix("_Split").removesuffix("_Mapped")] += int(float(match[3]) * MIB)
+    return sizes
+
+
+def _has_weights(line: str) -> bool:
+    match = _BUFFER.search(line)
+    return bool(match and match[2] == "model" and float(match[3]))
+
+
+def _path(key: str) -> Path:
+    return cache_dir() / "memory" / f"{key}.json"

@@ -1,0 +1,59 @@
+"""A llama-server that someone else runs."""
+
+import asyncio
+from urllib.parse import urlsplit
+
+from backends.errors import BackendError, WorkerRefused
+from backends.gguf.info import ModelInfo
+from backends.spec import WorkerSpec
+from backends.workers.connection import CONNECT_SECONDS, Connection
+from backends.workers.model_info import info_of_attached, with_preset_template, with_workers_bos
+from backends.workers.worker import Props
+
+
+class AttachedWorker:
+    props: Props
+    info: ModelInfo
+    can_chat = True
+    pid = None
+
+    def __init__(self, spec: WorkerSpec, url: str, stall_seconds: float) -> None:
+        self.spec = spec
+        self.log: list[str] = []
+        self.connection = Connection(url, spec.api_key, stall_seconds)
+        self._address = urlsplit(url).netloc.rpartition("@")[2]
+        self._is_local = urlsplit(url).hostname in ("127.0.0.1", "::1", "localhost")
+
+    async def start(self) -> None:
+        try:
+            self.props = await self._props_once_loaded()
+            path = self.spec.options.get("model") or (
+                self.props.raw.get("model_path") if self._is_local else None
+            )
+            facts = await info_of_attached(self.connection, self.props.raw, path)
+            facts = await with_workers_bos(facts, self.connection, self.props.raw)
+            self.info = with_preset_template(facts, self.spec.options)
+        except (BackendError, TimeoutError) as error:
+            raise BackendError(
+                f"cannot attach to {self._address}: {str(error) or 'it does not answer'}. "
+                "Check that llama-server runs there, and the preset's `url` and `api-key`."
+            ) from error
+
+    async def _props_once_loaded(self) -> Props:
+        while True:
+            try:
+                return await asyncio.wait_for(Props.ask(self.connection), CONNECT_SECONDS)
+            except WorkerRefused as refusal:
+                if refusal.status != 503 or "loading" not in str(refusal).lower():
+                    raise
+            await asyncio.sleep(0.25)
+
+    async def lost(self) -> str:
+        never: asyncio.Future[str] = asyncio.Future()
+        return await never
+
+    async def save_cache(self) -> None:
+        """It keeps running, and so keeps its caches."""
+
+    async def stop(self, force: bool = False) -> None:
+        await self.connection.close()

@@ -1,0 +1,211 @@
+"""A worker that we start: llama-server, or the Python engine that stands in for it."""
+
+import asyncio
+import os
+import re
+import secrets
+import socket
+import time
+from collections.abc import Iterable
+from functools import partial
+
+from backends.errors import BackendError, WorkerLost, WorkerRefused
+from backends.gguf.info import ModelInfo, read_info
+from backends.hub.fetch import token_for_urls
+from backends.placement.plan import Placement
+from backends.programs.advice import way_to_a_newer_build
+from backends.programs.flags import arguments, binary_flags
+from backends.spec import WorkerSpec
+from backends.threads import in_background
+from backends.workers.connection import Connection
+from backends.workers.equivalents import equivalent_options
+from backends.workers.log import Log
+from backends.workers.model_info import with_preset_template, with_workers_bos
+from backends.workers.process import Process
+from backends.workers.slots import SlotStore, cache_key
+from backends.workers.tuning import tuned_options
+from backends.workers.worker import Props
+
+# Variables that are ours, or that would make the worker a router or move it off the address we give it.
+WITHHELD_VARIABLES = re.compile(r"LLAMA_GATEWAY_|LLAMA_ARG_(HOST|PORT|API_|MODELS_|SSL_)|HF_TOKEN")
+TROUBLE = re.compile(
+    r"error|fail|invalid|unknown|unable|cannot|out of memory|assert|exception", re.IGNORECASE
+)
+TEMPLATE_TROUBLE = re.compile(r"chat template|--no-jinja", re.IGNORECASE)
+PLAIN_TEMPLATE = ("--no-jinja", "--chat-template", "chatml")
+SILENT_LOAD_SECONDS = 600
+"""A load that neither logs, answers nor computes for this long has hung."""
+PORT_TRIES = 5
+PORT_TROUBLE = re.compile(r"couldn't bind|address already in use", re.IGNORECASE)
+TOO_OLD = re.compile(
+    r"unknown (model architecture|pre-tokenizer type|projector type)", re.IGNORECASE
+)
+
+# The commands whose own Jinja failed on the model's template, so that only the first load pays for finding out.
+_needs_plain_template: set[tuple[str, ...]] = set()
+
+
+class StartedWorker:
+    props: Props
+    info: ModelInfo
+
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        placement: Placement,
+        replica: int,
+        log: Log,
+        slots: SlotStore | None,
+        stall_seconds: float,
+    ) -> None:
+        self.spec = spec
+        self.can_chat = True
+        self._placement = placement
+        self._replica = replica
+        self._log = log
+        # A preset with its own folder for slots manages them itself.
+        self._slots = None if "slot-save-path" in spec.options else slots
+        self._stall_seconds = stall_seconds
+        self._process: Process | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    @property
+    def log(self) -> list[str]:
+        return self._process.log if self._process else []
+
+    async def start(self) -> None:
+        binary = self._placement.binary
+        options = await in_background(lambda: tuned_options(self._placement))
+        flags = await in_background(lambda: binary_flags(binary))
+        if self._slots and "slot-save-path" in flags and (folder := self._slots.folder()):
+            options["slot-save-path"] = str(folder)
+        else:
+            self._slots = None
+        options = await in_background(partial(equivalent_options, options, flags))
+        argv = (binary, *arguments(options, flags))
+        if argv not in _needs_plain_template:
+            try:
+                await self._launch(argv)
+            except BackendError as error:
+                if not TEMPLATE_TROUBLE.search(str(error)):
+                    raise
+                await self.stop()
+                _needs_plain_template.add(argv)
+        if plain := argv in _needs_plain_template:
+            # It can still complete the prompts that the gateway renders.
+            others = {
+                name: value
+                for name, value in options.items()
+                if "template" not in name and name != "jinja"
+            }
+            argv = (binary, *arguments(others, flags), *PLAIN_TEMPLATE)
+            await self._launch(argv)
+        self.can_chat = not plain and self.props.raw.get("chat_route", True)
+        info = await in_background(
+            lambda: with_preset_template(read_info(self.props.raw["model_path"]), options)
+        )
+        self.info = await with_workers_bos(info, self.connection, self.props.raw)
+        if self._slots:
+            self._cache_key = cache_key(
+                binary, self.props.raw.get("build_info"), options, self._replica
+            )
+            try:
+                await self._slots.restore(self.connection, self._cache_key, self.props.slots)
+            except WorkerLost:
+                await self.stop(force=True)
+                await self._launch(argv)
+
+    async def _launch(self, argv: tuple[str, ...]) -> None:
+        env = {
+            name: value for name, value in os.environ.items() if not WITHHELD_VARIABLES.match(name)
+        }
+        env |= self._placement.env
+        env |= await in_background(lambda: token_for_urls(self.spec.options, env))
+        for _ in range(PORT_TRIES):
+            port, key = _free_port(), secrets.token_urlsafe(24)
+            process = Process(self.spec.id, self._log)
+            await process.start(
+                [*argv, "--host", "127.0.0.1", "--port", str(port)], env | {"LLAMA_API_KEY": key}
+            )
+            self._process = process
+            self.connection = Connection(f"http://127.0.0.1:{port}", key, self._stall_seconds)
+            if await self._loads(process, port):
+                return
+            cause = await self.lost()
+            if not any(map(PORT_TROUBLE.search, process.log)) and not _is_taken(port):
+                break
+            await self.stop(force=True)
+        if any(map(TOO_OLD.search, process.log)):
+            way = way_to_a_newer_build(self.spec, self._placement.binary)
+            cause += f"\nThis build of llama.cpp is too old for this model. {way}"
+        raise BackendError(cause)
+
+    async def _loads(self, process: Process, port: int) -> bool:
+        """Wait until it is ready, or has ended. Nothing is sent to the port before it is known to be the worker's."""
+        began = last_sign = time.monotonic()
+        listening, cpu_seconds = False, 0.0
+        while process.exit_status is None:
+            if not listening:
+                listening = _announces(process.log, port) or await in_background(
+                    lambda: process.listens_on(port)
+                )
+            if listening:
+                try:
+                    self.props = await asyncio.wait_for(Props.ask(self.connection), 5)
+                    return True
+                except WorkerRefused as refusal:
+                    if refusal.status == 503:  # "Loading model".
+                        last_sign = time.monotonic()
+                except (BackendError, TimeoutError):
+                    pass
+            elif (used := await in_background(process.cpu_seconds)) != cpu_seconds:
+                # It may download a `model-url` before it listens, and the Python engine loads first.
+                last_sign, cpu_seconds = time.monotonic(), used
+            if time.monotonic() - max(last_sign, process.last_output) > SILENT_LOAD_SECONDS:
+                raise BackendError(
+                    f"it has been silent for {SILENT_LOAD_SECONDS} s:\n{_telling_lines(process.log)}"
+                )
+            await asyncio.sleep(min(0.005 + (time.monotonic() - began) / 30, 0.25))
+        return False
+
+    async def lost(self) -> str:
+        assert self._process
+        name = os.path.basename(self._placement.binary)
+        return f"{name} {await self._process.ended()}:\n{_telling_lines(self._process.log)}"
+
+    async def save_cache(self) -> None:
+        if self._slots:
+            await self._slots.save(self.connection, self._cache_key, self.props.slots)
+
+    async def stop(self, force: bool = False) -> None:
+        if self._process:
+            await self.connection.close()
+            await self._process.stop(0 if force else self.spec.stop_timeout)
+            self._process = None
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _is_taken(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return True
+    return False
+
+
+def _announces(log: Iterable[str], port: int) -> bool:
+    """Behind a wrapper such as a container's, the listener is no child of ours, and only the log tells."""
+    return any(re.search(rf"listening on \S+:{port}\b", line) for line in log)
+
+
+def _telling_lines(log: Iterable[str]) -> str:
+    lines = list(log)[-60:]
+    return "\n".join([line for line in lines if TROUBLE.search(line)][-8:] or lines[-5:])

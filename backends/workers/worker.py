@@ -1,0 +1,72 @@
+"""What the gateway asks of any worker."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from backends.errors import BackendError
+from backends.gguf.info import ModelInfo
+from backends.spec import WorkerSpec
+from backends.workers.connection import Connection
+from backends.workers.equivalents import equivalent_fields
+
+
+@dataclass(frozen=True)
+class Props:
+    """What a running worker says about itself."""
+
+    raw: dict[str, Any]
+
+    @classmethod
+    async def ask(cls, connection: Connection) -> "Props":
+        raw = await connection.call("/props")
+        if not isinstance(raw, dict) or "default_generation_settings" not in raw:
+            raise BackendError("its /props is not that of a llama-server")
+        return cls(raw)
+
+    @property
+    def context_size(self) -> int:
+        """Tokens for each slot."""
+        return int(self.raw["default_generation_settings"].get("n_ctx") or 0)
+
+    @property
+    def slots(self) -> int:
+        return int(self.raw.get("total_slots") or 1)
+
+    @property
+    def media_marker(self) -> str:
+        return str(self.raw.get("media_marker") or "<__media__>")
+
+    def fitted(self, body: dict[str, Any]) -> dict[str, Any]:
+        """A request for text, with the values that this worker might refuse replaced by their equivalents."""
+        return equivalent_fields(body, self.context_size)
+
+
+class Worker(Protocol):
+    """One life of a server that completes text: started once, stopped once."""
+
+    spec: WorkerSpec
+    connection: Connection
+    props: Props
+    info: ModelInfo
+    """With the template that the preset chooses."""
+    can_chat: bool
+    """Whether its own chat route knows the model's template."""
+
+    @property
+    def pid(self) -> int | None: ...
+
+    @property
+    def log(self) -> list[str]:
+        """What it has written in this life."""
+
+    async def start(self) -> None:
+        """Return when it can take requests, or raise BackendError with the cause."""
+
+    async def lost(self) -> str:
+        """Wait until it is gone, and say why."""
+
+    async def save_cache(self) -> None:
+        """Keep its prompt caches for its next life, if it can."""
+
+    async def stop(self, force: bool = False) -> None:
+        """Release everything. Safe after a failed or cancelled start."""

@@ -1,0 +1,135 @@
+"""The terms in which a family is described. The parser and the grammar both read them.
+
+A pattern is literal text with `{field}` places. A line break in it stands for any white space, or none.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, NamedTuple
+
+
+@dataclass(frozen=True)
+class Thought:
+    open: str
+    close: str
+    ending: str
+    """What we write to end a thought that the model has not."""
+    reopens: bool = False
+    """A thought may also begin after the answer has."""
+
+
+@dataclass(frozen=True)
+class Literals:
+    """Arguments as one literal: `{"a": 1}`, `(a=1)` or `{a:1}`."""
+
+    notation: Literal["json", "python", "gemma"] = "json"
+
+
+@dataclass(frozen=True)
+class Tags:
+    """Each argument between tags, with strings unquoted."""
+
+    open: str
+    close: str
+    padding: str = ""
+    """Written on each side of a value, and not part of it."""
+    notation: Literal["json", "python"] = "json"
+    """Of the values that are not strings."""
+
+
+@dataclass(frozen=True)
+class Elements:
+    """Arguments as nested XML elements, each tag behind a prefix."""
+
+    prefix: str
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """The name and the arguments together in one JSON object."""
+
+    name_key: str = "name"
+    arguments_key: str = "arguments"
+    id_key: str = ""
+
+
+@dataclass(frozen=True)
+class Calls:
+    """A block is `open`, then `start`, then calls, then `close`. With no `close`, it holds one call."""
+
+    open: tuple[str, ...]
+    arguments: Literals | Tags | Elements | Envelope
+    head: str = ""
+    tail: str = ""
+    close: str = ""
+    start: str = ""
+    separator: str = ""
+    ends_thought: bool = False
+    """The opener is never part of a draft, so it ends a thought."""
+    bare: bool = False
+    """A reply may also begin with a call that has no opener."""
+
+
+@dataclass(frozen=True)
+class Efforts:
+    kwarg: str = "reasoning_effort"
+    levels: tuple[str, ...] = ()
+    """The levels that the model knows. Empty means all that the template does not raise on."""
+    off: str | None = None
+    on: str | None = None
+    """The level that turns thinking on when none is asked for."""
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    signs: tuple[str, ...]
+    """Texts that are all in this family's chat template."""
+    calls: Calls
+    thought: Thought | None = None
+    unless: tuple[str, ...] = ()
+    """Texts that mark a look-alike."""
+    answer_open: tuple[str, ...] = ()
+    """Markers that begin the answer, and so end a thought. We write the first."""
+    noise: tuple[str, ...] = ()
+    """Other markers that carry no text."""
+    lead: str = ""
+    """The end of every prompt, where the reply's first marker begins in it."""
+    always_thinks: bool = False
+    """The model opens a thought whatever the template is told."""
+    efforts: Efforts = Efforts()
+
+    @property
+    def markup(self) -> str:
+        """All its markers in one text, in which to look for a model's special tokens."""
+        calls, thought = self.calls, self.thought
+        parts = [*calls.open, calls.head, calls.tail, calls.close, *self.answer_open, *self.noise]
+        parts += [thought.open, thought.close] if thought else []
+        parts += [value for value in vars(calls.arguments).values() if isinstance(value, str)]
+        return " ".join([*parts, GEMMA_QUOTE if calls.arguments == Literals("gemma") else ""])
+
+
+GEMMA_QUOTE = '<|"|>'
+
+
+class Piece(NamedTuple):
+    kind: Literal["text", "space", "field"]
+    value: str
+
+
+@cache
+def pieces(pattern: str) -> tuple[Piece, ...]:
+    parts = filter(None, re.split(r"(\n|\{[a-z]+\})", pattern))
+    return tuple(
+        Piece("space", "")
+        if part == "\n"
+        else Piece("field", part[1:-1])
+        if part[0] == "{"
+        else Piece("text", part)
+        for part in parts
+    )
+
+
+def first_text(pattern: str) -> str:
+    return next((piece.value for piece in pieces(pattern) if piece.kind == "text"), "")

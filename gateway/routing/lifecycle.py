@@ -1,0 +1,237 @@
+"""One life of each replica: placed, started, supervised and stopped."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from backends.errors import BackendError, TooLarge
+from backends.placement.plan import Memory, Placement, is_out_of_memory, measure, place
+from backends.threads import in_background
+from backends.workers.attached import AttachedWorker
+from backends.workers.slots import SlotStore
+from backends.workers.started import StartedWorker
+from backends.workers.worker import Worker
+from gateway.chat.errors import GatewayError
+from gateway.routing import discovery
+from gateway.routing.deployment import Deployment, Replica
+from gateway.routing.policy import State
+from gateway.routing.supervision import supervise
+from gateway.settings import Settings
+
+logger = logging.getLogger(__name__)
+STABLE_SECONDS = 60
+"""A worker that has run this long has left its earlier failures behind."""
+
+
+def crash_loop_error(deployment: Deployment) -> GatewayError:
+    wait = math.ceil(
+        max(min(replica.retry_at for replica in deployment.replicas) - time.monotonic(), 1)
+    )
+    message = f"The worker of {deployment.spec.id!r} is in a crash loop, and is next tried in {wait} s. {deployment.failure}"
+    return GatewayError(503, message, code="crash_loop", headers={"retry-after": str(wait)})
+
+
+class Lifecycle:
+    def __init__(
+        self,
+        settings: Settings,
+        changed: Callable[[], None],
+        see_memory: Callable[[Mapping[str, Memory]], None],
+        on_load: Callable[[str, float], None],
+    ) -> None:
+        self._settings = settings
+        self._changed = changed
+        self._see_memory = see_memory
+        self._on_load = on_load
+        self._following: dict[Deployment, asyncio.Task[None]] = {}
+        self._slots = SlotStore(settings.slot_cache_mib << 20) if settings.slot_cache_mib else None
+
+    def place(self, deployment: Deployment) -> None:
+        """Fetch what it needs and size it. This comes first, so that nothing is evicted for a model that cannot run."""
+        if not deployment.placing:
+            deployment.placing = asyncio.create_task(self._place(deployment))
+
+    def start(self, deployment: Deployment, replica: Replica) -> None:
+        replica.state = State.LOADING
+        unresolved = replica.source and not replica.url
+        replica.life = asyncio.create_task(
+            self._find(deployment, replica) if unresolved else self._live(deployment, replica)
+        )
+        if deployment.names and deployment not in self._following:
+            self._following[deployment] = asyncio.create_task(self._follow(deployment))
+
+    def stop(self, deployment: Deployment, reason: str) -> None:
+        logger.info("unloading %s (%s)", deployment.spec.id, reason)
+        deployment.counts[f"eviction:{reason}"] += 1
+        deployment.leave_after = None
+        for replica in deployment.replicas:
+            replica.wanted = False
+            if replica.state is State.LOADED:
+                replica.state = State.UNLOADING
+                replica.alert.set()
+
+    async def end_all(self, deployments: Iterable[Deployment]) -> None:
+        tasks = [
+            task
+            for deployment in deployments
+            for task in (deployment.placing, *(replica.life for replica in deployment.replicas))
+            if task
+        ]
+        tasks += self._following.values()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _find(self, deployment: Deployment, replica: Replica) -> None:
+        """The life of a replica whose name has no address yet."""
+        if urls := await discovery.resolve(replica.source):
+            deployment.set_addresses(replica.source, urls)
+        if replica.url:
+            self._changed()
+            await self._live(deployment, replica)
+        else:
+            self._failed_to_load(
+                deployment, [replica], BackendError(f"{replica.source} resolves to no address.")
+            )
+            self._changed()
+
+    async def _follow(self, deployment: Deployment) -> None:
+        """Keep the replicas in step with DNS, from the deployment's first use on."""
+        while deployment.active or not deployment.retired:
+            await asyncio.sleep(discovery.RESOLVE_SECONDS)
+            for source in deployment.names:
+                if (urls := await discovery.resolve(source)) is not None:
+                    deployment.set_addresses(source, urls)
+                    self._changed()
+        del self._following[deployment]
+
+    async def _placement(self, deployment: Deployment) -> Placement:
+        settings = self._settings
+        limit = settings.memory_limit_mib << 20 or None
+        return await in_background(lambda: place(deployment.spec, settings.llama_server, limit))
+
+    async def _place(self, deployment: Deployment) -> None:
+        try:
+            deployment.placement = await self._placement(deployment)
+            deployment.needs = deployment.placement.needs
+            self._see_memory(deployment.placement.memory)
+        except Exception as error:
+            self._failed_to_load(deployment, deployment.replicas, error)
+        finally:
+            deployment.placing = None
+            self._changed()
+
+    def _new_worker(self, deployment: Deployment, replica: Replica) -> Worker:
+        stall_seconds = self._settings.stall_seconds
+        if deployment.spec.urls:
+            return AttachedWorker(deployment.spec, replica.url, stall_seconds)
+        assert deployment.placement
+        return StartedWorker(
+            deployment.spec,
+            deployment.placement,
+            replica.index,
+            replica.log,
+            self._slots,
+            stall_seconds,
+        )
+
+    async def _live(self, deployment: Deployment, replica: Replica) -> None:
+        worker = replica.worker = self._new_worker(deployment, replica)
+        lost: str | None = None
+        try:
+            await self._load(deployment, replica, worker)
+            lost = await supervise(replica, worker, self._settings.hang_seconds, self._changed)
+            if lost:
+                self._lost(deployment, replica, lost)
+            elif not deployment.retired:
+                await worker.save_cache()
+        except Exception as error:
+            self._failed_to_load(deployment, [replica], error)
+        finally:
+            replica.state = State.UNLOADING
+            try:
+                await worker.stop(force=lost is not None)
+            finally:
+                replica.state, replica.worker, replica.suspect, replica.stalled = (
+                    State.UNLOADED,
+                    None,
+                    False,
+                    False,
+                )
+                if deployment.state is State.UNLOADED:
+                    deployment.placement = deployment.needs = deployment.leave_after = None
+                self._changed()
+
+    async def _load(self, deployment: Deployment, replica: Replica, worker: Worker) -> None:
+        began, name = time.monotonic(), deployment.spec.id
+        logger.log(logging.DEBUG if deployment.spec.urls else logging.INFO, "loading %s", name)
+        placement = deployment.placement
+        if placement and placement.devices:
+            # What a load takes of a GPU shows as a drop in free memory, which evictions have changed since.
+            placement = replace(placement, memory=(await self._placement(deployment)).memory)
+        await worker.start()
+        if placement and (pid := worker.pid):
+            log = worker.log
+            deployment.needs = await in_background(lambda: measure(placement, pid, log))
+        deployment.loaded_at = deployment.last_used = time.monotonic()
+        logger.info("loaded %s in %.1f s", name, deployment.loaded_at - began)
+        deployment.counts["load"] += 1
+        self._on_load(name, deployment.loaded_at - began)
+        deployment.counts["restart"] += replica.wanted and replica.failure is not None
+        deployment.context_size, deployment.info, deployment.needs_exclusive_memory = (
+            worker.props.context_size,
+            worker.info,
+            False,
+        )
+        replica.state, replica.failure, replica.wanted = State.LOADED, None, False
+        self._changed()
+
+    def _lost(self, deployment: Deployment, replica: Replica, cause: str) -> None:
+        logger.error("lost %s: %s", deployment.spec.id, cause)
+        now = time.monotonic()
+        if now - deployment.loaded_at > STABLE_SECONDS:
+            replica.failures = 0
+        replica.state, replica.wanted = State.UNLOADING, deployment.leave_after is None
+        deployment.note_failure(replica, cause, now)
+        if deployment.crash_looping:
+            deployment.refuse_all(crash_loop_error(deployment))
+
+    def _failed_to_load(
+        self, deployment: Deployment, replicas: list[Replica], error: Exception
+    ) -> None:
+        name = deployment.spec.id
+        if not deployment.spec.urls or not replicas[0].failures:
+            logger.error(
+                "cannot load %s: %s", name, error, exc_info=not isinstance(error, BackendError)
+            )
+        others = any(
+            replica.state in (State.LOADING, State.LOADED)
+            for replica in deployment.replicas
+            if replica not in replicas
+        )
+        if (
+            deployment.placement
+            and not others
+            and not deployment.needs_exclusive_memory
+            and is_out_of_memory(str(error))
+        ):
+            logger.warning(
+                "%s ran out of memory; making all the room there is and trying once more", name
+            )
+            deployment.needs_exclusive_memory = True
+            return
+        deployment.needs_exclusive_memory = False
+        for replica in replicas:
+            replica.state = State.UNLOADING if replica.worker else State.UNLOADED
+            replica.wanted = replica.wanted or bool(deployment.spec.urls)
+            deployment.note_failure(replica, str(error), time.monotonic())
+        if not others:
+            status, code = (
+                (503, "model_too_large")
+                if isinstance(error, TooLarge)
+                else (502, "model_load_failed")
+            )
+            deployment.refuse_all(GatewayError(status, f"Cannot load {name!r}: {error}", code=code))

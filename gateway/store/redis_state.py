@@ -1,0 +1,92 @@
+"""Shared state in Redis, with this gateway's memory standing in while Redis is away."""
+
+import contextlib
+import math
+
+from gateway.store.redis_link import LEASE_MS, NOW, RedisLink, RedisUnavailable
+from gateway.store.state import MemoryState
+
+ADD = """
+local total = redis.call('INCRBY', KEYS[1], ARGV[1])
+if redis.call('PTTL', KEYS[1]) < 0 then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+return {total, redis.call('PTTL', KEYS[1])}
+"""
+ACQUIRE = f"""{NOW}
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
+if not redis.call('ZSCORE', KEYS[1], ARGV[2]) and redis.call('ZCARD', KEYS[1]) >= tonumber(ARGV[1]) then return 0 end
+redis.call('ZADD', KEYS[1], now + {LEASE_MS}, ARGV[2])
+redis.call('PEXPIRE', KEYS[1], {LEASE_MS})
+return 1
+"""
+RENEW = f"""{NOW}
+for i, key in ipairs(KEYS) do
+  redis.call('ZADD', key, ARGV[1], now + {LEASE_MS}, ARGV[i + 1])
+  redis.call('PEXPIRE', key, {LEASE_MS})
+end
+"""
+
+
+class RedisState:
+    def __init__(self, link: RedisLink) -> None:
+        self._link = link
+        self._memory = MemoryState()
+        self._holds_missing = False
+
+    async def add(self, key: str, amount: int, window: float) -> tuple[int, float]:
+        try:
+            total, left = await self._link.run(ADD, [f"count:{key}"], amount, _ms(window))
+        except RedisUnavailable:
+            return await self._memory.add(key, amount, window)
+        # So that an outage does not hand out a fresh allowance.
+        self._memory.set_counter(key, total, left / 1000)
+        return total, left / 1000
+
+    async def acquire(self, key: str, limit: int, holder: str) -> bool:
+        try:
+            if not await self._link.run(ACQUIRE, [f"holds:{key}"], limit, holder):
+                return False
+        except RedisUnavailable:
+            self._holds_missing = True
+            return await self._memory.acquire(key, limit, holder)
+        self._memory.holds.setdefault(key, set()).add(holder)
+        return True
+
+    async def release(self, key: str, holder: str) -> None:
+        await self._memory.release(key, holder)
+        with contextlib.suppress(RedisUnavailable):
+            await self._link.command("ZREM", f"holds:{key}", holder)
+
+    async def renew(self, rejoined: bool) -> None:
+        """Extend the holds of running requests, and give Redis those that it lacks."""
+        held = [(key, holder) for key, holders in self._memory.holds.items() for holder in holders]
+        restore, self._holds_missing = rejoined or self._holds_missing, False
+        if not held:
+            return
+        # XX only updates, so that a hold released meanwhile does not come back.
+        mode = "CH" if restore else "XX"
+        try:
+            await self._link.run(
+                RENEW, [f"holds:{key}" for key, _ in held], mode, *(holder for _, holder in held)
+            )
+        except RedisUnavailable:
+            self._holds_missing = True
+        for key, holder in held if restore else ():
+            if holder not in self._memory.holds.get(key, ()):
+                await self.release(key, holder)
+
+    async def put(self, key: str, value: bytes, ttl: float) -> None:
+        try:
+            await self._link.command("SET", f"value:{key}", value, "PX", _ms(ttl))
+            self._memory.forget(key)
+        except RedisUnavailable:
+            await self._memory.put(key, value, ttl)
+
+    async def get(self, key: str) -> bytes | None:
+        with contextlib.suppress(RedisUnavailable):
+            if (value := await self._link.command("GET", f"value:{key}")) is not None:
+                return bytes(value)
+        return await self._memory.get(key)
+
+
+def _ms(seconds: float) -> int:
+    return max(math.ceil(seconds * 1000), 1)

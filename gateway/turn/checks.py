@@ -1,0 +1,57 @@
+"""Holds a reply to the client's own schemas, whatever the grammar let through."""
+
+from gateway.chat.errors import GatewayError
+from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Finish, Repair, Text
+from gateway.chat.request import ChatRequest
+from gateway.schemas.validate import Violation, violation
+
+
+class ReplyCheck:
+    def __init__(self, request: ChatRequest, prefill: str) -> None:
+        self._schema = request.schema
+        self._tools = {tool["function"]["name"]: tool["function"] for tool in request.tools}
+        self._text = [prefill]
+        self._name = ""
+        self._arguments: list[str] = []
+        self.error: GatewayError | None = None
+
+    def filter(self, batch: list[Event]) -> list[Event]:
+        """The events up to the first that would pass off a broken reply as good. `error` is then set."""
+        events: list[Event] = []
+        call_start = 0
+        for event in batch:
+            if isinstance(event, Text) and self._schema is not None:
+                self._text.append(event.text)
+            elif isinstance(event, CallStart):
+                self._name, self._arguments, call_start = event.name, [], len(events)
+            elif isinstance(event, CallArguments):
+                self._arguments.append(event.text)
+            elif isinstance(event, CallEnd):
+                events += self._check_call()
+                if self.error:
+                    return events[:call_start]
+            elif isinstance(event, Finish) and event.reason == "stop" and self._schema is not None:
+                text = "".join(self._text)
+                if fault := violation(self._schema, text):
+                    self.error = _broken("The answer", fault, text)
+                    return events
+            events.append(event)
+        return events
+
+    def _check_call(self) -> list[Event]:
+        tool, text = self._tools.get(self._name, {}), "".join(self._arguments)
+        try:
+            fault = violation(tool.get("parameters") or True, text)
+        except GatewayError:
+            return []  # a tool that is not strict may have a schema that is none
+        if fault and tool.get("strict"):
+            self.error = _broken(f"The call to {self._name!r}", fault, text)
+        return [Repair("invalid_arguments")] if fault else []
+
+
+def _broken(what: str, fault: Violation, text: str) -> GatewayError:
+    message = f"{what} does not fit its schema at {fault.path}: {fault.message}"
+    # Not a 5xx, which SDKs would repeat on their own after we already have.
+    return GatewayError(
+        422, message, code="schema_violation", details={"path": fault.path, "text": text}
+    )
