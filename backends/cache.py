@@ -1,26 +1,25 @@
-"""The folder that holds installed programs and converted models."""
+"""The folder that holds installed programs, converted models and what loads have taught us."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
+RELEASES_URL = "https://api.github.com/repos/ggml-org/llama.cpp/releases"
 
 
-def cache_dir() -> Path:
-    configured = os.environ.get("LLAMA_GATEWAY_CACHE_DIR")
-    return (
-        Path(configured).expanduser().absolute()
-        if configured
-        else platformdirs.user_cache_path("llama-gateway")
-    )
+@dataclass(frozen=True)
+class Cache:
+    """Where files are kept, and where the programs among them come from."""
+
+    folder: Path
+    releases_url: str = RELEASES_URL
 
 
 @contextmanager
 def locked(target: Path) -> Iterator[None]:
-    """Be the only process or thread that works on `target`. The lock ends with its holder, even a killed one."""
+    """Be the only process or thread that works on `target`. Even a killed holder frees it."""
     from filelock import FileLock, Timeout
 
     target.parent.mkdir(parents=True, exist_ok=True)

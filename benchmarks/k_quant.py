@@ -11,7 +11,8 @@ from string import ascii_letters, ascii_lowercase
 import gguf
 import numpy as np
 
-from backends.cache import cache_dir, locked
+from backends.cache import locked
+from gateway.settings import Settings
 from tests.support import lab
 from tests.support.scripted_gguf import byte_alphabet
 
@@ -46,7 +47,7 @@ def conversations() -> Iterator[list[dict[str, str]]]:
 
 
 def model() -> Path:
-    path = cache_dir() / "benchmark" / f"random-{LAYERS}x{WIDTH}-Q4_K_M.gguf"
+    path = Settings().cache.folder / "benchmark" / f"random-{LAYERS}x{WIDTH}-Q4_K_M.gguf"
     with locked(path):
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from backends.cache import cache_dir
 from backends.programs.binaries import find_binary
 from benchmarks.results import DIRECT, LITELLM, OURS, ROUTER
+from gateway.settings import Settings
 from tests.support.servers import GatewayServer, Server, write_ini
 
 LITELLM_VERSION, OLLAMA_VERSION = "1.108.22", "0.24.0"
@@ -40,7 +40,7 @@ ON_CPU: dict[str, object] = {"device": "none"}
 @functools.cache
 def engine() -> str:
     """The llama-server that a user of this machine gets."""
-    if found := find_binary(os.environ.get("LLAMA_GATEWAY_LLAMA_SERVER")):
+    if found := find_binary(Settings().cache, os.environ.get("LLAMA_GATEWAY_LLAMA_SERVER")):
         return found
     raise SystemExit("No llama-server is installed; run `.venv/bin/llama-gateway install` first.")
 
@@ -49,7 +49,7 @@ def engine_name() -> str:
     """The version that it states and the install that it belongs to, without a local path."""
     said = subprocess.run([engine(), "--version"], check=True, capture_output=True, text=True)
     version = re.findall(r"^version: (.*)", said.stdout + said.stderr, re.MULTILINE)[0]
-    program, cache = Path(engine()).resolve(), cache_dir().resolve()
+    program, cache = Path(engine()).resolve(), Settings().cache.folder.resolve()
     if program.is_relative_to(cache):
         return f"`{program.relative_to(cache)}` in the cache, version {version}"
     return f"a llama-server that the gateway did not install, version {version}"
@@ -71,7 +71,7 @@ class LiteLlm(Server):
 
 
 def litellm_program() -> Path:
-    folder = cache_dir() / f"litellm-{LITELLM_VERSION}"
+    folder = Settings().cache.folder / f"litellm-{LITELLM_VERSION}"
     if not (folder / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run(

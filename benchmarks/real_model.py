@@ -13,6 +13,7 @@ from backends.hub.fetch import fetch_files
 from benchmarks.peers import Sections, all_four, ours, router
 from benchmarks.results import DIRECT, OURS, ROUTER, Part, Rounds, Sampler, Target
 from benchmarks.traffic import send, usage_of
+from gateway.settings import Settings
 from tests.support import lab
 from tests.support.servers import HELLO, Server
 
@@ -24,7 +25,9 @@ TWO_MODELS = Target("model-swap", "A turn of two agents on two models", "s", ROU
 
 def smol() -> dict[str, object]:
     """Under a known family's template, so that the gateway renders and parses."""
-    model = fetch_files({"hf-repo": "HuggingFaceTB/SmolLM2-135M-Instruct"})["model"]
+    model = fetch_files(Settings().cache, {"hf-repo": "HuggingFaceTB/SmolLM2-135M-Instruct"})[
+        "model"
+    ]
     return {
         "model": model,
         "chat-template-file": lab.templates_dir() / "Qwen3.5-4B.jinja",

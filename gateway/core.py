@@ -59,7 +59,7 @@ class Gateway:
             for deployment in self.pool.deployments
             if deployment.placement
         ]
-        return slow_build_notices(specs, self.settings.llama_server, running)
+        return slow_build_notices(self.settings.cache, specs, self.settings.llama_server, running)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run this until it ends or the gateway closes."""

@@ -1,12 +1,16 @@
-"""Settings of the gateway itself. Each is a flag and a LLAMA_GATEWAY_* variable."""
+"""Settings of the gateway itself. Each is a LLAMA_GATEWAY_* variable, and most are flags too."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
+import platformdirs
 from pydantic import BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from backends.cache import RELEASES_URL, Cache
+
 ENV_PREFIX = "LLAMA_GATEWAY_"
+WITHOUT_FLAG = ("cache_dir", "releases_url")
 
 
 def _split_commas(value: Any) -> Any:
@@ -89,3 +93,12 @@ class Settings(BaseSettings):
         False, description="Keep the text of recent requests in memory, for the console."
     )
     verbose: bool = Field(False, description="Also log the workers' output.")
+    cache_dir: Path | None = Field(
+        None, description="Folder for installs and converted models. By default, the user's cache."
+    )
+    releases_url: str = Field(RELEASES_URL, description="Where llama.cpp's releases are listed.")
+
+    @property
+    def cache(self) -> Cache:
+        folder = self.cache_dir or platformdirs.user_cache_path("llama-gateway")
+        return Cache(folder.expanduser().absolute(), self.releases_url)

@@ -4,6 +4,7 @@ import pytest
 
 from backends.hub.fetch import fetch_files
 from tests.support import lab
+from tests.support.cache import cache
 from tests.support.live import is_live
 
 # Many small workers share few cores.
@@ -30,4 +31,4 @@ def llama_server():
 
 @pytest.fixture(scope="session")
 def smol_gguf():
-    return fetch_files({"hf-repo": "HuggingFaceTB/SmolLM2-135M-Instruct"})["model"]
+    return fetch_files(cache(), {"hf-repo": "HuggingFaceTB/SmolLM2-135M-Instruct"})["model"]

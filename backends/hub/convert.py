@@ -11,7 +11,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.cache import cache_dir, locked
+from backends.cache import Cache, locked
 from backends.errors import BackendError
 from backends.hub.convert_vocab import pre_tokenizer, write_vocab
 from backends.hub.repo import Repo
@@ -21,7 +21,7 @@ _FILE_TYPES = {"Q8_0": gguf.LlamaFileType.MOSTLY_Q8_0, "F16": gguf.LlamaFileType
 _DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
 
-def converted(repo: Repo, quant: str) -> Path:
+def converted(cache: Cache, repo: Repo, quant: str) -> Path:
     """The repository's model as a GGUF in the cache, made on first use."""
     quant = quant or "Q8_0"
     weights = [
@@ -39,7 +39,7 @@ def converted(repo: Repo, quant: str) -> Path:
     # Everything that can refuse the model runs before the large download.
     config_path = repo.download("config.json")
     target = (
-        cache_dir()
+        cache.folder
         / "models"
         / f"{repo.name.replace('/', '--')}-{config_path.parent.name[:12]}-{quant}.gguf"
     )

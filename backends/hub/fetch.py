@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
-from backends.cache import cache_dir, locked
+from backends.cache import Cache, locked
 from backends.errors import BackendError
 from backends.hub.select import pick_draft, pick_model, pick_projector
 from backends.job import run_job
@@ -44,17 +44,16 @@ class _Wanted:
         )  # A preset's paths were made absolute.
         return cls(repo, "" if quant.lower() == "latest" else quant.upper(), file)
 
-    @property
-    def receipt(self) -> Path:
+    def receipt(self, cache: Cache) -> Path:
         """Lists the files once all of them are here, which spares a reload any request."""
         identity = asdict(self)
         if self.role == "model":  # Receipts in users' caches are named without these.
             del identity["role"], identity["spec_type"]
         digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-        return cache_dir() / "receipts" / f"{digest[:24]}.json"
+        return cache.folder / "receipts" / f"{digest[:24]}.json"
 
 
-def fetch_files(options: Mapping[str, str]) -> dict[str, str]:
+def fetch_files(cache: Cache, options: Mapping[str, str]) -> dict[str, str]:
     """The options with every repository replaced by local files: `model`, `mmproj` and `model-draft`."""
     if not any(options.get(key) for key in _REPO_KEYS):
         return dict(options)
@@ -67,15 +66,15 @@ def fetch_files(options: Mapping[str, str]) -> dict[str, str]:
         )
         has_projector = options.get("mmproj") or options.get("mmproj-url")
         projector = options.get("mmproj-auto") != "false" and not has_projector
-        local |= _obtain(replace(model, projector=projector), options)
+        local |= _obtain(cache, replace(model, projector=projector), options)
         if "draft-" in spec_type and not draft_file and not options.get("hf-repo-draft"):
-            local |= _obtain(replace(model, role="companion", spec_type=spec_type), options)
+            local |= _obtain(cache, replace(model, role="companion", spec_type=spec_type), options)
     if options.get("hf-repo-draft") and not os.path.isfile(draft_file):
         draft = _Wanted.named(options["hf-repo-draft"], draft_file)
-        local |= _obtain(replace(draft, role="draft", spec_type=spec_type), options)
+        local |= _obtain(cache, replace(draft, role="draft", spec_type=spec_type), options)
     if options.get("hf-repo-v"):
         vocoder = _Wanted.named(options["hf-repo-v"], options.get("hf-file-v", ""))
-        local["model-vocoder"] = _obtain(vocoder, options)["model"]
+        local["model-vocoder"] = _obtain(cache, vocoder, options)["model"]
     return local
 
 
@@ -97,16 +96,19 @@ def _origin(url: str) -> tuple[str, ...]:
         raise BackendError(f"{url} is not a URL: {error}") from error
 
 
-def _obtain(wanted: _Wanted, options: Mapping[str, str]) -> dict[str, str]:
-    local = _read_receipt(wanted.receipt)
+def _obtain(cache: Cache, wanted: _Wanted, options: Mapping[str, str]) -> dict[str, str]:
+    receipt = wanted.receipt(cache)
+    local = _read_receipt(receipt)
     if local is None:
         # The token travels in the environment because other users can read a command line.
         env = {"HF_TOKEN": options["hf-token"]} if options.get("hf-token") else {}
         if options.get("offline") == "true":
             env["HF_HUB_OFFLINE"] = "1"
         reference = ":".join(filter(None, (wanted.repo, wanted.quant)))
-        run_job(f"fetch {reference}", _fetch, json.dumps(asdict(wanted)), env=env)
-        local = _read_receipt(wanted.receipt)
+        run_job(
+            f"fetch {reference}", _fetch, str(cache.folder), json.dumps(asdict(wanted)), env=env
+        )
+        local = _read_receipt(receipt)
     if local is None and wanted.role != "companion":
         raise BackendError(
             f"the files of {wanted.repo} changed while they were being fetched; try again"
@@ -123,32 +125,42 @@ def _read_receipt(path: Path) -> dict[str, str] | None:
         return None
 
 
-def _fetch(request: str) -> None:
+def _fetch(folder: str, request: str) -> None:
     from backends.hub.repo import Repo
 
+    cache = Cache(Path(folder))
     wanted = _Wanted(**json.loads(request))
-    with locked(wanted.receipt):
-        if _read_receipt(wanted.receipt) is not None:
+    receipt = wanted.receipt(cache)
+    with locked(receipt):
+        if _read_receipt(receipt) is not None:
             return
         repo = Repo(wanted.repo, required=wanted.role != "companion")
         with repo.explained():
-            files, settings = {"model": _model, "draft": _draft, "companion": _companion}[
-                wanted.role
-            ](repo, wanted)
+            files, settings = _download(cache, repo, wanted)
         if not files and repo.unreachable:
             return  # Only the hub can say that there is no companion.
         options = {name: str(paths[0]) for name, paths in files.items()} | settings
         sizes = {str(path): path.stat().st_size for paths in files.values() for path in paths}
-        partial = wanted.receipt.with_suffix(".partial")
+        partial = receipt.with_suffix(".partial")
         partial.write_text(json.dumps({"options": options, "sizes": sizes}))
-        partial.replace(wanted.receipt)
+        partial.replace(receipt)
 
 
-def _model(repo: "Repo", wanted: _Wanted) -> _Found:
+def _download(cache: Cache, repo: "Repo", wanted: _Wanted) -> _Found:
+    match wanted.role:
+        case "model":
+            return _model(cache, repo, wanted)
+        case "draft":
+            return _draft(cache, repo, wanted)
+        case "companion":
+            return _companion(repo, wanted)
+
+
+def _model(cache: Cache, repo: "Repo", wanted: _Wanted) -> _Found:
     if not wanted.file and not any(name.endswith(".gguf") for name in repo.files):
         from backends.hub.convert import converted
 
-        return {"model": [converted(repo, wanted.quant)]}, {}
+        return {"model": [converted(cache, repo, wanted.quant)]}, {}
     names = pick_model(repo.files, wanted.quant, wanted.file)
     files = {}
     # The projector comes first, so that a cached model implies that its projector is cached too.
@@ -168,6 +180,6 @@ def _companion(repo: "Repo", wanted: _Wanted) -> _Found:
     }
 
 
-def _draft(repo: "Repo", wanted: _Wanted) -> _Found:
+def _draft(cache: Cache, repo: "Repo", wanted: _Wanted) -> _Found:
     files, settings = ({}, {}) if wanted.file else _companion(repo, wanted)
-    return files or {"model-draft": _model(repo, wanted)[0]["model"]}, settings
+    return files or {"model-draft": _model(cache, repo, wanted)[0]["model"]}, settings

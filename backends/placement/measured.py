@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from backends.cache import cache_dir
+from backends.cache import Cache
 from backends.hardware.memory import HOST, MIB
 from backends.programs.flags import SECRET
 
@@ -26,20 +26,25 @@ _PASS_BEGINS = "loading model tensors"
 
 def load_key(binary: str, options: Mapping[str, str], *settings: object) -> str:
     """Changes with the settings, and with the binary and each model file."""
+    models = [options.get(name, "") for name in ("model", "mmproj", "model-draft")]
+    public = {name: value for name, value in options.items() if name not in SECRET}
+    identity = json.dumps([file_stamps([binary, *models]), public, settings], sort_keys=True)
+    return hashlib.sha256(identity.encode()).hexdigest()[:24]
+
+
+def file_stamps(paths: Sequence[str]) -> list[tuple[str, int, int]]:
+    """The path, size and time of each of these files that exists."""
     stamps = []
-    for path in (binary, *(options.get(name, "") for name in ("model", "mmproj", "model-draft"))):
+    for path in paths:
         with suppress(OSError, ValueError):
             stat = os.stat(path)
             stamps.append((os.path.abspath(path), stat.st_size, stat.st_mtime_ns))
-    public = {name: value for name, value in options.items() if name not in SECRET}
-    return hashlib.sha256(
-        json.dumps([stamps, public, settings], sort_keys=True).encode()
-    ).hexdigest()[:24]
+    return stamps
 
 
-def recall(key: str) -> dict[str, int] | None:
+def recall(cache: Cache, key: str) -> dict[str, int] | None:
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        record = json.loads(_path(key).read_bytes())
+        record = json.loads(_path(cache, key).read_bytes())
         needs = record["needs"]
         if (
             record["version"] == _VERSION
@@ -50,15 +55,15 @@ def recall(key: str) -> dict[str, int] | None:
     return None
 
 
-def remember(key: str, needs: Mapping[str, int]) -> None:
-    draft = _path(key).with_suffix(f".{secrets.token_hex(4)}")
+def remember(cache: Cache, key: str, needs: Mapping[str, int]) -> None:
+    partial = _path(cache, key).with_suffix(f".{secrets.token_hex(4)}")
     with suppress(OSError):
-        draft.parent.mkdir(parents=True, exist_ok=True)
+        partial.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_text(json.dumps({"version": _VERSION, "needs": dict(needs)}))
-            draft.replace(_path(key))
+            partial.write_text(json.dumps({"version": _VERSION, "needs": dict(needs)}))
+            partial.replace(_path(cache, key))
         finally:
-            draft.unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
 
 
 def resident(pid: int) -> int:
@@ -97,5 +102,5 @@ def _has_weights(line: str) -> bool:
     return bool(match and match[2] == "model" and float(match[3]))
 
 
-def _path(key: str) -> Path:
-    return cache_dir() / "memory" / f"{key}.json"
+def _path(cache: Cache, key: str) -> Path:
+    return cache.folder / "memory" / f"{key}.json"

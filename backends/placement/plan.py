@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from backends.cache import Cache
 from backends.errors import BackendError
 from backends.hardware import drivers
 from backends.hardware.devices import Device, devices_text, list_devices
@@ -17,8 +18,6 @@ from backends.placement.offload import GPU_CONTEXT, check_fits, spills, spread, 
 from backends.programs.binaries import default_binary_for
 from backends.programs.flags import known_flags
 from backends.spec import WorkerSpec
-
-__all__ = ["HOST", "Memory", "Placement", "is_out_of_memory", "measure", "place", "plan"]
 
 # The projector and a draft model pick their devices by themselves.
 _NO_GPU = {"device": "none", "n-gpu-layers": "0", "device-draft": "none", "mmproj-offload": "false"}
@@ -34,6 +33,7 @@ _OFFLOADED = re.compile(r"offloaded ([0-9]+)/([0-9]+) layers")
 
 @dataclass(frozen=True)
 class Placement:
+    cache: Cache
     binary: str
     backend: str
     devices: tuple[str, ...]
@@ -53,18 +53,24 @@ class Placement:
     """Those of the devices whose memory is the host's too."""
 
 
-def place(spec: WorkerSpec, default_binary: str | None, host_limit: int | None = None) -> Placement:
+def place(
+    cache: Cache, spec: WorkerSpec, default_binary: str | None, host_limit: int | None = None
+) -> Placement:
     """Install and download what a worker needs, and say where it goes. Raises TooLarge if it can never fit."""
-    binary = default_binary_for(spec, default_binary)
+    binary = default_binary_for(cache, spec, default_binary)
     _choose(spec, binary)  # A missing device is reported before a long download.
     options = dict(spec.options)
     if token := dict(spec.env).get("HF_TOKEN"):
         options.setdefault("hf-token", token)
-    return plan(spec, binary, fetch_files(options), host_limit)
+    return plan(cache, spec, binary, fetch_files(cache, options), host_limit)
 
 
 def plan(
-    spec: WorkerSpec, binary: str, options: Mapping[str, str], host_limit: int | None = None
+    cache: Cache,
+    spec: WorkerSpec,
+    binary: str,
+    options: Mapping[str, str],
+    host_limit: int | None = None,
 ) -> Placement:
     """`place`, for a binary and files that are at hand."""
     env = dict(spec.env)
@@ -78,7 +84,7 @@ def plan(
     # Measurements in users' caches name an Apple GPU by the host's pool.
     pools = [(device.name, HOST if device.apple else device.pool) for device in devices]
     key = measured.load_key(binary, settings, env, pools)
-    known = measured.recall(key)
+    known = measured.recall(cache, key)
     if known and not known.keys() <= memory.keys():
         known = None
     if not known or any(need > memory[pool].total for pool, need in known.items()):
@@ -86,6 +92,7 @@ def plan(
     needs = spread(size, devices, settings, memory) | (known or {})
     needs = with_shared(needs, devices, host_memory(None).total, resident=bool(known))
     return Placement(
+        cache,
         binary,
         devices[0].backend if devices else "cpu",
         tuple(device.name for device in devices),
@@ -117,7 +124,7 @@ def measure(placement: Placement, pid: int, log: Sequence[str]) -> Mapping[str, 
         device.pool for device in placement.integrated if device.apple
     }
     if placement.key and found.keys() >= required and not squeezed:
-        measured.remember(placement.key, found)
+        measured.remember(placement.cache, placement.key, found)
     return with_shared(
         {**placement.needs, **found}, placement.integrated, host_memory(None).total, resident=True
     )

@@ -1,30 +1,22 @@
 """Tells users when their llama-server is too slow or too old, and what to run."""
 
-import os
-import shlex
-import shutil
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
+from backends.cache import Cache
 from backends.errors import BackendError
 from backends.programs.binaries import present_binary
+from backends.programs.command import own_command
 from backends.programs.installs import Origin, install_of, release_failure_mark
 from backends.programs.instructions import unused_instructions
 from backends.spec import WorkerSpec
 
 
-def own_command() -> str:
-    """How to call this program from the user's shell, where a virtual environment is not active."""
-    script = shutil.which("llama-gateway", path=os.path.dirname(sys.executable))
-    on_path = shutil.which("llama-gateway")
-    if script is None or (on_path and os.path.samefile(script, on_path)):
-        return "llama-gateway"
-    return shlex.quote(script)
-
-
 def slow_build_notices(
-    specs: Iterable[WorkerSpec], default_binary: str | None, running: Iterable[str] = ()
+    cache: Cache,
+    specs: Iterable[WorkerSpec],
+    default_binary: str | None,
+    running: Iterable[str] = (),
 ) -> list[str]:
     """One for each slow build that these workers would take, or that is `running`. It blocks."""
     distinct = {
@@ -35,13 +27,13 @@ def slow_build_notices(
     chosen: dict[str, None] = {}
     for spec in distinct.values():
         with suppress(BackendError):  # A load reports it.
-            if binary := present_binary(spec, default_binary):
+            if binary := present_binary(cache, spec, default_binary):
                 chosen[binary] = None
     notices = []
     for binary in dict.fromkeys([*chosen, *running]):
         if unused := unused_instructions(binary):
             if binary in chosen:
-                fix = _way_to_a_faster_build(binary)
+                fix = _way_to_a_faster_build(cache, binary)
             else:
                 fix = "Unload the models that run on it, and their next load takes the new build."
             notices.append(
@@ -51,9 +43,9 @@ def slow_build_notices(
     return notices
 
 
-def way_to_a_newer_build(spec: WorkerSpec, binary: str) -> str:
+def way_to_a_newer_build(cache: Cache, spec: WorkerSpec, binary: str) -> str:
     """For a worker whose build does not know its model."""
-    install, command = install_of(binary), own_command()
+    install, command = install_of(cache, binary), own_command()
     update = f"run `{command} install --build latest`"
     if install is None or install.origin is Origin.CONDA:
         update += f", or `{command} install --from-source` if GitHub is out of reach"
@@ -71,13 +63,13 @@ def way_to_a_newer_build(spec: WorkerSpec, binary: str) -> str:
     )
 
 
-def _way_to_a_faster_build(binary: str) -> str:
-    install, command = install_of(binary), f"{own_command()} install"
+def _way_to_a_faster_build(cache: Cache, binary: str) -> str:
+    install, command = install_of(cache, binary), f"{own_command()} install"
     from_source = "--from-source"
     if install and install.backend in ("cuda", "vulkan"):
         # Workers would pass over a build for the CPU, which is what a missing toolkit gives.
         from_source += f" --backend {install.backend}"
-    if release_failure_mark().exists() or (install and install.origin is not Origin.CONDA):
+    if release_failure_mark(cache).exists() or (install and install.origin is not Origin.CONDA):
         advice = f"To fix it, run `{command} {from_source}`."
     else:
         advice = f"To fix it, run `{command}`, with `{from_source}` if GitHub is out of reach."

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from backends.cache import Cache
 from backends.errors import BackendError
 from backends.hardware import drivers
 from backends.hardware.devices import Device, backend_of, devices_text, list_devices
@@ -16,21 +17,21 @@ from backends.spec import WorkerSpec
 ANY_WORKER = WorkerSpec("")
 
 
-def find_binary(configured: str | None) -> str | None:
+def find_binary(cache: Cache, configured: str | None) -> str | None:
     """The program of a worker that asks for nothing special. Installs nothing."""
-    return present_binary(ANY_WORKER, configured)
+    return present_binary(cache, ANY_WORKER, configured)
 
 
-def default_binary_for(spec: WorkerSpec, default_binary: str | None) -> str:
+def default_binary_for(cache: Cache, spec: WorkerSpec, default_binary: str | None) -> str:
     """The program that runs a worker. Installs one when none that is present has its backend."""
-    if found := present_binary(spec, default_binary):
+    if found := present_binary(cache, spec, default_binary):
         return found
     from backends.programs.install import install_best  # Spares every other start its imports.
 
-    return str(install_best(to_install(spec), env=dict(spec.env)).program)
+    return str(install_best(cache, to_install(cache, spec), env=dict(spec.env)).program)
 
 
-def present_binary(spec: WorkerSpec, default_binary: str | None) -> str | None:
+def present_binary(cache: Cache, spec: WorkerSpec, default_binary: str | None) -> str | None:
     """The program that runs a worker, or None if that takes an install."""
     if spec.engine == "python":
         return _python_engine()
@@ -38,7 +39,7 @@ def present_binary(spec: WorkerSpec, default_binary: str | None) -> str | None:
         return _configured(configured)
     wanted, env = _wanted(spec), dict(spec.env)
     on_path = binary_on_path()
-    installs = finished_installs()
+    installs = finished_installs(cache)
     if wanted not in ("auto", "cpu"):
         for binary in filter(None, [on_path, *(str(install.program) for install in installs)]):
             if any(device.backend == wanted for device in _devices(binary, env)):
@@ -66,7 +67,7 @@ def binary_on_path() -> str | None:
     return os.path.abspath(found) if found else None
 
 
-def to_install(spec: WorkerSpec) -> list[str]:
+def to_install(cache: Cache, spec: WorkerSpec) -> list[str]:
     """The backends to try for a worker, in order. Refuses one that has no driver here."""
     wanted, env = _wanted(spec), dict(spec.env)
     if wanted == "auto":
@@ -74,7 +75,7 @@ def to_install(spec: WorkerSpec) -> list[str]:
     if wanted == "cpu" or drivers.has_driver(wanted, {**os.environ, **env}):
         return [wanted]
     found = "no llama-server is installed"
-    if present := find_binary(None):
+    if present := find_binary(cache, None):
         found = f"{present} lists {devices_text(_devices(present, env))}"
     advice = drivers.ADVICE.get(wanted, "set `binary` to a build that has it")
     raise BackendError(

@@ -3,9 +3,10 @@
 import asyncio
 import shutil
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from backends.cache import cache_dir
+from backends.cache import Cache
 from backends.errors import BackendError
 from backends.job import run_job
 from backends.programs.installs import Install, Origin, finished_installs, preparing
@@ -22,54 +23,55 @@ _FLAVOURS = {
 }
 
 
-def install_from_conda(backend: str, build: str | None = None) -> Install:
+def install_from_conda(cache: Cache, backend: str, build: str | None = None) -> Install:
     """The given build, or else the channel's newest."""
-    if build is None or not _present(backend, build):
-        run_job("install llama.cpp from conda-forge", _install, backend, build or "")
-    return _present(backend, build)[0]
+    if build is None or not _present(cache, backend, build):
+        arguments = (str(cache.folder), backend, build or "")
+        run_job("install llama.cpp from conda-forge", _install, *arguments)
+    return _present(cache, backend, build)[0]
 
 
-def _present(backend: str, build: str | None) -> list[Install]:
+def _present(cache: Cache, backend: str, build: str | None) -> list[Install]:
     return [
         install
-        for install in finished_installs()
+        for install in finished_installs(cache)
         if (install.origin, install.backend) == (Origin.CONDA, backend)
         and build in (None, install.build)
     ]
 
 
-def _install(backend: str, build: str) -> None:
+def _install(folder: str, backend: str, build: str) -> None:
     try:
-        asyncio.run(_solve_and_link(backend, build))
+        asyncio.run(_solve_and_link(Cache(Path(folder)), backend, build))
     except BackendError:
         raise
     except Exception as error:  # rattler's errors share no base class
         raise BackendError(f"{error}; check the network and the free disk space") from error
 
 
-async def _solve_and_link(backend: str, build: str) -> None:
+async def _solve_and_link(cache: Cache, backend: str, build: str) -> None:
     import rattler
 
-    with preparing(Install(backend, Origin.CONDA, build or "latest").folder):
-        records = await _solve(backend, build)
+    with preparing(Install(cache, backend, Origin.CONDA, build or "latest").folder):
+        records = await _solve(cache, backend, build)
     version = next(str(each.version) for each in records if each.name.normalized == "llama.cpp")
-    install = Install(backend, Origin.CONDA, version)
+    install = Install(cache, backend, Origin.CONDA, version)
     with preparing(install.folder):
-        if _present(backend, version):
+        if _present(cache, backend, version):
             return
         shutil.rmtree(install.folder, ignore_errors=True)
         size = sum(record.size or 0 for record in records)
         print(f"Installing {install} ({size / 1e6:.0f} MB) into {install.folder}", file=sys.stderr)
-        packages = cache_dir() / "conda" / "packages"
+        packages = cache.folder / "conda" / "packages"
         await rattler.install(records, install.folder, cache_dir=packages, show_progress=True)
         install.finish()
 
 
-async def _solve(backend: str, build: str) -> list["RepoDataRecord"]:
+async def _solve(cache: Cache, backend: str, build: str) -> list["RepoDataRecord"]:
     import rattler
     from rattler.exceptions import SolverError
 
-    gateway = rattler.Gateway(cache_dir=cache_dir() / "conda" / "repodata", show_progress=True)
+    gateway = rattler.Gateway(cache_dir=cache.folder / "conda" / "repodata", show_progress=True)
     machine = rattler.VirtualPackage.detect()
     # macOS has one flavour for each processor, with Metal where it can run.
     for flavour in ("*",) if sys.platform == "darwin" else _FLAVOURS[backend]:

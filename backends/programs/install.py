@@ -7,9 +7,10 @@ from contextlib import suppress
 from functools import partial
 from itertools import product
 
+from backends.cache import Cache
 from backends.errors import BackendError
 from backends.hardware.devices import list_devices
-from backends.programs.advice import own_command
+from backends.programs.command import own_command
 from backends.programs.conda import install_from_conda
 from backends.programs.installs import Install, release_failure_mark
 from backends.programs.release import Releases
@@ -18,7 +19,10 @@ logger = logging.getLogger(__name__)
 
 
 def install_best(
-    backends: Sequence[str], build: str | None = None, env: Mapping[str, str] | None = None
+    cache: Cache,
+    backends: Sequence[str],
+    build: str | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> Install:
     """The first install that can use its backend, with `env` added to its environment.
 
@@ -27,10 +31,12 @@ def install_best(
     if build not in (None, "latest") and not re.fullmatch(r"b?[0-9]+(\.[0-9]+)*", build or ""):
         raise BackendError(f"{build!r} is not a llama.cpp build; give its number or `latest`")
     build = build and build.removeprefix("b")
-    releases, reasons = Releases(build), list[str]()
+    releases = Releases(cache, build)
+    reasons: list[str] = []
+    conda_build = None if build == "latest" else build
     sources: dict[str, Callable[[str], Install]] = {
-        "llama.cpp's own": partial(_from_release, releases),
-        "conda-forge's": partial(install_from_conda, build=None if build == "latest" else build),
+        "llama.cpp's own": partial(_from_release, cache, releases),
+        "conda-forge's": partial(install_from_conda, cache, build=conda_build),
     }
     # Any build for a GPU comes before the best one for the CPU.
     tries = sorted(product(sources, backends), key=lambda pair: pair[1] == "cpu")
@@ -49,8 +55,8 @@ def install_best(
     )
 
 
-def _from_release(releases: Releases, backend: str) -> Install:
-    mark = release_failure_mark()
+def _from_release(cache: Cache, releases: Releases, backend: str) -> Install:
+    mark = release_failure_mark(cache)
     try:
         install = releases.install(backend)
     except BackendError:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-from backends.cache import cache_dir, locked
+from backends.cache import Cache, locked
 from backends.errors import BackendError
 from backends.hardware.devices import list_devices
 from backends.programs.instructions import cpu_kind
@@ -34,6 +34,7 @@ class Origin(Enum):
 class Install:
     """One folder of the cache. It may not exist yet."""
 
+    cache: Cache
     backend: str
     origin: Origin
     version: str
@@ -43,7 +44,7 @@ class Install:
     @property
     def folder(self) -> Path:
         words = (self.backend, self.origin.value, self.version, self.cpu)
-        return installs_folder() / "-".join(filter(None, words))
+        return installs_folder(self.cache) / "-".join(filter(None, words))
 
     @property
     def program(self) -> Path:
@@ -75,19 +76,19 @@ class Install:
         return f"build {self.build} for {self.backend}, from {where[self.origin]}"
 
 
-def installs_folder() -> Path:
-    return cache_dir() / "llama.cpp"
+def installs_folder(cache: Cache) -> Path:
+    return cache.folder / "llama.cpp"
 
 
-def release_failure_mark() -> Path:
+def release_failure_mark(cache: Cache) -> Path:
     """It exists while the last try at llama.cpp's own archives has come to nothing here."""
-    return installs_folder() / "release-failed"
+    return installs_folder(cache) / "release-failed"
 
 
-def finished_installs() -> list[Install]:
+def finished_installs(cache: Cache) -> list[Install]:
     """The installs that can run on this kind of processor, best first, whatever their backend."""
-    names = (_FOLDER.fullmatch(path.name) for path in sorted(installs_folder().glob("*")))
-    found = [Install(name[1], Origin(name[2]), name[3], name[4]) for name in names if name]
+    names = (_FOLDER.fullmatch(path.name) for path in sorted(installs_folder(cache).glob("*")))
+    found = [Install(cache, name[1], Origin(name[2]), name[3], name[4]) for name in names if name]
     usable = [
         install
         for install in found
@@ -96,8 +97,8 @@ def finished_installs() -> list[Install]:
     return sorted(usable, key=_merit, reverse=True)
 
 
-def install_of(binary: str) -> Install | None:
-    return next((each for each in finished_installs() if str(each.program) == binary), None)
+def install_of(cache: Cache, binary: str) -> Install | None:
+    return next((each for each in finished_installs(cache) if str(each.program) == binary), None)
 
 
 def _merit(install: Install) -> tuple[bool, bool, list[int], bool, int]:

@@ -1,23 +1,22 @@
 """Installs the archives that llama.cpp publishes with each build."""
 
-import os
 import platform
 import re
 import shutil
 import sys
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import httpx
 import msgspec
 
-from backends.cache import cache_dir
+from backends.cache import Cache
 from backends.errors import BackendError
 from backends.programs import source
 from backends.programs.archives import download, unpack
 from backends.programs.installs import Install, Origin, preparing
 
-RELEASES_URL = "https://api.github.com/repos/ggml-org/llama.cpp/releases"
 PINNED_BUILD = source.BUILD
 """The same commit as the source build, on which the tests run."""
 TIMEOUT = httpx.Timeout(5)
@@ -62,12 +61,13 @@ class Release(msgspec.Struct):
 class Releases:
     """The releases that match one wanted build. The server is asked once, even if that fails."""
 
-    def __init__(self, build: str | None) -> None:
+    def __init__(self, cache: Cache, build: str | None) -> None:
+        self._cache = cache
         self._build = build or PINNED_BUILD
-        self._url = (os.environ.get("LLAMA_GATEWAY_RELEASES_URL") or RELEASES_URL).rstrip("/")
+        self._url = cache.releases_url.rstrip("/")
 
     def install(self, backend: str) -> Install:
-        known = Install(backend, Origin.RELEASE, self._build)
+        known = Install(self._cache, backend, Origin.RELEASE, self._build)
         if known.finished:
             return known
         flavour = _flavour(backend)
@@ -76,7 +76,9 @@ class Releases:
         # A release whose archives are still being uploaded is passed over.
         for release in self._listing:
             if assets := _assets(release, flavour):
-                install = Install(backend, Origin.RELEASE, release.tag_name.removeprefix("b"))
+                install = Install(
+                    self._cache, backend, Origin.RELEASE, release.tag_name.removeprefix("b")
+                )
                 _install(install, assets)
                 return install
         raise BackendError(f"build {self._build} has no {backend} archive for this machine")
@@ -127,14 +129,14 @@ def _assets(release: Release, flavour: Flavour) -> list[Asset]:
 
 
 def _install(install: Install, assets: list[Asset]) -> None:
-    downloads = cache_dir() / "downloads"
+    downloads = install.cache.folder / "downloads"
     with preparing(install.folder):
         if install.finished:
             return
         shutil.rmtree(install.folder, ignore_errors=True)
         try:
             for asset in assets:
-                _download(asset)
+                _download(asset, downloads / asset.name)
                 unpack(downloads / asset.name, install.program.parent)
             install.finish()
         except BackendError:
@@ -145,11 +147,11 @@ def _install(install: Install, assets: list[Asset]) -> None:
             (downloads / asset.name).unlink()
 
 
-def _download(asset: Asset) -> None:
+def _download(asset: Asset, path: Path) -> None:
     algorithm, _, digest = (asset.digest or "").partition(":")
     if algorithm != "sha256":
         raise BackendError(f"{asset.name} has no published SHA-256 to be checked against")
-    url, path = asset.browser_download_url, cache_dir() / "downloads" / asset.name
+    url = asset.browser_download_url
     try:
         with httpx.Client(timeout=DOWNLOAD_TIMEOUT, follow_redirects=True) as client:
             download(client, url, path, asset.size, digest)

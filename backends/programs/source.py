@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from backends.cache import cache_dir
+from backends.cache import Cache
 from backends.errors import BackendError
 from backends.hardware import drivers
 from backends.hardware.memory import GIB, host_memory
@@ -52,9 +52,9 @@ _TOOLKITS = {
 _CUDA_PROGRAMS = "/usr/local/cuda/bin"
 
 
-def install_from_source(backend: str = "auto") -> Install:
+def install_from_source(cache: Cache, backend: str = "auto") -> Install:
     """Build it unless that has been done. An interrupted build goes on where it stopped."""
-    install = Install(_buildable(backend), Origin.SOURCE, BUILD, cpu_kind())
+    install = Install(cache, _buildable(backend), Origin.SOURCE, BUILD, cpu_kind())
     if install.finished:
         return install
     _check_tools(install.backend)
@@ -64,9 +64,9 @@ def install_from_source(backend: str = "auto") -> Install:
     return install
 
 
-def source_archive() -> Path:
+def source_archive(cache: Cache) -> Path:
     """pip fetches it, so that the user's own index, proxy and certificates apply."""
-    archive = cache_dir() / "downloads" / f"llama_cpp_python-{VERSION}.tar.gz"
+    archive = cache.folder / "downloads" / f"llama_cpp_python-{VERSION}.tar.gz"
     with preparing(archive):
         if has_digest(archive, SHA256):
             return archive
@@ -125,7 +125,7 @@ def _build(install: Install) -> None:
     source, objects, log = work / "source", work / "objects", install.folder / "build.log"
     if not source.exists():
         partial = work / "unpacking"
-        unpack(source_archive(), partial, within="vendor/llama.cpp")
+        unpack(source_archive(install.cache), partial, within="vendor/llama.cpp")
         partial.rename(source)
     jobs = max(1, min(os.cpu_count() or 1, host_memory().free // MEMORY_PER_COMPILER))
     print(

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from backends.cache import cache_dir
+from backends.cache import Cache
 from backends.errors import BackendError, WorkerLost
 from backends.threads import in_background
 from backends.workers.connection import Connection
@@ -41,9 +41,9 @@ def cache_key(binary: str, build: object, options: Mapping[str, str], replica: i
 class SlotStore:
     """A file is named KEY.SLOT.CHECKSUM, since llama-server would restore a damaged one without a word."""
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, cache: Cache, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._folder = cache_dir() / "slots"
+        self._folder = cache.folder / "slots"
 
     def folder(self) -> Path | None:
         """Where workers are to save, or None if that cannot be made. The files hold users' prompts."""
@@ -57,17 +57,17 @@ class SlotStore:
 
     async def save(self, connection: Connection, key: str, slots: int) -> None:
         for slot in range(slots):
-            draft = self._folder / f"draft-{secrets.token_hex(8)}"
+            partial = self._folder / f"partial-{secrets.token_hex(8)}"
             try:
-                draft.touch(0o600)
-                saved = await _act(connection, slot, "save", draft)
+                partial.touch(0o600)
+                saved = await _act(connection, slot, "save", partial)
                 if saved.get("n_saved", 0) >= MIN_TOKENS:
-                    await in_background(lambda: self._keep(draft, f"{key}.{slot}"))  # noqa: B023
+                    await in_background(lambda: self._keep(partial, f"{key}.{slot}"))  # noqa: B023
             except (BackendError, OSError, TimeoutError) as error:
                 logger.debug("slot %d was not saved: %s", slot, error)
                 return
             finally:
-                _remove(draft)
+                _remove(partial)
 
     async def restore(self, connection: Connection, key: str, slots: int) -> None:
         """Raises WorkerLost if a file took the worker down. That file is gone by then."""
@@ -80,12 +80,12 @@ class SlotStore:
                 if isinstance(error, WorkerLost):
                     raise
 
-    def _keep(self, draft: Path, name: str) -> None:
+    def _keep(self, partial: Path, name: str) -> None:
         for old in self._folder.glob(f"{name}.*"):
             _remove(old)
-        if draft.stat().st_size > self._max_bytes:
+        if partial.stat().st_size > self._max_bytes:
             return
-        draft.rename(draft.with_name(f"{name}.{_checksum(draft)}"))
+        partial.rename(partial.with_name(f"{name}.{_checksum(partial)}"))
         files = []
         for path in self._folder.iterdir():
             with contextlib.suppress(OSError):

@@ -23,6 +23,7 @@ from backends.workers.log import Log
 from backends.workers.model_info import with_preset_template, with_workers_bos
 from backends.workers.process import Process
 from backends.workers.slots import SlotStore, cache_key
+from backends.workers.templates import RefusedTemplates
 from backends.workers.tuning import tuned_options
 from backends.workers.worker import Props
 
@@ -41,9 +42,6 @@ TOO_OLD = re.compile(
     r"unknown (model architecture|pre-tokenizer type|projector type)", re.IGNORECASE
 )
 
-# The commands whose own Jinja failed on the model's template, so that only the first load pays for finding out.
-_needs_plain_template: set[tuple[str, ...]] = set()
-
 
 class StartedWorker:
     props: Props
@@ -57,6 +55,7 @@ class StartedWorker:
         log: Log,
         slots: SlotStore | None,
         stall_seconds: float,
+        refused_templates: RefusedTemplates,
     ) -> None:
         self.spec = spec
         self.can_chat = True
@@ -66,6 +65,7 @@ class StartedWorker:
         # A preset with its own folder for slots manages them itself.
         self._slots = None if "slot-save-path" in spec.options else slots
         self._stall_seconds = stall_seconds
+        self._refused_templates = refused_templates
         self._process: Process | None = None
 
     @property
@@ -86,15 +86,17 @@ class StartedWorker:
             self._slots = None
         options = await in_background(partial(equivalent_options, options, flags))
         argv = (binary, *arguments(options, flags))
-        if argv not in _needs_plain_template:
+        plain = self._refused_templates.has(binary, options)
+        if not plain:
             try:
                 await self._launch(argv)
             except BackendError as error:
                 if not TEMPLATE_TROUBLE.search(str(error)):
                     raise
                 await self.stop()
-                _needs_plain_template.add(argv)
-        if plain := argv in _needs_plain_template:
+                self._refused_templates.add(binary, options)
+                plain = True
+        if plain:
             # It can still complete the prompts that the gateway renders.
             others = {
                 name: value
@@ -139,7 +141,7 @@ class StartedWorker:
                 break
             await self.stop(force=True)
         if any(map(TOO_OLD.search, process.log)):
-            way = way_to_a_newer_build(self.spec, self._placement.binary)
+            way = way_to_a_newer_build(self._placement.cache, self.spec, self._placement.binary)
             cause += f"\nThis build of llama.cpp is too old for this model. {way}"
         raise BackendError(cause)
 

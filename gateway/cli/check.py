@@ -13,6 +13,7 @@ from backends.errors import BackendError
 from backends.programs.binaries import find_binary
 from backends.programs.flags import SECRET, arguments, binary_flags, known_flags
 from backends.spec import WorkerSpec
+from gateway.cli.options import read_settings
 from gateway.presets.catalog import Catalog
 from gateway.presets.load import load_catalog
 from gateway.presets.model import PresetError, Problem
@@ -34,7 +35,7 @@ def check(file: Path, worker_args: tuple[str, ...], as_json: bool, models_dir: P
     """
     problems, binary = [], None
     try:
-        binary = find_binary(os.environ.get("LLAMA_GATEWAY_LLAMA_SERVER"))
+        binary = find_binary(read_settings({}).cache, os.environ.get("LLAMA_GATEWAY_LLAMA_SERVER"))
     except BackendError as error:
         problems.append(Problem("warning", str(error)))
     try:

@@ -179,7 +179,7 @@ def _slot_context(spec: WorkerSpec) -> int | None:
     # A size in the preset is good enough where the header would cost a download.
     if spec.urls or (spec.context_size and spec.options.get("hf-repo")):
         return spec.context_size
-    path = fetch_files(spec.options).get("model")
+    path = fetch_files(read_settings({}).cache, spec.options).get("model")
     metadata = read_info(path).metadata if path else {}
     trained = int(metadata.get(f"{metadata.get('general.architecture')}.context_length", 0))
     if not trained:

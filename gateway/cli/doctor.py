@@ -14,8 +14,9 @@ from backends.hardware.memory import MIB, host_memory, machine_memory, size_text
 from backends.hub.fetch import fetch_files
 from backends.placement.offload import spills
 from backends.placement.plan import Placement, plan
-from backends.programs.advice import own_command, slow_build_notices
+from backends.programs.advice import slow_build_notices
 from backends.programs.binaries import binary_on_path, find_binary, present_binary, to_install
+from backends.programs.command import own_command
 from backends.programs.installs import finished_installs
 from backends.spec import WorkerSpec
 from gateway.cli.options import read_settings, setting_options
@@ -49,7 +50,7 @@ def _report(settings: Settings) -> Json:
     problems: list[Problem] = []
     default, catalog = None, Catalog()
     try:
-        default = find_binary(settings.llama_server)
+        default = find_binary(settings.cache, settings.llama_server)
         catalog = configured_catalog(settings)
     except BackendError as error:
         problems.append(Problem("error", str(error)))
@@ -62,9 +63,12 @@ def _report(settings: Settings) -> Json:
     workers = {spec.id: spec for spec in enabled.values()}
     placed = {id: _worker(spec, settings, problems) for id, spec in workers.items()}
     used = [worker["binary"] for worker in placed.values() if worker.get("binary")]
-    notices = slow_build_notices(workers.values(), settings.llama_server)
+    notices = slow_build_notices(settings.cache, workers.values(), settings.llama_server)
     problems += [Problem("warning", notice) for notice in notices]
-    others = [binary_on_path(), *(str(install.program) for install in finished_installs())]
+    others = [
+        binary_on_path(),
+        *(str(install.program) for install in finished_installs(settings.cache)),
+    ]
     paths = dict.fromkeys(filter(None, [default, *used, *others]))
     return {
         "host": asdict(host_memory(settings.memory_limit_mib * MIB))
@@ -89,11 +93,13 @@ def _worker(spec: WorkerSpec, settings: Settings, problems: list[Problem]) -> Js
         return {"note": "attached to a running server"}
     binary = None
     try:
-        binary = present_binary(spec, settings.llama_server)
+        binary = present_binary(settings.cache, spec, settings.llama_server)
         if binary is None:
-            return {"note": f"the {to_install(spec)[0]} build is installed on first use"}
-        options = _local_options(spec.options)
-        placement = plan(spec, binary, options, settings.memory_limit_mib * MIB)
+            return {
+                "note": f"the {to_install(settings.cache, spec)[0]} build is installed on first use"
+            }
+        options = _local_options(settings, spec.options)
+        placement = plan(settings.cache, spec, binary, options, settings.memory_limit_mib * MIB)
     except BackendError as error:
         problems.append(Problem("error", f"[{spec.id}] {error}", model=spec.id))
         return {"binary": binary, "note": "cannot load"}
@@ -111,10 +117,10 @@ def _worker(spec: WorkerSpec, settings: Settings, problems: list[Problem]) -> Js
     }
 
 
-def _local_options(options: Mapping[str, str]) -> dict[str, str]:
+def _local_options(settings: Settings, options: Mapping[str, str]) -> dict[str, str]:
     """The options that a load would use, without `model` if its files are not cached."""
     try:
-        local = fetch_files({**options, "offline": "true"})
+        local = fetch_files(settings.cache, {**options, "offline": "true"})
     except BackendError:
         return {name: value for name, value in options.items() if name != "model"}
     del local["offline"]

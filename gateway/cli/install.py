@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from backends.programs.advice import own_command, slow_build_notices
+from backends.programs.advice import slow_build_notices
 from backends.programs.binaries import present_binary, to_install
+from backends.programs.command import own_command
 from backends.programs.install import install_best
 from backends.programs.installs import BACKENDS
 from backends.programs.source import install_from_source
@@ -30,11 +31,15 @@ def install(backend: str, build: str | None, from_source: bool, **flags: Any) ->
         raise click.UsageError("--from-source compiles one pinned build; leave out --build.")
     logging.basicConfig(format="%(message)s")
     settings, spec = read_settings(flags), WorkerSpec("", backend=backend)
-    backends = to_install(spec)
-    done = install_from_source(backend) if from_source else install_best(backends, build)
+    backends = to_install(settings.cache, spec)
+    done = (
+        install_from_source(settings.cache, backend)
+        if from_source
+        else install_best(settings.cache, backends, build)
+    )
     click.echo(f"Installed llama.cpp {done}.", err=True)
     click.echo(done.program)
-    taken = present_binary(spec, settings.llama_server)
+    taken = present_binary(settings.cache, spec, settings.llama_server)
     if taken == str(done.program):
         outcome = (
             "Workers take it at their next load. For a model that is loaded now, run "
@@ -48,5 +53,5 @@ def install(backend: str, build: str | None, from_source: bool, **flags: Any) ->
             "use the new one, give its path in LLAMA_GATEWAY_LLAMA_SERVER or a model's `binary`."
         )
     click.echo(outcome, err=True)
-    for notice in slow_build_notices([spec], settings.llama_server):
+    for notice in slow_build_notices(settings.cache, [spec], settings.llama_server):
         click.secho(notice, fg="yellow", err=True)

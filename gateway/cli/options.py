@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_origin
 import click
 from pydantic import ValidationError
 
-from gateway.settings import ENV_PREFIX, Settings
+from gateway.settings import ENV_PREFIX, WITHOUT_FLAG, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 SHORT_FLAGS = {"verbose": ["-v"]}
@@ -16,7 +16,8 @@ def setting_options(*names: str) -> Callable[[F], F]:
     """Add a flag for each named setting, or for all of them."""
 
     def decorate(command: F) -> F:
-        for name in reversed(names or list(Settings.model_fields)):
+        flagged = [name for name in Settings.model_fields if name not in WITHOUT_FLAG]
+        for name in reversed(names or flagged):
             field, flag = Settings.model_fields[name], _flag(name)
             switch = field.annotation is bool
             shown = f" [default: {field.default}]" if field.default else ""

@@ -14,7 +14,8 @@ from gateway.presets.configured import configured_catalog
 @setting_options("models_preset", "models_dir")
 def pull(model: str, **flags: Any) -> None:
     """Download a preset's model, or USER/REPO[:QUANT], and print where it is."""
-    catalog = configured_catalog(read_settings(flags))
+    settings = read_settings(flags)
+    catalog = configured_catalog(settings)
     preset = catalog.find(model)
     if not preset and "/" not in model:
         raise click.ClickException(
@@ -22,6 +23,6 @@ def pull(model: str, **flags: Any) -> None:
         )
     if preset and preset.disabled:
         raise click.ClickException(preset.disabled)
-    files = fetch_files(preset.worker.options if preset else {"hf-repo": model})
+    files = fetch_files(settings.cache, preset.worker.options if preset else {"hf-repo": model})
     paths = [files[name] for name in ("model", "mmproj", "model-draft") if name in files]
     click.echo("\n".join(paths) or f"{model} has nothing to pull")

@@ -58,7 +58,9 @@ async def _explain(gateway: Gateway, body: Json) -> Json:
     try:
         turn = Turn(gateway, decode(body), Caller(), Trace())
         spec = turn.preset.worker
-        if not spec.urls and (path := fetch_files(spec.options).get("model")):
+        if not spec.urls and (
+            path := fetch_files(gateway.settings.cache, spec.options).get("model")
+        ):
             model = model_text(
                 spec,
                 with_preset_template(read_info(path), spec.options),

@@ -75,9 +75,9 @@ def _catalog_with_binary(settings: Settings, worker_args: tuple[str, ...]) -> Ca
         (spec for spec in specs if not spec.urls and not spec.binary and spec.engine != "python"),
         None,
     )
-    if needy and find_binary(settings.llama_server) is None:
+    if needy and find_binary(settings.cache, settings.llama_server) is None:
         try:
-            default_binary_for(needy, None)
+            default_binary_for(settings.cache, needy, None)
         except BackendError as error:
             logger.error("%s", error)
         return configured_catalog(settings, worker_args)

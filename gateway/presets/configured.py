@@ -20,5 +20,5 @@ def configured_catalog(settings: Settings, worker_args: Sequence[str] = ()) -> C
         settings.models_preset or (None if settings.models_dir else starter_preset()),
         models_dir=settings.models_dir,
         worker_args=worker_args,
-        binary=find_binary(settings.llama_server),
+        binary=find_binary(settings.cache, settings.llama_server),
     )

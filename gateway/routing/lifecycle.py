@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from backends.errors import BackendError, TooLarge
-from backends.placement.plan import Memory, Placement, is_out_of_memory, measure, place
+from backends.hardware.memory import Memory
+from backends.placement.plan import Placement, is_out_of_memory, measure, place
 from backends.threads import in_background
 from backends.workers.attached import AttachedWorker
 from backends.workers.slots import SlotStore
 from backends.workers.started import StartedWorker
+from backends.workers.templates import RefusedTemplates
 from backends.workers.worker import Worker
 from gateway.chat.errors import GatewayError
 from gateway.routing import discovery
@@ -47,7 +49,12 @@ class Lifecycle:
         self._see_memory = see_memory
         self._on_load = on_load
         self._following: dict[Deployment, asyncio.Task[None]] = {}
-        self._slots = SlotStore(settings.slot_cache_mib << 20) if settings.slot_cache_mib else None
+        self._slots = (
+            SlotStore(settings.cache, settings.slot_cache_mib << 20)
+            if settings.slot_cache_mib
+            else None
+        )
+        self._refused_templates = RefusedTemplates()
 
     def place(self, deployment: Deployment) -> None:
         """Fetch what it needs and size it. This comes first, so that nothing is evicted for a model that cannot run."""
@@ -111,7 +118,9 @@ class Lifecycle:
     async def _placement(self, deployment: Deployment) -> Placement:
         settings = self._settings
         limit = settings.memory_limit_mib << 20 or None
-        return await in_background(lambda: place(deployment.spec, settings.llama_server, limit))
+        return await in_background(
+            lambda: place(settings.cache, deployment.spec, settings.llama_server, limit)
+        )
 
     async def _place(self, deployment: Deployment) -> None:
         try:
@@ -136,6 +145,7 @@ class Lifecycle:
             replica.log,
             self._slots,
             stall_seconds,
+            self._refused_templates,
         )
 
     async def _live(self, deployment: Deployment, replica: Replica) -> None:

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import cast
 
 from backends.errors import WorkerLost, WorkerRefused, WorkerStalled
-from backends.placement.plan import Memory
+from backends.hardware.memory import Memory
 from backends.spec import WorkerSpec
 from backends.workers.worker import Worker
 from gateway.chat.errors import GatewayError, worker_error

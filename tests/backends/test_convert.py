@@ -4,12 +4,13 @@ import pytest
 
 from backends.gguf.info import read_info
 from backends.hub.fetch import fetch_files
+from tests.support.cache import cache
 from tests.support.servers import Server
 
 
 @pytest.fixture(scope="module")
 def model():
-    return fetch_files({"hf-repo": "HuggingFaceTB/SmolLM2-135M-Instruct"})["model"]
+    return fetch_files(cache(), {"hf-repo": "HuggingFaceTB/SmolLM2-135M-Instruct"})["model"]
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ from backends.hardware.memory import HOST, MIB
 from backends.placement.estimate import Footprint, estimate, footprint
 from backends.placement.plan import measure, place
 from backends.spec import WorkerSpec
+from tests.support.cache import cache
 from tests.support.servers import Server
 
 LLAMA_8B = {
@@ -88,10 +89,10 @@ def test_projector_and_draft(smol_gguf):
 def test_the_estimate_is_near_a_real_load(smol_gguf, llama_server, tmp_path, monkeypatch):
     monkeypatch.setenv("LLAMA_GATEWAY_CACHE_DIR", str(tmp_path))
     spec = WorkerSpec("smol", {"model": smol_gguf, "parallel": "1"}, backend="cpu")
-    placement = place(spec, llama_server)
+    placement = place(cache(), spec, llama_server)
     argv = [llama_server, "-m", smol_gguf, "-np", 1, "-t", 1, "-dev", "none", "--port", "{port}"]
     with Server(argv, tmp_path / "log") as server:
         took = measure(placement, server.process.pid, [])
     # The allowance for the process is sized for builds that load MKL.
     assert 0.85 < placement.needs[HOST] / took[HOST] < 1.35
-    assert place(spec, llama_server).needs == took
+    assert place(cache(), spec, llama_server).needs == took

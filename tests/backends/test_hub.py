@@ -14,6 +14,7 @@ from backends.errors import BackendError
 from backends.hub.fetch import fetch_files
 from backends.hub.select import pick_model, pick_projector
 from backends.job import cancel_jobs
+from tests.support.cache import cache
 from tests.support.servers import wait_until
 
 COMMIT = "c" * 40
@@ -113,12 +114,12 @@ def test_picks_the_nearest_projector():
 
 
 def test_leaves_local_models_alone():
-    assert fetch_files({"model": "a.gguf"}) == {"model": "a.gguf"}
+    assert fetch_files(cache(), {"model": "a.gguf"}) == {"model": "a.gguf"}
 
 
 def test_fetches_a_split_model_once(hub):
     options = {"hf-repo": "org/m:q8_0", "hf-token": "secret", "ctx-size": "64"}
-    local = fetch_files(options)
+    local = fetch_files(cache(), options)
     assert set(local) == {"model", "mmproj", "ctx-size"}
     assert Path(local["model"]).read_text() == SHARDS[0]
     assert Path(local["mmproj"]).read_text() == "mmproj-F16.gguf"
@@ -129,12 +130,15 @@ def test_fetches_a_split_model_once(hub):
     }
 
     hub.requests.clear()
-    assert fetch_files(options) == local
-    assert fetch_files({"hf-repo": "org/m", "offline": "true", "mmproj": "own"})["mmproj"] == "own"
+    assert fetch_files(cache(), options) == local
+    assert (
+        fetch_files(cache(), {"hf-repo": "org/m", "offline": "true", "mmproj": "own"})["mmproj"]
+        == "own"
+    )
     assert not hub.requests
 
     second.resolve().write_text("cut")
-    assert fetch_files(options) == local
+    assert fetch_files(cache(), options) == local
     assert second.read_text() == SHARDS[1]
 
 
@@ -143,18 +147,18 @@ def test_an_interrupted_split_is_incomplete_and_resumes(hub, tmp_path):
     hub.stall = SHARDS[1]
     options = {"hf-repo": "org/m:Q8_0", "mmproj-auto": "false"}
     with ThreadPoolExecutor() as pool:
-        fetching = pool.submit(fetch_files, options)
+        fetching = pool.submit(fetch_files, cache(), options)
         blob = hashlib.sha256(hub.files[SHARDS[1]]).hexdigest()
         partial = tmp_path / "hf/hub/models--org--m/blobs" / f"{blob}.resume.incomplete"
         wait_until(lambda: fetching.done() or (partial.exists() and partial.stat().st_size))
         cancel_jobs()
         assert isinstance(fetching.exception(), BackendError)
     with pytest.raises(BackendError, match="incomplete"):
-        fetch_files(options | {"offline": "true"})
+        fetch_files(cache(), options | {"offline": "true"})
 
     hub.stall = None
     hub.requests.clear()
-    local = fetch_files(options)
+    local = fetch_files(cache(), options)
     assert "mmproj" not in local
     assert Path(local["model"].replace("00001-of", "00002-of")).read_bytes() == hub.files[SHARDS[1]]
     (download,) = [
@@ -166,18 +170,18 @@ def test_an_interrupted_split_is_incomplete_and_resumes(hub, tmp_path):
 def test_discards_a_damaged_download(hub, tmp_path):
     hub.damage = "m-F16.gguf"
     with pytest.raises(BackendError, match="damaged"):
-        fetch_files({"hf-repo": "org/m", "hf-file": "m-F16.gguf", "mmproj-auto": "false"})
+        fetch_files(cache(), {"hf-repo": "org/m", "hf-file": "m-F16.gguf", "mmproj-auto": "false"})
     assert not list(tmp_path.glob("hf/hub/*/blobs/*"))
 
 
 def test_names_an_unknown_repository(hub):
     with pytest.raises(BackendError, match=r"org/typo.*check the name"):
-        fetch_files({"hf-repo": "org/typo"})
+        fetch_files(cache(), {"hf-repo": "org/typo"})
 
 
 def test_refuses_another_architecture_before_its_weights(hub):
     config = json.dumps({"architectures": ["GPT2LMHeadModel"]}).encode()
     hub.files = {"config.json": config, "tokenizer.json": b"{}", "model.safetensors": b"x"}
     with pytest.raises(BackendError, match=r"GPT2LMHeadModel.*GGUF repository"):
-        fetch_files({"hf-repo": "org/m"})
+        fetch_files(cache(), {"hf-repo": "org/m"})
     assert not [path for _, path, _ in hub.requests if "safetensors" in path]

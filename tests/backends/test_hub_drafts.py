@@ -10,6 +10,7 @@ import pytest
 from backends.hub.fetch import fetch_files, token_for_urls
 from backends.hub.select import pick_draft
 from tests.backends.test_hub import NAMES, hub  # noqa: F401
+from tests.support.cache import cache
 
 DRAFTS = [
     "mtp-m-F16.gguf",
@@ -50,20 +51,22 @@ def test_each_type_has_its_file(spec_type, quant, expected):
 def test_the_models_repository_gives_the_draft_once(site):
     site.files |= {name: name.encode() for name in DRAFTS}
     options = MODEL | {"spec-type": "draft-eagle3"}
-    local = fetch_files(options)
+    local = fetch_files(cache(), options)
     assert [Path(local[key]).read_text() for key in ("model", "model-draft")] == [
         "m-Q4_K_M.gguf",
         "eagle3-m.gguf",
     ]
     site.requests.clear()
-    assert fetch_files(options) == local
-    assert fetch_files(options | {"model-draft": "own.gguf"})["model-draft"] == "own.gguf"
+    assert fetch_files(cache(), options) == local
+    assert fetch_files(cache(), options | {"model-draft": "own.gguf"})["model-draft"] == "own.gguf"
     assert site.requests == []
 
 
 def test_a_draft_repository_gets_the_token_and_sets_the_type(site):
     site.files = {name: name.encode() for name in ("dflash-m.gguf", "dspark-m.gguf")}
-    local = fetch_files({"model": "/a.gguf", "hf-repo-draft": "org/m", "hf-token": "hf_secret"})
+    local = fetch_files(
+        cache(), {"model": "/a.gguf", "hf-repo-draft": "org/m", "hf-token": "hf_secret"}
+    )
     assert Path(local.pop("model-draft")).read_text() == "dspark-m.gguf"
     assert local == {"model": "/a.gguf", "spec-type": "draft-dspark"}
     assert {headers["Authorization"] for _, path, headers in site.requests if "org/m" in path} == {
@@ -75,7 +78,7 @@ def test_a_draft_repository_gets_the_token_and_sets_the_type(site):
     "options", [{"hf-repo-draft": "org/m:f16"}, {"model-draft": os.path.abspath("m-F16.gguf")}]
 )
 def test_a_draft_may_be_a_whole_model(site, options):
-    local = fetch_files({"hf-repo-draft": "org/m"} | options)
+    local = fetch_files(cache(), {"hf-repo-draft": "org/m"} | options)
     assert (
         local.keys() == {"model-draft"} and Path(local["model-draft"]).read_text() == "m-F16.gguf"
     )
@@ -88,17 +91,17 @@ def test_an_earlier_receipt_serves_offline_and_the_draft_comes_later(site, tmp_p
     (model := tmp_path / "kept.gguf").write_text("x")
     receipt.write_text(json.dumps({"options": {"model": str(model)}, "sizes": {str(model): 1}}))
     options = MODEL | {"spec-type": "draft-mtp"}
-    local = fetch_files(options | {"offline": "true"})
+    local = fetch_files(cache(), options | {"offline": "true"})
     assert (local["model"], local.get("model-draft"), site.requests) == (str(model), None, [])
     site.files["mtp-m.gguf"] = b"draft"
-    assert Path(fetch_files(options)["model-draft"]).read_text() == "draft"
+    assert Path(fetch_files(cache(), options)["model-draft"]).read_text() == "draft"
 
 
 def test_a_repository_without_a_draft_is_asked_once(site):
     options = MODEL | {"spec-type": "draft-mtp"}
-    assert "model-draft" not in fetch_files(options)
+    assert "model-draft" not in fetch_files(cache(), options)
     site.requests.clear()
-    assert "model-draft" not in fetch_files(options) and site.requests == []
+    assert "model-draft" not in fetch_files(cache(), options) and site.requests == []
 
 
 def test_a_worker_gets_the_token_only_for_the_hub():

@@ -18,6 +18,7 @@ from backends.programs.instructions import cpu_kind
 from backends.programs.release import PINNED_BUILD, Releases
 from backends.spec import WorkerSpec
 from gateway.cli.main import main
+from tests.support.cache import cache
 from tests.support.releases import ReleaseServer, archive
 
 CUDA = "CUDA0: NVIDIA GeForce RTX 4090 (24000 MiB, 23000 MiB free)"
@@ -36,9 +37,9 @@ def program(path, *devices):
     return str(path)
 
 
-def installed(cache, name, *devices):
-    path = program(cache / "llama.cpp" / name / "bin/llama-server", *devices)
-    (cache / "llama.cpp" / name / ".finished").touch()
+def installed(folder, name, *devices):
+    path = program(folder / "llama.cpp" / name / "bin/llama-server", *devices)
+    (folder / "llama.cpp" / name / ".finished").touch()
     return path
 
 
@@ -57,9 +58,9 @@ def bare(tmp_path, monkeypatch):
 
 @pytest.fixture
 def github(bare, monkeypatch):
-    def from_conda(backend, build):
+    def from_conda(_, backend, build):
         installed(bare, f"{backend}-9222")
-        return Install(backend, Origin.CONDA, "9222")
+        return Install(cache(), backend, Origin.CONDA, "9222")
 
     monkeypatch.setattr(installing, "install_from_conda", from_conda)
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
@@ -78,7 +79,7 @@ def test_the_pinned_release_is_the_first_choice(github, bare):
         "libggml.so.1": {"type": tarfile.SYMTYPE, "linkname": "libggml.so.1.0"},
     }
     github.publish(PINNED_BUILD, "ubuntu-x64", files)
-    binary = Path(default_binary_for(WorkerSpec(""), None))
+    binary = Path(default_binary_for(cache(), WorkerSpec(""), None))
     assert binary == bare / f"llama.cpp/cpu-release-{PINNED_BUILD}/bin/llama-server"
     assert binary.with_name("libggml.so.1").read_text() == "library"
     assert not list((bare / "downloads").iterdir())
@@ -107,7 +108,7 @@ def test_each_machine_gets_its_archive(github, monkeypatch, system, machine, bac
         github.publish(PINNED_BUILD, name, {"libcudart.so": name}, prefix="cudart-")
     monkeypatch.setattr(sys, "platform", system)
     monkeypatch.setattr(platform, "machine", lambda: machine)
-    binary = Releases(None).install(backend).program
+    binary = Releases(cache(), None).install(backend).program
     assert binary.with_name("flavour").read_text() == flavour
     runtimes = [path.read_text() for path in binary.parent.glob("libcudart.so")]
     assert runtimes == ([flavour] if backend == "cuda" else [])
@@ -120,7 +121,7 @@ def test_latest_is_the_newest_build_that_has_our_archive(github):
     older = run("--build", "b9999")
     assert "cpu-release-9999" in older.stdout
     assert "Workers still take" in older.stderr
-    assert "cpu-release-13001" in find_binary(None)
+    assert "cpu-release-13001" in find_binary(cache(), None)
 
 
 @pytest.mark.parametrize(
@@ -139,9 +140,9 @@ def test_latest_is_the_newest_build_that_has_our_archive(github):
 )
 def test_a_bad_archive_gives_way_to_conda_forge(github, bare, caplog, files, fields, reason):
     github.publish(PINNED_BUILD, "ubuntu-x64", {"llama-server": listing()} | files, **fields)
-    assert install_best(["cpu"]).origin is Origin.CONDA
+    assert install_best(cache(), ["cpu"]).origin is Origin.CONDA
     assert reason in caplog.text
-    assert [install.origin for install in finished_installs()] == [Origin.CONDA]
+    assert [install.origin for install in finished_installs(cache())] == [Origin.CONDA]
     assert not list(bare.rglob("escaped"))
 
 
@@ -156,7 +157,9 @@ def test_a_bad_archive_gives_way_to_conda_forge(github, bare, caplog, files, fie
 )
 def test_a_refusing_server_is_asked_once(github, caplog, refusal, reason):
     github.refusal = refusal
-    assert install_best(["cuda", "vulkan", "cpu"]) == Install("cpu", Origin.CONDA, "9222")
+    assert install_best(cache(), ["cuda", "vulkan", "cpu"]) == Install(
+        cache(), "cpu", Origin.CONDA, "9222"
+    )
     assert reason in caplog.text
     assert len(github.requests) == 1
 
@@ -164,7 +167,7 @@ def test_a_refusing_server_is_asked_once(github, caplog, refusal, reason):
 def test_an_old_glibc_is_found_before_any_download(github, monkeypatch):
     monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.36"))
     with pytest.raises(BackendError, match=r"needs glibc 2\.38, and this has glibc 2\.36"):
-        Releases(None).install("cuda")
+        Releases(cache(), None).install("cuda")
     assert not github.requests
 
 
@@ -172,9 +175,9 @@ def test_a_broken_download_resumes(github):
     github.publish(PINNED_BUILD, "ubuntu-x64", {"llama-server": listing()})
     github.cut_after = 50
     with pytest.raises(BackendError, match="did not arrive"):
-        Releases(None).install("cpu")
+        Releases(cache(), None).install("cpu")
     github.cut_after = None
-    assert Releases(None).install("cpu").finished
+    assert Releases(cache(), None).install("cpu").finished
     assert github.requests[-1][1] == "bytes=50-"
 
 
@@ -188,18 +191,18 @@ def test_auto_installs_the_best_backend_that_works(github, monkeypatch, cuda, vu
         github.publish(PINNED_BUILD, "ubuntu-cuda-12.8-x64", {"libcudart.so": ""}, "cudart-")
     github.publish(PINNED_BUILD, "ubuntu-vulkan-x64", {"llama-server": listing(vulkan)})
     github.publish(PINNED_BUILD, "ubuntu-x64", {"llama-server": listing()})
-    binary = default_binary_for(WorkerSpec(""), None)
+    binary = default_binary_for(cache(), WorkerSpec(""), None)
     best = "cuda" if cuda == "works" else "vulkan" if vulkan == VULKAN else "cpu"
     assert f"/{best}-release-" in binary
     github.requests.clear()
-    assert (default_binary_for(WorkerSpec(""), None), github.requests) == (binary, [])
+    assert (default_binary_for(cache(), WorkerSpec(""), None), github.requests) == (binary, [])
 
 
 def test_search_order(bare):
     program(bare / "llama.cpp/cpu-8224/bin/llama-server")
-    assert find_binary(None) is None, "an interrupted install is not one"
+    assert find_binary(cache(), None) is None, "an interrupted install is not one"
     installed(bare, "cpu-source-99999-00000000")
-    assert find_binary(None) is None, "it was built for another processor"
+    assert find_binary(cache(), None) is None, "it was built for another processor"
     (bare / "llama.cpp/cpu-latest/conda-meta").mkdir(parents=True)
     (bare / "llama.cpp/cpu-latest/conda-meta/llama.cpp-9222-cpu_mkl_h0_0.json").touch()
     from_worst_to_best = [
@@ -216,19 +219,19 @@ def test_search_order(bare):
         ("cuda-release-12651", CUDA),
     ]
     for name, *devices in from_worst_to_best:
-        assert installed(bare, name, *devices) == find_binary(None)
-    assert "cpu-release-12652" in default_binary_for(WorkerSpec("", backend="cpu"), None)
+        assert installed(bare, name, *devices) == find_binary(cache(), None)
+    assert "cpu-release-12652" in default_binary_for(cache(), WorkerSpec("", backend="cpu"), None)
     on_path = program(bare / "path/llama-server")
-    assert find_binary(None) == on_path
+    assert find_binary(cache(), None) == on_path
     own = program(bare / "path/own")
-    assert find_binary(own) == find_binary("own") == own
+    assert find_binary(cache(), own) == find_binary(cache(), "own") == own
 
 
 def test_a_bad_configured_binary_is_an_error(bare):
     (bare / "plain").touch()
     for name, message in [("absent", "not found"), ("plain", "not executable"), (".", "folder")]:
         with pytest.raises(BackendError, match=message):
-            find_binary(str(bare / name))
+            find_binary(cache(), str(bare / name))
 
 
 @pytest.mark.parametrize(
@@ -252,7 +255,7 @@ def test_refusals_come_before_any_download(bare, monkeypatch, words, message):
 def test_an_unusable_cache_names_the_fix(bare):
     (bare / "llama.cpp").touch()
     with pytest.raises(BackendError, match="LLAMA_GATEWAY_CACHE_DIR"):
-        installing.install_from_conda("cpu")
+        installing.install_from_conda(cache(), "cpu")
 
 
 def test_a_failed_compilation_goes_on_where_it_stopped(tmp_path, monkeypatch):
@@ -268,13 +271,13 @@ def test_a_failed_compilation_goes_on_where_it_stopped(tmp_path, monkeypatch):
     }
     packed = tmp_path / "source.tar.gz"
     packed.write_bytes(archive("top/vendor/llama.cpp", project))
-    monkeypatch.setattr(source, "source_archive", lambda: packed)
+    monkeypatch.setattr(source, "source_archive", lambda _: packed)
     with pytest.raises(BackendError, match=r"(?s)could not compile.*late\.h"):
-        source.install_from_source("cpu")
-    assert not finished_installs()
+        source.install_from_source(cache(), "cpu")
+    assert not finished_installs(cache())
     packed.unlink()
     (tmp_path / "late.h").touch()
-    done = source.install_from_source("cpu")
+    done = source.install_from_source(cache(), "cpu")
     log = (done.folder / "build.log").read_text()
     assert ("first.c" in log, "main.c" in log) == (False, True)
-    assert finished_installs() == [done]
+    assert finished_installs(cache()) == [done]

@@ -12,6 +12,7 @@ from backends.placement import plan as placement
 from backends.placement.estimate import Footprint
 from backends.placement.plan import measure, plan
 from backends.spec import WorkerSpec
+from tests.support.cache import cache
 
 INTEL = "Vulkan0: Intel(R) UHD Graphics 770 (ADL-S GT1) (32768 MiB, 30000 MiB free)"
 CARD = "Vulkan1: AMD Radeon RX 7800 XT (RADV NAVI32) (16384 MiB, 16000 MiB free)"
@@ -34,7 +35,7 @@ def planned(tmp_path, monkeypatch):
             binary.write_text(f"#!/bin/sh\n{listing}echo '{log}' >&2\n")
             binary.chmod(0o755)
         options = {"model": str(gib)} | (options or {})
-        return plan(WorkerSpec("a", options, **fields), str(binary), options)
+        return plan(cache(), WorkerSpec("a", options, **fields), str(binary), options)
 
     return run
 
@@ -141,7 +142,9 @@ def test_memory_that_firmware_reserved_is_not_the_hosts(planned):
 def test_a_macs_earlier_measurement_still_serves(planned):
     first = planned([MAC], 20)
     measured.remember(
-        measured.load_key(first.binary, {"model": "20"}, {}, [("MTL0", HOST)]), {HOST: 23 * GIB}
+        cache(),
+        measured.load_key(first.binary, {"model": "20"}, {}, [("MTL0", HOST)]),
+        {HOST: 23 * GIB},
     )
     got = planned([MAC], 20)
     assert got.measured and gibs(got.needs) == {HOST: 23, "Apple M3 Max #0": 20}

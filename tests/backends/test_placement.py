@@ -12,6 +12,7 @@ from backends.placement.offload import GPU_CONTEXT
 from backends.placement.plan import is_out_of_memory, measure, place
 from backends.programs.binaries import default_binary_for
 from backends.spec import WorkerSpec
+from tests.support.cache import cache
 
 CARD = "NVIDIA GeForce RTX 4090"
 FIRST, SECOND = f"{CARD} #0", f"{CARD} #1"
@@ -94,7 +95,7 @@ def spec(options=None, gib=8, **fields):
     ],
 )
 def test_choice(server, listed, backend, device, expected):
-    got = place(spec(device and {"device": device}, backend=backend), server(*listed))
+    got = place(cache(), spec(device and {"device": device}, backend=backend), server(*listed))
     assert (
         got.backend,
         got.devices,
@@ -117,13 +118,13 @@ def test_choice(server, listed, backend, device, expected):
 )
 def test_what_is_absent_is_an_error(server, listed, backend, device, message):
     with pytest.raises(BackendError, match=message):
-        place(spec(device and {"device": device}, backend=backend), server(*listed))
+        place(cache(), spec(device and {"device": device}, backend=backend), server(*listed))
 
 
 def test_a_mask_keeps_a_card_in_its_pool(server):
     binary = server(CUDA, CUDA1)
     Path(f"{binary}.list1").write_text(f"Available devices:\n  {CUDA}\n")
-    got = place(spec(env=(("CUDA_VISIBLE_DEVICES", "1"),)), binary)
+    got = place(cache(), spec(env=(("CUDA_VISIBLE_DEVICES", "1"),)), binary)
     assert (got.devices, set(got.needs), got.env) == (
         ("CUDA0",),
         {HOST, SECOND},
@@ -134,9 +135,10 @@ def test_a_mask_keeps_a_card_in_its_pool(server):
 def test_only_gpus_are_listed_again(server):
     cpu = server(name="cpu")
     for free in (24000, 100):
-        place(spec(), cpu)
+        place(cache(), spec(), cpu)
         assert (
-            place(spec(), server(CUDA.replace("24000", str(free)))).memory[FIRST].free == free * MIB
+            place(cache(), spec(), server(CUDA.replace("24000", str(free)))).memory[FIRST].free
+            == free * MIB
         )
     assert Path(f"{cpu}.calls").read_text() == "\n"
 
@@ -155,7 +157,7 @@ def test_only_gpus_are_listed_again(server):
     ],
 )
 def test_needs(server, gib, options, host_first_second):
-    needs = place(spec(options, gib), server(CUDA, CUDA1)).needs
+    needs = place(cache(), spec(options, gib), server(CUDA, CUDA1)).needs
     assert [round(needs.get(pool, 0) / GIB) for pool in (HOST, FIRST, SECOND)] == host_first_second
 
 
@@ -171,16 +173,16 @@ def test_needs(server, gib, options, host_first_second):
 )
 def test_too_large(server, gib, options, message):
     with pytest.raises(TooLarge, match=message):
-        place(spec(options, gib), server(CUDA))
+        place(cache(), spec(options, gib), server(CUDA))
 
 
 def test_a_measurement_is_kept_for_the_same_settings(server, tmp_path):
     binary = server(CUDA)
-    first = place(spec(), binary)
+    first = place(cache(), spec(), binary)
     took = measure(first, os.getpid(), LOG.splitlines())
     assert took[FIRST] == (136 + 45 + 97) * MIB + GPU_CONTEXT
-    assert place(spec(), binary).needs == took
-    assert not place(spec({"ctx-size": "1"}), binary).measured
+    assert place(cache(), spec(), binary).needs == took
+    assert not place(cache(), spec({"ctx-size": "1"}), binary).measured
     (record,) = (tmp_path / "cache/memory").iterdir()
     for damage in (
         "",
@@ -189,39 +191,39 @@ def test_a_measurement_is_kept_for_the_same_settings(server, tmp_path):
         '{"version": 0, "needs": {"host": 1}}',
     ):
         record.write_text(damage)
-        assert place(spec(), binary).needs == first.needs
+        assert place(cache(), spec(), binary).needs == first.needs
 
 
 def test_doubtful_measurements_are_not_kept(server):
     binary = server(CUDA)
-    first = place(spec(), binary)
+    first = place(cache(), spec(), binary)
     assert measure(first, 2**30, []) == first.needs
     assert measure(first, os.getpid(), [])[FIRST] == first.needs[FIRST]
     measure(first, os.getpid(), LOG.replace("31/31", "9/31").splitlines())
-    assert not place(spec(), binary).measured
+    assert not place(cache(), spec(), binary).measured
 
 
 def test_the_drop_in_free_memory_with_an_unwritable_cache(server, tmp_path):
     (tmp_path / "cache").touch()
-    first = place(spec(), server(CUDA))
+    first = place(cache(), spec(), server(CUDA))
     server(CUDA.replace("24000", "14000"))
     assert measure(first, os.getpid(), [])[FIRST] == 10000 * MIB
 
 
 def test_binary_order_and_no_download_without_a_driver(server):
     own, default, on_path = (server(name=name) for name in ("own", "default", "path/llama-server"))
-    assert default_binary_for(spec(binary=own), default) == own
-    assert default_binary_for(spec(), default) == default
-    assert default_binary_for(spec(), None) == on_path
+    assert default_binary_for(cache(), spec(binary=own), default) == own
+    assert default_binary_for(cache(), spec(), default) == default
+    assert default_binary_for(cache(), spec(), None) == on_path
     for wanted in (spec(backend="cuda"), spec({"device": "CUDA0"})):
         with pytest.raises(BackendError, match=r"no driver.*lists no GPU"):
-            place(wanted, None)
+            place(cache(), wanted, None)
 
 
 def test_the_python_engine_needs_its_extra(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(BackendError, match="`python` extra"):
-        place(spec(engine="python"), None)
+        place(cache(), spec(engine="python"), None)
 
 
 def test_out_of_memory():

@@ -8,6 +8,7 @@ from backends.programs.instructions import build_number, cpu_flags, unused_instr
 from backends.spec import WorkerSpec
 from gateway.cli.doctor import doctor
 from tests.support import lab
+from tests.support.cache import cache
 from tests.support.servers import GatewayServer, scripted, wait_until, write_ini
 
 pytestmark = pytest.mark.skipif(
@@ -40,6 +41,8 @@ def test_a_worker_on_a_replaced_build_needs_only_an_unload(tmp_path):
     fast.write_text("#!/bin/sh\n")
     fast.chmod(0o755)
     specs = [WorkerSpec("a"), WorkerSpec("b", urls=("http://127.0.0.1:1",))]
-    assert slow_build_notices(specs, str(fast)) == []
-    (notice,) = slow_build_notices(specs, str(fast), running=[lab.llama_server(lab.OLD_BUILD)])
+    assert slow_build_notices(cache(), specs, str(fast)) == []
+    (notice,) = slow_build_notices(
+        cache(), specs, str(fast), running=[lab.llama_server(lab.OLD_BUILD)]
+    )
     assert "Unload" in notice

@@ -4,6 +4,7 @@ import pytest
 
 from backends.placement.plan import Placement
 from backends.workers import tuning
+from tests.support.cache import cache
 
 MEASURED = {"flags": {"avx2"}, "unused": [], "build": 12651, "type": 15, "experts": 0}
 
@@ -35,7 +36,7 @@ def test_repacking_is_off_only_where_that_was_measured(monkeypatch, change, repa
     monkeypatch.setattr(tuning, "unused_instructions", lambda _: case["unused"])
     monkeypatch.setattr(tuning, "read_info", lambda _: SimpleNamespace(metadata=metadata))
     placement = Placement(
-        "llama-server", "cpu", case["devices"], case["options"], case["env"], {}, {}
+        cache(), "llama-server", "cpu", case["devices"], case["options"], case["env"], {}, {}
     )
     options = tuning.tuned_options(placement)
     assert (options.get("repack"), options["threads"]) == (repack, "3")

@@ -12,7 +12,9 @@ from backends.spec import WorkerSpec
 from backends.workers import started
 from backends.workers.attached import AttachedWorker
 from backends.workers.log import Log
+from backends.workers.templates import RefusedTemplates
 from tests.support import servers
+from tests.support.cache import cache
 from tests.support.servers import GatewayServer, scripted, write_ini
 
 TEMPLATE = "Qwen-Qwen2.5-7B-Instruct"
@@ -47,13 +49,20 @@ def model(tmp_path):
     return scripted(tmp_path, "a", "Hello.", TEMPLATE)
 
 
-def start(program, model, options=None, **fields):
+def start(program, model, options=None, refused=None, **fields):
     spec = WorkerSpec(
         "a", {"model": str(model), "ctx-size": "512", "threads": "1"} | (options or {}), **fields
     )
     return asyncio.run(
         lived(
-            started.StartedWorker, spec, plan(spec, str(program), spec.options), 0, Log(), None, 30
+            started.StartedWorker,
+            spec,
+            plan(cache(), spec, str(program), spec.options),
+            0,
+            Log(),
+            None,
+            30,
+            refused or RefusedTemplates(),
         )
     )
 
@@ -117,6 +126,16 @@ def test_an_unknown_architecture_asks_for_a_newer_build(llama_server, model, own
     model.write_bytes(model.read_bytes().replace(b"llama", b"novel"))
     with pytest.raises(BackendError, match=f"too old.*{advice}.*install --build latest"):
         start(llama_server, model, binary=str(llama_server) if own else None)
+
+
+def test_a_mended_template_is_tried_again(llama_server, model, tmp_path):
+    template = tmp_path / "own.jinja"
+    options = {"jinja": "true", "chat-template-file": str(template)}
+    refused = RefusedTemplates()
+    template.write_text("{% for message in messages %}")
+    assert not start(llama_server, model, options, refused).can_chat
+    template.write_text("{% for message in messages %}{{ message.content }}{% endfor %}")
+    assert start(llama_server, model, options, refused).can_chat
 
 
 def test_the_worker_says_whether_it_adds_bos(llama_server, model):

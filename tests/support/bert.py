@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 
-from backends.cache import cache_dir
+from tests.support.cache import cache
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -17,7 +17,7 @@ HEAD = {"pooler.dense": "cls", "classifier": "cls.output"}
 
 
 def bert_gguf(repo):
-    path = cache_dir() / "test-models" / f"{repo.partition('/')[2]}-F32.gguf"
+    path = cache().folder / "test-models" / f"{repo.partition('/')[2]}-F32.gguf"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         source = Path(

@@ -6,10 +6,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from backends.cache import cache_dir, locked
+from backends.cache import locked
 from backends.programs import source
 from backends.programs.archives import unpack
 from backends.programs.conda import install_from_conda
+from tests.support.cache import cache
 
 SOURCE_BUILD, OLD_BUILD = "source", "8224"
 NEW_BUILD = os.environ.get("LLAMA_GATEWAY_TEST_BUILD") or "9222"
@@ -24,20 +25,22 @@ def llama_server(build=NEW_BUILD):
 @functools.cache
 def _installed(build):
     if build == SOURCE_BUILD:
-        return str(source.install_from_source().program)
-    return str(install_from_conda("cpu", build).program)
+        return str(source.install_from_source(cache()).program)
+    return str(install_from_conda(cache(), "cpu", build).program)
 
 
 @functools.cache
 def templates_dir():
     """llama.cpp's chat templates. They are other people's, so they are downloaded and never committed."""
-    folder = cache_dir() / "test-templates" / TEMPLATE_SOURCE
+    folder = cache().folder / "test-templates" / TEMPLATE_SOURCE
     with locked(folder):
         if folder.exists():
             return folder
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             unpacked = Path(scratch, "templates")
-            unpack(source.source_archive(), unpacked, within="vendor/llama.cpp/models/templates")
+            unpack(
+                source.source_archive(cache()), unpacked, within="vendor/llama.cpp/models/templates"
+            )
             shutil.move(unpacked, folder)
     return folder
 

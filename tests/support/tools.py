@@ -6,14 +6,15 @@ import re
 import shutil
 from pathlib import Path
 
-from backends.cache import cache_dir, locked
+from backends.cache import locked
 from backends.job import run_job
+from tests.support.cache import cache
 
 
 @functools.cache
 def conda_tool(package: str, program: str) -> str:
     """The path of `program` in `package`, which is a name or a match spec such as `redis-server=8`."""
-    prefix = cache_dir() / "test-tools" / re.sub(r"[^\w.-]+", "-", package)
+    prefix = cache().folder / "test-tools" / re.sub(r"[^\w.-]+", "-", package)
     if not (prefix / ".finished").exists():
         run_job(f"install {package}", _install, str(prefix), package)
     return str(prefix / "bin" / program)
@@ -31,7 +32,7 @@ def _install(folder: str, package: str) -> None:
 async def _solve_and_link(prefix: Path, package: str) -> None:
     import rattler
 
-    downloads = cache_dir() / "conda"
+    downloads = cache().folder / "conda"
     gateway = rattler.Gateway(cache_dir=downloads / "repodata")
     machine = rattler.VirtualPackage.detect()
     records = await rattler.solve(
