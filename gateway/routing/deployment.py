@@ -1,9 +1,9 @@
-"""One worker's replicas and its queue. Only the pool changes them."""
+"""One worker's replicas and its queue. Only this package changes them."""
 
 import asyncio
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from itertools import count, islice
 
@@ -15,17 +15,24 @@ from backends.workers.worker import Worker
 from gateway.chat.errors import GatewayError
 from gateway.routing.discovery import DNS_PREFIX
 from gateway.routing.policy import DeploymentView, ReplicaView, State
+from gateway.routing.states import SHOWN_AS, Event, Phase, after
 
 CRASH_LOOP = 5
 """Failures in a row, with no answer finished between them."""
 FIRST_BACK_OFF, MAX_BACK_OFF, MAX_ATTACH_BACK_OFF = 0.25, 30, 4
 REMEMBERED_CONVERSATIONS = 10_000
 LOOK_AHEAD = 32
+"""How far down the queue to look for a request whose own replica is free."""
+STATE_PRECEDENCE = (State.LOADED, State.LOADING, State.UNLOADING, State.UNLOADED)
+"""A deployment shows the first of these that one of its replicas is in."""
 
 
 @dataclass(eq=False)
 class Replica:
-    """A replica's place in the pool, which outlasts its loads."""
+    """One copy of a worker, which outlasts its loads.
+
+    It owns its phase, which only `on` changes, and the count of the leases on it.
+    """
 
     index: int
     source: str = ""
@@ -34,47 +41,97 @@ class Replica:
     """Empty for an attached replica that stands for a name with no address yet."""
     gone: bool = False
     """DNS no longer lists it, so it finishes what it has and leaves."""
-    state: State = State.UNLOADED
     worker: Worker | None = None
     life: asyncio.Task[None] | None = None
     log: Log = field(default_factory=Log)
     alert: asyncio.Event = field(default_factory=asyncio.Event)
     """Wakes its supervisor."""
-    suspect: bool = False
-    """A request lost it, so it gets no more until it has answered a probe."""
-    stalled: bool = False
     busy: int = 0
     slotless_leases: int = 0
     """Requests that need it loaded and take no slot."""
     conversations: int = 0
     wanted: bool = False
+    """It should load even if nobody waits for it."""
     failures: int = 0
     failure: str | None = None
     retry_at: float = 0
+    _phase: Phase = field(default=Phase.UNLOADED, init=False)
+
+    def on(self, event: Event) -> None:
+        self._phase = after(self._phase, event)
+
+    @property
+    def phase(self) -> Phase:
+        return self._phase
+
+    @property
+    def state(self) -> State:
+        return SHOWN_AS[self._phase]
 
     @property
     def ready(self) -> bool:
-        return self.state is State.LOADED and not self.suspect and not self.gone
+        return self._phase is Phase.SERVING and not self.gone
+
+    @property
+    def leases(self) -> int:
+        return self.busy + self.slotless_leases
 
     @property
     def slots(self) -> int:
         return self.worker.props.slots if self.worker and self.state is State.LOADED else 0
+
+    def has_room(self, takes_slot: bool) -> bool:
+        return self.ready and (self.busy < self.slots or not takes_slot)
+
+    def take(self, takes_slot: bool) -> None:
+        if takes_slot:
+            self.busy += 1
+        else:
+            self.slotless_leases += 1
+
+    def release(self, takes_slot: bool) -> None:
+        if takes_slot:
+            self.busy -= 1
+        else:
+            self.slotless_leases -= 1
+
+    def alert_to(self, event: Event) -> None:
+        """Move, and have the supervisor act on it at once."""
+        self.on(event)
+        self.alert.set()
+
+    def forget_failures(self) -> None:
+        self.failures = 0
+        self.retry_at = 0
 
 
 @dataclass(eq=False)
 class Waiter:
     since: float
     takes_slot: bool
-    conversation: int | None
+    conversation: Hashable | None
     granted: asyncio.Future[Replica]
+
+    @property
+    def replica(self) -> Replica | None:
+        """The one that it was granted, even if its request was cancelled before it woke."""
+        granted = self.granted
+        if not granted.done() or granted.cancelled() or granted.exception():
+            return None
+        return granted.result()
+
+
+Queue = OrderedDict[Waiter, None]
 
 
 class Deployment:
+    """Owns one worker's replicas, the requests that wait for them, and who is served by which."""
+
     def __init__(self, spec: WorkerSpec) -> None:
         self.spec = spec
-        self.names = [url for url in spec.urls if url.startswith(DNS_PREFIX)]
+        self.dns_names = [url for url in spec.urls if url.startswith(DNS_PREFIX)]
         attached = [
-            Replica(index, url, "" if url in self.names else url)
+            Replica(index, url, "" if url in self.dns_names else url)
             for index, url in enumerate(spec.urls)
         ]
         self.replicas = attached or [Replica(index) for index in range(spec.replicas)]
@@ -83,37 +140,31 @@ class Deployment:
         self.needs: Mapping[str, int] | None = None
         self.needs_exclusive_memory = False
         self.retired = False
+        """No preset names it any more, so it stops once it has drained."""
         self.leave_after: float | None = None
         self.keep_alive: float | None = None
-        """Seconds that a client asked it to stay idle. It replaces the preset's until the worker unloads."""
+        """Seconds that a client asked it to stay idle. It replaces the preset's until an unload."""
         self.loaded_at = self.last_used = 0.0
         self.context_size: int | None = None
         self.info: ModelInfo | None = None
         self.counts: Counter[str] = Counter()
         # By whether they take a slot.
-        self._queues: dict[bool, OrderedDict[Waiter, None]] = {
-            True: OrderedDict(),
-            False: OrderedDict(),
-        }
-        self._affinities: OrderedDict[int, Replica] = OrderedDict()
+        self._queues: dict[bool, Queue] = {True: OrderedDict(), False: OrderedDict()}
+        self._affinities: OrderedDict[Hashable, Replica] = OrderedDict()
 
     @property
     def state(self) -> State:
-        states = {replica.state for replica in self.replicas} | (
-            {State.LOADING} if self.placing else set()
-        )
-        return next(
-            state
-            for state in (State.LOADED, State.LOADING, State.UNLOADING, State.UNLOADED)
-            if state in states
-        )
+        states = {replica.state for replica in self.replicas}
+        if self.placing:
+            states.add(State.LOADING)
+        return next(state for state in STATE_PRECEDENCE if state in states)
 
     @property
     def sole_worker(self) -> Worker | None:
         """The one that a request would get, if there is only one and it is loaded."""
-        return (
-            self.replicas[0].worker if len(self.replicas) == 1 and self.replicas[0].ready else None
-        )
+        if len(self.replicas) == 1 and self.replicas[0].ready:
+            return self.replicas[0].worker
+        return None
 
     @property
     def waiting(self) -> int:
@@ -121,11 +172,13 @@ class Deployment:
 
     @property
     def failure(self) -> str | None:
-        return (
-            None
-            if self.state is State.LOADED
-            else next((replica.failure for replica in self.replicas if replica.failure), None)
-        )
+        if self.state is State.LOADED:
+            return None
+        return next((replica.failure for replica in self.replicas if replica.failure), None)
+
+    @property
+    def retry_at(self) -> float:
+        return min(replica.retry_at for replica in self.replicas)
 
     @property
     def crash_looping(self) -> bool:
@@ -149,7 +202,7 @@ class Deployment:
             return self.keep_alive
         return self.spec.sleep_idle_seconds if self.spec.sleep_idle_seconds > 0 else math.inf
 
-    def view(self) -> DeploymentView:
+    def view(self) -> "DeploymentView[Deployment]":
         spec = self.spec
         return DeploymentView(
             key=self,
@@ -161,7 +214,7 @@ class Deployment:
             attached=bool(spec.urls),
             pinned=spec.pin and not self.retired,
             needs_exclusive_memory=self.needs_exclusive_memory,
-            busy=sum(replica.busy + replica.slotless_leases for replica in self.replicas),
+            busy=sum(replica.leases for replica in self.replicas),
             waiting_since=min(
                 (next(iter(queue)).since for queue in self._queues.values() if queue), default=None
             ),
@@ -171,37 +224,44 @@ class Deployment:
             leave_after=math.inf if self.retired else self.leave_after,
         )
 
+    def cancel_restarts(self) -> None:
+        for replica in self.replicas:
+            replica.wanted = False
+
     def set_addresses(self, source: str, urls: list[str]) -> None:
-        """Give each address of a name a replica. A name with none keeps one replica, through which requests fail."""
+        """Give each address of a name a replica.
+
+        A name with no address keeps one replica, through which requests fail.
+        """
         wanted = self.active and self.leave_after is None and not self.retired
-        replicas = {replica.url: replica for replica in self.replicas if replica.source == source}
-        for url in urls or [""]:
-            if url not in replicas:
-                if not (replica := replicas.pop("", None)):
-                    taken = {replica.index for replica in self.replicas}
-                    self.replicas.append(
-                        replica := Replica(
-                            next(index for index in count() if index not in taken), source
-                        )
-                    )
-                replica.url, replica.wanted, replica.failures, replica.retry_at = url, wanted, 0, 0
-                replicas[url] = replica
-        for url, replica in replicas.items():
-            replica.gone = url not in (urls or [""])
+        listed = urls or [""]
+        by_url = {replica.url: replica for replica in self.replicas if replica.source == source}
+        for url in listed:
+            if url in by_url:
+                continue
+            replica = by_url.pop("", None) or self._add_replica(source)
+            replica.url = url
+            replica.wanted = wanted
+            replica.forget_failures()
+            by_url[url] = replica
+        for url, replica in by_url.items():
+            replica.gone = url not in listed
         self.shed()
+
+    def _add_replica(self, source: str) -> Replica:
+        taken = {replica.index for replica in self.replicas}
+        replica = Replica(next(index for index in count() if index not in taken), source)
+        self.replicas.append(replica)
+        return replica
 
     def shed(self) -> None:
         """Let go of the replicas that are gone, once they have drained."""
-        for replica in [
-            replica
-            for replica in self.replicas
-            if replica.gone and not replica.busy + replica.slotless_leases
-        ]:
+        drained = [replica for replica in self.replicas if replica.gone and not replica.leases]
+        for replica in drained:
             if replica.state is State.UNLOADED:
                 self.replicas.remove(replica)
             elif replica.state is State.LOADED:
-                replica.state = State.UNLOADING
-                replica.alert.set()
+                replica.alert_to(Event.STOP)
 
     def join(self, waiter: Waiter) -> None:
         self._queues[waiter.takes_slot][waiter] = None
@@ -212,62 +272,64 @@ class Deployment:
     def refuse_all(self, error: GatewayError) -> None:
         for queue in self._queues.values():
             while queue:
-                if not (granted := queue.popitem(last=False)[0].granted).done():
-                    granted.set_exception(error)
+                waiter, _ = queue.popitem(last=False)
+                if not waiter.granted.done():
+                    waiter.granted.set_exception(error)
 
     def grant(self, cutoff: float, overdue: float) -> None:
-        """Give free slots to those who came by `cutoff`. Nobody passes one who came before `overdue`."""
+        """Give free slots to those who came by `cutoff`.
+
+        Nobody passes one who came before `overdue`.
+        """
         for takes_slot, queue in self._queues.items():
-            while queue and (first := next(iter(queue))).since <= cutoff:
-                free = [
-                    replica
-                    for replica in self.replicas
-                    if replica.ready and (replica.busy < replica.slots or not takes_slot)
-                ]
+            while queue and next(iter(queue)).since <= cutoff:
+                free = [replica for replica in self.replicas if replica.has_room(takes_slot)]
                 if not free:
                     break
-                candidates = islice(
-                    queue, LOOK_AHEAD if len(self.replicas) > 1 and first.since > overdue else 1
-                )
-                waiter = next(
-                    (
-                        w
-                        for w in candidates
-                        if w.since <= cutoff and self._affinity(w) in (*free, None)
-                    ),
-                    first,
-                )
+                waiter = self._next_served(queue, free, cutoff, overdue)
                 del queue[waiter]
                 if not waiter.granted.done():
                     waiter.granted.set_result(self._assign(waiter, free))
 
-    def _affinity(self, waiter: Waiter) -> Replica | None:
-        return None if waiter.conversation is None else self._affinities.get(waiter.conversation)
+    def _next_served(
+        self, queue: Queue, free: list[Replica], cutoff: float, overdue: float
+    ) -> Waiter:
+        """The earliest that would lose no cached prefix on a free replica, or else the first."""
+        first = next(iter(queue))
+        if len(self.replicas) == 1 or first.since <= overdue:
+            return first
+        for waiter in islice(queue, LOOK_AHEAD):
+            affinity = self._affinities.get(waiter.conversation)
+            keeps_its_prefix = affinity is None or affinity in free
+            if keeps_its_prefix and waiter.since <= cutoff:
+                return waiter
+        return first
 
     def _assign(self, waiter: Waiter, free: list[Replica]) -> Replica:
-        """The replica that holds the conversation's prefix if that is free, or else the least busy."""
-        home = self._affinity(waiter)
-        replica = (
-            home
-            if home and home in free
-            else min(free, key=lambda s: (s.busy / s.slots, s.conversations))
-        )
+        """The replica with the conversation's prefix if that is free, or else the least busy."""
+        replica = self._affinities.get(waiter.conversation)
+        if replica is None or replica not in free:
+            replica = min(free, key=lambda other: (other.busy / other.slots, other.conversations))
         if waiter.conversation is not None and len(self.replicas) > 1:
-            replica.conversations += replica is not home
-            self._affinities[waiter.conversation] = replica
-            self._affinities.move_to_end(waiter.conversation)
-            if len(self._affinities) > REMEMBERED_CONVERSATIONS:
-                self._affinities.popitem(last=False)
-        replica.busy += waiter.takes_slot
-        replica.slotless_leases += not waiter.takes_slot
+            self._remember(waiter.conversation, replica)
+        replica.take(waiter.takes_slot)
         return replica
+
+    def _remember(self, conversation: Hashable, replica: Replica) -> None:
+        if self._affinities.get(conversation) is not replica:
+            replica.conversations += 1
+        self._affinities[conversation] = replica
+        self._affinities.move_to_end(conversation)
+        if len(self._affinities) > REMEMBERED_CONVERSATIONS:
+            self._affinities.popitem(last=False)
 
     def note_failure(self, replica: Replica, cause: str, now: float) -> None:
         replica.failure = cause
         replica.failures += 1
         longest = MAX_ATTACH_BACK_OFF if self.spec.urls else MAX_BACK_OFF
-        replica.retry_at = now + min(FIRST_BACK_OFF * 2 ** min(replica.failures - 1, 10), longest)
-        if self.retired or (
-            replica.failures >= CRASH_LOOP and not self.spec.urls and not self.spec.pin
-        ):
+        doublings = min(replica.failures - 1, 10)
+        replica.retry_at = now + min(FIRST_BACK_OFF * 2**doublings, longest)
+        always_retried = bool(self.spec.urls) or self.spec.pin
+        given_up = replica.failures >= CRASH_LOOP and not always_retried
+        if self.retired or given_up:
             replica.wanted = False

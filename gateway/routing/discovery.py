@@ -11,7 +11,10 @@ NO_ADDRESS = (socket.EAI_NONAME, socket.EAI_NODATA)
 
 
 async def resolve(source: str) -> list[str] | None:
-    """A URL for each address of the name. None means that DNS has failed, which says nothing about the servers."""
+    """A URL for each address of the name.
+
+    None means that DNS has failed, which says nothing about the servers.
+    """
     parts = urlsplit(source.removeprefix(DNS_PREFIX))
     port = parts.port or 80
     try:
@@ -24,7 +27,6 @@ async def resolve(source: str) -> list[str] | None:
     except (OSError, UnicodeError):
         return None
     # A pod with an address of each family is one server, whose slots must not count twice.
-    hosts = {str(at[0]) for family, *_, at in found if family == socket.AF_INET} or {
-        f"[{at[0]}]" for *_, at in found
-    }
+    ipv4 = {str(address[0]) for family, *_, address in found if family == socket.AF_INET}
+    hosts = ipv4 or {f"[{address[0]}]" for *_, address in found}
     return [f"{parts.scheme}://{host}:{port}{parts.path}" for host in sorted(hosts)]

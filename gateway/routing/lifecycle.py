@@ -16,10 +16,11 @@ from backends.workers.slots import SlotStore
 from backends.workers.started import StartedWorker
 from backends.workers.templates import RefusedTemplates
 from backends.workers.worker import Worker
-from gateway.chat.errors import GatewayError
+from gateway.chat.errors import Unavailable
 from gateway.routing import discovery
 from gateway.routing.deployment import Deployment, Replica
 from gateway.routing.policy import State
+from gateway.routing.states import Event
 from gateway.routing.supervision import supervise
 from gateway.settings import Settings
 
@@ -28,15 +29,25 @@ STABLE_SECONDS = 60
 """A worker that has run this long has left its earlier failures behind."""
 
 
-def crash_loop_error(deployment: Deployment) -> GatewayError:
-    wait = math.ceil(
-        max(min(replica.retry_at for replica in deployment.replicas) - time.monotonic(), 1)
+def crash_loop_error(deployment: Deployment) -> Unavailable:
+    wait = math.ceil(max(deployment.retry_at - time.monotonic(), 1))
+    message = (
+        f"The worker of {deployment.spec.id!r} is in a crash loop, and is next tried in {wait} s. "
+        f"{deployment.failure}"
     )
-    message = f"The worker of {deployment.spec.id!r} is in a crash loop, and is next tried in {wait} s. {deployment.failure}"
-    return GatewayError(503, message, code="crash_loop", headers={"retry-after": str(wait)})
+    return Unavailable(503, message, code="crash_loop", headers={"retry-after": str(wait)})
+
+
+def _load_error(name: str, cause: Exception) -> Unavailable:
+    message = f"Cannot load {name!r}: {cause}"
+    if isinstance(cause, TooLarge):
+        return Unavailable(503, message, code="model_too_large")
+    return Unavailable(502, message, code="model_load_failed")
 
 
 class Lifecycle:
+    """Owns the tasks that place, run and follow workers. It decides nothing about who runs."""
+
     def __init__(
         self,
         settings: Settings,
@@ -57,28 +68,29 @@ class Lifecycle:
         self._refused_templates = RefusedTemplates()
 
     def place(self, deployment: Deployment) -> None:
-        """Fetch what it needs and size it. This comes first, so that nothing is evicted for a model that cannot run."""
+        """Fetch what it needs and size it.
+
+        This comes first, so that nothing is evicted for a model that cannot run.
+        """
         if not deployment.placing:
             deployment.placing = asyncio.create_task(self._place(deployment))
 
     def start(self, deployment: Deployment, replica: Replica) -> None:
-        replica.state = State.LOADING
+        replica.on(Event.START)
         unresolved = replica.source and not replica.url
-        replica.life = asyncio.create_task(
-            self._find(deployment, replica) if unresolved else self._live(deployment, replica)
-        )
-        if deployment.names and deployment not in self._following:
+        life = self._find if unresolved else self._live
+        replica.life = asyncio.create_task(life(deployment, replica))
+        if deployment.dns_names and deployment not in self._following:
             self._following[deployment] = asyncio.create_task(self._follow(deployment))
 
     def stop(self, deployment: Deployment, reason: str) -> None:
         logger.info("unloading %s (%s)", deployment.spec.id, reason)
         deployment.counts[f"eviction:{reason}"] += 1
         deployment.leave_after = None
+        deployment.cancel_restarts()
         for replica in deployment.replicas:
-            replica.wanted = False
             if replica.state is State.LOADED:
-                replica.state = State.UNLOADING
-                replica.alert.set()
+                replica.alert_to(Event.STOP)
 
     async def end_all(self, deployments: Iterable[Deployment]) -> None:
         tasks = [
@@ -100,16 +112,16 @@ class Lifecycle:
             self._changed()
             await self._live(deployment, replica)
         else:
-            self._failed_to_load(
-                deployment, [replica], BackendError(f"{replica.source} resolves to no address.")
-            )
+            replica.on(Event.NO_ADDRESS)
+            error = BackendError(f"{replica.source} resolves to no address.")
+            self._failed_to_load(deployment, [replica], error)
             self._changed()
 
     async def _follow(self, deployment: Deployment) -> None:
         """Keep the replicas in step with DNS, from the deployment's first use on."""
         while deployment.active or not deployment.retired:
             await asyncio.sleep(discovery.RESOLVE_SECONDS)
-            for source in deployment.names:
+            for source in deployment.dns_names:
                 if (urls := await discovery.resolve(source)) is not None:
                     deployment.set_addresses(source, urls)
                     self._changed()
@@ -161,16 +173,12 @@ class Lifecycle:
         except Exception as error:
             self._failed_to_load(deployment, [replica], error)
         finally:
-            replica.state = State.UNLOADING
+            replica.on(Event.STOP)
             try:
                 await worker.stop(force=lost is not None)
             finally:
-                replica.state, replica.worker, replica.suspect, replica.stalled = (
-                    State.UNLOADED,
-                    None,
-                    False,
-                    False,
-                )
+                replica.on(Event.STOPPED)
+                replica.worker = None
                 if deployment.state is State.UNLOADED:
                     deployment.placement = deployment.needs = deployment.leave_after = None
                 self._changed()
@@ -180,7 +188,7 @@ class Lifecycle:
         logger.log(logging.DEBUG if deployment.spec.urls else logging.INFO, "loading %s", name)
         placement = deployment.placement
         if placement and placement.devices:
-            # What a load takes of a GPU shows as a drop in free memory, which evictions have changed since.
+            # A load is measured as a drop in free GPU memory, which evictions have changed since.
             placement = replace(placement, memory=(await self._placement(deployment)).memory)
         await worker.start()
         if placement and (pid := worker.pid):
@@ -190,13 +198,14 @@ class Lifecycle:
         logger.info("loaded %s in %.1f s", name, deployment.loaded_at - began)
         deployment.counts["load"] += 1
         self._on_load(name, deployment.loaded_at - began)
-        deployment.counts["restart"] += replica.wanted and replica.failure is not None
-        deployment.context_size, deployment.info, deployment.needs_exclusive_memory = (
-            worker.props.context_size,
-            worker.info,
-            False,
-        )
-        replica.state, replica.failure, replica.wanted = State.LOADED, None, False
+        if replica.wanted and replica.failure is not None:
+            deployment.counts["restart"] += 1
+        deployment.context_size = worker.props.context_size
+        deployment.info = worker.info
+        deployment.needs_exclusive_memory = False
+        replica.failure = None
+        replica.wanted = False
+        replica.on(Event.LOAD_FINISHED)
         self._changed()
 
     def _lost(self, deployment: Deployment, replica: Replica, cause: str) -> None:
@@ -204,7 +213,8 @@ class Lifecycle:
         now = time.monotonic()
         if now - deployment.loaded_at > STABLE_SECONDS:
             replica.failures = 0
-        replica.state, replica.wanted = State.UNLOADING, deployment.leave_after is None
+        replica.on(Event.STOP)
+        replica.wanted = deployment.leave_after is None
         deployment.note_failure(replica, cause, now)
         if deployment.crash_looping:
             deployment.refuse_all(crash_loop_error(deployment))
@@ -217,17 +227,13 @@ class Lifecycle:
             logger.error(
                 "cannot load %s: %s", name, error, exc_info=not isinstance(error, BackendError)
             )
-        others = any(
+        others_run = any(
             replica.state in (State.LOADING, State.LOADED)
             for replica in deployment.replicas
             if replica not in replicas
         )
-        if (
-            deployment.placement
-            and not others
-            and not deployment.needs_exclusive_memory
-            and is_out_of_memory(str(error))
-        ):
+        out_of_memory = deployment.placement is not None and is_out_of_memory(str(error))
+        if out_of_memory and not others_run and not deployment.needs_exclusive_memory:
             logger.warning(
                 "%s ran out of memory; making all the room there is and trying once more", name
             )
@@ -235,13 +241,8 @@ class Lifecycle:
             return
         deployment.needs_exclusive_memory = False
         for replica in replicas:
-            replica.state = State.UNLOADING if replica.worker else State.UNLOADED
-            replica.wanted = replica.wanted or bool(deployment.spec.urls)
+            if deployment.spec.urls:
+                replica.wanted = True
             deployment.note_failure(replica, str(error), time.monotonic())
-        if not others:
-            status, code = (
-                (503, "model_too_large")
-                if isinstance(error, TooLarge)
-                else (502, "model_load_failed")
-            )
-            deployment.refuse_all(GatewayError(status, f"Cannot load {name!r}: {error}", code=code))
+        if not others_run:
+            deployment.refuse_all(_load_error(name, error))

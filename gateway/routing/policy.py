@@ -4,9 +4,15 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+"""Whatever the caller knows a deployment by. Decisions name deployments with it."""
 
 
 class State(StrEnum):
+    """A replica's state as the policy, routes and metrics see it."""
+
     UNLOADED = "unloaded"
     LOADING = "loading"
     LOADED = "loaded"
@@ -22,10 +28,10 @@ class ReplicaView:
 
 
 @dataclass(slots=True, eq=False)
-class DeploymentView:
+class DeploymentView(Generic[Key]):
     """One worker's replicas, and the demand for them."""
 
-    key: Hashable
+    key: Key
     replicas: Sequence[ReplicaView]
     needs: Mapping[str, int] | None = None
     """Bytes for each replica, by memory pool. None until it has been placed."""
@@ -42,11 +48,16 @@ class DeploymentView:
     """It is to stop once it has served those who came before this time."""
 
     def count(self, *states: State) -> int:
-        return sum(replica.state in states for replica in self.replicas)
+        return sum(1 for replica in self.replicas if replica.state in states)
 
     @property
     def resident(self) -> int:
         return len(self.replicas) - self.count(State.UNLOADED)
+
+    @property
+    def stopping(self) -> bool:
+        """It still holds memory, and all of that is on its way back."""
+        return self.resident > 0 and not self.count(State.LOADING, State.LOADED)
 
     def drained(self, cutoff: float) -> bool:
         waited_for = self.waiting_since is not None and self.waiting_since <= cutoff
@@ -62,45 +73,57 @@ class Limits:
 
 
 @dataclass(slots=True)
-class Decisions:
-    place: list[Hashable] = field(default_factory=list)
-    start: list[tuple[Hashable, int]] = field(default_factory=list)
-    stop: dict[Hashable, str] = field(default_factory=dict)
+class Decisions(Generic[Key]):
+    place: list[Key] = field(default_factory=list)
+    start: list[tuple[Key, int]] = field(default_factory=list)
+    stop: dict[Key, str] = field(default_factory=dict)
     """With the reason."""
-    cutoffs: dict[Hashable, float] = field(default_factory=dict)
+    cutoffs: dict[Key, float] = field(default_factory=dict)
     """These deployments serve nobody who came after the time given."""
-    refuse: list[Hashable] = field(default_factory=list)
+    refuse: list[Key] = field(default_factory=list)
     """Pinned workers leave no room for these."""
     wake_at: float = math.inf
 
 
-def decide(deployments: Sequence[DeploymentView], limits: Limits, now: float) -> Decisions:
+def _longest_waiting_first(deployment: DeploymentView[Key]) -> float:
+    return math.inf if deployment.waiting_since is None else deployment.waiting_since
+
+
+def _eviction_order(deployment: DeploymentView[Key]) -> tuple[int, float]:
+    """Idle ones, least recently used first; then busy ones, in an order that traffic keeps."""
+    if deployment.count(State.LOADING):
+        return 2, 0
+    if deployment.drained(math.inf):
+        return 0, deployment.last_used
+    return 1, deployment.loaded_at
+
+
+def decide(
+    deployments: Sequence[DeploymentView[Key]], limits: Limits, now: float
+) -> Decisions[Key]:
     return _Round(deployments, limits, now).decide()
 
 
-class _Round:
-    def __init__(self, deployments: Sequence[DeploymentView], limits: Limits, now: float) -> None:
+class _Round(Generic[Key]):
+    """One run of the policy. It owns the decisions so far, and who is resident after them."""
+
+    def __init__(
+        self, deployments: Sequence[DeploymentView[Key]], limits: Limits, now: float
+    ) -> None:
         self._deployments, self._limits, self._now = deployments, limits, now
-        self._decisions = Decisions()
+        self._decisions: Decisions[Key] = Decisions()
         self._resident = {
             deployment: count
             for deployment in deployments
             if not deployment.attached and (count := deployment.resident)
         }
-        self._leaving = {
-            deployment
-            for deployment in self._resident
-            if not deployment.count(State.LOADING, State.LOADED)
-        }
+        self._leaving = {deployment for deployment in self._resident if deployment.stopping}
 
-    def decide(self) -> Decisions:
+    def decide(self) -> Decisions[Key]:
         for deployment in self._deployments:
-            self._retire_if_due(deployment)
+            self._unload_if_due(deployment)
         reserved = False
-        for deployment in sorted(
-            self._deployments,
-            key=lambda g: math.inf if g.waiting_since is None else g.waiting_since,
-        ):
+        for deployment in sorted(self._deployments, key=_longest_waiting_first):
             replicas = self._startable(deployment)
             if not replicas:
                 continue
@@ -112,7 +135,7 @@ class _Round:
                 reserved = self._admit(deployment, replicas)
         return self._decisions
 
-    def _retire_if_due(self, deployment: DeploymentView) -> None:
+    def _unload_if_due(self, deployment: DeploymentView[Key]) -> None:
         if not deployment.count(State.LOADED):
             return
         if deployment.leave_after is not None:
@@ -124,10 +147,8 @@ class _Round:
         ):
             self._drain(deployment, math.inf, "idle")
 
-    def _startable(self, deployment: DeploymentView) -> list[int]:
-        if deployment.key in self._decisions.cutoffs or (
-            deployment.resident and not deployment.count(State.LOADING, State.LOADED)
-        ):
+    def _startable(self, deployment: DeploymentView[Key]) -> list[int]:
+        if deployment.key in self._decisions.cutoffs or deployment.stopping:
             return []
         waited_for = deployment.waiting_since is not None
         # Asking a remote server costs nothing, so a request need not sit out its back-off.
@@ -140,8 +161,11 @@ class _Round:
             and (at_once or self._has_come(replica.retry_at))
         ]
 
-    def _admit(self, deployment: DeploymentView, replicas: list[int]) -> bool:
-        """Start what fits, or make room. True means that room is being made, which nobody later may take."""
+    def _admit(self, deployment: DeploymentView[Key], replicas: list[int]) -> bool:
+        """Start what fits, or make room.
+
+        True means that room is being made, which nobody later may take.
+        """
         for replica in replicas:
             if self._fits(deployment, self._resident):
                 self._resident[deployment] = self._resident.get(deployment, 0) + 1
@@ -163,44 +187,39 @@ class _Round:
         return True
 
     def _victims(
-        self, deployment: DeploymentView, staying: list[DeploymentView]
-    ) -> list[DeploymentView]:
-        """Idle ones, least recently used first, then busy ones in an order that their traffic does not change."""
-
-        def order(other: DeploymentView) -> tuple[int, float]:
-            if other.count(State.LOADING):
-                return 2, 0
-            return (0, other.last_used) if other.drained(math.inf) else (1, other.loaded_at)
-
+        self, deployment: DeploymentView[Key], staying: list[DeploymentView[Key]]
+    ) -> list[DeploymentView[Key]]:
+        """Those that must go, after keeping all that fit from the end of the eviction order."""
         kept = [other for other in staying if other.pinned]
+        evictable = sorted((other for other in staying if not other.pinned), key=_eviction_order)
         victims = []
-        for other in reversed(sorted((other for other in staying if not other.pinned), key=order)):  # noqa: C413
+        for other in reversed(evictable):
             if self._fits(deployment, [*kept, other]):
                 kept.append(other)
             else:
                 victims.append(other)
         return victims
 
-    def _fits(self, deployment: DeploymentView, residents: Iterable[DeploymentView]) -> bool:
+    def _fits(
+        self, deployment: DeploymentView[Key], residents: Iterable[DeploymentView[Key]]
+    ) -> bool:
         """Whether one more replica of `deployment` fits beside these."""
         residents = list(residents)
         if deployment not in residents and 0 < self._limits.models_max <= len(residents):
             return False
         for pool, need in (deployment.needs or {}).items():
             sharing = [other for other in residents if (other.needs or {}).get(pool)]
+            # With a pool to itself it is tried whatever is free, since no more can be done for it.
+            if not need or not sharing:
+                continue
             used = sum((other.needs or {})[pool] * self._resident[other] for other in sharing)
-            # With a pool to itself it is tried whatever is free, since nothing more can be done for it.
-            if need and sharing and used + need > self._limits.capacity.get(pool, math.inf):
+            if used + need > self._limits.capacity.get(pool, math.inf):
                 return False
-            if (
-                need
-                and deployment.needs_exclusive_memory
-                and any(not other.pinned for other in sharing)
-            ):
+            if deployment.needs_exclusive_memory and not all(other.pinned for other in sharing):
                 return False
         return True
 
-    def _drain(self, deployment: DeploymentView, cutoff: float, reason: str) -> None:
+    def _drain(self, deployment: DeploymentView[Key], cutoff: float, reason: str) -> None:
         self._decisions.cutoffs.setdefault(deployment.key, cutoff)
         self._leaving.add(deployment)
         if deployment.drained(cutoff):

@@ -9,8 +9,10 @@ from backends.errors import BackendError
 from backends.workers.worker import Worker
 from gateway.routing.deployment import Replica
 from gateway.routing.policy import State
+from gateway.routing.states import Event, Phase
 
 PROBES_IN_A_HANG = 5
+RETRY_SECONDS = 0.1
 
 
 async def supervise(
@@ -30,26 +32,28 @@ async def supervise(
 async def _probe(
     replica: Replica, worker: Worker, hang_seconds: float, recovered: Callable[[], None]
 ) -> str | None:
-    interval, failing_since = hang_seconds / PROBES_IN_A_HANG, None
+    failing_since: float | None = None
     while True:
+        pause = hang_seconds / PROBES_IN_A_HANG if failing_since is None else RETRY_SECONDS
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(replica.alert.wait(), interval if failing_since is None else 0.1)
+            await asyncio.wait_for(replica.alert.wait(), pause)
         replica.alert.clear()
         if replica.state is not State.LOADED:
             return None
-        if replica.stalled:
+        if replica.phase is Phase.STALLED:
             return "it stopped in the middle of an answer"
         try:
             await asyncio.wait_for(worker.connection.call("/health"), hang_seconds)
         except TimeoutError:
             return f"it has not answered for {hang_seconds:g} s"
         except BackendError as error:
+            replica.on(Event.PROBE_FAILED)
+            failing_since = failing_since or time.monotonic()
             # A process of ours that is dying will soon give a better reason.
-            failing_since, replica.suspect = failing_since or time.monotonic(), True
             if worker.spec.urls or time.monotonic() - failing_since > hang_seconds:
                 return str(error)
         else:
             failing_since = None
-            if replica.suspect:
-                replica.suspect = False
+            if replica.phase is Phase.SUSPECT:
+                replica.on(Event.PROBE_PASSED)
                 recovered()

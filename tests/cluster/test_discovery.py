@@ -44,7 +44,7 @@ def test_replicas_follow_the_name(tmp_path, monkeypatch):
 
     async def scenario():
         pool = Pool(Settings(), [spec], lambda *_: None)
-        deployment = pool.deployment(spec)
+        deployment = pool.find(spec)
 
         async def serving(*addresses):
             records[:] = addresses

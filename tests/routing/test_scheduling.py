@@ -158,7 +158,8 @@ def test_after_running_out_of_memory_more_is_evicted_and_the_load_tried_again(tm
     script = tmp_path / "llama-server"
     script.write_text(
         f'#!/bin/sh\ncase "$*" in *--port*) if mkdir {tmp_path}/tried; then\n'
-        'echo "ggml_backend_cuda_buffer_type_alloc_buffer: cudaMalloc failed: out of memory"; exit 1; fi; esac\n'
+        'echo "ggml_backend_cuda_buffer_type_alloc_buffer: cudaMalloc failed: '
+        'out of memory"; exit 1; fi; esac\n'
         f'exec {lab.llama_server()} "$@"\n'
     )
     script.chmod(0o755)

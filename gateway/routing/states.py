@@ -1,0 +1,93 @@
+"""The phases of a replica, and every legal move between them.
+
+    UNLOADED -> LOADING -> SERVING <-> SUSPECT -> STALLED
+        ^          |          |           |          |
+        +----- UNLOADING <----+-----------+----------+
+
+`Replica.on` is the only writer. Routes, metrics and the policy see the coarser `State`.
+"""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+
+from gateway.routing.policy import State
+
+
+class Phase(Enum):
+    UNLOADED = auto()
+    LOADING = auto()
+    SERVING = auto()
+    SUSPECT = auto()
+    """A request or a probe has failed, so it gets no requests until it has answered a probe."""
+    STALLED = auto()
+    """It stopped in the middle of an answer. Such a worker still answers probes, so none counts."""
+    UNLOADING = auto()
+
+
+class Event(Enum):
+    START = auto()
+    NO_ADDRESS = auto()
+    LOAD_FINISHED = auto()
+    REQUEST_FAILED = auto()
+    REQUEST_STALLED = auto()
+    PROBE_FAILED = auto()
+    PROBE_PASSED = auto()
+    STOP = auto()
+    """It is evicted, was lost or could not load."""
+    STOPPED = auto()
+
+
+MOVES: Mapping[Phase, Mapping[Event, Phase]] = {
+    Phase.UNLOADED: {
+        Event.START: Phase.LOADING,
+    },
+    Phase.LOADING: {
+        Event.LOAD_FINISHED: Phase.SERVING,
+        Event.NO_ADDRESS: Phase.UNLOADED,
+        Event.STOP: Phase.UNLOADING,
+    },
+    Phase.SERVING: {
+        Event.REQUEST_FAILED: Phase.SUSPECT,
+        Event.PROBE_FAILED: Phase.SUSPECT,
+        Event.REQUEST_STALLED: Phase.STALLED,
+        Event.STOP: Phase.UNLOADING,
+    },
+    Phase.SUSPECT: {
+        Event.PROBE_PASSED: Phase.SERVING,
+        Event.REQUEST_STALLED: Phase.STALLED,
+        Event.STOP: Phase.UNLOADING,
+    },
+    Phase.STALLED: {
+        Event.STOP: Phase.UNLOADING,
+    },
+    Phase.UNLOADING: {
+        Event.STOP: Phase.UNLOADING,
+        Event.STOPPED: Phase.UNLOADED,
+    },
+}
+
+REPORTS = frozenset(
+    {Event.REQUEST_FAILED, Event.REQUEST_STALLED, Event.PROBE_FAILED, Event.PROBE_PASSED}
+)
+"""These may come late or twice, so they change nothing in a phase that does not list them."""
+
+SHOWN_AS: Mapping[Phase, State] = {
+    Phase.UNLOADED: State.UNLOADED,
+    Phase.LOADING: State.LOADING,
+    Phase.SERVING: State.LOADED,
+    Phase.SUSPECT: State.LOADED,
+    Phase.STALLED: State.LOADED,
+    Phase.UNLOADING: State.UNLOADING,
+}
+
+
+class IllegalMove(Exception):
+    """A fault in the gateway's own code."""
+
+
+def after(phase: Phase, event: Event) -> Phase:
+    if event in MOVES[phase]:
+        return MOVES[phase][event]
+    if event in REPORTS:
+        return phase
+    raise IllegalMove(f"A replica that is {phase.name} cannot take {event.name}.")

@@ -1,0 +1,61 @@
+"""The pool's lookups and refusals, with no worker process."""
+
+import asyncio
+
+import pytest
+
+from backends.spec import WorkerSpec
+from gateway.chat.errors import Unavailable
+from gateway.routing.deployment import CRASH_LOOP
+from gateway.routing.pool import Pool
+from gateway.settings import Settings
+
+SPEC = WorkerSpec("a", {"model": "/missing/a.gguf"}, binary="/missing/llama-server")
+
+
+def new_pool(**settings):
+    return Pool(Settings(**settings), [SPEC], lambda *_: None)
+
+
+async def refusal(pool):
+    with pytest.raises(Unavailable) as caught:
+        async with pool.lease(SPEC):
+            pass
+    return caught.value.code
+
+
+def test_only_a_lease_sets_up_a_worker_that_an_edit_removed():
+    async def scenario():
+        pool = new_pool()
+        pool.configure([])
+        pool.unload(SPEC)
+        pool.keep_alive(SPEC, 5)
+        assert (pool.find(SPEC), pool.deployments) == (None, [])
+        request = asyncio.create_task(refusal(pool))
+        await asyncio.sleep(0)
+        assert [deployment.retired for deployment in pool.deployments] == [True]
+        assert await request == "model_load_failed"
+        assert pool.deployments == []
+
+    asyncio.run(scenario())
+
+
+def test_a_full_queue_and_a_crash_loop_leave_the_request_to_another_model():
+    async def scenario():
+        pool = new_pool(queue_max=1)
+        codes = await asyncio.gather(refusal(pool), refusal(pool))
+        assert codes == ["model_load_failed", "queue_full"]
+        (replica,) = pool.find(SPEC).replicas
+        replica.failures = CRASH_LOOP
+        replica.retry_at += 60
+        assert await refusal(pool) == "crash_loop"
+
+    asyncio.run(scenario())
+
+
+def test_an_edit_sets_models_max_only_if_it_gives_one():
+    pool = new_pool(models_max=2)
+    pool.configure([SPEC])
+    assert pool.models_max == 2
+    pool.configure([SPEC], models_max=0)
+    assert pool.models_max == 0
