@@ -1,0 +1,12 @@
+"""Everything that touches llama.cpp: its programs, its model files, the hardware and the workers.
+
+It never imports `gateway`, and is handed its settings, such as a `Cache`. Each of these lines may
+import only those below it, and `engine` stands apart. Start with `workers.worker`.
+
+    workers
+    placement
+    hub  programs
+    gguf  hardware
+    job
+    cache  errors  spec  threads
+"""

@@ -2,7 +2,10 @@
 
 
 class BackendError(Exception):
-    """A worker, its program or its files failed. The message names the cause and, where known, the fix."""
+    """A worker, its program or its files failed.
+
+    The message names the cause and, where known, the fix.
+    """
 
 
 class WorkerLost(BackendError):

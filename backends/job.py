@@ -38,7 +38,10 @@ def run_job(
 
 
 def cancel_jobs() -> None:
-    """Interrupt every install, download and conversion. Each waiting `run_job` raises BackendError."""
+    """Interrupt every install, download and conversion.
+
+    Each waiting `run_job` raises BackendError.
+    """
     for child in list(_running):
         child.terminate()
 

@@ -10,7 +10,9 @@ T = TypeVar("T")
 
 
 async def in_background(work: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but on a daemon thread, so that a long download cannot delay a shutdown."""
+    """Like `asyncio.to_thread`, but on a daemon thread, so that a long download cannot
+    delay a shutdown.
+    """
     future: Future[T] = Future()
 
     def run() -> None:

@@ -24,9 +24,15 @@ from benchmarks.traffic import send, usage_of
 from tests.support.cases import STRING, TOOLS, function
 from tests.support.servers import HELLO, Server, scripted
 
-PHRASE = "The quick brown fox reads a source file, finds the line that is wrong, and writes down what it would change. "
+PHRASE = (
+    "The quick brown fox reads a source file, finds the line that is wrong, "
+    "and writes down what it would change. "
+)
 THOUGHT = " ".join(f"step{number}" for number in range(200))
-CALL = f"<tool_call>\n<function=edit>\n<parameter=text>\n{THOUGHT[:400].upper()}\n</parameter>\n</function>\n</tool_call>"
+CALL = (
+    "<tool_call>\n<function=edit>\n<parameter=text>\n"
+    f"{THOUGHT[:400].upper()}\n</parameter>\n</function>\n</tool_call>"
+)
 STREAM = {"messages": HELLO, "stream": True, "stream_options": {"include_usage": True}}
 
 LATENCY = Target("latency", "Latency added to a one-token request", "ms", LITELLM, 1 / 10)

@@ -35,7 +35,8 @@ def send(
         return results
 
     async def run() -> list[tuple[float, bytes]]:
-        # llama-server may close a connection after a stream without saying so, so nobody reuses any.
+        # llama-server may close a connection after a stream without saying so, so
+        # nobody reuses any.
         connector = aiohttp.TCPConnector(limit=0, force_close=True)
         async with aiohttp.ClientSession(
             connector=connector, timeout=aiohttp.ClientTimeout(900)

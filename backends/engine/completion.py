@@ -129,7 +129,10 @@ def _prompt(request: Completion, context: Context) -> list[int]:
     if not tokens:
         raise Refusal(400, "The prompt is empty.")
     if len(tokens) >= context.size:
-        message = f"request ({len(tokens)} tokens) exceeds the available context size ({context.size} tokens)"
+        message = (
+            f"request ({len(tokens)} tokens) "
+            f"exceeds the available context size ({context.size} tokens)"
+        )
         raise Refusal(
             400,
             message,

@@ -15,7 +15,9 @@ ABORTED = 2
 PARTIAL = 1
 """The state that cannot be rewound: recurrent layers and sliding windows."""
 CHECKPOINT_MARGIN = 16
-"""Templates write the opening of a turn differently once it is history, so a checkpoint is taken ahead of it."""
+"""Templates write the opening of a turn differently once it is history, so a checkpoint is
+taken ahead of it.
+"""
 CHECKPOINTS = 2
 
 

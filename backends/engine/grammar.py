@@ -1,7 +1,8 @@
 """A grammar, and the triggers that wake a lazy one.
 
-llama.cpp's own lazy grammar throws when the text that wakes it does not fit, which would end the process. So the
-triggers are looked for here, and llama.cpp is only ever given a token that it has just allowed.
+llama.cpp's own lazy grammar throws when the text that wakes it does not fit, which would end the
+process. So the triggers are looked for here, and llama.cpp is only ever given a token that it has
+just allowed.
 """
 
 import re
@@ -87,7 +88,10 @@ class Grammar:
         return None
 
     def _tokens_from(self, start: int) -> list[int | None]:
-        """The tokens from this byte on. The rest of one that began earlier is spelled out byte by byte."""
+        """The tokens from this byte on.
+
+        The rest of one that began earlier is spelled out byte by byte.
+        """
         whole = [(at, token) for at, token in self._starts if at >= start]
         rest = self._text[start : whole[0][0] if whole else None]
         return [

@@ -1,4 +1,7 @@
-"""The request bodies, with llama-server's defaults. Unknown fields are ignored, as they are there."""
+"""The request bodies, with llama-server's defaults.
+
+Unknown fields are ignored, as they are there.
+"""
 
 from typing import Annotated, Any, TypeVar
 

@@ -41,7 +41,8 @@ class Server:
                 web.route("*", "/{rest:.*}", self._lacking),
             ]
         )
-        # There is nothing to save, so SIGTERM keeps its default and ends even a long evaluation at once.
+        # There is nothing to save, so SIGTERM keeps its default and ends even a long
+        # evaluation at once.
         web.run_app(
             app,
             host=self._options.host,

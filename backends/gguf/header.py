@@ -29,7 +29,10 @@ class HeaderError(ValueError):
 
 
 def read_header(data: mmap.mmap, long_arrays: Container[str]) -> dict[str, Any]:
-    """Values by key. An array longer than SHORT_ARRAY is left out unless its key is in `long_arrays`."""
+    """Values by key.
+
+    An array longer than SHORT_ARRAY is left out unless its key is in `long_arrays`.
+    """
     if data[:4] != b"GGUF":
         raise HeaderError("it does not start with the GGUF signature")
     # A version is a small number, so its first byte is zero only in a big-endian file.

@@ -80,7 +80,9 @@ _BOS_PRE_TOKENIZERS = (
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """Token maps go from text to id, and follow llama.cpp where it overrides the types in the file."""
+    """Token maps go from text to id, and follow llama.cpp where it overrides the
+    types in the file.
+    """
 
     metadata: Mapping[str, Any]
     """Scalars and short arrays by key."""
@@ -108,7 +110,8 @@ def read_info(path: str | Path) -> ModelInfo:
         return _read(shards[0], stats[0].st_mtime_ns, sum(stat.st_size for stat in stats))
     except OSError as error:
         raise BackendError(
-            f"cannot read {error.filename or path}: {error.strerror}; check the path or download the model again"
+            f"cannot read {error.filename or path}: {error.strerror}; "
+            "check the path or download the model again"
         ) from error
     except ValueError as error:
         raise BackendError(

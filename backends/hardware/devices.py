@@ -4,8 +4,9 @@ import os
 import re
 import subprocess
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from backends.errors import BackendError
 from backends.hardware.integrated import is_integrated
@@ -53,15 +54,14 @@ class Device:
 
     @property
     def may_own_memory(self) -> bool:
-        """Firmware can give AMD's integrated GPUs most of the machine's memory, which the host then never sees."""
+        """Firmware can give AMD's integrated GPUs most of the machine's memory, which the host
+        then never sees.
+        """
         return not self.integrated or "AMD" in self.description or "Radeon" in self.description
 
     def __str__(self) -> str:
         free, total = size_text(self.memory.free), size_text(self.memory.total)
         return f"{self.name} ({self.description}, {free} free of {total})"
-
-
-_listed: dict[Hashable, tuple[Device, ...]] = {}
 
 
 def backend_of(device_name: str) -> str:
@@ -98,9 +98,8 @@ def list_devices(binary: str, env: Mapping[str, str], fresh: bool = False) -> tu
     if not any(device.backend in masks for device in devices):
         return devices
     # A mask renumbers the cards, so their pools come from a listing without it.
-    everything = _ask(
-        binary, stat, {name: value for name, value in whole.items() if name not in _MASKS.values()}
-    )
+    unmasked = {name: value for name, value in whole.items() if name not in _MASKS.values()}
+    everything = _ask(binary, stat, unmasked)
     return tuple(_unmasked(device, masks.get(device.backend, []), everything) for device in devices)
 
 
@@ -108,36 +107,52 @@ def devices_text(devices: Sequence[Device]) -> str:
     return ", ".join(map(str, devices)) or "no GPU"
 
 
-def _ask(
-    binary: str, stat: os.stat_result, env: Mapping[str, str], fresh: bool = False
-) -> tuple[Device, ...]:
-    key = (binary, stat.st_mtime_ns, stat.st_size, frozenset(env.items()))
-    if fresh or key not in _listed:
+class _Listing:
+    """Owns the last answer of one binary under one environment."""
+
+    def __init__(self, binary: str, env: Mapping[str, str]) -> None:
+        self._binary = binary
+        # A worker's own settings, such as a device that is absent, would stop the listing.
+        kept = {name: value for name, value in env.items() if not name.startswith("LLAMA_ARG_")}
+        self._env = kept | _DEBUG_LOG
+        self._devices: tuple[Device, ...] | None = None
+
+    def devices(self, fresh: bool) -> tuple[Device, ...]:
+        if fresh or self._devices is None:
+            self._devices = self._run()
+        return self._devices
+
+    def _run(self) -> tuple[Device, ...]:
+        command = f"{self._binary} --list-devices"
         try:
             done = subprocess.run(
-                [binary, "--list-devices"],
-                # A worker's own settings, such as a device that is absent, would stop the listing.
-                env={
-                    name: value for name, value in env.items() if not name.startswith("LLAMA_ARG_")
-                }
-                | _DEBUG_LOG,
+                [self._binary, "--list-devices"],
+                env=self._env,
                 capture_output=True,
                 stdin=subprocess.DEVNULL,
                 timeout=LIST_TIMEOUT,
             )
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-            raise BackendError(f"could not run {binary} --list-devices: {error}") from error
+            raise BackendError(f"could not run {command}: {error}") from error
+        log = done.stderr.decode(errors="replace")
         if done.returncode:
-            said = done.stderr.decode(errors="replace").strip().splitlines() or [
-                f"exit status {done.returncode}"
-            ]
-            raise BackendError(
-                f"{binary} --list-devices failed ({said[-1]}); check the binary and the GPU's driver"
-            )
-        _listed[key] = parse_devices(
-            done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
-        )
-    return _listed[key]
+            lines = log.strip().splitlines()
+            cause = lines[-1] if lines else f"exit status {done.returncode}"
+            raise BackendError(f"{command} failed ({cause}); check the binary and the GPU's driver")
+        return parse_devices(done.stdout.decode(errors="replace"), log)
+
+
+@lru_cache(maxsize=128)
+def _listing(binary: str, version: tuple[int, int], env: frozenset[tuple[str, str]]) -> _Listing:
+    """`version` is only part of the key, so that a replaced binary is asked again."""
+    return _Listing(binary, dict(env))
+
+
+def _ask(
+    binary: str, stat: os.stat_result, env: Mapping[str, str], fresh: bool = False
+) -> tuple[Device, ...]:
+    version = (stat.st_mtime_ns, stat.st_size)
+    return _listing(binary, version, frozenset(env.items())).devices(fresh)
 
 
 def _unmasked(device: Device, mask: Sequence[str], everything: Sequence[Device]) -> Device:

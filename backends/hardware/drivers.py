@@ -18,7 +18,10 @@ _ICD_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 ADVICE = {
     "cuda": "install the NVIDIA driver (in a container, pass `--gpus all`)",
     "rocm": "install AMD's ROCm (in a container, pass `--device /dev/kfd --device /dev/dri`)",
-    "vulkan": "install the GPU's Vulkan driver, such as mesa-vulkan-drivers (in a container, pass `--device /dev/dri`)",
+    "vulkan": (
+        "install the GPU's Vulkan driver, such as mesa-vulkan-drivers "
+        "(in a container, pass `--device /dev/dri`)"
+    ),
 }
 
 

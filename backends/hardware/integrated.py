@@ -13,7 +13,8 @@ _TRADEMARK = re.compile(r" ?\((R|TM)\)", re.IGNORECASE)
 _INTEL_CARD = re.compile(r"Arc (Pro )?(A[0-9]|B(?!3[0-9]0))|Xe MAX|DG[12]|BMG|Data Center")
 _INTEGRATED_NAME = re.compile(
     r"^Apple |Intel"
-    r"|Radeon (Graphics|[0-9]{3}M|80[0-9]0S|(RX )?Vega [0-9]{1,2} (Mobile )?Graphics)|AMD Custom GPU"
+    r"|Radeon (Graphics|[0-9]{3}M|80[0-9]0S|(RX )?Vega [0-9]{1,2} (Mobile )?Graphics)"
+    r"|AMD Custom GPU"
     r"|\b(GB10|Tegra|Xavier|Orin|Thor)\b"
     r"|Adreno|Mali-|Immortalis|PowerVR|V3D|Maleoon"
 )

@@ -11,7 +11,8 @@ HOST = "host"
 """The name of the pool of main memory."""
 MIB, GIB = 1 << 20, 1 << 30
 
-# By controller: the files of limit and usage, and the prefix of the counters that include child groups.
+# By controller: the files of limit and usage, and the prefix of the counters that
+# include child groups.
 _CGROUPS = {
     "": ("memory.max", "memory.current", ""),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),

@@ -99,23 +99,23 @@ def _check(config: dict[str, Any]) -> None:
         raise BackendError(
             f"it has only safetensors of {found}, and only LlamaForCausalLM converts; {_USE_GGUF}"
         )
+    rope = _rope(config)
     unsupported = {
-        "RoPE scaling": _rope(config).get("rope_type", _rope(config).get("type", "default"))
-        != "default",
+        "RoPE scaling": rope.get("rope_type", rope.get("type", "default")) != "default",
         "quantised weights": config.get("quantization_config"),
         "an activation other than SiLU": config.get("hidden_act", "silu") != "silu",
     }
     for feature, used in unsupported.items():
         if used:
             raise BackendError(
-                f"it has only safetensors, with {feature}, which cannot be converted here; {_USE_GGUF}"
+                f"it has only safetensors, with {feature}, which cannot be converted here; "
+                f"{_USE_GGUF}"
             )
 
 
 def _heads(config: dict[str, Any]) -> tuple[int, int]:
-    return config["num_attention_heads"], config.get("num_key_value_heads") or config[
-        "num_attention_heads"
-    ]
+    heads = config["num_attention_heads"]
+    return heads, config.get("num_key_value_heads") or heads
 
 
 def _write_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -153,7 +153,8 @@ def _write_tensors(
             if name is None:
                 raise BackendError(f"its tensor {source} is not part of a Llama model; {_USE_GGUF}")
             if heads := rotated.get(source.split(".")[-2]):
-                # Hugging Face rotates the two halves of a head against each other; llama.cpp rotates adjacent rows.
+                # Hugging Face rotates the two halves of a head against each other; llama.cpp
+                # rotates adjacent rows.
                 values = (
                     values.reshape(heads, 2, -1, *values.shape[1:])
                     .swapaxes(1, 2)

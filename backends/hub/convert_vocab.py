@@ -6,7 +6,10 @@ import gguf
 
 
 def pre_tokenizer(tokenizer: dict[str, Any]) -> str | None:
-    """llama.cpp's name for the way this tokenizer splits text. None when unsure, as a wrong one degrades silently."""
+    """llama.cpp's name for the way this tokenizer splits text.
+
+    None when unsure, as a wrong one degrades silently.
+    """
     if tokenizer["model"].get("type") != "BPE" or tokenizer.get("normalizer"):
         return None
     splitter = tokenizer.get("pre_tokenizer") or {}
@@ -27,7 +30,9 @@ def write_vocab(
     settings: dict[str, Any],
     config: dict[str, Any],
 ) -> None:
-    """`tokenizer`, `settings` and `config` are tokenizer.json, tokenizer_config.json and config.json."""
+    """`tokenizer`, `settings` and `config` are tokenizer.json, tokenizer_config.json
+    and config.json.
+    """
     entries = {
         index: (text, gguf.TokenType.NORMAL) for text, index in tokenizer["model"]["vocab"].items()
     }

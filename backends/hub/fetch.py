@@ -23,7 +23,9 @@ _URL_KEYS = ("model-url", "mmproj-url")
 
 _Role = Literal["model", "draft", "companion"]
 _Found = tuple[dict[str, list[Path]], dict[str, str]]
-"""The files of each option, of which it names the first, and the other options that go with them."""
+"""The files of each option, of which it names the first, and the other options
+that go with them.
+"""
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,17 @@ class _Wanted:
     file: str
     projector: bool = False
     role: _Role = "model"
-    """A `draft` comes from a repository of its own. A `companion` is a draft that may lie beside the model."""
+    """A `draft` comes from a repository of its own.
+
+    A `companion` is a draft that may lie beside the model.
+    """
     spec_type: str = ""
 
     @classmethod
     def named(cls, reference: str, file: str) -> "_Wanted":
         repo, _, quant = reference.partition(":")
-        file = (
-            os.path.relpath(file) if os.path.isabs(file) else file
-        )  # A preset's paths were made absolute.
+        if os.path.isabs(file):  # A preset's paths were made absolute.
+            file = os.path.relpath(file)
         return cls(repo, "" if quant.lower() == "latest" else quant.upper(), file)
 
     def receipt(self, cache: Cache) -> Path:
@@ -54,13 +58,16 @@ class _Wanted:
 
 
 def fetch_files(cache: Cache, options: Mapping[str, str]) -> dict[str, str]:
-    """The options with every repository replaced by local files: `model`, `mmproj` and `model-draft`."""
+    """The options with every repository replaced by local files: `model`, `mmproj` and
+    `model-draft`.
+    """
     if not any(options.get(key) for key in _REPO_KEYS):
         return dict(options)
     local = {key: value for key, value in options.items() if key not in _HUB_KEYS}
     spec_type, draft_file = options.get("spec-type", ""), options.get("model-draft", "")
     if options.get("hf-repo"):
-        # Beside a repository, llama.cpp reads `model` and `model-draft` as files of that repository.
+        # Beside a repository, llama.cpp reads `model` and `model-draft` as files
+        # of that repository.
         model = _Wanted.named(
             options["hf-repo"], options.get("hf-file") or options.get("model", "")
         )
@@ -79,7 +86,9 @@ def fetch_files(cache: Cache, options: Mapping[str, str]) -> dict[str, str]:
 
 
 def token_for_urls(options: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
-    """HF_TOKEN for a worker that downloads by itself, and only from the hub: older builds send it to any host."""
+    """HF_TOKEN for a worker that downloads by itself, and only from the hub: older builds send
+    it to any host.
+    """
     origins = {_origin(options[key]) for key in _URL_KEYS if options.get(key)}
     if origins != {_origin(env.get("HF_ENDPOINT") or "https://huggingface.co")}:
         return {}
@@ -175,11 +184,14 @@ def _companion(repo: "Repo", wanted: _Wanted) -> _Found:
     if picked is None:
         return {}, {}
     spec_type, names = picked
-    return {"model-draft": [repo.download(name) for name in names]}, {
-        "spec-type": wanted.spec_type or spec_type
-    }
+    files = [repo.download(name) for name in names]
+    return {"model-draft": files}, {"spec-type": wanted.spec_type or spec_type}
 
 
 def _draft(cache: Cache, repo: "Repo", wanted: _Wanted) -> _Found:
-    files, settings = ({}, {}) if wanted.file else _companion(repo, wanted)
-    return files or {"model-draft": _model(cache, repo, wanted)[0]["model"]}, settings
+    if not wanted.file:
+        files, settings = _companion(repo, wanted)
+        if files:
+            return files, settings
+    files, _ = _model(cache, repo, wanted)
+    return {"model-draft": files["model"]}, {}

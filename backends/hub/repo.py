@@ -1,4 +1,6 @@
-"""One Hugging Face repository: its listing, and resumable downloads into huggingface-hub's cache."""
+"""One Hugging Face repository: its listing, and resumable downloads into
+huggingface-hub's cache.
+"""
 
 import hashlib
 import re
@@ -19,7 +21,10 @@ _LISTING_TIMEOUT = 30
 
 
 class Repo:
-    """Falls back on what is cached when the hub cannot be reached. Unless `required`, that may be nothing."""
+    """Falls back on what is cached when the hub cannot be reached.
+
+    Unless `required`, that may be nothing.
+    """
 
     def __init__(self, name: str, required: bool = True) -> None:
         self.name = name
@@ -32,9 +37,8 @@ class Repo:
             raise BackendError(
                 "that is not a repository name; write `hf-repo` as owner/name[:quant]"
             ) from error
-        except (
-            Exception
-        ) as error:  # The transport's errors differ between releases of huggingface-hub.
+        except Exception as error:
+            # The transport's errors differ between releases of huggingface-hub.
             self.unreachable = _explain(error)
             self._snapshot = self._cached_snapshot()
             if self._snapshot is None:
@@ -80,15 +84,18 @@ class Repo:
         )
 
     def _download_blob(self, file: str) -> None:
-        """Put a large file where hf_hub_download looks for it. That function discards an interrupted download."""
+        """Put a large file where hf_hub_download looks for it.
+
+        That function discards an interrupted download.
+        """
         url = hf.hf_hub_url(self.name, file)
         remote = hf.get_hf_file_metadata(url)
-        # Only large files are named by their SHA-256, and only Xet serves those beyond the HTTP limit.
-        digest, size = remote.etag or "", remote.size or 0
-        if (
-            not re.fullmatch("[0-9a-f]{64}", digest)
-            or not 0 < size <= constants.MAX_HTTP_DOWNLOAD_SIZE
-        ):
+        # Only large files are named by their SHA-256, and only Xet serves those
+        # beyond the HTTP limit.
+        digest = remote.etag or ""
+        size = remote.size or 0
+        is_large = re.fullmatch("[0-9a-f]{64}", digest)
+        if not is_large or not 0 < size <= constants.MAX_HTTP_DOWNLOAD_SIZE:
             return
         blob = self._folder / "blobs" / digest
         linked = self._folder / "snapshots" / str(remote.commit_hash) / file
@@ -122,12 +129,19 @@ class Repo:
 
 def _explain(error: Exception) -> str:
     if constants.HF_HUB_OFFLINE:
-        return "downloads are off and the model is not cached; run once without `offline` and HF_HUB_OFFLINE"
+        return (
+            "downloads are off and the model is not cached; "
+            "run once without `offline` and HF_HUB_OFFLINE"
+        )
     if isinstance(error, errors.GatedRepoError):
-        return "the repository is gated; accept its terms on Hugging Face, then set HF_TOKEN or `hf-token`"
+        return (
+            "the repository is gated; "
+            "accept its terms on Hugging Face, then set HF_TOKEN or `hf-token`"
+        )
     if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
         return (
-            f"{constants.ENDPOINT} does not have it or denies access (status {error.response.status_code}); "
+            f"{constants.ENDPOINT} does not have it or denies access "
+            f"(status {error.response.status_code}); "
             "check the name, and set HF_TOKEN or `hf-token` if it is private"
         )
     if isinstance(error, OSError) and error.errno:

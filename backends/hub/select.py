@@ -10,7 +10,8 @@ from backends.gguf.shards import model_stem, shard_names
 
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 _COMPANIONS = ("mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-")
-# What the name of each `spec-type`'s draft file contains. Where no type is given, the first that is there wins.
+# What the name of each `spec-type`'s draft file contains.
+# Where no type is given, the first that is there wins.
 _DRAFT_WORDS = {
     "draft-mtp": "mtp-",
     "draft-dspark": "dspark-",
@@ -56,7 +57,10 @@ def pick_projector(files: Sequence[str], model: str) -> str | None:
 def pick_draft(
     files: Sequence[str], quant: str, file: str, spec_type: str
 ) -> tuple[str, list[str]] | None:
-    """The type and the shards of the draft that goes with a model. An empty `spec_type` takes any type."""
+    """The type and the shards of the draft that goes with a model.
+
+    An empty `spec_type` takes any type.
+    """
     model = ""
     with suppress(BackendError):  # A repository may hold drafts alone.
         model = pick_model(files, quant, file)[0]
@@ -68,7 +72,9 @@ def pick_draft(
 
 
 def _sibling(files: Sequence[str], model: str, word: str, quant: str = "") -> str | None:
-    """The file with `word` in the nearest folder at or above the model, of `quant` or the nearest precision."""
+    """The file with `word` in the nearest folder at or above the model, of `quant` or the
+    nearest precision.
+    """
     folders = list(PurePosixPath(model).parents) or [PurePosixPath()]
     bits = _bits(quant or model)
 

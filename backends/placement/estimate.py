@@ -22,7 +22,8 @@ _BYTES_PER_VALUE = {
     "q4_1": 20 / 32,
 }
 _SMALLEST_VALUE = 18 / 32
-# One layer in this many attends to the whole context. llama.cpp knows it by architecture; most files do not say.
+# One layer in this many attends to the whole context.
+# llama.cpp knows it by architecture; most files do not say.
 _FULL_LAYER_PERIOD = {
     "gemma2": 2,
     "gemma3": 6,
@@ -45,7 +46,9 @@ class Footprint:
     weights: int = 0
     cache: int = 0
     least_cache: int = 0
-    """With the smallest context that llama.cpp may pick, and every doubt settled in the model's favour."""
+    """With the smallest context that llama.cpp may pick, and every doubt settled in the
+    model's favour.
+    """
     compute: int = 0
     logits: int = 0
     """Reserved for a whole batch. On the host it is never touched, so it counts only on a GPU."""
@@ -129,14 +132,12 @@ def _cache(shape: _Shape, options: Mapping[str, str], context: int, least: bool)
         for side in "kv"
     )
     window = 0 if options.get("swa-full") == "true" else shape.get("attention.sliding_window")
-    window_cells = min(
-        context, window * (1 if least else slots) + number(options, "ubatch-size", _DEFAULT_BATCH)
-    )
+    windows = 1 if least else slots
+    window_cells = min(context, window * windows + number(options, "ubatch-size", _DEFAULT_BATCH))
     state = 0 if least else _state(shape) * slots
+    without_cache = shape.get("attention.shared_kv_layers") + shape.get("nextn_predict_layers")
     total = 0.0
-    for layer in range(
-        shape.layers - shape.get("attention.shared_kv_layers") - shape.get("nextn_predict_layers")
-    ):
+    for layer in range(shape.layers - without_cache):
         heads = _kv_heads(shape, layer)
         if not heads:
             total += state
@@ -144,23 +145,23 @@ def _cache(shape: _Shape, options: Mapping[str, str], context: int, least: bool)
         slides = bool(window) and _slides(shape, layer, unsure=least)
         key, value = (_head_size(shape, side, slides) for side in ("key", "value"))
         rank = shape.get("attention.kv_lora_rank")
-        # Latent attention keeps one compressed key. Files from before llama.cpp had it keep whole heads.
+        # Latent attention keeps one compressed key.
+        # Files from before llama.cpp had it keep whole heads.
         if rank and (least or shape.get("attention.key_length_mla")):
             heads, key, value = 1, rank + shape.get("rope.dimension_count"), 0
-        total += (
-            (window_cells if slides else context) * heads * (key * key_bytes + value * value_bytes)
-        )
+        cells = window_cells if slides else context
+        total += cells * heads * (key * key_bytes + value * value_bytes)
     return int(total)
 
 
 def _kv_heads(shape: _Shape, layer: int) -> int:
     """Zero for a recurrent layer."""
     period = shape.get("full_attention_interval", _HYBRID_PERIOD.get(shape.architecture, 0))
-    if (period and (layer + 1) % period) or shape.get("wkv.head_size"):
+    is_between_attentions = period > 0 and (layer + 1) % period != 0
+    if is_between_attentions or shape.get("wkv.head_size"):
         return 0
-    return shape.get(
-        "attention.head_count_kv", shape.get("attention.head_count", layer=layer), layer
-    )
+    heads = shape.get("attention.head_count", layer=layer)
+    return shape.get("attention.head_count_kv", heads, layer)
 
 
 def _head_size(shape: _Shape, side: str, slides: bool) -> int:
@@ -179,19 +180,12 @@ def _slides(shape: _Shape, layer: int, unsure: bool) -> bool:
 
 def _state(shape: _Shape) -> int:
     """The bytes that a recurrent layer keeps for one sequence, however long."""
-    inner, size, width = (
-        shape.get("ssm.inner_size"),
-        shape.get("ssm.state_size"),
-        shape.get("embedding_length"),
-    )
-    convolution = max(shape.get("ssm.conv_kernel") - 1, 0) * (
-        inner + 2 * shape.get("ssm.group_count") * size
-    )
-    return 4 * (
-        convolution
-        + inner * size
-        + width * (shape.get("wkv.head_size") + shape.get("shortconv.l_cache"))
-    )
+    inner = shape.get("ssm.inner_size")
+    size = shape.get("ssm.state_size")
+    channels = inner + 2 * shape.get("ssm.group_count") * size
+    convolution = max(shape.get("ssm.conv_kernel") - 1, 0) * channels
+    rows = shape.get("wkv.head_size") + shape.get("shortconv.l_cache")
+    return 4 * (convolution + inner * size + shape.get("embedding_length") * rows)
 
 
 def _file_size(path: str) -> int:

@@ -46,11 +46,8 @@ def recall(cache: Cache, key: str) -> dict[str, int] | None:
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         record = json.loads(_path(cache, key).read_bytes())
         needs = record["needs"]
-        if (
-            record["version"] == _VERSION
-            and needs[HOST]
-            and all(type(n) is int and n >= 0 for n in needs.values())
-        ):
+        are_sizes = all(type(need) is int and need >= 0 for need in needs.values())
+        if record["version"] == _VERSION and needs[HOST] and are_sizes:
             return dict(needs)
     return None
 

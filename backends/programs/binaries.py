@@ -79,7 +79,8 @@ def to_install(cache: Cache, spec: WorkerSpec) -> list[str]:
         found = f"{present} lists {devices_text(_devices(present, env))}"
     advice = drivers.ADVICE.get(wanted, "set `binary` to a build that has it")
     raise BackendError(
-        f"{wanted} was asked for, but no driver for it was found and {found}; {advice}, or use `auto`"
+        f"{wanted} was asked for, but no driver for it was found and {found}; "
+        f"{advice}, or use `auto`"
     )
 
 
@@ -100,7 +101,8 @@ def _devices(binary: str, env: Mapping[str, str]) -> tuple[Device, ...]:
 def _python_engine() -> str:
     if importlib.util.find_spec("llama_cpp") is None:
         raise BackendError(
-            "`engine = python` needs llama-cpp-python; install the `python` extra: pip install 'llama-gateway[python]'"
+            "`engine = python` needs llama-cpp-python; "
+            "install the `python` extra: pip install 'llama-gateway[python]'"
         )
     if found := shutil.which("llama-gateway-engine", path=os.path.dirname(sys.executable)):
         return found
@@ -124,6 +126,7 @@ def _configured(name: str) -> str:
             )
         return os.path.abspath(path)
     raise BackendError(
-        f"the llama-server binary {name} was not found; correct `binary` or LLAMA_GATEWAY_LLAMA_SERVER, "
+        f"the llama-server binary {name} was not found; "
+        "correct `binary` or LLAMA_GATEWAY_LLAMA_SERVER, "
         "or unset both to have one installed"
     )

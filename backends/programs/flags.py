@@ -29,7 +29,9 @@ class Flag:
     variables: tuple[str, ...] = ()
     values: int = 1
     kind: str = "text"
-    """What the value is: switch, toggle (on, off or auto), integer, number, layers, path, paths or text."""
+    """What the value is: switch, toggle (on, off or auto), integer, number, layers, path,
+    paths or text.
+    """
     hint: str = ""
     """What a binary's help shows in place of the value, such as the list of choices."""
 
@@ -71,7 +73,10 @@ class Flags:
 
 @cache
 def known_flags() -> Flags:
-    """The flags of every build we have looked at. The last of a row's names is the canonical one."""
+    """The flags of every build we have looked at.
+
+    The last of a row's names is the canonical one.
+    """
     lines = Path(__file__).with_name("flags.tsv").read_text(encoding="utf-8").splitlines()
     flags = []
     for line in lines[1:]:
@@ -137,7 +142,9 @@ def parse_help(text: str) -> Iterator[Flag]:
 
 
 def _first_negative(names: tuple[str, ...]) -> int:
-    """Negative names follow the last positive long name: `-kvo, --kv-offload, -nkvo, --no-kv-offload`."""
+    """Negative names follow the last positive long name: `-kvo, --kv-offload, -nkvo,
+    --no-kv-offload`.
+    """
     positives = [
         i for i, name in enumerate(names) if name.startswith("--") and not name.startswith("--no-")
     ]
@@ -155,7 +162,10 @@ def _canonical(flag: Flag) -> Flag:
 
 
 def arguments(options: Mapping[str, str], flags: Flags) -> list[str]:
-    """The command-line words for a worker's options. Flags that `flags` lacks, and secrets, are left out."""
+    """The command-line words for a worker's options.
+
+    Flags that `flags` lacks, and secrets, are left out.
+    """
     words: list[str] = []
     for name, value in options.items():
         flag = flags.get(name)

@@ -116,7 +116,8 @@ def _check_tools(backend: str) -> None:
         raise BackendError(
             f"building llama-server needs {' and '.join(missing)}. For the compilers, CMake and "
             "make, run `apt install build-essential cmake` on Debian or Ubuntu, `dnf install "
-            "gcc-c++ make cmake` on Fedora, or `xcode-select --install; brew install cmake` on macOS"
+            "gcc-c++ make cmake` on Fedora, "
+            "or `xcode-select --install; brew install cmake` on macOS"
         )
 
 

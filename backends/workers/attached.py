@@ -12,6 +12,8 @@ from backends.workers.worker import Props
 
 
 class AttachedWorker:
+    """Owns the connection to a server, and nothing of the server itself."""
+
     props: Props
     info: ModelInfo
     can_chat = True
@@ -30,9 +32,9 @@ class AttachedWorker:
             path = self.spec.options.get("model") or (
                 self.props.raw.get("model_path") if self._is_local else None
             )
-            facts = await info_of_attached(self.connection, self.props.raw, path)
-            facts = await with_workers_bos(facts, self.connection, self.props.raw)
-            self.info = with_preset_template(facts, self.spec.options)
+            info = await info_of_attached(self.connection, self.props.raw, path)
+            info = await with_workers_bos(info, self.connection, self.props.raw)
+            self.info = with_preset_template(info, self.spec.options)
         except (BackendError, TimeoutError) as error:
             raise BackendError(
                 f"cannot attach to {self._address}: {str(error) or 'it does not answer'}. "

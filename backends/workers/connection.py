@@ -13,7 +13,10 @@ from backends.errors import WorkerLost, WorkerRefused, WorkerStalled
 Json = dict[str, Any]
 CONNECT_SECONDS = 10
 CROWD, GATHER_SECONDS = 8, 0.025
-"""With this many answers running, each is read only this often. Waking for a token costs more than parsing it."""
+"""With this many answers running, each is read only this often.
+
+Waking for a token costs more than parsing it.
+"""
 
 
 class Connection:
@@ -24,7 +27,8 @@ class Connection:
             headers["Authorization"] = f"Bearer {api_key}"
         self._reading: set[aiohttp.ClientResponse] = set()
         self._session = aiohttp.ClientSession(
-            # llama-server spends a thread on each idle connection, and closes some unannounced: reuse none.
+            # llama-server spends a thread on each idle connection, and closes some
+            # unannounced: reuse none.
             connector=aiohttp.TCPConnector(force_close=True, limit=0),
             timeout=aiohttp.ClientTimeout(
                 total=None, sock_connect=CONNECT_SECONDS, sock_read=stall_seconds
@@ -49,7 +53,10 @@ class Connection:
             raise _lost(error) from error
 
     async def stream(self, path: str, body: Json) -> AsyncGenerator[list[bytes], None]:
-        """The JSON payloads of an answer, in one list for each read. An unstreamed answer is one payload."""
+        """The JSON payloads of an answer, in one list for each read.
+
+        An unstreamed answer is one payload.
+        """
         try:
             async with self._open(path, body) as response:
                 if response.content_type != "text/event-stream":

@@ -36,7 +36,10 @@ _SPLIT_FLAGS = {
 
 
 def equivalent_fields(body: Mapping[str, Any], context_size: int) -> dict[str, Any]:
-    """A request that means the same to every build. A value with no equivalent is the worker's to judge."""
+    """A request that means the same to every build.
+
+    A value with no equivalent is the worker's to judge.
+    """
     fields = dict(body)
     for name in _WINDOWS:
         if fields.get(name) == -1 and context_size:
@@ -50,7 +53,10 @@ def equivalent_fields(body: Mapping[str, Any], context_size: int) -> dict[str, A
 
 
 def equivalent_options(options: Mapping[str, str], flags: Flags) -> dict[str, str]:
-    """The options, with each flag that the build lacks replaced by those it has for the same thing. It blocks."""
+    """The options, with each flag that the build lacks replaced by those it has for the same thing.
+
+    It blocks.
+    """
     kept: dict[str, str] = {}
     replacements: dict[str, str] = {}
     for name, value in options.items():

@@ -1,4 +1,6 @@
-"""A model's template and special tokens: from its GGUF where we can read that, and else from its worker."""
+"""A model's template and special tokens: from its GGUF where we can read that, and else
+from its worker.
+"""
 
 import os
 import re
@@ -47,7 +49,10 @@ async def with_workers_bos(
 async def info_of_attached(
     connection: Connection, props: Mapping[str, object], path: str | None
 ) -> ModelInfo:
-    """`path` is where the worker's GGUF would be on this machine. `add_bos` is left to `with_workers_bos`."""
+    """`path` is where the worker's GGUF would be on this machine.
+
+    `add_bos` is left to `with_workers_bos`.
+    """
     template, tool_template = (
         str(props.get("chat_template") or ""),
         str(props.get("chat_template_tool_use") or ""),
@@ -68,7 +73,10 @@ async def info_of_attached(
 
 
 async def _special_tokens(connection: Connection) -> tuple[dict[str, int], dict[str, int]]:
-    """Control tokens, and other marker-shaped tokens. The former are those that only `parse_special` finds."""
+    """Control tokens, and other marker-shaped tokens.
+
+    The former are those that only `parse_special` finds.
+    """
 
     async def tokens(text: str, special: bool) -> list[dict[str, int | str]]:
         body = {"content": text, "parse_special": special, "with_pieces": True}

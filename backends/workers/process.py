@@ -36,11 +36,11 @@ class Process:
             )
         except OSError as error:
             raise BackendError(f"cannot run {argv[0]}: {error.strerror}") from error
+        watchdog = ["/bin/sh", "-c", WATCHDOG, str(self.pid)]
         try:
             self._watchdog = await asyncio.create_subprocess_exec(
-                "/bin/sh", "-c", WATCHDOG, str(self.pid), stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL,
-                start_new_session=True,
-            )  # fmt: skip
+                *watchdog, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
+            )
         except BaseException:
             self._signal(signal.SIGKILL)
             raise

@@ -1,4 +1,7 @@
-"""Keeps workers' prompt caches on disk across an eviction. Whatever goes wrong here is only a cache miss."""
+"""Keeps workers' prompt caches on disk across an eviction.
+
+Whatever goes wrong here is only a cache miss.
+"""
 
 import asyncio
 import contextlib
@@ -23,30 +26,27 @@ FILE_OPTIONS = ("model", "mmproj", "lora")
 
 
 def cache_key(binary: str, build: object, options: Mapping[str, str], replica: int) -> str:
-    files = [
-        binary,
-        *(
-            path
-            for name in FILE_OPTIONS
-            for path in options.get(name, "").split(",")
-            if os.path.exists(path)
-        ),
-    ]
+    named = [path for name in FILE_OPTIONS for path in options.get(name, "").split(",")]
+    files = [binary, *filter(os.path.exists, named)]
     versions = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
-    return hashlib.sha256(
-        repr((binary, build, versions, sorted(options.items()), replica)).encode()
-    ).hexdigest()[:32]
+    identity = (binary, build, versions, sorted(options.items()), replica)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
 
 
 class SlotStore:
-    """A file is named KEY.SLOT.CHECKSUM, since llama-server would restore a damaged one without a word."""
+    """A file is named KEY.SLOT.CHECKSUM, since llama-server would restore a damaged one
+    without a word.
+    """
 
     def __init__(self, cache: Cache, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._folder = cache.folder / "slots"
 
     def folder(self) -> Path | None:
-        """Where workers are to save, or None if that cannot be made. The files hold users' prompts."""
+        """Where workers are to save, or None if that cannot be made.
+
+        The files hold users' prompts.
+        """
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.chmod(0o700)

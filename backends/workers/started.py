@@ -6,7 +6,7 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from backends.errors import BackendError, WorkerLost, WorkerRefused
@@ -27,7 +27,8 @@ from backends.workers.templates import RefusedTemplates
 from backends.workers.tuning import tuned_options
 from backends.workers.worker import Props
 
-# Variables that are ours, or that would make the worker a router or move it off the address we give it.
+# Variables that are ours, or that would make the worker a router or move it off the
+# address we give it.
 WITHHELD_VARIABLES = re.compile(r"LLAMA_GATEWAY_|LLAMA_ARG_(HOST|PORT|API_|MODELS_|SSL_)|HF_TOKEN")
 TROUBLE = re.compile(
     r"error|fail|invalid|unknown|unable|cannot|out of memory|assert|exception", re.IGNORECASE
@@ -44,6 +45,8 @@ TOO_OLD = re.compile(
 
 
 class StartedWorker:
+    """Owns one process and the connection to it."""
+
     props: Props
     info: ModelInfo
 
@@ -86,26 +89,12 @@ class StartedWorker:
             self._slots = None
         options = await in_background(partial(equivalent_options, options, flags))
         argv = (binary, *arguments(options, flags))
-        plain = self._refused_templates.has(binary, options)
-        if not plain:
-            try:
-                await self._launch(argv)
-            except BackendError as error:
-                if not TEMPLATE_TROUBLE.search(str(error)):
-                    raise
-                await self.stop()
-                self._refused_templates.add(binary, options)
-                plain = True
-        if plain:
+        can_chat = await self._launch_with_own_template(argv, options)
+        if not can_chat:
             # It can still complete the prompts that the gateway renders.
-            others = {
-                name: value
-                for name, value in options.items()
-                if "template" not in name and name != "jinja"
-            }
-            argv = (binary, *arguments(others, flags), *PLAIN_TEMPLATE)
+            argv = (binary, *arguments(_without_template(options), flags), *PLAIN_TEMPLATE)
             await self._launch(argv)
-        self.can_chat = not plain and self.props.raw.get("chat_route", True)
+        self.can_chat = can_chat and self.props.raw.get("chat_route", True)
         info = await in_background(
             lambda: with_preset_template(read_info(self.props.raw["model_path"]), options)
         )
@@ -119,6 +108,23 @@ class StartedWorker:
             except WorkerLost:
                 await self.stop(force=True)
                 await self._launch(argv)
+
+    async def _launch_with_own_template(
+        self, argv: tuple[str, ...], options: Mapping[str, str]
+    ) -> bool:
+        """False, with nothing running, if the binary cannot read the model's template."""
+        binary = self._placement.binary
+        if self._refused_templates.has(binary, options):
+            return False
+        try:
+            await self._launch(argv)
+        except BackendError as error:
+            if not TEMPLATE_TROUBLE.search(str(error)):
+                raise
+            await self.stop()
+            self._refused_templates.add(binary, options)
+            return False
+        return True
 
     async def _launch(self, argv: tuple[str, ...]) -> None:
         env = {
@@ -146,7 +152,10 @@ class StartedWorker:
         raise BackendError(cause)
 
     async def _loads(self, process: Process, port: int) -> bool:
-        """Wait until it is ready, or has ended. Nothing is sent to the port before it is known to be the worker's."""
+        """Wait until it is ready, or has ended.
+
+        Nothing is sent to the port before it is known to be the worker's.
+        """
         began = last_sign = time.monotonic()
         listening, cpu_seconds = False, 0.0
         while process.exit_status is None:
@@ -164,11 +173,13 @@ class StartedWorker:
                 except (BackendError, TimeoutError):
                     pass
             elif (used := await in_background(process.cpu_seconds)) != cpu_seconds:
-                # It may download a `model-url` before it listens, and the Python engine loads first.
+                # It may download a `model-url` before it listens, and the Python
+                # engine loads first.
                 last_sign, cpu_seconds = time.monotonic(), used
             if time.monotonic() - max(last_sign, process.last_output) > SILENT_LOAD_SECONDS:
                 raise BackendError(
-                    f"it has been silent for {SILENT_LOAD_SECONDS} s:\n{_telling_lines(process.log)}"
+                    f"it has been silent for {SILENT_LOAD_SECONDS} s:\n"
+                    f"{_telling_lines(process.log)}"
                 )
             await asyncio.sleep(min(0.005 + (time.monotonic() - began) / 30, 0.25))
         return False
@@ -189,6 +200,12 @@ class StartedWorker:
             self._process = None
 
 
+def _without_template(options: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value for name, value in options.items() if "template" not in name and name != "jinja"
+    }
+
+
 def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -204,7 +221,9 @@ def _is_taken(port: int) -> bool:
 
 
 def _announces(log: Iterable[str], port: int) -> bool:
-    """Behind a wrapper such as a container's, the listener is no child of ours, and only the log tells."""
+    """Behind a wrapper such as a container's, the listener is no child of ours, and only
+    the log tells.
+    """
     return any(re.search(rf"listening on \S+:{port}\b", line) for line in log)
 
 

@@ -25,7 +25,10 @@ def tuned_options(placement: Placement) -> dict[str, str]:
 
 
 def _tiles_faster(placement: Placement) -> bool:
-    """Repacked weights bypass llama.cpp's tiled kernels. This is the case where that was measured."""
+    """Repacked weights bypass llama.cpp's tiled kernels.
+
+    This is the case where that was measured.
+    """
     if placement.devices or "avx2" not in cpu_flags() or "avx512f" in cpu_flags():
         return False
     try:

@@ -37,7 +37,9 @@ class Props:
         return str(self.raw.get("media_marker") or "<__media__>")
 
     def fitted(self, body: dict[str, Any]) -> dict[str, Any]:
-        """A request for text, with the values that this worker might refuse replaced by their equivalents."""
+        """A request for text, with the values that this worker might refuse replaced by
+        their equivalents.
+        """
         return equivalent_fields(body, self.context_size)
 
 

@@ -87,7 +87,10 @@ def test_names():
 
 
 def test_the_log_overrules_the_name(planned):
-    log = "  Device 0: AMD Radeon Graphics, gfx1201 (0x1201)\n  Device 1: AMD Radeon Graphics, gfx1036 (0x1036)"
+    log = (
+        "  Device 0: AMD Radeon Graphics, gfx1201 (0x1201)\n"
+        "  Device 1: AMD Radeon Graphics, gfx1036 (0x1036)"
+    )
     assert [is_integrated(name, "AMD Radeon Graphics", log) for name in ("ROCm0", "ROCm1")] == [
         False,
         True,
