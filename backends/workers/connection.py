@@ -1,55 +1,71 @@
-"""HTTP to one worker."""
+"""HTTP to one worker.
+
+Calls go through httpx. Only the token stream goes through aiohttp, because with httpx there the
+gateway spends over 1.5 times the CPU on each token.
+
+llama-server spends a thread on each idle connection, and closes some unannounced, so no connection
+is used twice.
+"""
 
 import asyncio
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
+from functools import cache
 from typing import Any
 
 import aiohttp
+import httpx
 import msgspec
 
 from backends.errors import WorkerLost, WorkerRefused, WorkerStalled
 
 Json = dict[str, Any]
 CONNECT_SECONDS = 10
-CROWD, GATHER_SECONDS = 8, 0.025
-"""With this many answers running, each is read only this often.
-
-Waking for a token costs more than parsing it.
-"""
+CROWD = 8
+GATHER_SECONDS = 0.025
+"""In a crowd, each answer is read only this often. Waking for a token costs more than parsing."""
+_STOPPED = "the worker has stopped"
 
 
 class Connection:
+    """Owns the requests that are open to one worker."""
+
     def __init__(self, url: str, api_key: str | None, stall_seconds: float) -> None:
         self._url = url.rstrip("/").removesuffix("/v1")
-        headers = {"Content-Type": "application/json"}
+        self._headers = {"Content-Type": "application/json", "Connection": "close"}
         if api_key:
-            headers["Authorization"] = f"Bearer {api_key}"
-        self._reading: set[aiohttp.ClientResponse] = set()
+            self._headers["Authorization"] = f"Bearer {api_key}"
+        self._timeout = httpx.Timeout(stall_seconds, connect=CONNECT_SECONDS)
+        self._calls: set[asyncio.Timeout] = set()
+        self._streams: set[aiohttp.ClientResponse] = set()
         self._session = aiohttp.ClientSession(
-            # llama-server spends a thread on each idle connection, and closes some
-            # unannounced: reuse none.
             connector=aiohttp.TCPConnector(force_close=True, limit=0),
             timeout=aiohttp.ClientTimeout(
                 total=None, sock_connect=CONNECT_SECONDS, sock_read=stall_seconds
             ),
-            headers=headers,
+            headers=self._headers,
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
         )
 
     async def close(self) -> None:
-        """Whoever is reading an answer gets WorkerLost."""
-        for response in list(self._reading):
+        """Whoever is waiting for an answer, or reading one, gets WorkerLost."""
+        while self._calls:
+            self._calls.pop().reschedule(0)
+        for response in list(self._streams):
             response.close()
         await self._session.close()
 
     async def call(self, path: str, body: Json | None = None) -> Any:
         """GET, or POST if there is a body, and return the JSON answer."""
         try:
-            async with self._open(path, body) as response:
-                return msgspec.json.decode(await response.read())
-        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            async with self._until_closed():
+                response = await _send(self._request(path, body))
+            if response.status_code != 200:
+                raise WorkerRefused(response.status_code, _error_in(response.content))
+            return msgspec.json.decode(response.content)
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, msgspec.DecodeError) as error:
             raise _lost(error) from error
 
     async def stream(self, path: str, body: Json) -> AsyncGenerator[list[bytes], None]:
@@ -58,7 +74,7 @@ class Connection:
         An unstreamed answer is one payload.
         """
         try:
-            async with self._open(path, body) as response:
+            async with self._open_stream(path, body) as response:
                 if response.content_type != "text/event-stream":
                     yield [await response.read()]
                     return
@@ -70,27 +86,72 @@ class Connection:
                         unended = [rest] if rest else []
                         if payloads := [line[6:] for line in lines if line.startswith(b"data: {")]:
                             yield payloads
-                    if len(self._reading) >= CROWD:
+                    if len(self._streams) >= CROWD:
                         await _let_tokens_gather(response)
         except (aiohttp.ClientError, OSError) as error:
             raise _lost(error) from error
 
+    def _request(self, path: str, body: Json | None) -> httpx.Request:
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            self._url + path,
+            content=None if body is None else msgspec.json.encode(body),
+            headers=self._headers,
+            extensions={"timeout": self._timeout.as_dict()},
+        )
+        if request.url.userinfo:
+            login = httpx.BasicAuth(request.url.username, request.url.password)
+            return next(login.auth_flow(request))
+        return request
+
     @asynccontextmanager
-    async def _open(self, path: str, body: Json | None) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _until_closed(self) -> AsyncIterator[None]:
+        """Give a call a deadline that only `close` sets."""
         if self._session.closed:
-            raise WorkerLost("the worker has stopped")
-        method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
-        payload = data and aiohttp.BytesPayload(data, content_type="application/json")
-        async with self._session.request(
-            method, self._url + path, data=payload, allow_redirects=False
-        ) as response:
-            self._reading.add(response)
+            raise WorkerLost(_STOPPED)
+        try:
+            async with asyncio.timeout(None) as deadline:
+                self._calls.add(deadline)
+                try:
+                    yield
+                finally:
+                    self._calls.discard(deadline)
+        except TimeoutError as error:
+            raise WorkerLost(_STOPPED) from error
+
+    @asynccontextmanager
+    async def _open_stream(self, path: str, body: Json) -> AsyncIterator[aiohttp.ClientResponse]:
+        if self._session.closed:
+            raise WorkerLost(_STOPPED)
+        payload = aiohttp.BytesPayload(msgspec.json.encode(body), content_type="application/json")
+        url = self._url + path
+        async with self._session.post(url, data=payload, allow_redirects=False) as response:
+            self._streams.add(response)
             try:
                 if response.status != 200:
                     raise WorkerRefused(response.status, _error_in(await response.read()))
                 yield response
             finally:
-                self._reading.remove(response)
+                self._streams.remove(response)
+
+
+async def _send(request: httpx.Request) -> httpx.Response:
+    """A bare transport knows no proxy, cookie or redirect.
+
+    Each call has its own, since a shared one walks all its connections for every request.
+    """
+    async with (
+        httpx.AsyncHTTPTransport(verify=_tls_context()) as transport,
+        aclosing(await transport.handle_async_request(request)) as response,
+    ):
+        await response.aread()
+    return response
+
+
+@cache
+def _tls_context() -> ssl.SSLContext:
+    """Reading the system's certificates takes longer than a call does."""
+    return ssl.create_default_context()
 
 
 async def _let_tokens_gather(response: aiohttp.ClientResponse) -> None:
@@ -110,6 +171,6 @@ def _error_in(body: bytes) -> dict[str, object]:
 
 
 def _lost(error: Exception) -> WorkerLost:
-    if isinstance(error, aiohttp.SocketTimeoutError):
+    if isinstance(error, aiohttp.SocketTimeoutError | httpx.ReadTimeout | httpx.WriteTimeout):
         return WorkerStalled("the worker fell silent")
     return WorkerLost(f"the connection to the worker failed: {str(error) or type(error).__name__}")
