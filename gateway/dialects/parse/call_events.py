@@ -1,40 +1,53 @@
 """Turns the calls that were read into events, or drops them and says so."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
-
 from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Repair
 from gateway.chat.surrogates import without_lone_surrogates
+from gateway.dialects.parse.expectations import Expectations
 from gateway.dialects.parse.typed import with_schema_types
 
 
 class CallEvents:
-    def __init__(
-        self,
-        events: list[Event],
-        tools: Mapping[str, Any],
-        allowed: Collection[str],
-        parallel: bool,
-        live: bool,
-    ) -> None:
+    """Owns the call being read, the drafts, and the count of calls sent."""
+
+    def __init__(self, expected: Expectations, events: list[Event]) -> None:
+        self._expected = expected
         self._events = events
-        self._tools = tools
-        self._allowed = allowed
-        self._parallel = parallel
-        self._live = live
         self._pieces: list[str] = []
         self._streaming = False
+        self._dropped = 0
+        self._drafting = False
+        self._drafts: list[tuple[str, str]] = []
         self.sent = 0
-        self.dropped = 0
         self.name: str | None = None
         """Of the call being read."""
-        self.drafting = False
-        self.drafts: list[tuple[str, str]] = []
-        """Calls inside a thought. They count only if they end the turn."""
+
+    @property
+    def any_read(self) -> bool:
+        return bool(self.sent or self._dropped or self._drafts)
+
+    def begin_drafts(self) -> None:
+        """Hold calls back from now on. Inside a thought, they count only if they end the turn."""
+        self._drafting = True
+
+    def take_drafts(self) -> list[tuple[str, str]]:
+        """Stop holding calls back, and return the name and arguments of each whole one."""
+        drafts = self._drafts
+        self._drafts = []
+        self._drafting = False
+        self.abandon()
+        return drafts
+
+    def abandon(self) -> bool:
+        """Forget the call being read, and say whether it had got as far as its name."""
+        had_name = self.name is not None
+        self.name = None
+        return had_name
 
     def begin(self, name: str) -> None:
-        self.name, self._pieces = name, []
-        self._streaming = self._live and not self.drafting and not self._objection(name)
+        self.name = name
+        self._pieces = []
+        may_stream = self._expected.stream_arguments and not self._drafting
+        self._streaming = may_stream and not self._objection(name)
         if self._streaming:
             self._events.append(CallStart(name))
 
@@ -50,8 +63,8 @@ class CallEvents:
             self._flush()
             self._events.append(CallEnd())
             self.sent += 1
-        elif self.drafting:
-            self.drafts.append((self.name, "".join(self._pieces)))
+        elif self._drafting:
+            self._drafts.append((self.name, "".join(self._pieces)))
         else:
             self.send(self.name, "".join(self._pieces))
         self.name = None
@@ -59,19 +72,21 @@ class CallEvents:
     def send(self, name: str, arguments: str) -> None:
         if objection := self._objection(name):
             self._events.append(Repair(objection))
-            self.dropped += 1
+            self._dropped += 1
             return
         arguments = without_lone_surrogates(arguments)
-        typed = with_schema_types(arguments, self._tools[name])
+        typed = with_schema_types(arguments, self._expected.tools[name])
         if typed is not arguments:
             self._events.append(Repair("argument_type"))
         self._events += [CallStart(name), CallArguments(typed), CallEnd()]
         self.sent += 1
 
     def _objection(self, name: str) -> str | None:
-        if name not in self._allowed:
-            return "call_not_allowed" if name in self._tools else "unknown_tool"
-        return "extra_call" if self.sent and not self._parallel else None
+        if name not in self._expected.allowed:
+            return "call_not_allowed" if name in self._expected.tools else "unknown_tool"
+        if self.sent and not self._expected.parallel:
+            return "extra_call"
+        return None
 
     def _flush(self) -> None:
         self._events.append(CallArguments("".join(self._pieces)))

@@ -26,6 +26,8 @@ class CallSink(Protocol):
 
 
 class CallReader:
+    """Reads a call into a sink, and raises `Malformed` where the text leaves the syntax."""
+
     def __init__(
         self, scan: Scanner, syntax: Calls, tools: Mapping[str, Any], sink: CallSink
     ) -> None:
@@ -60,18 +62,17 @@ class CallReader:
                 yield from self._scan.space()
             elif value == "name":
                 fields[value] = yield from self._name()
-            else:
-                run = (
-                    _up_to(parts[index + 1].value[0])
-                    if value == "key"
-                    else FIELD_RUNS.get(value, WORD)
-                )
+            elif value == "key":
+                run = _up_to(parts[index + 1].value[0])
                 fields[value] = yield from self._scan.run(run, MAX_FIELD)
+            else:
+                fields[value] = yield from self._scan.run(FIELD_RUNS.get(value, WORD), MAX_FIELD)
         return fields
 
     def optional(self, pattern: str) -> Reader[bool]:
-        """Take the pattern if it comes next. What the end of the text leaves of it is taken too."""
-        start, self._scan.starved = self._scan.offset, False
+        """Take the pattern if it comes next, or as much of it as the end of the text leaves."""
+        start = self._scan.offset
+        self._scan.starved = False
         try:
             yield from self.pattern(pattern)
         except Malformed:
@@ -107,10 +108,14 @@ class CallReader:
 
     def _envelope(self, envelope: Envelope, bare: bool) -> Reader[None]:
         reader = LiteralReader(self._scan)
-        name, early, first, written = "", list[str](), True, False
+        name = ""
+        early: list[str] = []  # arguments that come before the name
+        first = True
+        written = False
         yield from self._scan.need("{")
         while (yield from reader.more("}", first)):
-            key, first = (yield from reader.key()), False
+            key = yield from reader.key()
+            first = False
             if key == envelope.name_key and not name:
                 name = yield from reader.string()
                 if bare and name not in self._tools:
@@ -124,8 +129,10 @@ class CallReader:
                 written = True
             elif bare and key != "type" and not written:
                 raise Malformed
+            elif key in ARGUMENT_KEYS:
+                yield from reader.value(early.append)
             else:
-                yield from reader.value(early.append if key in ARGUMENT_KEYS else len)
+                yield from reader.value(_discard)
         if not name or (bare and not written):
             raise Malformed
         if not written:
@@ -143,13 +150,11 @@ class CallReader:
     def _write_object(self, literal: str) -> None:
         """Arguments that came as null, or as JSON inside a string, are still an object."""
         literal = without_lone_surrogates(literal)
-        text = (
-            as_literal(json.loads(literal) or "{}")
-            if literal[0] == '"'
-            else "{}"
-            if literal == "null"
-            else literal
-        )
+        text: str | None = literal
+        if literal == "null":
+            text = "{}"
+        elif literal[0] == '"':
+            text = as_literal(json.loads(literal) or "{}")
         if not text or text[0] != "{":
             raise Malformed
         self._sink.write(text[:-1])
@@ -178,20 +183,16 @@ class CallReader:
         write("}")
 
     def _tagged_value(self, tags: Tags, sink: Sink) -> Reader[None]:
-        """A closing tag ends the value only if the call goes on after it, so a value may contain that tag."""
+        """A value may hold its closing tag, which ends it only if the call goes on after that."""
         scan = self._scan
         if tags.padding and not (yield from scan.sees(tags.padding + tags.close)):
             yield from scan.take(tags.padding)
-        while closer := (
-            yield from scan.until(markers(tags.padding + tags.close, tags.close), sink)
-        ):
+        closers = markers(tags.padding + tags.close, tags.close)
+        followers = (first_text(tags.open), first_text(self._syntax.tail), self._syntax.close)
+        while closer := (yield from scan.until(closers, sink)):
             end = scan.offset
             yield from scan.space()
-            if (
-                yield from scan.sees(
-                    first_text(tags.open), first_text(self._syntax.tail), self._syntax.close
-                )
-            ):
+            if (yield from scan.sees(*followers)):
                 return
             scan.go_to(end)
             sink(closer)
@@ -202,24 +203,31 @@ class CallReader:
         scan, write = self._scan, self._sink.write
         if depth > MAX_DEPTH:
             raise Malformed
-        types = types_of(schema, self._root)
-        listed = "array" in types or (not types and "item" not in members_of(schema, self._root)[0])
-        is_list = bool(depth and listed and (yield from scan.sees(f"{syntax.prefix}<item>")))
+        is_list = False
+        if depth > 0 and self._may_be_list(schema):
+            is_list = bool((yield from scan.sees(f"{syntax.prefix}<item>")))
         write("[" if is_list else "{")
         count = 0
         yield from scan.space()
         while not (yield from scan.sees(closer)):
             key = (yield from self.pattern(syntax.prefix + "<{key}>"))["key"]
-            write((", " if count else "") + ("" if is_list else f'"{escape(key)}": '))
-            child = (
-                items_of(schema, self._root, count)
-                if is_list
-                else member_schema(schema, self._root, key)
-            )
+            separator = ", " if count else ""
+            if is_list:
+                write(separator)
+                child = items_of(schema, self._root, count)
+            else:
+                write(f'{separator}"{escape(key)}": ')
+                child = member_schema(schema, self._root, key)
             yield from self._element_value(syntax, child, f"{syntax.prefix}</{key}>", depth)
             yield from scan.space()
             count += 1
         write("]" if is_list else "}")
+
+    def _may_be_list(self, schema: Any) -> bool:
+        if types := types_of(schema, self._root):
+            return "array" in types
+        properties, _, _ = members_of(schema, self._root)
+        return "item" not in properties
 
     def _element_value(
         self, syntax: Elements, schema: Any, closer: str, depth: int
@@ -237,16 +245,22 @@ class CallReader:
             yield from scan.need(closer)
         else:
             yield from scan.until(markers(closer), parts.append)
-            empty = (
-                ""
-                if "string" in types
-                else "[]"
-                if "array" in types
-                else "{}"
-                if "object" in types
-                else ""
-            )
-            write(unquoted_as_json("".join(parts) or empty, types))
+            write(unquoted_as_json("".join(parts) or _empty_value(types), types))
+
+
+def _empty_value(types: frozenset[str]) -> str:
+    """What an element with nothing in it stands for."""
+    if "string" in types:
+        return ""
+    if "array" in types:
+        return "[]"
+    if "object" in types:
+        return "{}"
+    return ""
+
+
+def _discard(text: str) -> None:
+    """The sink for a value that means nothing to us."""
 
 
 def _up_to(character: str) -> re.Pattern[str]:

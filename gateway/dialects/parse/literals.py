@@ -1,4 +1,7 @@
-"""Reads a JSON, Python or Gemma literal and writes it as JSON while it arrives. Strings and numbers keep their text."""
+"""Reads a JSON, Python or Gemma literal and writes it as JSON while it arrives.
+
+Strings and numbers keep their text.
+"""
 
 import json
 import re
@@ -101,13 +104,14 @@ class LiteralReader:
 
     def _string(self, quote: str, write: Sink) -> Reader[None]:
         stops = markers(quote) if quote == GEMMA_QUOTE else markers(quote, "\\")
+        may_hold_its_quote = quote == "'" or self._notation == "python"
         while found := (yield from self._scan.until(stops, lambda text: write(escape(text)))):
             if found == "\\":
                 write((yield from self._escape()))
-            elif (quote != "'" and self._notation != "python") or (yield from self._ends_here()):
-                return
-            else:
+            elif may_hold_its_quote and not (yield from self._ends_here()):
                 write(escape(quote))
+            else:
+                return
         raise Malformed
 
     def _ends_here(self) -> Reader[bool]:
@@ -119,12 +123,15 @@ class LiteralReader:
         return bool(ends)
 
     def _escape(self) -> Reader[str]:
-        letter = yield from self._scan.take(
-            *"\"\\/bfnrt'", *(HEX_DIGITS if self._notation == "python" else "u")
-        )
-        if letter not in HEX_DIGITS:
+        hex_letters = HEX_DIGITS if self._notation == "python" else "u"
+        letter = yield from self._scan.take(*"\"\\/bfnrt'", *hex_letters)
+        if not letter:
             # An unknown escape, such as a regular expression's \d, keeps its backslash.
-            return "'" if letter == "'" else "\\" + (letter or "\\")
+            return "\\\\"
+        if letter == "'":
+            return letter
+        if letter not in HEX_DIGITS:
+            return "\\" + letter
         digits = yield from self._scan.run(HEX_RUN, HEX_DIGITS[letter])
         if len(digits) < HEX_DIGITS[letter] or int(digits, 16) > 0x10FFFF:
             return f"\\\\{letter}{digits}"

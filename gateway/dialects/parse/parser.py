@@ -1,71 +1,75 @@
-"""The one streaming parser: a model's text in, events out, for any family."""
+"""The one streaming parser: a model's text in, events out, for any family.
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+A turn is answer text with markers in it. `_turn` sends the text up to each marker, and `_meaning`
+says what that marker means where it stands: the same characters may open a call in one place and
+be quoted in another.
+"""
 
-from gateway.chat.events import Event, Reasoning, Repair, Text
+from enum import Enum, auto
+from functools import partial
+from typing import assert_never
+
+from gateway.chat.events import Event, Repair
+from gateway.dialects.parse.blocks import BlockReader
 from gateway.dialects.parse.call_events import CallEvents
-from gateway.dialects.parse.calls import CallReader
-from gateway.dialects.parse.fences import Fences
+from gateway.dialects.parse.expectations import Expectations
 from gateway.dialects.parse.origins import Origins
 from gateway.dialects.parse.prose import Prose
-from gateway.dialects.parse.quotes import Quotes
-from gateway.dialects.parse.scanner import Malformed, Markers, Reader, Scanner, markers
+from gateway.dialects.parse.scanner import Markers, Reader, Scanner, markers
+from gateway.dialects.parse.writer import TextWriter
 from gateway.families.syntax import Family
 
-
-@dataclass(frozen=True)
-class Expectations:
-    tools: Mapping[str, Any] = field(default_factory=dict)
-    """Each offered tool's parameter schema."""
-    allowed: Collection[str] = ()
-    parallel: bool = True
-    stream_arguments: bool = False
-    lead: str = ""
-    """The part of this turn that is already in the prompt. It is parsed, and not sent."""
-    control_tokens: Collection[str] = ()
-    """A marker that holds one of these counts only if that token was sampled. Spelled out, it is text."""
-    json: bool = False
-    """The answer is JSON, so a marker in one of its strings is text."""
-
+__all__ = ["Expectations", "Parser"]
 
 BARE_STARTS = ('\n{"name"', '\n{"type"')
 """Where a call with no opener may follow text."""
+SENTENCE_GOES_ON = ",:;([{<"
+
+
+class Meaning(Enum):
+    """What a marker outside a thought stands for."""
+
+    TEXT = auto()
+    NOTHING = auto()
+    THOUGHT = auto()
+    CALLS = auto()
+    MAYBE_BARE_CALLS = auto()
+    NESTED_OPENER = auto()
+    """An answer's opener inside the answer, such as `<response>` in XML. It is text."""
+    NESTED_CLOSER = auto()
 
 
 class Parser:
+    """Parses one turn. It owns the place in that turn, and the events not yet handed out.
+
+    `BlockReader` reads the calls and `TextWriter` sends the text. All three share one scanner and
+    one list of events.
+    """
+
     def __init__(self, family: Family, expected: Expectations) -> None:
         self._family = family
         self._expected = expected
         self._events: list[Event] = []
         self._scan = Scanner()
-        self._reasoning, self._answer = Prose(Reasoning, self._events), Prose(Text, self._events)
-        self._fences, self._quotes = Fences(), Quotes()
-        self._calls = CallEvents(
-            self._events,
-            expected.tools,
-            expected.allowed,
-            expected.parallel,
-            expected.stream_arguments,
-        )
-        self._openers = family.calls.open if expected.tools else ()
-        self._bare_starts = BARE_STARTS if family.calls.bare and expected.tools else ()
-        self._thought_openers = self._openers
         self._origins = Origins(expected.control_tokens)
+        self._text = TextWriter(self._scan, self._origins, expected, self._events)
+        self._calls = CallEvents(expected, self._events)
+        self._blocks = BlockReader(
+            self._scan, family.calls, expected.tools, self._calls, self._text, self._events
+        )
+
+        self._call_openers = family.calls.open if expected.tools else ()
+        self._call_openers_in_thought = self._call_openers
+        self._bare_starts = BARE_STARTS if family.calls.bare and expected.tools else ()
         self._nested_answers = 0
-        self._bare_from = 0
-        """Text before this offset has failed as a bare call, and reading it again would take quadratic time."""
-        self._cut = False
-        self._whole_up_to: int | None = None
         self.in_thought = False
-        self._after_opener = False
+
         self._reader = self._turn()
         self.write(expected.lead)
 
     @property
     def has_answer(self) -> bool:
-        return self._answer.spoken
+        return self._text.answer.spoken
 
     @property
     def calls_sent(self) -> int:
@@ -74,21 +78,21 @@ class Parser:
     @property
     def has_calls(self) -> bool:
         """Whether any call has been read, sent or not."""
-        return bool(self._calls.sent or self._calls.dropped or self._calls.drafts)
+        return self._calls.any_read
 
     @property
     def in_call(self) -> bool:
-        return self._after_opener or self._calls.name is not None
+        return self._blocks.after_opener or self._calls.name is not None
 
     @property
     def mid_sentence(self) -> bool:
-        last = self._answer.last_character
-        return self._fences.inside or last.isalnum() or last in ",:;([{<"
+        last = self._text.answer.last_character
+        return self._text.in_code or last.isalnum() or last in SENTENCE_GOES_ON
 
     def feed(self, text: str, control: bool = False) -> list[Event]:
         """`control` says that the text is one sampled control token."""
         if control:
-            self._origins.sampled.append((self._scan.size, self._scan.size + len(text)))
+            self._origins.note_sampled(self._scan.size, text)
         self._scan.feed(text)
         next(self._reader, None)
         events = self._events.copy()
@@ -97,213 +101,127 @@ class Parser:
 
     def write(self, text: str) -> list[Event]:
         """Text that we put in the model's mouth. Its markers are real."""
-        self._origins.written.append((self._scan.size, self._scan.size + len(text)))
+        self._origins.note_written(self._scan.size, text)
         return self.feed(text)
 
     def finish(self, cut: bool = False) -> list[Event]:
         """`cut` says that a limit ended the text, and not the model."""
-        self._scan.ended, self._cut = True, cut
+        self._scan.end(cut=cut)
         return self.feed("")
 
     def _turn(self) -> Reader[None]:
         family, thought = self._family, self._family.thought
+        thought_markers = (thought.open, thought.close) if thought else ()
         wanted = markers(
-            *((thought.open, thought.close) if thought else ()),
-            *self._openers,
+            *thought_markers,
+            *self._call_openers,
             *self._bare_starts,
             *family.answer_open,
             *family.noise,
         )
         if self._bare_starts:
-            yield from self._bare_calls()
-        while marker := (yield from self._next_marker(wanted, self._answer)):
+            yield from self._blocks.bare()
+        while marker := (yield from self._text_up_to(wanted, self._text.answer)):
             while marker:
                 marker = yield from self._follow(marker)
         if not self._calls.sent:
-            self._answer.flush()
+            self._text.answer.flush()
+
+    def _text_up_to(self, wanted: Markers, prose: Prose) -> Reader[str]:
+        """Send text up to the next real marker, and return that. At the end it is empty."""
+        send = partial(self._text.write, prose)
+        while marker := (yield from self._scan.until(wanted, send)):
+            if self._origins.is_real(marker, self._scan.offset - len(marker)):
+                break
+            send(marker)
+        return marker
+
+    def _meaning(self, marker: str) -> Meaning:
+        family, thought = self._family, self._family.thought
+        nothing_said = not self.has_answer and not self._calls.sent
+
+        if self._text.in_json_string:
+            return Meaning.TEXT
+        if thought and marker == thought.open and (nothing_said or thought.reopens):
+            return Meaning.THOUGHT
+        if marker in self._call_openers and not self._text.in_code:
+            return Meaning.CALLS
+        if marker in self._bare_starts and not self._text.in_code and not self._expected.json:
+            return Meaning.MAYBE_BARE_CALLS
+        if marker in family.answer_open:
+            inside_the_answer = self.has_answer and not family.lead and not self.has_calls
+            return Meaning.NESTED_OPENER if inside_the_answer else Meaning.NOTHING
+        if marker in family.noise:
+            return Meaning.NESTED_CLOSER if self._nested_answers else Meaning.NOTHING
+        if thought and marker == thought.close and nothing_said:
+            return Meaning.NOTHING  # it closes a thought that was never opened
+        return Meaning.TEXT
 
     def _follow(self, marker: str) -> Reader[str]:
         """Act on a marker outside a thought. Returns the next one, if that has been taken too."""
-        family, thought, start = self._family, self._family.thought, self._scan.offset - len(marker)
-        early = not self._answer.spoken and not self._calls.sent
-        framing = marker in (*family.answer_open, *family.noise)
-        if self._quotes.inside:
-            self._say(self._answer, start)
-        elif thought and marker == thought.open and (early or thought.reopens):
-            return (yield from self._thought())
-        elif marker in self._openers and not self._fences.inside:
-            yield from self._block(start)
-        elif marker in self._bare_starts and not self._fences.inside and not self._expected.json:
-            self._scan.go_to(start)
-            yield from self._bare_calls()
-            if self._scan.offset == start:
-                yield from self._scan.take(marker)
-                self._say(self._answer, start)
-        elif (
-            self._is_nested(marker)
-            if framing
-            else not (early and thought and marker == thought.close)
-        ):
-            self._say(self._answer, start)
+        start = self._scan.offset - len(marker)
+        match meaning := self._meaning(marker):
+            case Meaning.THOUGHT:
+                return (yield from self._thought())
+            case Meaning.CALLS:
+                yield from self._blocks.in_answer(start)
+            case Meaning.MAYBE_BARE_CALLS:
+                yield from self._bare_calls_or_text(marker, start)
+            case Meaning.NESTED_OPENER:
+                self._nested_answers += 1
+                self._text.write_since(self._text.answer, start)
+            case Meaning.NESTED_CLOSER:
+                self._nested_answers -= 1
+                self._text.write_since(self._text.answer, start)
+            case Meaning.TEXT:
+                self._text.write_since(self._text.answer, start)
+            case Meaning.NOTHING:
+                pass
+            case _:
+                assert_never(meaning)
         return ""
 
-    def _is_nested(self, marker: str) -> bool:
-        """An answer's opener inside an answer is text, such as XML with a `<response>` in it, and so is its closer."""
-        if marker in self._family.answer_open:
-            nested = self._answer.spoken and not self._family.lead and not self.has_calls
-            self._nested_answers += nested
-        else:
-            nested = self._nested_answers > 0
-            self._nested_answers -= nested
-        return nested
-
-    def _next_marker(self, wanted: Markers, prose: Prose) -> Reader[str]:
-        scan = self._scan
-        while marker := (
-            yield from scan.until(
-                wanted, lambda text: self._emit(prose, scan.offset - len(text), text)
-            )
-        ):
-            if self._origins.is_real(marker, scan.offset - len(marker)):
-                break
-            self._say(prose, scan.offset - len(marker))
-        return marker
+    def _bare_calls_or_text(self, marker: str, start: int) -> Reader[None]:
+        self._scan.go_to(start)  # this marker is the beginning of the call itself
+        yield from self._blocks.bare()
+        found_no_call = self._scan.offset == start
+        if found_no_call:
+            yield from self._scan.take(marker)
+            self._text.write_since(self._text.answer, start)
 
     def _thought(self) -> Reader[str]:
         """Read a thought. Returns the marker that ended it, if that marker means more."""
-        thought, syntax, scan = self._family.thought, self._family.calls, self._scan
+        thought = self._family.thought
         assert thought
         self.in_thought = True
-        self._reasoning.separate()
-        yield from scan.space()
+        self._text.reasoning.separate()
+        yield from self._scan.space()
         # A model may repeat the opener that the prompt wrote.
-        yield from scan.take(thought.open)
-        enders = (thought.close, self._family.lead, *self._family.answer_open)
+        yield from self._scan.take(thought.open)
+
+        marker = yield from self._reasoning_up_to(thought.close)
+        if not marker:
+            # The text ended first. Calls that ended the turn have ended the thought too.
+            self.in_thought = not self._calls.sent
+            return ""
+        self.in_thought = False
+        if marker == thought.close:
+            return ""
+        self._events.append(Repair("unended_thought"))
+        return marker
+
+    def _reasoning_up_to(self, closer: str) -> Reader[str]:
+        """Send reasoning, drafted calls included, up to any marker that ends a thought."""
+        family = self._family
         while True:
-            marker = yield from self._next_marker(
-                markers(*enders, *self._thought_openers), self._reasoning
-            )
-            if marker not in self._thought_openers or syntax.ends_thought:
-                break
-            if not (yield from self._drafts(scan.offset - len(marker), thought.close)):
+            openers = self._call_openers_in_thought
+            wanted = markers(closer, family.lead, *family.answer_open, *openers)
+            marker = yield from self._text_up_to(wanted, self._text.reasoning)
+            opens_a_draft = marker in openers and not family.calls.ends_thought
+            if not opens_a_draft:
+                return marker
+            start = self._scan.offset - len(marker)
+            stayed_inside = yield from self._blocks.in_thought(start, closer)
+            if not stayed_inside:
                 # Its text is read again, and that must not happen for every opener in it.
-                self._thought_openers = ()
-        if marker not in ("", thought.close):
-            self._events.append(Repair("unended_thought"))
-        self.in_thought = not marker and not self._calls.sent
-        return "" if marker == thought.close else marker
-
-    def _drafts(self, start: int, closer: str) -> Reader[bool]:
-        """Calls inside a thought. Returns False if a broken one ran past the thought's end."""
-        scan, calls = self._scan, self._calls
-        calls.drafting = True
-        try:
-            while True:
-                unfinished_from: int | None = scan.offset
-                yield from self._read_block()
-                unfinished_from = None
-                yield from scan.space()
-                if not (yield from scan.take(*self._openers)):
-                    break
-            end_the_turn = scan.exhausted and not self._cut
-        except Malformed:
-            end_the_turn = False
-        drafts, calls.drafts, calls.drafting, calls.name = calls.drafts, [], False, None
-        if end_the_turn:
-            self._events.append(Repair("call_in_thought"))
-            for name, arguments in drafts:
-                calls.send(name, arguments)
-            return True
-        broken_at = scan.offset if unfinished_from is None else self._whole_up_to or unfinished_from
-        overran = closer in scan.source(broken_at, scan.offset)
-        if overran:
-            scan.go_to(broken_at)
-        self._say(self._reasoning, start)
-        return not overran
-
-    def _read_block(self) -> Reader[None]:
-        scan, syntax = self._scan, self._family.calls
-        reader = CallReader(scan, syntax, self._expected.tools, self._calls)
-        self._whole_up_to = None
-        yield from self._read_call(reader, syntax.start)
-        while syntax.close:
-            yield from scan.space()
-            if (yield from reader.optional(syntax.close)) or scan.exhausted:
-                return
-            yield from scan.take(syntax.separator)
-            yield from scan.space()
-            yield from self._read_call(reader)
-
-    def _read_call(self, reader: CallReader, start: str = "", bare: bool = False) -> Reader[None]:
-        scan = self._scan
-        self._after_opener, scan.starved = not bare, False
-        try:
-            # Straight after an opener, a space and a word is prose and not a name.
-            if self._family.calls.head.startswith("{name}") and not start:
-                yield from scan.take("\n")
-            else:
-                yield from reader.pattern(f"\n{start}\n")
-            if not (yield from reader.read(bare)):
-                if self._cut and scan.starved:
-                    raise Malformed
-                self._events.append(Repair("unclosed_call"))
-        finally:
-            self._after_opener = False
-        self._calls.end()
-        self._whole_up_to = scan.offset
-
-    def _block(self, start: int) -> Reader[None]:
-        scan, calls = self._scan, self._calls
-        after_opener = scan.offset
-        try:
-            yield from self._read_block()
-        except Malformed:
-            named, calls.name = calls.name is not None, None
-            begun = (
-                named
-                or self._cut
-                or scan.source(after_opener, scan.size if scan.starved else after_opener).strip()
-            )
-            if scan.starved and begun:
-                self._events.append(Repair("cut_call"))
-                scan.go_to(scan.size)
-                return
-            if named:
-                self._events.append(Repair("malformed_call"))
-            self._say(self._answer, self._whole_up_to or start)
-            return
-        if (yield from scan.space()):
-            self._answer.separate()
-
-    def _bare_calls(self) -> Reader[None]:
-        """JSON at the start of a line is a call if it names an offered tool, and else the answer."""
-        scan, calls = self._scan, self._calls
-        reader = CallReader(scan, self._family.calls, self._expected.tools, calls)
-        while (start := scan.offset) >= self._bare_from:
-            try:
-                yield from self._read_call(reader, bare=True)
-            except Malformed:
-                named, calls.name = calls.name is not None, None
-                if named:
-                    self._events.append(Repair("cut_call" if scan.starved else "malformed_call"))
-                self._bare_from = scan.offset
-                scan.go_to(scan.size if named and scan.starved else start)
-                return
-            if (yield from scan.space()):
-                self._answer.separate()
-            yield from scan.take(self._family.calls.separator)
-
-    def _say(self, prose: Prose, start: int) -> None:
-        """What has been read since `start` is text after all."""
-        self._emit(prose, start, self._scan.source(start, self._scan.offset))
-
-    def _emit(self, prose: Prose, start: int, text: str) -> None:
-        if prose is self._answer:
-            (self._quotes if self._expected.json else self._fences).feed(text)
-        if (in_prompt := len(self._expected.lead) - start) > 0:
-            prose.begun = prose.begun or bool(text[:in_prompt].strip())
-            prose.spoken = prose.begun
-            start, text = start + in_prompt, text[in_prompt:]
-        text, strays = self._origins.without_control_tokens(text, start)
-        self._events += [Repair("control_token")] * strays
-        prose.write(text)
+                self._call_openers_in_thought = ()

@@ -12,5 +12,6 @@ class Quotes:
 
     def feed(self, text: str) -> None:
         signs = SIGNS.findall(self._backslash + text)
-        self.inside ^= signs.count('"') % 2 == 1
+        if signs.count('"') % 2 == 1:
+            self.inside = not self.inside
         self._backslash = "\\" if signs[-1:] == ["\\"] else ""

@@ -1,7 +1,7 @@
 """Reading text that is still arriving.
 
-A reader is a generator that yields when it needs more text. It decides nothing until the text settles
-the question, so the result does not depend on how the text was cut.
+A reader is a generator that yields when it needs more text. It decides nothing until the text
+settles the question, so the result does not depend on how the text was cut.
 """
 
 import io
@@ -21,6 +21,8 @@ class Malformed(Exception):
 
 
 class Markers:
+    """A set of texts to look for, prepared for a stream that may stop inside one."""
+
     def __init__(self, texts: tuple[str, ...]) -> None:
         texts = tuple(sorted(filter(None, texts), key=len, reverse=True))
         self.whole = re.compile("|".join(map(re.escape, texts)) or "(?!)")
@@ -44,8 +46,12 @@ def markers(*texts: str) -> Markers:
 
 
 class Scanner:
+    """Owns the reply's text and the position in it. Readers may go back to any offset."""
+
     def __init__(self) -> None:
         self.ended = False
+        self.cut = False
+        """A limit ended the text, and not the model."""
         self.starved = False
         """A reader wanted more after the end."""
         self.size = 0
@@ -58,6 +64,10 @@ class Scanner:
         self.size += len(text)
         self._text = self._text[self._position :] + text
         self._position = 0
+
+    def end(self, *, cut: bool = False) -> None:
+        self.ended = True
+        self.cut = cut
 
     @property
     def offset(self) -> int:
@@ -75,7 +85,7 @@ class Scanner:
             self._text, self._position = self.source(offset, self.size), 0
 
     def until(self, wanted: Markers, sink: Sink) -> Reader[str]:
-        """Pass text to `sink` up to a marker, and take that marker. At the end of the text it is empty."""
+        """Pass text to `sink` up to a marker, and take that. At the text's end it is empty."""
         while True:
             text, start = self._text, self._position
             settled = len(text) if self.ended else wanted.unsettled(text, start)

@@ -38,7 +38,7 @@ def as_literal(text: str) -> str | None:
     """The JSON for a text that is one literal and nothing else."""
     scan, parts = Scanner(), list[str]()
     scan.feed(text.strip())
-    scan.ended = True
+    scan.end()
     try:
         next(LiteralReader(scan).value(parts.append), None)
         json.loads("".join(parts))
@@ -52,26 +52,30 @@ def unquoted_as_json(text: str, types: frozenset[str]) -> str:
     literal = as_literal(text)
     if literal is not None:
         value = json.loads(literal)
+        cannot_be_string = bool(types) and "string" not in types
         # Where a string is allowed, its quotes are part of it.
-        if ("string" not in types and types) or (not isinstance(value, str) and fits(value, types)):
+        fits_as_other_type = not isinstance(value, str) and fits(value, types)
+        if cannot_be_string or fits_as_other_type:
             return literal
     return f'"{escape(text)}"'
 
 
 def with_schema_types(arguments: str, schema: Any) -> str:
-    """The arguments, with `"3"` made 3 or 7 made `"7"` where the schema says so. Unchanged if nothing is wrong."""
+    """The arguments, with `"3"` made 3 or 7 made `"7"` where the schema says so.
+
+    If nothing is wrong, the very same string comes back.
+    """
     values = json.loads(arguments)
     changed = False
     for key, value in values.items():
         types = types_of(member_schema(schema, schema, key), schema)
         if fits(value, types):
             continue
-        if (
-            isinstance(value, str)
-            and (literal := as_literal(value))
-            and fits(json.loads(literal), types)
-        ):
-            values[key], changed = json.loads(literal), True
+        literal = as_literal(value) if isinstance(value, str) else None
+        if literal and fits(json.loads(literal), types):
+            values[key] = json.loads(literal)
+            changed = True
         elif "string" in types and value is not None:
-            values[key], changed = json.dumps(value, ensure_ascii=False), True
+            values[key] = json.dumps(value, ensure_ascii=False)
+            changed = True
     return json.dumps(values, ensure_ascii=False) if changed else arguments
