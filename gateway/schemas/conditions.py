@@ -10,7 +10,7 @@ CONDITIONAL = frozenset({"if", "oneOf", *_DEPENDENCIES})
 
 
 def unions(schema: dict[str, Any]) -> list[list[Schema]]:
-    """Lists of schemas. A value that fits one of each list meets the conditions that we understand."""
+    """Lists of schemas. A value that fits one of each meets the conditions that we understand."""
     found: list[list[Schema]] = []
     if "if" in schema and (failing := _failing(schema["if"])):
         met = {"allOf": [schema["if"], schema.get("then", True)]}
@@ -38,7 +38,7 @@ def _absent(name: str) -> Schema:
 
 
 def _failing(condition: Schema) -> list[Schema]:
-    """The ways in which an object can fail a test of its members; none if it tests anything else."""
+    """The ways for an object to fail a test of its members; none if it tests anything else."""
     test = mapping(condition)
     if (
         test.keys() - _NOTES - {"properties", "required", "type"}

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
-from gateway.chat.errors import bad_request
+from gateway.chat.errors import GatewayError, bad_request
 from gateway.schemas.conditions import CONDITIONAL, unions
 from gateway.schemas.numbers import Range
 from gateway.schemas.patterns import automaton_of, format_pattern
@@ -22,7 +22,10 @@ _CONDITIONAL_ALTERNATIVES = 32  # each condition multiplies them; past this it i
 _ENDLESS = 2**31 - 1  # generators write this, or more, for "no limit"
 
 _IMPLIED_TYPES = {
-    "object": "properties required additionalProperties patternProperties propertyNames minProperties maxProperties",
+    "object": (
+        "properties required additionalProperties patternProperties propertyNames "
+        "minProperties maxProperties"
+    ),
     "array": "items prefixItems minItems maxItems uniqueItems contains",
     "string": "pattern format minLength maxLength",
     "number": "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
@@ -32,6 +35,17 @@ _TYPE_OF_KEYWORD = {
 }
 KEYWORDS = frozenset({"type", "enum", "const", "not", *_TYPE_OF_KEYWORD})
 _COMBINATORS = frozenset({"$ref", "allOf", "anyOf", *CONDITIONAL})
+_BEYOND_LISTS = KEYWORDS - {"type", "enum", "const"}
+_COUNTED_IN = {"string": "Length", "array": "Items", "object": "Properties"}
+
+
+def too_deep() -> GatewayError:
+    return bad_request(f"The schema is nested too deeply: the limit is {MAX_DEPTH} levels.")
+
+
+def _with_integer(names: frozenset[str]) -> frozenset[str]:
+    """Every integer is a number."""
+    return names | {"integer"} if "number" in names else names
 
 
 def _fraction(value: Any) -> Fraction | None:
@@ -50,7 +64,7 @@ def identity(value: Any) -> Any:
 
 
 def found_in(pattern: str, text: str) -> bool:
-    """Python's own engine could take exponential time. A pattern that we cannot read lets anything pass."""
+    """Python's own engine could take exponential time. An unreadable pattern lets all pass."""
     automaton = automaton_of(pattern)
     return automaton is None or automaton.matches(text)
 
@@ -63,11 +77,9 @@ class Demands:
         self.keywords: set[str] = set().union(*self.parts.values())
 
     def all(self, keyword: str) -> list[Any]:
-        return (
-            [part[keyword] for part in self.parts.values() if keyword in part]
-            if keyword in self.keywords
-            else []
-        )
+        if keyword not in self.keywords:
+            return []
+        return [part[keyword] for part in self.parts.values() if keyword in part]
 
     def negated(self, keyword: str) -> list[Any]:
         """The arguments of each `not` that has this keyword alone."""
@@ -80,19 +92,16 @@ class Demands:
         ]
 
     def types(self) -> list[str]:
-        if (
-            len(given := self.all("type")) == 1
-            and given[0] in TYPES
-            and self.keywords.isdisjoint(("not", "nullable"))
-        ):
+        given = self.all("type")
+        is_one_plain_name = len(given) == 1 and given[0] in TYPES
+        if is_one_plain_name and self.keywords.isdisjoint(("not", "nullable")):
             return [*given, "integer"] if given == ["number"] else given
         allowed = set(TYPES)
         for part in self.parts.values():
             if names := declared_types(part):
-                allowed &= names | {"integer"} if "number" in names else names
+                allowed &= _with_integer(names)
         for refused in self.negated("type"):
-            names = declared_types({"type": refused})
-            allowed -= names | {"integer"} if "number" in names else names
+            allowed -= _with_integer(declared_types({"type": refused}))
         return [name for name in TYPES if name in allowed]
 
     def likely_types(self) -> list[str]:
@@ -105,9 +114,8 @@ class Demands:
 
     def choices(self) -> list[Any] | None:
         """The values that every `enum` and `const` lists, or None if there is no list."""
-        lists = [[value] for value in self.all("const")] + [
-            v for v in self.all("enum") if isinstance(v, list)
-        ]
+        lists = [[value] for value in self.all("const")]
+        lists += [values for values in self.all("enum") if isinstance(values, list)]
         if not lists:
             return None
         rest = [set(map(identity, values)) for values in lists[1:]]
@@ -117,39 +125,34 @@ class Demands:
     def counts(self, noun: str) -> tuple[int, int | None]:
         if f"min{noun}" not in self.keywords and f"max{noun}" not in self.keywords:
             return 0, None
-        lows, highs = (
-            [int(n) for n in map(_fraction, self.all(end + noun)) if n is not None]
-            for end in ("min", "max")
-        )
-        return max([0, *lows]), min((high for high in highs if high < _ENDLESS), default=None)
+        lows = self._whole_numbers(f"min{noun}")
+        highs = [high for high in self._whole_numbers(f"max{noun}") if high < _ENDLESS]
+        return max([0, *lows]), min(highs, default=None)
+
+    def _whole_numbers(self, keyword: str) -> list[int]:
+        return [int(number) for number in map(_fraction, self.all(keyword)) if number is not None]
 
     def patterns(self) -> list[str]:
         found = [*self.all("pattern"), *map(format_pattern, self.all("format"))]
         return [pattern for pattern in found if isinstance(pattern, str)]
 
     def span(self, *, whole: bool) -> Range:
-        lows, highs = (
-            self._bounds("minimum", "exclusiveMinimum"),
-            self._bounds("maximum", "exclusiveMaximum"),
-        )
+        lows = self._bounds("minimum", "exclusiveMinimum")
+        highs = self._bounds("maximum", "exclusiveMaximum")
         low, above = max(lows, default=(None, False))
         high, below = min(highs, key=lambda bound: (bound[0], not bound[1]), default=(None, False))
-        steps = [
-            step
-            for step in map(_fraction, self.all("multipleOf") + [1] * whole)
-            if step and step > 0
-        ]
-        numerators, denominators = (
-            [step.numerator for step in steps],
-            [step.denominator for step in steps],
-        )
-        return Range(
-            low,
-            high,
-            above,
-            below,
-            Fraction(math.lcm(*numerators), math.gcd(*denominators)) if steps else None,
-        )
+        return Range(low, high, above, below, self._step(whole=whole))
+
+    def _step(self, *, whole: bool) -> Fraction | None:
+        """The least common multiple of all that the value must be a multiple of."""
+        steps = [step for step in map(_fraction, self.all("multipleOf")) if step and step > 0]
+        if whole:
+            steps.append(Fraction(1))
+        if not steps:
+            return None
+        numerator = math.lcm(*(step.numerator for step in steps))
+        denominator = math.gcd(*(step.denominator for step in steps))
+        return Fraction(numerator, denominator)
 
     def _bounds(self, inclusive: str, exclusive: str) -> list[tuple[Fraction, bool]]:
         return [
@@ -185,7 +188,7 @@ class Demands:
 
 
 class Expander:
-    """Expands the schemas of one document, within the limits."""
+    """Expands the schemas of one document. It owns the budgets of work and time."""
 
     def __init__(self, root: Schema) -> None:
         self._root = root
@@ -195,7 +198,7 @@ class Expander:
         self._conditions: dict[int, tuple[Schema, list[list[Schema]]]] = {}
 
     def start_clock(self) -> None:
-        """Patterns are costly in ways that a count of parts misses. Processor time does not depend on the load."""
+        """A count of parts misses what patterns cost. Processor time does not vary with load."""
         self._deadline = time.thread_time() + MAX_SECONDS
 
     def check_clock(self) -> None:
@@ -207,7 +210,7 @@ class Expander:
     def spend(self, work: int, depth: int = 0) -> None:
         self._work += work
         if depth > MAX_DEPTH:
-            raise bad_request(f"The schema is nested too deeply: the limit is {MAX_DEPTH} levels.")
+            raise too_deep()
         if self._work > MAX_WORK:
             raise bad_request(
                 f"The schema is too large: it expands to more than {MAX_WORK:,} parts."
@@ -277,18 +280,33 @@ class Expander:
             self._targets[str(ref)] = target
         return self._targets[str(ref)]
 
+    def listed_values(self, demands: Demands) -> list[Any] | None:
+        """The values of `enum` and `const` that pass the other keywords. None without a list."""
+        if demands.keywords.isdisjoint(("enum", "const")):
+            return None
+        choices = demands.choices()
+        if choices is None:
+            return None
+        # A long list is checked quickly where only the type could rule a value out.
+        sure_types = demands.types() if demands.keywords.isdisjoint(_BEYOND_LISTS) else []
+        return [
+            value
+            for value in choices
+            if type_of(value) in sure_types or self.meets(demands, value, chosen=True)
+        ]
+
     def admits(self, schemas: Sequence[Schema], value: Any, depth: int = 0) -> bool:
         return any(self.meets(demands, value, depth) for demands in self.alternatives(schemas))
 
     def meets(self, demands: Demands, value: Any, depth: int = 0, *, chosen: bool = False) -> bool:
-        """Whether a listed value passes the other keywords. `chosen` says that it came from `demands.choices()`."""
+        """Whether a value passes. `chosen` says that it came from `demands.choices()`."""
         self.spend(1, depth)
         kind = "integer" if isinstance(value, float) and value.is_integer() else type_of(value)
         choices = None if chosen else demands.choices()
         self.spend(len(choices or ()) // 16)
-        if kind not in demands.types() or (
-            choices is not None and identity(value) not in map(identity, choices)
-        ):
+        if kind not in demands.types():
+            return False
+        if choices is not None and identity(value) not in map(identity, choices):
             return False
         if any(
             self.admits([inner], value, depth + 1)
@@ -301,9 +319,7 @@ class Expander:
             return number is not None and demands.span(whole=False).holds(number)
         if kind in ("boolean", "null"):
             return True
-        low, high = demands.counts(
-            {"string": "Length", "array": "Items", "object": "Properties"}[kind]
-        )
+        low, high = demands.counts(_COUNTED_IN[kind])
         if len(value) < low or (high is not None and len(value) > high):
             return False
         if kind == "string":

@@ -14,13 +14,11 @@ _SHORT = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
 def _code(point: int) -> str:
-    return (
-        f"\\x{point:02X}"
-        if point < 0x100
-        else f"\\u{point:04X}"
-        if point < 0x10000
-        else f"\\U{point:08X}"
-    )
+    if point < 0x100:
+        return f"\\x{point:02X}"
+    if point < 0x10000:
+        return f"\\u{point:04X}"
+    return f"\\U{point:08X}"
 
 
 def literal(text: str) -> str:
@@ -44,9 +42,8 @@ class Rules:
         self._bodies: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._without: dict[frozenset[str], str] = {}
-        self.notes: dict[
-            Hashable, dict[Hashable, str | None]
-        ] = {}  # lets each builder remember its rules
+        self.notes: dict[Hashable, dict[Hashable, str | None]] = {}
+        """Lets each builder remember its rules."""
 
     def __len__(self) -> int:
         return len(self._bodies)
@@ -77,7 +74,7 @@ class Rules:
         return self.add(" | ".join(found)) if found else None
 
     def repeat(self, item: str, low: int, high: int | None) -> str:
-        """From `low` to `high` of an item that is never empty. The size grows with the counts' digits."""
+        """`low` to `high` of an item that is never empty. Its size grows with their digits."""
         item = self.add(item)
         rest = f"{item}*" if high is None else self._at_most(item, high - low)
         return self.add(f"{self._exactly(item, low)} {rest}".strip())
@@ -86,7 +83,8 @@ class Rules:
         if count <= BLOCK:
             return f"{item}{{{count}}}" if count > 1 else item * count
         blocks, rest = divmod(count, BLOCK)
-        return f"{self._exactly(self.add(self._exactly(item, BLOCK)), blocks)} {self._exactly(item, rest)}"
+        block = self.add(self._exactly(item, BLOCK))
+        return f"{self._exactly(block, blocks)} {self._exactly(item, rest)}"
 
     def _at_most(self, item: str, count: int) -> str:
         if count <= BLOCK:
@@ -123,7 +121,8 @@ class Rules:
     ) -> str:
         """Each required member once, with optional members and `extra` anywhere among them.
 
-        Beyond FREE_ORDER members an optional one may repeat; beyond as many required ones, they keep their order.
+        Beyond FREE_ORDER members an optional one may repeat; beyond as many required ones, they keep
+        their order.
         """
         named = [(self.add(expression), required) for expression, required in members]
         counted = named if len(named) <= FREE_ORDER else [member for member in named if member[1]]
@@ -149,7 +148,8 @@ class Rules:
             if more := self.either(choices):
                 end = "" if any(counted[index][1] for index in state) else f" | {EMPTY}"
                 self.define(after[state], f"{separator} {more}{end}".strip())
-                result = result or self.add(more + end * may_be_empty)
+                if not result:
+                    result = self.add(more + end if may_be_empty else more)
         return result
 
 

@@ -1,4 +1,4 @@
-"""Quick questions about a schema, for reading tool arguments. Nothing here raises, whatever the schema holds."""
+"""Quick questions about a schema, for reading tool arguments. No schema makes them raise."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -82,7 +82,10 @@ def _fold(
                 if branches := listed(node.get(key)):
                     found.append(either([visit(branch, depth + 1) for branch in branches]))
             known = [answer for answer in found if answer is not None]
-            seen[id(node)] = both(known) if len(known) > 1 else known[0] if known else None
+            if len(known) > 1:
+                seen[id(node)] = both(known)
+            elif known:
+                seen[id(node)] = known[0]
         return seen[id(node)]
 
     return visit(schema, 0)
@@ -93,16 +96,8 @@ def types_of(schema: Schema, root: Schema) -> frozenset[str]:
 
     def own(node: dict[str, Any]) -> frozenset[str] | None:
         values = [node["const"]] if "const" in node else listed(node.get("enum"))
-        return (
-            both(
-                [
-                    found
-                    for found in (declared_types(node), frozenset(map(type_of, values)))
-                    if found
-                ]
-            )
-            or None
-        )
+        stated = [declared_types(node), frozenset(map(type_of, values))]
+        return both([names for names in stated if names]) or None
 
     def both(sets: list[frozenset[str]]) -> frozenset[str]:
         def allows(names: frozenset[str], name: str) -> bool:
@@ -124,7 +119,7 @@ def _joined(keyword: str, schemas: list[Schema]) -> Schema:
 
 
 def members_of(schema: Schema, root: Schema) -> Members:
-    """An object's properties, its required names, and the schema for other keys (None: admit no others)."""
+    """An object's properties, its required names, and the schema for other keys, if allowed."""
 
     # While folding, the third place is None where the schema is silent and False where it forbids.
     def own(node: dict[str, Any]) -> Members | None:
@@ -152,32 +147,31 @@ def members_of(schema: Schema, root: Schema) -> Members:
 
     def both(found: list[Members]) -> Members:
         others = [each[2] for each in found if each[2] is not None]
-        rest = (
-            False
-            if any(each is False for each in others)
-            else _joined("allOf", others)
-            if others
-            else None
-        )
+        rest: Schema = None
+        if any(each is False for each in others):
+            rest = False
+        elif others:
+            rest = _joined("allOf", others)
         return merged("allOf", found), frozenset(name for each in found for name in each[1]), rest
 
     def either(branches: list[Members | None]) -> Members | None:
         if not (found := [branch for branch in branches if branch]):
             return None
         others = [each[2] for each in found if each[2] is not None and each[2] is not False]
-        rest = (
-            _joined("anyOf", others)
-            if others
-            else False
-            if all(each[2] is False for each in found)
-            else None
-        )
+        rest: Schema = None
+        if others:
+            rest = _joined("anyOf", others)
+        elif all(each[2] is False for each in found):
+            rest = False
         return merged("anyOf", found), frozenset.intersection(*(each[1] for each in found)), rest
 
     properties, required, others = _fold(schema, root, own, both, either) or ({}, frozenset(), None)
     if others is None:
         others = not properties
-    others = {} if others is True else others if isinstance(others, dict) else None
+    if others is True:
+        others = {}
+    elif not isinstance(others, dict):
+        others = None
     undescribed = {name: others or {} for name in sorted(required) if name not in properties}
     return (
         {name: value for name, value in properties.items() if value is not False} | undescribed,

@@ -1,4 +1,7 @@
-"""A schema cut down to what every llama-server can turn into a grammar. It admits at least what the original does."""
+"""A schema cut down to what every llama-server can turn into a grammar.
+
+It admits at least what the original does.
+"""
 
 import re
 from typing import Any
@@ -8,7 +11,7 @@ from gateway.schemas.refs import Schema, listed, mapping, resolve
 MAX_DEPTH = 24
 MAX_NODES = 5000
 MAX_REPEATS = 200
-# A keyword of another type, such as a null description, breaks templates and llama-server's converter.
+# A keyword of another type, such as a null description, breaks templates and llama-server.
 KEPT: dict[str, type | tuple[type, ...]] = {
     "type": (str, list),
     **dict.fromkeys(("enum", "required"), list),
@@ -22,7 +25,7 @@ FORMATS = ("date", "time", "date-time", "uuid")
 
 
 def simplified(root: Schema) -> dict[str, Any]:
-    """References are written out. What recurs a third time, or lies beyond the limits, becomes any value."""
+    """Writes references out. What recurs a third time, or is past a limit, becomes any value."""
     budget = MAX_NODES
 
     def walk(node: Schema, path: tuple[int, ...]) -> dict[str, Any]:
