@@ -1,0 +1,5 @@
+"""State that several gateways can share: counters, holds and values, in memory or in Redis.
+
+It imports nothing else of the gateway. Start with `SharedState` in `state.py`. `redis_state.py`
+keeps the same state in Redis, over the connection in `redis_link.py`.
+"""
