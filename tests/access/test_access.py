@@ -153,10 +153,8 @@ def test_a_worker_cannot_be_used_around_it_and_no_key_or_prompt_is_logged(gatewa
 def test_oversized_requests_and_a_client_that_stops_reading_leave_memory_flat(gateway):
     def connect(headers, body=b""):
         client = socket.create_connection(("127.0.0.1", gateway.port))
-        client.sendall(
-            f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\nx-api-key: secret-ops\r\n{headers}\r\n\r\n".encode()
-            + body
-        )
+        start = f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\nx-api-key: secret-ops\r\n"
+        client.sendall(f"{start}{headers}\r\n\r\n".encode() + body)
         return client
 
     ask(gateway, "ops")

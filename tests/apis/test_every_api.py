@@ -39,7 +39,8 @@ def claude(gateway):
     return anthropic.Anthropic(base_url=gateway.url, api_key="one", max_retries=0)
 
 
-# Each takes a turn, adds it and any result to the history, and returns the reasoning, text, calls and prompt size.
+# Each takes a turn, adds it and any result to the history, and returns the reasoning, text, calls
+# and prompt size.
 def chat_turn(gateway, model, history, stream):
     completions, request = (
         gateway.openai("one").chat.completions,

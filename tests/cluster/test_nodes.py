@@ -139,7 +139,7 @@ def test_a_forged_peer_header_is_refused(nodes):
 
 @contextmanager
 def load_on(node):
-    """Yields a function that waits for more whole answers. Only a stream that had begun may fail."""
+    """Yields a function that waits for more whole answers. Only a begun stream may fail."""
     outcomes, done = Counter(), threading.Event()
 
     def client(number):

@@ -1,4 +1,4 @@
-"""The Compose stack's own commands and config files, run natively. Only paths and addresses are changed."""
+"""The Compose stack's own commands and config files, run natively at other paths and addresses."""
 
 import json
 import math
@@ -22,7 +22,10 @@ from tests.support.tools import conda_tool
 
 KEY = "first-key-for-this-test"
 DIFFERENT = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
-CALL = "<tool_call>\n<function=pick>\n<parameter=ids>\n[17, 17]\n</parameter>\n</function>\n</tool_call>"
+CALL = (
+    "<tool_call>\n<function=pick>\n<parameter=ids>\n[17, 17]\n</parameter>\n"
+    "</function>\n</tool_call>"
+)
 
 
 @contextmanager

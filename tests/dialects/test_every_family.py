@@ -1,4 +1,4 @@
-"""Each kind of reply in every family, built from the calls that the family's real template writes."""
+"""Each kind of reply in every family, built from the calls that its real template writes."""
 
 import json
 import re
@@ -49,7 +49,8 @@ def block(name, call):
     """What the template writes for one call, and no more."""
     family, (tool, arguments) = BY_NAME[name], json.loads(call)
     if name == "gpt-oss":
-        return f"<|channel|>commentary to=functions.{tool} <|constrain|>json<|message|>{json.dumps(arguments)}"
+        head = f"<|channel|>commentary to=functions.{tool} <|constrain|>json<|message|>"
+        return head + json.dumps(arguments)
     calls = [{"id": "abcdefgh0", "function": {"name": tool, "arguments": arguments}}]
     turns = [{"role": "assistant", "tool_calls": calls}, {"role": "tool", "content": "Zq"}]
     prompt = plan_for(name, [*HELLO, *turns], tools=TOOLS).prompt
@@ -212,7 +213,10 @@ def test_a_space_after_an_opener_does_not_free_a_call_from_the_grammar():
 
 
 def test_half_a_surrogate_pair_in_a_call_is_replaced():
-    reply = r'<tool_call>{"name": "find", "arguments": {"\ud83d": 1, "code": "\ud83d", "limit": "3"}}</tool_call>'
+    reply = (
+        r'<tool_call>{"name": "find", '
+        r'"arguments": {"\ud83d": 1, "code": "\ud83d", "limit": "3"}}</tool_call>'
+    )
     assert parse("hermes", reply)["calls"] == [
         ["find", {"\ufffd": 1, "code": "\ufffd", "limit": 3}]
     ]

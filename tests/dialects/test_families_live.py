@@ -52,7 +52,8 @@ HISTORIES = {
     },
 }
 
-# What build 9222 loses: reasoning that the template reads from `thinking`, and a call that it reads from the text.
+# What build 9222 loses: reasoning that the template reads from `thinking`, and a call that it
+# reads from the text.
 # Nemo's template drops the system prompt after a tool result.
 ADDED = dict.fromkeys(("lfm2", "lfm2.5"), "<think>Look it up.</think>")
 ADDED["mistral-nemo"] = "Be brief.\n\n"

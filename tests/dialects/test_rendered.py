@@ -10,9 +10,15 @@ from tests.support import lab
 from tests.support.cases import TOOLS, both_ways, summary
 from tests.support.servers import GATEWAY, HELLO, GatewayServer, scripted, sse, write_ini
 
-CALL = "<tool_call>\n<function=edit>\n<parameter=text>\none two three four\n</parameter>\n</function>\n</tool_call>"
+CALL = (
+    "<tool_call>\n<function=edit>\n<parameter=text>\none two three four\n</parameter>\n"
+    "</function>\n</tool_call>"
+)
 LOOP = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
-BOMB = "{% set ns = namespace(s='xx') %}{% for a in range(99) %}{% set ns.s = ns.s + ns.s %}{% endfor %}"
+BOMB = (
+    "{% set ns = namespace(s='xx') %}"
+    "{% for a in range(99) %}{% set ns.s = ns.s + ns.s %}{% endfor %}"
+)
 MISTRAL = ("[THINK]", "[/THINK]", "[TOOL_CALLS]", "[ARGS]")
 
 

@@ -1,6 +1,7 @@
 """Run real coding agents against a scripted model: `python -m tests.real_agents [CLIENT...]`.
 
-Each agent is taken from PATH, is set up with what `connect` prints, and must run one command and finish.
+Each agent is taken from PATH, is set up with what `connect` prints, and must run one command and
+finish.
 """
 
 import json
@@ -18,11 +19,13 @@ from tests.support.servers import GATEWAY, GatewayServer, scripted, write_ini
 KEY = "key-for-real-agents"
 NOTE, ANSWER = "the-note-says-4711", "The note has been read."
 TAIL = "</tool_call>"
-# A prompt that ends in the tail of the call resumes the script at the answer. Only the tool's real output earns it.
+# A prompt that ends in the tail of the call resumes the script at the answer.
+# Only the tool's real output earns it.
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
     "{% for c in m.tool_calls or [] %}<tool_call>\n"
-    '{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}\n</tool_call>{% endfor %}'
+    '{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}'
+    "\n</tool_call>{% endfor %}"
     "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n"
     "{% for m in messages if m.role == 'tool' and '"
     + NOTE

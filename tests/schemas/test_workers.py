@@ -13,7 +13,8 @@ from tests.schemas.grammar import Grammar, compiled
 from tests.support import lab
 from tests.support.servers import llama_server, scripted
 
-# Tokens 0 to 255 are bytes. Closing marks are favoured so that samples end; stray bytes would not be UTF-8.
+# Tokens 0 to 255 are bytes. Closing marks are favoured so that samples end; stray bytes would not
+# be UTF-8.
 # 257 and 259 are control tokens, whose text the grammar counts and the server leaves out.
 BIAS = [[ord(char), 3.0] for char in '"]},@'] + [
     [byte, False] for byte in (0, *range(128, 258), 259)

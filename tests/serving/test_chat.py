@@ -12,7 +12,10 @@ WEATHER = {
     "type": "function",
     "function": {"name": "weather", "description": "Weather.", "parameters": CITY},
 }
-CALL = "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n</function>\n</tool_call>"
+CALL = (
+    "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n"
+    "</function>\n</tool_call>"
+)
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +146,8 @@ def test_a_missing_file_disables_only_its_model(gateway):
         ),
         (b'{"model": "think", "messages": [{"role": "user"}], "n": 0}', "$.n"),
         (
-            b'{"model": "think", "messages": [{"role": "user"}], "tool_choice": {"function": {"name": "x"}}}',
+            b'{"model": "think", "messages": [{"role": "user"}], '
+            b'"tool_choice": {"function": {"name": "x"}}}',
             "'x'",
         ),
     ],

@@ -1,4 +1,4 @@
-"""Starts that are slow, lose their port or meet a model that is too new, and what is asked of a worker."""
+"""Starts that are slow, lose their port or meet too new a model, and what is asked of a worker."""
 
 import asyncio
 import sys

@@ -31,7 +31,7 @@ def _installed(build):
 
 @functools.cache
 def templates_dir():
-    """llama.cpp's chat templates. They are other people's, so they are downloaded and never committed."""
+    """llama.cpp's chat templates. They are other people's, so we download and never commit them."""
     folder = cache().folder / "test-templates" / TEMPLATE_SOURCE
     with locked(folder):
         if folder.exists():

@@ -1,4 +1,4 @@
-"""The least that makes a scripted model see: a tiny projector with random weights, and a picture for it."""
+"""The least that makes a scripted model see: a tiny random projector, and a picture for it."""
 
 import struct
 

@@ -31,7 +31,7 @@ def wait_until(condition, seconds=60):
 
 
 def scripted(folder, name, reply, template="Qwen3.5-4B", **options):
-    """A model that always says `reply`. `template` is the name of a real template, or Jinja source."""
+    """A model that always says `reply`. `template` names a real template, or is Jinja source."""
     path = folder / f"{name}.gguf"
     write_scripted_gguf(
         path, reply, template if "{" in template else lab.template(template), **options

@@ -13,7 +13,7 @@ from tests.support.cache import cache
 
 @functools.cache
 def conda_tool(package: str, program: str) -> str:
-    """The path of `program` in `package`, which is a name or a match spec such as `redis-server=8`."""
+    """The path of `program` in `package`, a name or a match spec such as `redis-server=8`."""
     prefix = cache().folder / "test-tools" / re.sub(r"[^\w.-]+", "-", package)
     if not (prefix / ".finished").exists():
         run_job(f"install {package}", _install, str(prefix), package)

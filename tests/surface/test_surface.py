@@ -1,4 +1,4 @@
-"""What programs are written against. A release may add to `surface.json`, and never takes from it."""
+"""What programs are written against. A release may add to `surface.json`, never take from it."""
 
 import json
 from pathlib import Path
