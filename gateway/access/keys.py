@@ -32,13 +32,12 @@ class Keys:
             f"key-{n}": Entry(key.get_secret_value()) for n, key in enumerate(settings.api_key, 1)
         }
         entries |= {
-            f"admin-{n}": Entry(key.get_secret_value(), True)
+            f"admin-{n}": Entry(key.get_secret_value(), admin=True)
             for n, key in enumerate(settings.admin_key, 1)
         }
-        named = [
-            *entries.items(),
-            *(_read(settings.keys_file).items() if settings.keys_file else ()),
-        ]
+        named = list(entries.items())
+        if settings.keys_file:
+            named += _read(settings.keys_file).items()
         self._callers: dict[str, Caller] = {}
         for name, entry in named:
             digest = _digest(entry.key)

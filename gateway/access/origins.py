@@ -1,4 +1,4 @@
-"""Keeps a web page from driving the gateway, by another origin or by a name rebound to our address."""
+"""Keeps a web page from driving the gateway, from another origin or by a rebound name."""
 
 import ipaddress
 import socket
@@ -29,6 +29,8 @@ def host_name(host: str) -> str:
 
 
 class Origins:
+    """Owns the host names that we answer to, and the origins whose pages may call."""
+
     def __init__(self, settings: Settings, has_keys: bool) -> None:
         self._public = not is_loopback(settings.host)
         self._names = [
@@ -54,9 +56,11 @@ class Origins:
                 "access-control-expose-headers": exposed,
                 "vary": "origin",
             }
-        # An image or a form on another site sends no Origin with a GET. Only a link to the console may come that way.
+        # An image or a form on another site sends no Origin with a GET.
+        # Only a link to the console may come that way.
         embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site") and path != "/"
-        if embedded or (origin and origin.partition("://")[2] != host):
+        foreign = bool(origin) and origin.partition("://")[2] != host
+        if embedded or foreign:
             raise GatewayError(
                 403,
                 "Pages of this origin may not call. Add it to --cors-origins.",
@@ -69,7 +73,7 @@ class Origins:
         try:
             ipaddress.ip_address(name)
         except ValueError:
-            return (self._public and "." not in name) or any(
-                fnmatchcase(name, known) for known in self._names
-            )
+            if self._public and "." not in name:
+                return True
+            return any(fnmatchcase(name, known) for known in self._names)
         return True

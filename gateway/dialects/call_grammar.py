@@ -27,6 +27,8 @@ Member = Callable[[str, Any], str]
 
 
 class CallGrammar:
+    """Adds the rules for one call to any of the tools. It mirrors what `CallReader` reads."""
+
     def __init__(self, rules: Rules, syntax: Calls, tools: Mapping[str, Any]) -> None:
         self._rules = rules
         self._syntax = syntax
@@ -37,23 +39,25 @@ class CallGrammar:
 
     def after_opener(self, several: bool) -> str:
         syntax, space = self._syntax, self.space
-        start = (
-            ""
-            if syntax.head.startswith("{name}") and not syntax.start
-            else self._pattern(f"\n{syntax.start}\n")
-        )
+        name_comes_first = syntax.head.startswith("{name}") and not syntax.start
+        start = "" if name_comes_first else self._pattern(f"\n{syntax.start}\n")
         if not syntax.close:
             return f"{start} {self.call}"
         more = f"({space} {literal(syntax.separator)} {space} {self.call})*" if several else ""
         return f"{start} {self.call} {more} {space} {self._pattern(syntax.close)}"
 
     def _pattern(self, pattern: str, **fields: str) -> str:
-        parts = pieces(pattern.replace("\n\n", "\n"))
         known = FIELDS | fields
-        return " ".join(
-            literal(v) if kind == "text" else self.space if kind == "space" else known[v]
-            for kind, v in parts
-        )
+        parts = []
+        for kind, value in pieces(pattern.replace("\n\n", "\n")):
+            match kind:
+                case "text":
+                    parts.append(literal(value))
+                case "space":
+                    parts.append(self.space)
+                case "field":
+                    parts.append(known[value])
+        return " ".join(parts)
 
     def _call(self, name: str, schema: Any) -> str:
         syntax, arguments = self._syntax, self._syntax.arguments
@@ -63,7 +67,8 @@ class CallGrammar:
         if isinstance(arguments, Envelope):
             body = self._envelope(arguments, name)
         elif isinstance(arguments, Tags):
-            body = f"{self.space} {self._members(schema, lambda key, value: self._tagged(arguments, key, value))}"
+            tagged = self._members(schema, lambda key, value: self._tagged(arguments, key, value))
+            body = f"{self.space} {tagged}"
         elif isinstance(arguments, Elements):
             body = self._children(arguments, schema, 0)
         elif arguments.notation == "python":
@@ -98,11 +103,8 @@ class CallGrammar:
 
     def _members(self, schema: Any, member: Member, separator: str = "") -> str:
         properties, required, others = members_of(schema, self._root)
-        properties = (
-            dict.fromkeys(sorted(required), True) | properties
-            if required - properties.keys()
-            else properties
-        )
+        if required - properties.keys():
+            properties = dict.fromkeys(sorted(required), True) | properties
         listed = [
             (self._rules.add(member(literal(key), value)), key in required)
             for key, value in properties.items()
@@ -138,11 +140,14 @@ class CallGrammar:
     def _element(self, syntax: Elements, key: str, schema: Any, depth: int) -> str:
         types = types_of(schema, self._root) - {"null"}
         if types == {"array"} and depth < ELEMENT_DEPTH:
-            value = f"({self._element(syntax, literal('item'), items_of(schema, self._root, 0), depth + 1)})*"
+            item = items_of(schema, self._root, 0)
+            value = f"({self._element(syntax, literal('item'), item, depth + 1)})*"
         elif types == {"object"} and depth < ELEMENT_DEPTH:
             value = self._children(syntax, schema, depth + 1)
         elif not types or types & {"array", "object"}:
             value = self._rules.without([self._syntax.tail])
         else:
             value = self._narrow(schema) or self._rules.without([syntax.prefix])
-        return f'{literal(syntax.prefix + "<")} {key} ">" {value} {literal(syntax.prefix + "</")} {key} ">"'
+        opening = literal(syntax.prefix + "<")
+        closing = literal(syntax.prefix + "</")
+        return f'{opening} {key} ">" {value} {closing} {key} ">"'

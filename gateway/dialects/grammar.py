@@ -29,13 +29,16 @@ class Grammar:
 
 
 def lazy_grammar(family: Family, tools: Mapping[str, Any]) -> Grammar:
-    """Any text, in which every call is to one of `tools`. Text may follow a call, so a drafted one harms nothing."""
+    """Any text, in which every call is to one of `tools`.
+
+    Text may follow a call, so a drafted one harms nothing.
+    """
     rules, syntax = Rules(), family.calls
     calls = CallGrammar(rules, syntax, tools)
     blocks = [f"{_any_of(syntax.open)} ({calls.after_opener(several=True)} | {MENTION})"]
     starts = list(syntax.open)
     if syntax.bare and isinstance(syntax.arguments, Envelope):
-        # Other JSON is an answer, so only a tool's name and its arguments' key commit the model to a call.
+        # Other JSON is an answer, so only a tool's name and its arguments' key commit to a call.
         envelope = syntax.arguments
         starts += [
             f'{{"{envelope.name_key}": "{name}", "{envelope.arguments_key}":' for name in tools
@@ -43,7 +46,8 @@ def lazy_grammar(family: Family, tools: Mapping[str, Any]) -> Grammar:
         blocks.append(calls.call)
     free = rules.without(starts)
     root = f"{free} (({' | '.join(blocks)}) {free})*"
-    # Half an opener: the token that completes a trigger is not checked, and must not break the grammar.
+    # Half an opener: the token that completes a trigger is not checked, and must not break
+    # the grammar.
     triggers = {start[: min(max(len(start) // 2, 6), 12)] for start in starts}
     return Grammar(rules.text(), dict.fromkeys(PLACES, root), tuple(sorted(triggers)))
 
@@ -51,35 +55,58 @@ def lazy_grammar(family: Family, tools: Mapping[str, Any]) -> Grammar:
 def eager_grammar(
     family: Family, schema: Any, tools: Mapping[str, Any], *, several: bool, may_think: bool
 ) -> Grammar:
-    """After any thought, JSON that fits `schema` (unless that is None) or calls to `tools`, and nothing else."""
-    rules, syntax, thought = Rules(), family.calls, family.thought
+    """After any thought, only JSON that fits `schema` (unless it is None) or calls to `tools`."""
+    rules, thought = Rules(), family.thought
     space = rules.add(SPACE)
-    noise = f"{_any_of((*family.answer_open, *family.noise))}{{0,3}}" if family.answer_open else ""
-    answers, early = [], ""
+    answers = []
     if schema is not None:
         value = Compiler(rules, schema, ordered=True).value(schema)
         answers.append(f"{_any_of(family.answer_open)} {value}" if family.lead else value)
+    calls = None
     if tools:
-        calls = CallGrammar(rules, syntax, tools)
-        # An opener that begins in the prompt cannot begin a reply.
-        openers = tuple(
-            opener for opener in syntax.open if not (family.lead and opener.startswith(family.lead))
-        )
-        block = rules.add(f"{_any_of(openers)}{'?' * syntax.bare} {calls.after_opener(several)}")
-        early = rules.add(f"{block} ({space} {block})*" if several and not family.lead else block)
-        answers.append(early)
-    between = f"{literal(family.lead)}?" if family.lead else f"{space} {noise}"
-    answer = rules.add(f"{between} ({' | '.join(answers)}) {space} {'' if family.lead else noise}")
+        calls = _calls(rules, family, tools, several=several)
+        answers.append(calls)
+    answer = rules.add(_framed(family, " | ".join(answers), space))
     if not thought:
         return Grammar(rules.text(), dict.fromkeys(PLACES, answer))
+
+    # Most of a closer commits the model to the rest, since a token that also held what follows
+    # could be refused.
+    enders = [thought.close[:-3]]
+    exits = [f"{literal(thought.close)} {answer}"]
+    if calls:
+        enders += family.calls.open
+        exits.append(calls)
     # The model may stop inside its thought. The turn then ends the thought for it and asks again.
-    # Most of a closer commits it to the rest, since a token that also held what follows could be refused.
-    exits = [f"{literal(thought.close)} {answer}", *([early] if early else [])]
-    thinking = rules.add(
-        f"{rules.without([thought.close[:-3], *(syntax.open if tools else ())])} ({' | '.join(exits)})?"
-    )
+    thinking = rules.add(f"{rules.without(enders)} ({' | '.join(exits)})?")
     start = f"{space} {literal(thought.open)} {thinking} | {answer}" if may_think else answer
     return Grammar(rules.text(), {"start": start, "thought": thinking, "answer": answer})
+
+
+def _calls(rules: Rules, family: Family, tools: Mapping[str, Any], *, several: bool) -> str:
+    """A rule for a reply that is calls alone."""
+    calls = CallGrammar(rules, family.calls, tools)
+    openers = family.calls.open
+    if family.lead:
+        # An opener that begins in the prompt cannot begin a reply.
+        openers = tuple(opener for opener in openers if not opener.startswith(family.lead))
+    opening = _any_of(openers)
+    if family.calls.bare:
+        opening += "?"
+    block = rules.add(f"{opening} {calls.after_opener(several)}")
+    if several and not family.lead:
+        return rules.add(f"{block} ({rules.add(SPACE)} {block})*")
+    return block
+
+
+def _framed(family: Family, choices: str, space: str) -> str:
+    """The choices, with the markers that may stand around an answer."""
+    if family.lead:
+        return f"{literal(family.lead)}? ({choices}) {space} "
+    noise = ""
+    if family.answer_open:
+        noise = _any_of((*family.answer_open, *family.noise)) + "{0,3}"
+    return f"{space} {noise} ({choices}) {space} {noise}"
 
 
 def _any_of(texts: tuple[str, ...]) -> str:

@@ -4,6 +4,8 @@ from gateway.chat.events import CallStart, Event, Text
 
 
 class Stops:
+    """Owns the text that may still grow into a stop string, and the string that was hit."""
+
     def __init__(self, strings: tuple[str, ...]) -> None:
         self._strings = strings
         self._held = ""
@@ -16,15 +18,20 @@ class Stops:
                 break
             if isinstance(event, Text):
                 passed += self._text(self._held + event.text)
+            elif isinstance(event, CallStart):
+                passed += [*self._release(), event]
             else:
-                passed += [*self._release(), event] if isinstance(event, CallStart) else [event]
-        return passed + self._release() if last else passed
+                passed.append(event)
+        if last:
+            passed += self._release()
+        return passed
 
     def _text(self, text: str) -> list[Event]:
         # The one that ends first wins, as it would if the text came a character at a time.
-        if found := [
+        found = [
             (at + len(stop), at, stop) for stop in self._strings if (at := text.find(stop)) >= 0
-        ]:
+        ]
+        if found:
             _, end, self.hit = min(found)
             self._held = ""
         else:
@@ -38,6 +45,7 @@ class Stops:
 
 
 def _partial(text: str, stop: str) -> int:
+    """Where the end of the text could still grow into `stop`, or else its length."""
     at = text.find(stop[0], max(len(text) - len(stop) + 1, 0))
     while at >= 0 and not stop.startswith(text[at:]):
         at = text.find(stop[0], at + 1)

@@ -10,7 +10,7 @@ from gateway.families.syntax import Family
 @dataclass(frozen=True)
 class Vocabulary:
     markers: Mapping[str, int]
-    """The special tokens in the family's markers. The worker prints a control token only if told to."""
+    """The special tokens in the family's markers. The worker prints control tokens only if told."""
     control_markers: tuple[str, ...]
     control: Mapping[int, str]
     ends: frozenset[int]

@@ -1,6 +1,7 @@
 """The terms in which a family is described. The parser and the grammar both read them.
 
-A pattern is literal text with `{field}` places. A line break in it stands for any white space, or none.
+A pattern is literal text with `{field}` places. A line break in it stands for any white space, or
+none.
 """
 
 import re
@@ -56,7 +57,7 @@ class Envelope:
 
 @dataclass(frozen=True)
 class Calls:
-    """A block is `open`, then `start`, then calls, then `close`. With no `close`, it holds one call."""
+    """A block is `open`, `start`, calls, then `close`. With no `close`, it holds one call."""
 
     open: tuple[str, ...]
     arguments: Literals | Tags | Elements | Envelope
@@ -121,14 +122,15 @@ class Piece(NamedTuple):
 @cache
 def pieces(pattern: str) -> tuple[Piece, ...]:
     parts = filter(None, re.split(r"(\n|\{[a-z]+\})", pattern))
-    return tuple(
-        Piece("space", "")
-        if part == "\n"
-        else Piece("field", part[1:-1])
-        if part[0] == "{"
-        else Piece("text", part)
-        for part in parts
-    )
+    return tuple(map(_piece, parts))
+
+
+def _piece(part: str) -> Piece:
+    if part == "\n":
+        return Piece("space", "")
+    if part[0] == "{":
+        return Piece("field", part[1:-1])
+    return Piece("text", part)
 
 
 def first_text(pattern: str) -> str:

@@ -1,4 +1,4 @@
-"""The table of model families. The first row whose signs are all in a chat template is that model's family."""
+"""The model families. A model belongs to the first row whose signs are all in its chat template."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Runs templates and schemas in child processes, so that one that loops or explodes stalls nothing else."""
+"""Runs templates and schemas in child processes, so that one that loops stalls nothing else."""
 
 import asyncio
 import contextlib
@@ -18,6 +18,8 @@ AT_ONCE = 2
 
 
 class Sandbox:
+    """Owns the child processes. One that fails or is interrupted is ended, and never reused."""
+
     def __init__(self) -> None:
         self._idle: list[Process] = []
         self._turns: defaultdict[Hashable, asyncio.Semaphore] = defaultdict(
@@ -38,7 +40,10 @@ class Sandbox:
                 _end(child)
                 if not isinstance(error, asyncio.IncompleteReadError | OSError):
                     raise
-                message = f"The chat template or a schema took over {MAX_SECONDS} s, or crashed. Check the model's template."
+                message = (
+                    f"The chat template or a schema took over {MAX_SECONDS} s, or crashed. "
+                    "Check the model's template."
+                )
                 raise GatewayError(500, message, code="template_error") from error
         if len(self._idle) < AT_ONCE:
             self._idle.append(child)

@@ -1,4 +1,4 @@
-"""Deterministic automata over characters. As grammars they are never ambiguous, and they can be intersected."""
+"""Deterministic automata over characters. They can be intersected, and are never ambiguous."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass

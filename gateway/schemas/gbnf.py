@@ -121,8 +121,8 @@ class Rules:
     ) -> str:
         """Each required member once, with optional members and `extra` anywhere among them.
 
-        Beyond FREE_ORDER members an optional one may repeat; beyond as many required ones, they keep
-        their order.
+        Beyond FREE_ORDER members an optional one may repeat; beyond as many required ones, they
+        keep their order.
         """
         named = [(self.add(expression), required) for expression, required in members]
         counted = named if len(named) <= FREE_ORDER else [member for member in named if member[1]]

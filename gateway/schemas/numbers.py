@@ -62,20 +62,21 @@ def numerals(span: Range) -> Automaton:
     most = 10**widest * scale - 1
     low, high = -most, most
     if span.low is not None:
-        low = max(
-            low, math.floor(span.low * scale) + 1 if span.above else math.ceil(span.low * scale)
-        )
+        edge = span.low * scale
+        lowest = math.floor(edge) + 1 if span.above else math.ceil(edge)
+        low = max(low, lowest)
     if span.high is not None:
-        high = min(
-            high, math.ceil(span.high * scale) - 1 if span.below else math.floor(span.high * scale)
-        )
+        edge = span.high * scale
+        highest = math.ceil(edge) - 1 if span.below else math.floor(edge)
+        high = min(high, highest)
     try:
         return _scaled(low, high, int(span.step * scale) if span.step else 1, places, widest)
     except Inexpressible:
         return _scaled(low, high, 1, places, widest)
 
 
-# What the digits so far may still turn out to be: (digits left, least and most they may add, remainder so far).
+# What the digits so far may still turn out to be:
+# (digits left, least and most they may add, remainder so far).
 _Reading = tuple[int, int, int, int]
 _State = tuple[str, tuple[_Reading, ...]]
 

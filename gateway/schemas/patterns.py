@@ -47,7 +47,8 @@ _LEAP_YEAR = r"([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])
 _DATE = rf"([1-9]\d\d\d-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|{_LEAP_YEAR}-02-29)"  # noqa: E501
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_CLOCK})"
-_LABEL = "[A-Za-z0-9](-?[A-Za-z0-9]){0,47}"  # hyphens go uncounted, so this stays short of the limit of 63
+# Hyphens go uncounted, so this stays short of the limit of 63.
+_LABEL = "[A-Za-z0-9](-?[A-Za-z0-9]){0,47}"
 _HOST = rf"{_LABEL}(\.{_LABEL})"
 _URI_CHAR = r"([\w.~!$&'()*+,;=:@-]|%[0-9A-Fa-f]{2})"
 _URI_END = rf"(\?({_URI_CHAR}|[/?])*)?(#({_URI_CHAR}|[/?])*)?"
@@ -84,7 +85,7 @@ _RESPELLED |= {f"-\\{name}": f"\\x2d\\{name}" for name in "dswDSW"}
 
 
 def portable(pattern: str) -> str:
-    """Respells what Python or a lenient JavaScript takes and a strict engine refuses, such as `\\_` and `[\\w-.]`."""
+    """Respells what only a lenient engine takes, such as `\\_` and `[\\w-.]`."""
 
     def respell(found: re.Match[str]) -> str:
         if found[0].startswith("[") and found.re is _PIECE:
@@ -121,7 +122,7 @@ def automaton_of(pattern: str) -> Automaton | None:
 
 @functools.lru_cache(maxsize=256)
 def as_run(pattern: str) -> tuple[Chars, int, int | None] | None:
-    """The class and counts of a pattern like `^[a-z]{1,5000}$`, which needs no state for each count."""
+    """The class and counts of a pattern like `^[a-z]{1,5000}$`, which needs no state per count."""
     try:
         start, (kind, (low, high, ((inner, argument),))), end = _parse(pattern)
     except (Inexpressible, TypeError, ValueError):

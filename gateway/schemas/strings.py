@@ -37,7 +37,7 @@ class Strings:
     def __init__(self, rules: Rules, notation: Notation) -> None:
         self._rules = rules
         self._notation = notation
-        # Shared by the compilers of one grammar, since tools repeat the same few strings and ranges.
+        # Shared by one grammar's compilers, since tools repeat the same few strings and ranges.
         self._written = rules.notes.setdefault(notation, {})
 
     def exactly(self, text: str) -> str | None:
@@ -160,7 +160,7 @@ def _character(chars: Chars, notation: Notation, quote: str) -> str:
         chars, others(chars_of(char for char in map(chr, escaped) if char not in notation.also_raw))
     )
     choices = [char_class(plain)] if plain else []
-    # One backslash for all escapes, because llama.cpp keeps a stack for each choice at every character.
+    # One backslash for all escapes: llama.cpp keeps a stack for each choice at every character.
     tails = [literal(letter) for char, letter in notation.escapes if holds(chars, char)]
     codes = []
     for sixteens in range(8):
@@ -169,11 +169,12 @@ def _character(chars: Chars, notation: Notation, quote: str) -> str:
         ):
             codes.append(f'"{sixteens}" {char_class(chars_of(digits))}')
     beyond = common(chars, _BEYOND_ASCII) == _BEYOND_ASCII
+    pair = _PAIR if notation.surrogate_pairs else ""
     if chars == ANY:
-        tails.append(f'"u" ({_PLANE_ZERO}{_PAIR * notation.surrogate_pairs})')
+        tails.append(f'"u" ({_PLANE_ZERO}{pair})')
     elif beyond:
         latin = " | ".join([*codes, f"[89a-fA-F] {_HEX}"])
-        tails.append(f'"u" ("00" ({latin}) | {_PAST_LATIN}{_PAIR * notation.surrogate_pairs})')
+        tails.append(f'"u" ("00" ({latin}) | {_PAST_LATIN}{pair})')
     elif chars[0][0] < 32:
         tails.append(f'"u00" ({" | ".join(codes)})')
     if tails:

@@ -98,7 +98,8 @@ def _validator(schema: Schema) -> jsonschema_rs.Validator:
 def _compiled(source: str) -> jsonschema_rs.Validator:
     schema = json.loads(source)
     nodes = list(subschemas(schema))
-    # The library scopes references by `$id`, which `resolve` does not; it then gives the verdict itself.
+    # The library scopes references by `$id`, which `resolve` does not.
+    # It then gives the verdict itself.
     if not any("$id" in node for node in nodes[1:]):
         for node in nodes:
             if "$ref" in node and resolve(node["$ref"], schema) is None:

@@ -22,6 +22,8 @@ class RedisUnavailable(Exception):
 
 
 class RedisLink:
+    """Owns the connections, and the knowledge of whether Redis is up."""
+
     def __init__(self, url: str) -> None:
         # Redis before 6 knows only protocol 2.
         self._pool = BlockingConnectionPool.from_url(url, max_connections=32, protocol=2)
@@ -32,7 +34,7 @@ class RedisLink:
     async def run(
         self, script: str, keys: list[str], *args: bytes | str | int, probe: bool = False
     ) -> Any:
-        """Run a Lua script. While Redis is away only a `probe` is tried, and its success brings Redis back."""
+        """Run a Lua script. While Redis is away only a `probe` is tried; success brings it back."""
         names = [(PREFIX + key).encode(errors="replace") for key in keys]
         return await self.call("EVAL", script, len(names), *names, *args, probe=probe)
 

@@ -13,7 +13,8 @@ return {total, redis.call('PTTL', KEYS[1])}
 """
 ACQUIRE = f"""{NOW}
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
-if not redis.call('ZSCORE', KEYS[1], ARGV[2]) and redis.call('ZCARD', KEYS[1]) >= tonumber(ARGV[1]) then return 0 end
+local holds = redis.call('ZSCORE', KEYS[1], ARGV[2])
+if not holds and redis.call('ZCARD', KEYS[1]) >= tonumber(ARGV[1]) then return 0 end
 redis.call('ZADD', KEYS[1], now + {LEASE_MS}, ARGV[2])
 redis.call('PEXPIRE', KEYS[1], {LEASE_MS})
 return 1
@@ -27,6 +28,8 @@ end
 
 
 class RedisState:
+    """Owns this gateway's copy of its counters and holds, which serves through an outage."""
+
     def __init__(self, link: RedisLink) -> None:
         self._link = link
         self._memory = MemoryState()
@@ -59,7 +62,8 @@ class RedisState:
     async def renew(self, rejoined: bool) -> None:
         """Extend the holds of running requests, and give Redis those that it lacks."""
         held = [(key, holder) for key, holders in self._memory.holds.items() for holder in holders]
-        restore, self._holds_missing = rejoined or self._holds_missing, False
+        restore = rejoined or self._holds_missing
+        self._holds_missing = False
         if not held:
             return
         # XX only updates, so that a hold released meanwhile does not come back.
@@ -70,7 +74,9 @@ class RedisState:
             )
         except RedisUnavailable:
             self._holds_missing = True
-        for key, holder in held if restore else ():
+        if not restore:
+            return
+        for key, holder in held:
             if holder not in self._memory.holds.get(key, ()):
                 await self.release(key, holder)
 

@@ -13,7 +13,7 @@ class SharedState(Protocol):
     """No method raises."""
 
     async def add(self, key: str, amount: int, window: float) -> tuple[int, float]:
-        """The total and the seconds left of a counter that expires `window` seconds after its first add."""
+        """A counter's total and seconds left. It expires `window` seconds after its first add."""
 
     async def acquire(self, key: str, limit: int, holder: str) -> bool:
         """Take one of `limit` places, until it is released or this gateway dies."""
@@ -26,6 +26,8 @@ class SharedState(Protocol):
 
 
 class MemoryState:
+    """Owns the state of one process. When values outgrow `max_bytes`, the oldest go."""
+
     def __init__(self, max_bytes: int = MAX_STORED_BYTES) -> None:
         self.holds: dict[str, set[str]] = {}
         self._counters: dict[str, tuple[int, float]] = {}
