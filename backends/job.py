@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from backends.errors import BackendError
 
 _running: set[subprocess.Popen[bytes]] = set()
+"""This process's own children, for `cancel_jobs`."""
 
 
 def run_job(
@@ -57,12 +58,11 @@ def _main(module: str, function: str, *args: str) -> None:
     status = 0
     try:
         getattr(importlib.import_module(module), function)(*args)
+    except (BackendError, OSError) as error:
+        print(error)
+        status = 1
     except Exception as error:
-        print(
-            error
-            if isinstance(error, BackendError | OSError)
-            else f"{type(error).__name__}: {error}"
-        )
+        print(f"{type(error).__name__}: {error}")
         status = 1
     sys.stdout.flush()
     sys.stderr.flush()

@@ -117,11 +117,8 @@ def _prompt(request: Completion, context: Context) -> list[int]:
     prompt = request.prompt
     if isinstance(prompt, dict):
         raise lacking("images and audio")
-    if (
-        isinstance(prompt, list)
-        and len(prompt) > 1
-        and all(isinstance(part, str) for part in prompt)
-    ):
+    has_parts = isinstance(prompt, list) and len(prompt) > 1
+    if has_parts and all(isinstance(part, str) for part in prompt):
         raise lacking("several prompts in one request")
     if request.json_schema is not None and not request.grammar:
         raise lacking("`json_schema` on /completion")

@@ -103,9 +103,10 @@ class Context:
     def _can_resume_at(self, length: int) -> bool:
         if not self._forgets or length == len(self._tokens):
             return True
-        return not self._recurrent and llama.llama_memory_seq_pos_min(self._memory, 0) <= max(
-            length - self._window, 0
-        )
+        if self._recurrent:
+            return False
+        oldest_kept: int = llama.llama_memory_seq_pos_min(self._memory, 0)
+        return oldest_kept <= max(length - self._window, 0)
 
     def _save_checkpoint(self) -> None:
         size = llama.llama_state_seq_get_size_ext(self._handle, 0, PARTIAL)
@@ -121,11 +122,8 @@ class Context:
             return 0
         length = max(self._checkpoints)
         state = self._checkpoints[length]
-        return (
-            length
-            if llama.llama_state_seq_set_data_ext(self._handle, state, len(state), 0, PARTIAL)
-            else 0
-        )
+        restored = llama.llama_state_seq_set_data_ext(self._handle, state, len(state), 0, PARTIAL)
+        return length if restored else 0
 
     def _clear(self) -> None:
         llama.llama_memory_clear(self._memory, False)

@@ -6,6 +6,7 @@ just allowed.
 """
 
 import re
+from typing import Any
 
 import llama_cpp as llama
 
@@ -31,9 +32,9 @@ class Grammar:
         for trigger in request.grammar_triggers:
             self._add(trigger)
         source = request.grammar.encode()
-        self._sampler = b"\0" not in source and llama.llama_sampler_init_grammar(
-            vocabulary.handle, source, b"root"
-        )
+        self._sampler: Any = None
+        if b"\0" not in source:
+            self._sampler = llama.llama_sampler_init_grammar(vocabulary.handle, source, b"root")
         if not self._sampler:
             raise Refusal(400, "Failed to parse grammar.")
 

@@ -46,12 +46,8 @@ class Sampler:
         for sampler in _samplers(request, vocabulary, context_size):
             llama.llama_sampler_chain_add(self._chain, sampler)
         # The penalties count the prompt too.
-        if (
-            request.dry_multiplier
-            or request.frequency_penalty
-            or request.presence_penalty
-            or request.repeat_penalty != 1
-        ):
+        penalties = (request.dry_multiplier, request.frequency_penalty, request.presence_penalty)
+        if any(penalties) or request.repeat_penalty != 1:
             for token in prompt:
                 llama.llama_sampler_accept(self._chain, token)
 

@@ -58,9 +58,8 @@ class Server:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        given = request.headers.get("Authorization", "").removeprefix(
-            "Bearer "
-        ) or request.headers.get("X-Api-Key", "")
+        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        given = bearer or request.headers.get("X-Api-Key", "")
         try:
             known = hmac.compare_digest(os.fsencode(given), os.fsencode(self._key))
             if self._key and not known and request.path != "/health":
@@ -92,11 +91,9 @@ class Server:
 
         def tokens() -> list[int] | list[Json]:
             ids = vocabulary.mixed(body.content, body.add_special, body.parse_special)
-            return (
-                [{"id": token, "piece": _shown(vocabulary.piece(token))} for token in ids]
-                if body.with_pieces
-                else ids
-            )
+            if not body.with_pieces:
+                return ids
+            return [{"id": token, "piece": _shown(vocabulary.piece(token))} for token in ids]
 
         return _json({"tokens": await asyncio.to_thread(tokens)})
 

@@ -179,11 +179,9 @@ def _array(header: Mapping[str, Any], key: str, item: type) -> list[Any]:
 
 def _drop_false_ends(ends: dict[str, int], control: dict[str, int], user: dict[str, int]) -> None:
     # In a format with channels, <|end|> closes a message and the turn goes on.
-    if (
-        "<|end|>" in ends
-        and ends.keys() & {"<|call|>", "<|calls|>"}
-        and ends.keys() & {"<|return|>", "<|flush|>"}
-    ):
+    ends_calls = ends.keys() & {"<|call|>", "<|calls|>"}
+    ends_turns = ends.keys() & {"<|return|>", "<|flush|>"}
+    if "<|end|>" in ends and ends_calls and ends_turns:
         user["<|end|>"] = ends.pop("<|end|>")
         del control["<|end|>"]
     # To Gemma 4 and PLaMo, </s> is an HTML tag.

@@ -10,9 +10,9 @@ def shard_names(name: str) -> list[str]:
     split = _SPLIT.fullmatch(name)
     if not split:
         return [name]
-    return [
-        f"{split[1]}-{index:05}-of-{split[3]}.gguf" for index in range(1, int(split[3]) + 1)
-    ] or [name]
+    stem, count = split[1], split[3]
+    names = [f"{stem}-{index:05}-of-{count}.gguf" for index in range(1, int(count) + 1)]
+    return names or [name]
 
 
 def model_stem(name: str) -> str:

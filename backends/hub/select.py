@@ -35,9 +35,8 @@ def pick_model(files: Sequence[str], quant: str, file: str) -> list[str]:
     elif quant:
         matches = _with_quant(models, quant)
     else:
-        matches = [
-            name for default in _DEFAULT_QUANTS for name in _with_quant(models, default)
-        ] or models
+        usual = [name for default in _DEFAULT_QUANTS for name in _with_quant(models, default)]
+        matches = usual or models
     if not matches:
         choices = ", ".join(dict.fromkeys(shard_names(name)[0] for name in models))
         wanted = f"file {file}" if file else f"{quant or 'GGUF'} model"

@@ -29,9 +29,9 @@ class AttachedWorker:
     async def start(self) -> None:
         try:
             self.props = await self._props_once_loaded()
-            path = self.spec.options.get("model") or (
-                self.props.raw.get("model_path") if self._is_local else None
-            )
+            path = self.spec.options.get("model")
+            if not path and self._is_local:
+                path = self.props.raw.get("model_path")
             info = await info_of_attached(self.connection, self.props.raw, path)
             info = await with_workers_bos(info, self.connection, self.props.raw)
             self.info = with_preset_template(info, self.spec.options)

@@ -61,11 +61,9 @@ async def info_of_attached(
         info = await in_background(lambda: read_info(path))
         # A server that cannot read its model's template is run with the built-in ChatML.
         stand_in = len(template) < 300 and "<|im_start|>" in template and "tool" not in template
-        return (
-            info
-            if stand_in and info.chat_template
-            else replace(info, chat_template=template, tool_template=tool_template)
-        )
+        if stand_in and info.chat_template:
+            return info
+        return replace(info, chat_template=template, tool_template=tool_template)
     control, single = await _special_tokens(connection)
     bos, eos = str(props.get("bos_token") or ""), str(props.get("eos_token") or "")
     ends = {text: token for text, token in control.items() if text == eos or text in END_TEXTS}

@@ -89,11 +89,9 @@ class Process:
         """Wait for the end, and say how it came."""
         status = await self._child.wait()
         await asyncio.wait([self._reader], timeout=1)
-        return (
-            f"was killed by {signal.Signals(-status).name}"
-            if status < 0
-            else f"exited with status {status}"
-        )
+        if status < 0:
+            return f"was killed by {signal.Signals(-status).name}"
+        return f"exited with status {status}"
 
     async def stop(self, grace: float) -> None:
         if self.exit_status is None:

@@ -160,9 +160,7 @@ class StartedWorker:
         listening, cpu_seconds = False, 0.0
         while process.exit_status is None:
             if not listening:
-                listening = _announces(process.log, port) or await in_background(
-                    lambda: process.listens_on(port)
-                )
+                listening = await _listens(process, port)
             if listening:
                 try:
                     self.props = await asyncio.wait_for(Props.ask(self.connection), 5)
@@ -218,6 +216,12 @@ def _is_taken(port: int) -> bool:
     except OSError:
         return True
     return False
+
+
+async def _listens(process: Process, port: int) -> bool:
+    if _announces(process.log, port):
+        return True
+    return await in_background(lambda: process.listens_on(port))
 
 
 def _announces(log: Iterable[str], port: int) -> bool:
