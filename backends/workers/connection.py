@@ -1,7 +1,7 @@
 """HTTP to one worker.
 
 Calls go through httpx. Only the token stream goes through aiohttp, because with httpx there the
-gateway spends over 1.5 times the CPU on each token.
+gateway spends 1.6 to 1.7 times the CPU on each token of one stream, and about 1.5 times with 16.
 
 llama-server spends a thread on each idle connection, and closes some unannounced, so no connection
 is used twice.
