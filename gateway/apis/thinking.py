@@ -58,11 +58,12 @@ def read_thinking(body: Json) -> Thinking:
             f"Unknown thinking level {unknown[0][:50]!r}. Use one of {', '.join(EFFORTS)}.",
             "reasoning_effort",
         )
-    switches = [value for value in said if isinstance(value, bool)] + [
-        SWITCH_WORDS[w] for w in words if w in SWITCH_WORDS
-    ]
+    switches = [value for value in said if isinstance(value, bool)]
+    switches += [SWITCH_WORDS[word] for word in words if word in SWITCH_WORDS]
     effort = next((word for word in words if word not in SWITCH_WORDS), None)
     budget = next((tokens for tokens in budgets if tokens is not None and tokens >= 0), None)
     if switches:
         return Thinking(all(switches), effort, budget)
-    return Thinking(None if effort or not budget else True, effort, budget)
+    if budget and not effort:
+        return Thinking(True, None, budget)
+    return Thinking(None, effort, budget)

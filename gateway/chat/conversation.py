@@ -1,24 +1,49 @@
 """Which conversation a request belongs to, for replicas and cluster nodes alike."""
 
 import hashlib
+import re
 
 import msgspec
 
+from gateway.chat.messages import Audio, Content, Image, TextPart, User, parts_of
 from gateway.chat.request import ChatRequest, Json
+
+BILLING_LINE = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*")
+"""Claude Code's first line, which differs from request to request."""
 
 
 def conversation_of(request: ChatRequest) -> str | None:
-    """The same for every turn of a conversation, which is known by all up to its first user message."""
+    """The same for every turn of a conversation, known by all up to its first user message."""
     opening = []
     for message in request.messages:
-        opening.append(_text(message.get("content")))
-        if message["role"] == "user":
+        text, media = _gist(message.content)
+        if text or media:
+            opening.append((text, media))
+        if isinstance(message, User):
             return hashlib.blake2b(msgspec.json.encode(opening), digest_size=16).hexdigest()
     return None
 
 
+def _gist(content: Content) -> tuple[str, list[str]]:
+    """The text and the media, without what depends on how an API or a client writes them."""
+    texts, media = [], []
+    for part in parts_of(content):
+        match part:
+            case TextPart():
+                texts.append(without_billing_line(part.text))
+            case Image() | Audio():
+                media.append(part.source.rpartition(";base64,")[2])
+    # Blocks are joined with no, one or two line breaks.
+    return "".join(texts).replace("\n", ""), media
+
+
+def without_billing_line(text: str) -> str:
+    found = BILLING_LINE.match(text)
+    return text[found.end() :] if found else text
+
+
 def conversation_key(model: str, body: Json) -> str | None:
-    """The same for every turn of a conversation, which is known by all up to its first user message."""
+    """The same for every turn of a conversation, known by all up to its first user message."""
     items = body.get("messages") or body.get("input")
     if isinstance(items, str):
         items = [{"role": "user", "content": items}]
@@ -36,7 +61,7 @@ def conversation_key(model: str, body: Json) -> str | None:
 
 
 def _text(content: object) -> str:
-    """Clients move cache marks, and switch between a string and blocks, from one turn to the next."""
+    """Between turns, clients move cache marks and switch between a string and blocks."""
     if isinstance(content, list):
         return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
     return content if isinstance(content, str) else ""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gateway.chat.messages import Message, Tool
+
 Json = dict[str, Any]
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # Where each `reasoning_format` puts the reasoning. The second half are llama-server's names.
@@ -23,14 +25,15 @@ class Thinking:
     enabled: bool | None = None
     effort: str | None = None
     budget: int | None = None
+    effort_yields: bool = False
+    """The effort only says how hard to think, so it gives way to a preset that says not to."""
 
 
 @dataclass(slots=True)
 class ChatRequest:
     model: str
-    messages: list[Json]
-    """In the shape of OpenAI's chat messages, which is the shape that chat templates read."""
-    tools: list[Json] = field(default_factory=list)
+    messages: list[Message]
+    tools: list[Tool] = field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] = "auto"
     allowed_tools: tuple[str, ...] = ()
     """The only tools that may be called. Empty allows all."""
@@ -49,21 +52,20 @@ class ChatRequest:
     """Sampling settings, and whatever else the client sent, under llama-server's names."""
 
     @property
-    def strict_tools(self) -> list[Json]:
-        return [tool for tool in self.tools if tool["function"].get("strict")]
+    def strict_tools(self) -> list[Tool]:
+        return [tool for tool in self.tools if tool.strict]
 
     @property
     def binding_schemas(self) -> list[Json | bool]:
         """The schemas that a reply must not break."""
-        schemas = [self.schema, *(tool["function"].get("parameters") for tool in self.strict_tools)]
-        return [schema for schema in schemas if schema is not None]
+        of_tools = [tool.parameters for tool in self.strict_tools if tool.parameters]
+        return [schema for schema in (self.schema, *of_tools) if schema is not None]
 
     @property
-    def callable_tools(self) -> list[Json]:
+    def callable_tools(self) -> list[Tool]:
         if self.tool_choice == "none":
             return []
-        return [
-            tool
-            for tool in self.tools
-            if not self.allowed_tools or tool["function"]["name"] in self.allowed_tools
-        ]
+        return [tool for tool in self.tools if self.allows(tool)]
+
+    def allows(self, tool: Tool) -> bool:
+        return not self.allowed_tools or tool.name in self.allowed_tools

@@ -1,4 +1,4 @@
-"""Half an emoji, which JavaScript clients make when they cut a text, is valid JSON and not valid Unicode."""
+"""Half an emoji, which JavaScript makes when it cuts a text, is valid JSON but not Unicode."""
 
 import re
 

@@ -4,7 +4,9 @@ import json
 import re
 import secrets
 
-from gateway.chat.request import Json
+from msgspec.structs import replace
+
+from gateway.chat.messages import Assistant, TextMessage, ToolCall
 from gateway.families.syntax import Calls, Envelope, Family, Literals, first_text
 
 NONCE = secrets.token_hex(8)
@@ -13,28 +15,33 @@ OPENER_TO_TAG = 200
 """The most characters from a call's opener to the end of its name."""
 
 
-def calls_as_text(syntax: Calls | None, calls: list[Json]) -> str:
+def calls_as_text(syntax: Calls | None, calls: list[ToolCall]) -> str:
     """In the family's own syntax where that is a plain list, since the model will imitate it."""
-    functions = [call["function"] for call in calls]
     if syntax and syntax.arguments == Literals("python"):
-        written = [
-            f"{f['name']}({', '.join(f'{k}={v!r}' for k, v in f['arguments'].items())})"
-            for f in functions
-        ]
+        written = [_as_python(call) for call in calls]
     else:
-        written = [json.dumps(function, ensure_ascii=False) for function in functions]
+        written = [_as_json(call) for call in calls]
     if syntax and syntax.start and isinstance(syntax.arguments, Envelope | Literals):
         return syntax.open[0] + syntax.start + ", ".join(written) + syntax.close.replace("\n", "")
     return "\n".join(written)
 
 
-def with_calls_in_text(message: Json, syntax: Calls | None) -> Json:
-    if "tool_calls" not in message:
-        return message
-    text = "\n".join(
-        filter(None, [message["content"], calls_as_text(syntax, message["tool_calls"])])
-    )
-    return {key: value for key, value in message.items() if key != "tool_calls"} | {"content": text}
+def _as_python(call: ToolCall) -> str:
+    keywords = ", ".join(f"{key}={value!r}" for key, value in call.arguments.items())
+    return f"{call.name}({keywords})"
+
+
+def _as_json(call: ToolCall) -> str:
+    return json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
+
+
+def with_calls_in_text(message: TextMessage, syntax: Calls | None) -> TextMessage:
+    match message:
+        case Assistant(calls=calls) if calls:
+            texts = [message.content, calls_as_text(syntax, calls)]
+            return replace(message, content="\n".join(filter(None, texts)), calls=[])
+        case _:
+            return message
 
 
 class Preambles:
@@ -47,17 +54,21 @@ class Preambles:
         self._family = family
         self._texts: dict[str, str] = {}
 
-    def set_aside(self, message: Json) -> Json:
-        """The message without its text. A tag on its first call's name shows where the template put that call."""
-        if not message["content"].strip() or "tool_calls" not in message:
-            return message
-        number, (first, *others) = str(len(self._texts)), message["tool_calls"]
-        self._texts[number] = message["content"]
-        function = first["function"] | {"name": f"{first['function']['name']}_{NONCE}_{number}_"}
-        return message | {"content": "", "tool_calls": [first | {"function": function}, *others]}
+    def set_aside(self, message: TextMessage) -> TextMessage:
+        """The message without its text. A tag on its first call's name shows where that lands."""
+        match message:
+            case Assistant(calls=[first, *others]) if message.content.strip():
+                number = str(len(self._texts))
+                self._texts[number] = message.content
+                tagged = replace(first, name=f"{first.name}_{NONCE}_{number}_")
+                return replace(message, content="", calls=[tagged, *others])
+            case _:
+                return message
 
     def put_back(self, prompt: str) -> str:
-        family, parts = self._family, TAG.split(prompt) if self._texts else [prompt]
+        if not self._texts:
+            return prompt
+        family, parts = self._family, TAG.split(prompt)
         # DeepSeek R1's template opens only the first block of calls.
         openers = (
             ("{",) if family.calls.bare else (family.calls.open[0], first_text(family.calls.head))

@@ -1,15 +1,18 @@
-"""What holds a request's output to its schemas: our grammar, or for the worker's chat route a simpler schema."""
+"""What holds an output to its schemas: our grammar, or a simpler schema for the chat route."""
 
 from functools import lru_cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.chat.errors import GatewayError
+from gateway.chat.messages import Tool
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.grammar import Grammar, eager_grammar, lazy_grammar
 from gateway.dialects.opening import Opening
 from gateway.families.syntax import Family
+from gateway.prepare.wire import tool_dict
 from gateway.schemas.compile import Compiler
 from gateway.schemas.gbnf import Rules
 from gateway.schemas.shape import types_of
@@ -19,20 +22,17 @@ ANY_OBJECT = {"type": "object"}
 
 
 def turn_grammar(
-    family: Family, request: ChatRequest, tools: list[Json], opening: Opening, thinks: bool
+    family: Family, request: ChatRequest, tools: list[Tool], opening: Opening, thinks: bool
 ) -> Grammar | None:
-    names = {tool["function"]["name"] for tool in request.callable_tools}
-    schemas = {
-        f["name"]: f["parameters"] for tool in tools if (f := tool["function"])["name"] in names
-    }
+    names = {tool.name for tool in request.callable_tools}
+    schemas = {tool.name: tool.parameters for tool in tools if tool.name in names}
     required = request.tool_choice == "required"
     # A grammar starts at its root, so it cannot hold an answer that is half written.
     eager = required or (request.schema is not None and not opening.answer)
     if not eager and not schemas:
         return None
-    several = request.parallel_tool_calls is not False and not (
-        required and len(request.allowed_tools) == 1
-    )
+    one_named_call = required and len(request.allowed_tools) == 1
+    several = request.parallel_tool_calls is not False and not one_named_call
     wanted = msgspec.json.encode([None if required else request.schema, schemas])
     return _grammar(family, wanted, eager, several, thinks and not opening.thought_ended)
 
@@ -60,13 +60,11 @@ def _grammar(family: Family, wanted: bytes, eager: bool, several: bool, may_thin
 
 def _as_object(parameters: Any) -> Any:
     types = types_of(parameters, parameters)
-    return (
-        parameters
-        if types == {"object"}
-        else parameters | ANY_OBJECT
-        if not types or "object" in types
-        else ANY_OBJECT
-    )
+    if types == {"object"}:
+        return parameters
+    if not types or "object" in types:
+        return parameters | ANY_OBJECT
+    return ANY_OBJECT
 
 
 def _compiles(schema: Any) -> bool:
@@ -77,17 +75,10 @@ def _compiles(schema: Any) -> bool:
     return True
 
 
-def forwarded_tools(request: ChatRequest, tools: list[Json]) -> list[Json]:
+def forwarded_tools(request: ChatRequest, tools: list[Tool]) -> list[Json]:
     """llama-server treats a named choice as `auto`, so only the allowed tools are offered."""
-    offered = [
-        t["function"]
-        for t in tools
-        if not request.allowed_tools or t["function"]["name"] in request.allowed_tools
-    ]
-    return [
-        {"type": "function", "function": f | {"parameters": simplified(f["parameters"])}}
-        for f in offered
-    ]
+    offered = filter(request.allows, tools)
+    return [tool_dict(replace(tool, parameters=simplified(tool.parameters))) for tool in offered]
 
 
 def forwarded_format(schema: Any) -> Json:

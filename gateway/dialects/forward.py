@@ -28,7 +28,7 @@ from gateway.presets.model import Profile
 
 
 def chat_body(request: ChatRequest, plan: Plan) -> Json:
-    body = request.fields | plan.forwarded | {"reasoning_format": "deepseek"}
+    body = request.fields | plan.for_worker() | {"reasoning_format": "deepseek"}
     thinking = plan.switch.thinking
     # llama-server reads this kwarg itself, whether or not the template does.
     kwargs = (

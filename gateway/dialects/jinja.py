@@ -56,13 +56,13 @@ def _raise_exception(message: str) -> NoReturn:
 
 class Environment(SandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
-        # `message.role` is most of what a template does, and the general path raises an exception for each.
+        # `message.role` is most of what a template does, and the general path raises for each.
         if type(obj) is dict and attribute not in DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
 
 
-# Not the immutable sandbox: some templates append to lists, and each render has its own copy of the request.
+# Not the immutable sandbox: some templates append to lists, and a render has its own request.
 ENVIRONMENT = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
@@ -87,7 +87,7 @@ def render(source: str, variables: dict[str, Any]) -> str:
 
 
 def inputs_of(source: str) -> frozenset[str]:
-    """The variables that a template expects from outside. One that it sets counts only if it first looks for it."""
+    """The variables that a template expects. One that it sets counts only if it looks for it."""
     tree = ENVIRONMENT.parse(source)
     names = list(tree.find_all(nodes.Name))
     checks = [

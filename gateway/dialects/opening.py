@@ -1,8 +1,8 @@
-"""Where the model's turn begins: inside a thought, after one, or in the middle of a prefilled answer."""
+"""Where the model's turn begins: inside a thought, after one, or inside a prefilled answer."""
 
 from dataclasses import dataclass
 
-from gateway.chat.request import Json
+from gateway.chat.messages import Assistant
 from gateway.families.syntax import Family
 
 
@@ -16,13 +16,11 @@ class Opening:
 
 
 def open_turn(
-    family: Family, prompt: str, think: bool | None, prefill: Json | None
+    family: Family, prompt: str, think: bool | None, prefill: Assistant[str] | None
 ) -> tuple[str, Opening]:
     """The rendered prompt, with its thought closed if there is to be none, and with the prefill."""
     thought = family.thought
-    answer, reasoning = (
-        (prefill["content"], prefill.get("reasoning_content", "")) if prefill else ("", "")
-    )
+    answer, reasoning = (prefill.content, prefill.reasoning) if prefill else ("", "")
     if not thought:
         return prompt + answer, Opening(answer, answer)
     end = prompt[-200:].rstrip()
@@ -30,7 +28,8 @@ def open_turn(
     ended = not family.lead and end.endswith((thought.close, thought.ending.strip()))
     if answer.lstrip().startswith(thought.open) and thought.close not in answer:
         answer, reasoning = "", answer.lstrip().removeprefix(thought.open).lstrip("\n")
-    if not is_open and not ended and (reasoning or (think is False and family.always_thinks)):
+    must_be_closed = think is False and family.always_thinks
+    if not is_open and not ended and (reasoning or must_be_closed):
         prompt, is_open = prompt + thought.open, True
     if is_open:
         prompt += reasoning

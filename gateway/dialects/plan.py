@@ -1,4 +1,4 @@
-"""All the work on a request that comes before the first token. It is pure, and runs in the sandbox."""
+"""All the work on a request before the first token. It is pure, and runs in the sandbox."""
 
 import re
 import secrets
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from gateway.chat.errors import GatewayError, bad_request
+from gateway.chat.messages import Assistant, Media, TextMessage, Tool
 from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.dialects.call_text import with_calls_in_text
 from gateway.dialects.constraints import forwarded_format, forwarded_tools, turn_grammar
@@ -14,17 +15,27 @@ from gateway.dialects.opening import Opening, open_turn
 from gateway.dialects.template import learn_traits, render_prompt
 from gateway.families.syntax import Efforts, Family
 from gateway.families.table import PLAIN, THINK, family_of
-from gateway.prepare.history import fit_history, split_prefill, text_before_calls
+from gateway.prepare.history import (
+    History,
+    fit_history,
+    has_text_beside_calls,
+    split_prefill,
+    text_before_calls,
+)
 from gateway.prepare.markers import mask_for
 from gateway.prepare.messages import Normaliser
-from gateway.prepare.reasoning import arguments_as_text, lift_inline_thought
+from gateway.prepare.reasoning import lift_inline_thought
 from gateway.prepare.thinking import ThinkingKwargs, ThinkingSource, settle
 from gateway.prepare.tools import normal_tools
+from gateway.prepare.wire import message_dict, part_dict
 from gateway.presets.model import Profile
 
 MEDIA_NONCE = secrets.token_hex(8)
 REASONS = re.compile("think|reason|channel", re.IGNORECASE)
-CHATML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n"
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n\n"
+)
 _family = lru_cache(maxsize=64)(family_of)
 
 
@@ -51,7 +62,7 @@ class Plan:
     """None for forwarding."""
     switch: ThinkingKwargs
     repairs: list[str] = field(default_factory=list)
-    media: list[Json] = field(default_factory=list)
+    media: list[Media] = field(default_factory=list)
     masked: bool = False
     opening: Opening = field(default_factory=Opening)
     prompt: str = ""
@@ -59,7 +70,20 @@ class Plan:
     """Where the client's own markers begin in the prompt, if they are kept unmasked."""
     grammar: Grammar | None = None
     forwarded: Json = field(default_factory=dict)
-    """The messages, tools and constraints for the worker's chat route."""
+    """The messages, tools and constraints for the worker's chat route. Send `for_worker()`."""
+
+    def for_worker(self) -> Json:
+        """`forwarded` as JSON. Its parts stay typed until now, since media is fetched into them."""
+        if not self.media:
+            return self.forwarded
+        messages = [_with_part_dicts(message) for message in self.forwarded["messages"]]
+        return self.forwarded | {"messages": messages}
+
+
+def _with_part_dicts(message: Json) -> Json:
+    if isinstance(message["content"], str):
+        return message
+    return message | {"content": [part_dict(part) for part in message["content"]]}
 
 
 def make_plan(model: ModelText, request: ChatRequest, profile: Profile) -> Plan:
@@ -67,14 +91,14 @@ def make_plan(model: ModelText, request: ChatRequest, profile: Profile) -> Plan:
 
 
 class Planner:
+    """Owns one request's way to a plan: the template's family and traits, and the media."""
+
     def __init__(self, model: ModelText, request: ChatRequest, profile: Profile) -> None:
         self._model, self._request, self._profile = model, request, profile
         self._source = (request.tools and model.tool_template) or model.template
-        self._family = (
-            _family(model.tool_template or model.template, profile.dialect)
-            if self._source
-            else None
-        )
+        self._family: Family | None = None
+        if self._source:
+            self._family = _family(model.tool_template or model.template, profile.dialect)
         if self._family is None and not model.chat_route:
             self._family, self._source = PLAIN, self._source or CHATML
         if self._family is PLAIN and request.callable_tools:
@@ -84,7 +108,7 @@ class Planner:
             raise bad_request(
                 f"{message} Leave out `tools`, or set the preset's `dialect` or `engine`.", "tools"
             )
-        # Even a forwarded model's family says how its template is switched and how it marks a thought.
+        # Even a forwarded model's family says how it is switched and how it marks a thought.
         self._known = self._family or _family(self._source, "auto")
         self._efforts = self._known.efforts if self._known else Efforts()
         self._traits = learn_traits(self._source, self._efforts, forwarded=self._family is None)
@@ -94,21 +118,15 @@ class Planner:
 
     def plan(self) -> Plan:
         request, profile, family = self._request, self._profile, self._family
-        history, tools, kwargs = (
-            self._history(),
-            normal_tools(request.tools),
-            request.template_kwargs,
-        )
+        history = self._history()
+        tools = normal_tools(request.tools)
+        kwargs = request.template_kwargs
         mask = mask_for(self._model.markers)
         masked = profile.markers != "raw" and mask.finds([history, tools, kwargs])
-        # Only a prompt that we render, and that has no media, can be sent as a mix of text and tokens.
-        kept = (
-            masked
-            and profile.markers == "keep"
-            and family is not None
-            and not self._normaliser.media
-        )
-        grammar_tools = tools if kept or not masked else mask.mask(tools)
+        # Only a prompt that we render, without media, can be sent as a mix of text and tokens.
+        can_keep = family is not None and not self._normaliser.media
+        kept = masked and can_keep and profile.markers == "keep"
+        sent_tools = tools
         if masked:
             history, tools, kwargs = mask.mask(history), mask.mask(tools), mask.mask(kwargs)
         preset = Thinking(profile.thinking, profile.effort, profile.thinking_budget)
@@ -120,24 +138,24 @@ class Planner:
         plan.masked = masked and not kept
 
         history, prefill = split_prefill(history) if self._model.prefill else (history, None)
-        history, repairs = (
-            fit_history(history, self._traits) if profile.repair_history else (history, [])
-        )
-        plan.repairs = [*self._normaliser.repairs, *repairs, *["marker"] * masked]
-        if not self._traits.text_beside_calls and any(
-            m["content"] and "tool_calls" in m for m in history
-        ):
+        plan.repairs += self._normaliser.repairs
+        if profile.repair_history:
+            history, repairs = fit_history(history, self._traits)
+            plan.repairs += repairs
+        if masked:
+            plan.repairs.append("marker")
+        if not self._traits.text_beside_calls and any(map(has_text_beside_calls, history)):
             plan.repairs.append("history_call_text")
         if family is None:
             self._forward(plan, history, prefill, tools)
             return plan
         self._render_turn(plan, family, history, prefill, tools)
-        plan.grammar = self._grammar(plan, family, grammar_tools)
+        plan.grammar = self._grammar(plan, family, sent_tools if kept else tools)
         if kept:
             plan.prompt, plan.plain_markers = mask.unmask_with_places(plan.prompt)
         return plan
 
-    def _history(self) -> list[Json]:
+    def _history(self) -> History:
         history = self._normaliser.messages(self._request.messages)
         if not self._profile.repair_history:
             return history
@@ -159,12 +177,12 @@ class Planner:
         self,
         plan: Plan,
         family: Family,
-        history: list[Json],
-        prefill: Json | None,
-        tools: list[Json],
+        history: History,
+        prefill: Assistant[str] | None,
+        tools: list[Tool],
     ) -> None:
         model, normaliser = self._model, self._normaliser
-        # A grammar of the client's own holds from the first token, which leaves no room for a thought.
+        # A client's own grammar holds from the first token, which leaves no room for a thought.
         think = False if self._request.fields.get("grammar") else plan.switch.thinking.enabled
         prompt = self._render(family, history, tools, plan.switch.kwargs)
         prompt, plan.opening = open_turn(family, prompt, think, prefill)
@@ -176,35 +194,39 @@ class Planner:
             ]
             plan.prompt = normaliser.placeholder.sub(lambda _: model.media_marker, plan.prompt)
 
-    def _grammar(self, plan: Plan, family: Family, tools: list[Json]) -> Grammar | None:
+    def _grammar(self, plan: Plan, family: Family, tools: list[Tool]) -> Grammar | None:
         marks_thoughts = family.thought is not None and REASONS.search(self._source) is not None
         thinks = marks_thoughts and plan.switch.thinking.enabled is not False
         return turn_grammar(family, self._request, tools, plan.opening, thinks)
 
     def _forward(
-        self, plan: Plan, history: list[Json], prefill: Json | None, tools: list[Json]
+        self, plan: Plan, history: History, prefill: Assistant[str] | None, tools: list[Tool]
     ) -> None:
         request = self._request
         if not self._traits.text_beside_calls and self._traits.repeated_roles:
             history = text_before_calls(history)
-        messages = [*history, prefill] if prefill and prefill["content"] else history
-        plan.forwarded["messages"] = [
-            self._normaliser.with_media(arguments_as_text(message)) for message in messages
-        ]
+        if prefill and prefill.content:
+            messages = [*history, prefill]
+            plan.opening = Opening(answer=prefill.content)
+        else:
+            messages = history
+        plan.forwarded["messages"] = [self._forwarded_message(message) for message in messages]
         plan.media = self._normaliser.media
-        plan.opening = Opening(answer=prefill["content"] if prefill else "")
         if tools:
             plan.forwarded["tools"] = forwarded_tools(request, tools)
         if request.schema is not None and not plan.opening.answer:
             grammar = None if tools else self._forwarded_grammar(plan, history)
-            plan.forwarded |= (
-                {"grammar": grammar}
-                if grammar
-                else {"response_format": forwarded_format(request.schema)}
-            )
+            if grammar:
+                plan.forwarded["grammar"] = grammar
+            else:
+                plan.forwarded["response_format"] = forwarded_format(request.schema)
 
-    def _forwarded_grammar(self, plan: Plan, history: list[Json]) -> str | None:
-        """Our own grammar, where we can tell how the worker's prompt will end and how a thought is marked."""
+    def _forwarded_message(self, message: TextMessage) -> Json:
+        content = self._normaliser.with_media(message.content)
+        return message_dict(message, arguments_as_text=True) | {"content": content}
+
+    def _forwarded_grammar(self, plan: Plan, history: History) -> str | None:
+        """Our own grammar, where we can tell how the prompt will end and a thought is marked."""
         if not self._known and REASONS.search(self._source) and THINK.open not in self._source:
             return None
         family = self._known or PLAIN
@@ -219,7 +241,6 @@ class Planner:
         in_thought = family.thought and opening.lead == family.thought.open
         return grammar.text("thought" if in_thought else "start") if grammar else None
 
-    def _render(self, family: Family, history: list[Json], tools: list[Json], kwargs: Json) -> str:
+    def _render(self, family: Family, history: History, tools: list[Tool], kwargs: Json) -> str:
         variables = {"bos_token": self._model.bos, "eos_token": self._model.eos} | kwargs
-        variables |= {"tools": tools} if tools else {}
-        return render_prompt(self._source, self._traits, family, history, variables)
+        return render_prompt(self._source, self._traits, family, history, tools, variables)

@@ -45,11 +45,8 @@ class Rendered:
             and not request.strict_tools
         )
         return Expectations(
-            tools={
-                tool["function"]["name"]: tool["function"].get("parameters") or {}
-                for tool in request.tools
-            },
-            allowed={tool["function"]["name"] for tool in request.callable_tools},
+            tools={tool.name: tool.parameters for tool in request.tools},
+            allowed={tool.name for tool in request.callable_tools},
             parallel=request.parallel_tool_calls is not False,
             stream_arguments=live,
             lead=plan.opening.lead,

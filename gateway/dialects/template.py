@@ -3,14 +3,15 @@
 import jinja2
 
 from gateway.chat.errors import GatewayError, bad_request
+from gateway.chat.messages import TextMessage, Tool
 from gateway.chat.request import Json
 from gateway.dialects.call_text import Preambles
 from gateway.dialects.jinja import render
 from gateway.dialects.traits import traits_of
 from gateway.families.syntax import Efforts, Family
-from gateway.prepare.reasoning import for_template
 from gateway.prepare.tools import plain_tools
 from gateway.prepare.traits import Traits
+from gateway.prepare.wire import for_template, tool_dict
 
 MAX_PROMPT_CHARACTERS = 128 << 20
 
@@ -28,14 +29,19 @@ def learn_traits(source: str, efforts: Efforts, forwarded: bool) -> Traits:
 
 
 def render_prompt(
-    source: str, traits: Traits, family: Family, history: list[Json], variables: Json
+    source: str,
+    traits: Traits,
+    family: Family,
+    history: list[TextMessage],
+    tools: list[Tool],
+    variables: Json,
 ) -> str:
     preambles = Preambles(family)
     if not traits.text_beside_calls:
         history = [preambles.set_aside(message) for message in history]
     variables = variables | {"messages": [for_template(message, traits) for message in history]}
     try:
-        prompt = _render_with_any_tools(source, variables)
+        prompt = _render_with_any_tools(source, tools, variables)
     except (MemoryError, OverflowError, RecursionError) as error:
         message = f"The chat template ran away: {type(error).__name__}."
         raise GatewayError(500, message, code="template_error") from error
@@ -50,10 +56,11 @@ def render_prompt(
     return preambles.put_back(prompt)
 
 
-def _render_with_any_tools(source: str, variables: Json) -> str:
-    try:
+def _render_with_any_tools(source: str, tools: list[Tool], variables: Json) -> str:
+    if not tools:
         return render(source, variables)
+    try:
+        return render(source, variables | {"tools": [tool_dict(tool) for tool in tools]})
     except (jinja2.TemplateError, TypeError, RecursionError):
-        if not variables.get("tools"):
-            raise
-        return render(source, variables | {"tools": plain_tools(variables["tools"])})
+        plain = [tool_dict(tool) for tool in plain_tools(tools)]
+        return render(source, variables | {"tools": plain})

@@ -1,120 +1,176 @@
-"""What a chat template accepts, learnt by rendering small histories with it."""
+"""What a chat template accepts, learnt by rendering small histories with it.
 
+Each text in a probe is `Zq` and a name, so that it can be found again in the prompt.
+"""
+
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from gateway.chat.messages import Tool
 from gateway.chat.request import EFFORTS, Json
 from gateway.dialects.jinja import inputs_of, render
 from gateway.prepare.traits import Traits
+from gateway.prepare.wire import tool_dict
 
-_PARAMETERS = {
+PARAMETERS = {
     "type": "object",
     "properties": {"x": {"type": "string", "description": "x"}},
     "required": ["x"],
 }
-_TOOLS = [
-    {
-        "type": "function",
-        "function": {"name": "probe", "description": "probe", "parameters": _PARAMETERS},
-    }
-]
+TOOL = Tool("probe", "probe", PARAMETERS)
 
 
-def _said(role: str, number: int, **more: Any) -> Json:
-    return {"role": role, "content": f"Zq{number}", **more}
+def _said(role: str, name: str) -> Json:
+    return {"role": role, "content": f"Zq{name}"}
 
 
-def _calling(*numbers: int, prefix: str = "abcdefgh", as_text: bool = False, **more: Any) -> Json:
-    functions = {
-        n: {"name": "probe", "arguments": f'{{"x": "Zq{n}"}}' if as_text else {"x": f"Zq{n}"}}
-        for n in numbers
-    }
-    calls = [
-        {"id": f"{prefix}{n}", "type": "function", "function": function}
-        for n, function in functions.items()
-    ]
-    return {"role": "assistant", "content": "", "tool_calls": calls, **more}
+def _result(name: str, call_id: str) -> Json:
+    return _said("tool", name) | {"tool_call_id": call_id, "name": TOOL.name}
 
 
-def _result(number: int, call: int, prefix: str = "abcdefgh") -> Json:
-    return _said("tool", number, tool_call_id=f"{prefix}{call}", name="probe")
+# Mistral's templates take only ids of nine letters and digits.
+FIRST_ID, SECOND_ID, STRAY_ID, OTHER_ID = "abcdefgh2", "abcdefgh4", "abcdefgh7", "call_2"
+SYSTEM, REMINDER = _said("system", "system"), _said("system", "reminder")
+ASK, MORE, AGAIN = _said("user", "ask"), _said("user", "more"), _said("user", "again")
+ANSWER, ADDITION = _said("assistant", "answer"), _said("assistant", "addition")
+RESULT, STRAY = _result("result", FIRST_ID), _result("stray", STRAY_ID)
+BESIDE = {"content": "Zqbeside"}
+THOUGHTS: dict[str, Json] = {
+    "reasoning_content": {"reasoning_content": "Zqthought"},
+    "thinking": {"thinking": "Zqthought"},
+    "block": {"content": [{"type": "thinking", "thinking": "Zqthought"}]},
+}
+
+
+@dataclass(frozen=True)
+class CallForm:
+    """One way to write a message with calls."""
+
+    content: str | None
+    arguments_as_text: bool
+
+    def calling(self, **ids: str) -> Json:
+        """A call for each keyword, whose argument is the text of that name."""
+        calls = [self._call(name, call_id) for name, call_id in ids.items()]
+        return {"role": "assistant", "content": self.content, "tool_calls": calls}
+
+    def _call(self, name: str, call_id: str) -> Json:
+        arguments = f'{{"x": "Zq{name}"}}' if self.arguments_as_text else {"x": f"Zq{name}"}
+        function = {"name": TOOL.name, "arguments": arguments}
+        return {"id": call_id, "type": "function", "function": function}
+
+
+CALL_FORMS = [CallForm(content, as_text) for content in ("", None) for as_text in (False, True)]
+
+
+class Probe:
+    """Asks one template questions."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.inputs = inputs_of(source)
+        thinking = dict.fromkeys(self.inputs & {"enable_thinking", "thinking"}, True)
+        self._variables = {"tools": [tool_dict(TOOL)], "bos_token": "", "eos_token": ""} | thinking
+
+    def shows(self, names: str, *messages: Json, **kwargs: Any) -> bool:
+        """Whether these messages render, with the named texts in this order."""
+        try:
+            prompt = render(self.source, {"messages": list(messages)} | self._variables | kwargs)
+        except Exception:
+            return False
+        places = [prompt.find(f"Zq{name}") for name in names.split()]
+        return -1 not in places and places == sorted(places)
 
 
 @lru_cache(maxsize=64)
 def traits_of(source: str, effort_kwarg: str = "reasoning_effort") -> Traits:
-    inputs = inputs_of(source)
-    thinking = dict.fromkeys(inputs & {"enable_thinking", "thinking"}, True)
-
-    def shows(wanted: str, *messages: Json, **kwargs: Any) -> bool:
-        """Whether these messages render, with the numbered texts in this order."""
-        try:
-            text = render(
-                source,
-                {"messages": list(messages), "tools": _TOOLS, "bos_token": "", "eos_token": ""}
-                | thinking
-                | kwargs,
-            )
-        except Exception:
-            return False
-        places = [text.find(f"Zq{number}") for number in wanted]
-        return -1 not in places and places == sorted(places)
-
-    user, answer = _said("user", 1), _said("assistant", 2)
-    if not shows("1", user) or not shows("", user, answer, _said("user", 3)):
+    probe = Probe(source)
+    takes_a_chat = probe.shows("ask", ASK) and probe.shows("", ASK, ANSWER, AGAIN)
+    if not takes_a_chat:
         # It needs something that we do not know of, so its refusals would teach us nothing.
-        return Traits(inputs)
-    forms: list[Json] = [
-        {"as_text": as_text, "content": content}
-        for content in ("", None)
-        for as_text in (False, True)
-    ]
-    form = next(
-        (form for form in forms if shows("12", user, _calling(2, **form), _result(3, 2))), forms[0]
+        return Traits(probe.inputs)
+    efforts = [level for level in EFFORTS if probe.shows("ask", ASK, **{effort_kwarg: level})]
+    form = _call_form(probe)
+    call = form.calling(call=FIRST_ID)
+    traits = Traits(probe.inputs, tuple(efforts))
+    traits = _with_calls(traits, probe, form)
+    traits = _with_system(traits, probe, call)
+    traits = _with_roles(traits, probe, call)
+    return _with_reasoning(traits, probe, call)
+
+
+def _call_form(probe: Probe) -> CallForm:
+    for form in CALL_FORMS:
+        if probe.shows("ask call", ASK, form.calling(call=FIRST_ID), RESULT):
+            return form
+    return CALL_FORMS[0]
+
+
+def _with_calls(traits: Traits, probe: Probe, form: CallForm) -> Traits:
+    shows = probe.shows
+    call = form.calling(call=FIRST_ID)
+    with_text = [ASK, call | BESIDE, RESULT]
+    two_calls = form.calling(call=FIRST_ID, second=SECOND_ID)
+    parallel = [ASK, two_calls, RESULT, _result("last", SECOND_ID)]
+    other_id = [ASK, form.calling(call=OTHER_ID), _result("result", OTHER_ID)]
+    stray_after_user = shows("ask stray", ASK, STRAY)
+    stray_after_answer = shows("ask answer stray again", ASK, ANSWER, STRAY, AGAIN)
+    return replace(
+        traits,
+        calls=shows("ask call", ASK, call, RESULT),
+        results=shows("ask result", ASK, call, RESULT),
+        arguments_as_text=form.arguments_as_text,
+        null_beside_calls=form.content is None,
+        text_beside_calls=shows("call", *with_text) and shows("beside", *with_text),
+        parallel_calls=shows("ask call second result last", *parallel),
+        any_call_id=shows("ask result", *other_id),
+        user_after_result=shows("ask result again", ASK, call, RESULT, AGAIN),
+        orphan_results=stray_after_user and stray_after_answer,
     )
-    call = _calling(2, **form)
-    calls = shows("12", user, call, _result(3, 2))
-    thoughts: dict[str, Json] = {
-        "reasoning_content": {"reasoning_content": "Zq4"},
-        "thinking": {"thinking": "Zq4"},
-        "block": {"content": [{"type": "thinking", "thinking": "Zq4"}]}
-        if "'thinking'" in source and "[THINK]" in source
-        else {},
-    }
-    field = next(
-        (name for name, more in thoughts.items() if shows("14", user, call | more, _result(3, 2))),
-        None,
+
+
+def _with_system(traits: Traits, probe: Probe, call: Json) -> Traits:
+    shows = probe.shows
+    in_the_middle = shows("ask answer reminder", ASK, ANSWER, REMINDER, AGAIN)
+    at_the_end = shows("system ask reminder", SYSTEM, ASK, REMINDER)
+    return replace(
+        traits,
+        system=shows("system ask", SYSTEM, ASK),
+        system_after_result=shows("system ask", SYSTEM, ASK, call, RESULT),
+        repeated_system=shows("system reminder ask", SYSTEM, REMINDER, ASK),
+        late_system=in_the_middle and at_the_end,
     )
-    return Traits(
-        inputs=inputs,
-        efforts=tuple(level for level in EFFORTS if shows("1", user, **{effort_kwarg: level})),
-        system=shows("01", _said("system", 0), user),
-        system_after_result=shows("01", _said("system", 0), user, call, _result(3, 2)),
-        repeated_system=shows("091", _said("system", 0), _said("system", 9), user),
-        late_system=shows("123", user, answer, _said("system", 3), _said("user", 4))
-        and shows("013", _said("system", 0), user, _said("system", 3)),
-        repeated_roles=shows(
-            "13245", user, _said("user", 3), answer, _said("assistant", 4), _said("user", 5)
-        ),
-        assistant_first=shows("21", answer, user)
-        and (not calls or shows("21", call, _result(3, 2), user)),
-        without_user=shows("0", _said("system", 0)),
-        empty_assistant=shows("13", user, {"role": "assistant", "content": ""}, _said("user", 3)),
-        other_roles=shows("13", user, _said("narrator", 3)),
-        calls=calls,
-        results=shows("13", user, call, _result(3, 2)),
-        arguments_as_text=form["as_text"],
-        null_beside_calls=form["content"] is None,
-        text_beside_calls=all(
-            shows(each, user, call | {"content": "Zq5"}, _result(3, 2)) for each in "25"
-        ),
-        parallel_calls=shows("12435", user, _calling(2, 4, **form), _result(3, 2), _result(5, 4)),
-        any_call_id=shows("13", user, _calling(2, prefix="call_", **form), _result(3, 2, "call_")),
-        user_after_result=shows("134", user, call, _result(3, 2), _said("user", 4)),
-        orphan_results=shows("13", user, _result(3, 7))
-        and shows("1234", user, answer, _result(3, 7), _said("user", 4)),
-        reasoning_field=field,
-        text_beside_reasoning=shows(
-            "14", user, call | thoughts[field or "block"] | {"content": "Zq5"}, _result(3, 2)
-        )
-        or field != "thinking",
+
+
+def _with_roles(traits: Traits, probe: Probe, call: Json) -> Traits:
+    shows = probe.shows
+    answer_first = shows("answer ask", ANSWER, ASK)
+    call_first = not traits.calls or shows("call ask", call, RESULT, ASK)
+    return replace(
+        traits,
+        repeated_roles=shows("ask more answer addition again", ASK, MORE, ANSWER, ADDITION, AGAIN),
+        assistant_first=answer_first and call_first,
+        without_user=shows("system", SYSTEM),
+        empty_assistant=shows("ask again", ASK, ANSWER | {"content": ""}, AGAIN),
+        other_roles=shows("ask aside", ASK, _said("narrator", "aside")),
     )
+
+
+def _with_reasoning(traits: Traits, probe: Probe, call: Json) -> Traits:
+    field = _reasoning_field(probe, call)
+    if field != "thinking":
+        return replace(traits, reasoning_field=field)
+    takes_both = probe.shows("ask thought", ASK, call | THOUGHTS[field] | BESIDE, RESULT)
+    return replace(traits, reasoning_field=field, text_beside_reasoning=takes_both)
+
+
+def _reasoning_field(probe: Probe, call: Json) -> str | None:
+    # Any template that prints a list of parts as it is would seem to read blocks.
+    reads_blocks = "'thinking'" in probe.source and "[THINK]" in probe.source
+    for field, thought in THOUGHTS.items():
+        if field == "block" and not reads_blocks:
+            continue
+        if probe.shows("ask thought", ASK, call | thought, RESULT):
+            return field
+    return None

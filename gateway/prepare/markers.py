@@ -1,7 +1,8 @@
 """Keeps a client's text out of a model's control tokens, in a way that can be undone.
 
-A marker gets one `¦` after its first character: `<|im_end|>` becomes `<¦|im_end|>`. Text that already has that form
-gets one more, so unmasking always gives the original bytes. The same text is always masked alike, so prompt caches hit.
+A marker gets one `¦` after its first character: `<|im_end|>` becomes `<¦|im_end|>`. Text that
+already has that form gets one more, so unmasking always gives the original bytes. The same text is
+always masked alike, so prompt caches hit.
 """
 
 import re
@@ -47,9 +48,8 @@ class Mask:
         """The original text, and where each of its markers begins."""
         starts = [found.start() for found in self._masked.finditer(text)]
         edges = zip([-2, *starts], [*starts, len(text)], strict=True)
-        return "".join(text[a + 2 : b + 1] for a, b in edges), [
-            start - count for count, start in enumerate(starts)
-        ]
+        original = "".join(text[a + 2 : b + 1] for a, b in edges)
+        return original, [start - count for count, start in enumerate(starts)]
 
     def unsettled(self, text: str) -> int:
         """Where the end of `text` could still grow into a masked marker, or else its length."""
@@ -57,7 +57,9 @@ class Mask:
         first = len(text[: bar + 1].rstrip(BAR)) - 1
         if first >= 0 and text[first] + text[bar + 1 :] in self._partial:
             return first
-        return len(text) - (text[-1:] in self._firsts)
+        if text[-1:] in self._firsts:
+            return len(text) - 1
+        return len(text)
 
 
 @lru_cache(maxsize=32)
@@ -77,13 +79,14 @@ def _beginnings(tokens: list[str], gap: str) -> re.Pattern[str]:
 
 
 def _trie(texts: list[str]) -> str:
-    """Some vocabularies have thousands of control tokens, and a flat alternation would try each in turn."""
+    """A flat alternation would try each of thousands of control tokens in turn."""
     if "" in texts:
         return ""
     if len(texts) == 1:
         return re.escape(texts[0])
     groups = groupby(texts, lambda text: text[0])
-    return f"(?:{'|'.join(re.escape(first) + _trie([text[1:] for text in group]) for first, group in groups)})"
+    branches = [re.escape(first) + _trie([text[1:] for text in group]) for first, group in groups]
+    return f"(?:{'|'.join(branches)})"
 
 
 def _each_text(value: T, change: Callable[[str], str]) -> T:
@@ -91,4 +94,7 @@ def _each_text(value: T, change: Callable[[str], str]) -> T:
         return cast(T, {change(key): _each_text(item, change) for key, item in value.items()})
     if isinstance(value, list):
         return cast(T, [_each_text(item, change) for item in value])
+    if isinstance(value, msgspec.Struct):
+        fields = [_each_text(item, change) for item in msgspec.structs.astuple(value)]
+        return cast(T, type(value)(*fields))
     return cast(T, change(value)) if isinstance(value, str) else value

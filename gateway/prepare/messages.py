@@ -1,148 +1,121 @@
-"""The many ways in which clients write a message, made one: text content, object arguments, linked call ids."""
+"""The many ways to write a message, made one: text content, object arguments, linked call ids."""
 
 import json
 import re
-from typing import Any
+from typing import Any, assert_never
 
-from gateway.chat.errors import bad_request
-from gateway.chat.request import Json
+from gateway.chat.messages import (
+    Assistant,
+    Audio,
+    Content,
+    Image,
+    Media,
+    Message,
+    OtherRole,
+    Part,
+    System,
+    TextMessage,
+    TextPart,
+    ToolCall,
+    ToolResult,
+    User,
+)
 from gateway.chat.surrogates import without_lone_surrogates
 
-ROLES = {"developer": "system", "function": "tool", "model": "assistant", "human": "user"}
-REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "reasoning_text")
-SET_HERE = (*REASONING_KEYS, "orphan")
-REASONING_PARTS = ("thinking", "reasoning", "reasoning_text")
-TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
-MEDIA_PARTS = ("image_url", "input_audio")
 RAW_ARGUMENTS = "invalid_json"
+UNKNOWN = "unknown"
+LENIENT_JSON = json.JSONDecoder(strict=False)
 
 
 class Normaliser:
-    """Each image or sound becomes a numbered placeholder in the text, and its part is kept in `media`."""
+    """Owns one request's media. Each image or sound becomes a numbered placeholder in the text."""
 
     def __init__(self, nonce: str) -> None:
         self.placeholder = re.compile(rf"@{nonce}:(\d+)@")
-        self.media: list[Json] = []
+        self.media: list[Media] = []
         self.repairs: list[str] = []
         self._nonce = nonce
         self._unanswered: dict[str, str] = {}
 
-    def messages(self, messages: list[Json]) -> list[Json]:
+    def messages(self, messages: list[Message]) -> list[TextMessage]:
         return [self._message(position, message) for position, message in enumerate(messages)]
 
-    def with_media(self, message: Json) -> Json:
-        """The message with its placeholders turned back into content parts."""
-        pieces = self.placeholder.split(message["content"]) if self.media else []
-        parts = [
-            self.media[int(piece)] if i % 2 else {"type": "text", "text": piece}
-            for i, piece in enumerate(pieces)
-            if piece
-        ]
-        return message | {"content": parts} if len(pieces) > 1 else message
+    def with_media(self, text: str) -> Content:
+        """The text, or its parts if it has placeholders."""
+        if not self.media or not self.placeholder.search(text):
+            return text
+        parts: list[Part] = []
+        for index, piece in enumerate(self.placeholder.split(text)):
+            if index % 2 == 1:
+                parts.append(self.media[int(piece)])
+            elif piece:
+                parts.append(TextPart(piece))
+        return parts
 
-    def _message(self, position: int, sent: Json) -> Json:
-        role = ROLES.get(sent["role"], sent["role"])
-        message = {
-            key: value for key, value in sent.items() if value is not None and key not in SET_HERE
-        }
-        text, thought = self._content(
-            sent.get("content") or str(sent.get("refusal") or ""), position
-        )
-        message |= {"role": role, "content": text}
-        calls = message.pop("tool_calls", None) or _legacy_calls(
-            message.pop("function_call", None), position
-        )
-        if role == "assistant":
-            if reasoning := _reasoning(sent) or thought:
-                message["reasoning_content"] = reasoning
-            if calls:
-                message["tool_calls"] = [
-                    self._call(call, f"call_{position}_{i}") for i, call in enumerate(calls)
+    def _message(self, position: int, sent: Message) -> TextMessage:
+        text = sent.content if isinstance(sent.content, str) else self._text(sent.content)
+        match sent:
+            case Assistant():
+                calls = [
+                    ToolCall(call.name, self._arguments(call), call.id or f"call_{position}_{i}")
+                    for i, call in enumerate(sent.calls)
                 ]
-            self._unanswered = {
-                call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())
-            }
-        elif role == "tool":
-            self._link(message)
-        return message
+                self._unanswered = {call.id: call.name for call in calls}
+                return Assistant(text, sent.extra, sent.reasoning, calls)
+            case ToolResult():
+                return self._linked(sent, text)
+            case User():
+                return User(text, sent.extra)
+            case System():
+                return System(text, sent.extra)
+            case OtherRole():
+                return OtherRole(text, sent.extra, sent.role)
+            case _:
+                assert_never(sent)
 
-    def _content(self, content: Any, position: int) -> tuple[str, str]:
-        if isinstance(content, str):
-            return content, ""
-        texts, thoughts, after_text = [], [], False
-        for part in content:
-            part = {"type": "text", "text": part} if isinstance(part, str) else part
-            kind = part.get("type") if isinstance(part, dict) else None
-            if kind in TEXT_PARTS:
-                texts.append("\n" * after_text + str(part.get("text") or part.get("refusal") or ""))
-                after_text = True
-            elif kind in REASONING_PARTS:
-                thought = part.get(kind) or part.get("text") or ""
-                thoughts.append(
-                    self._content(thought, position)[0]
-                    if isinstance(thought, list)
-                    else str(thought)
-                )
-            elif kind in MEDIA_PARTS:
-                texts.append(f"@{self._nonce}:{len(self.media)}@")
-                self.media.append(part)
-                after_text = False
-            elif kind != "redacted_thinking":
-                raise bad_request(
-                    f"A content part of type {kind!r} cannot be used. Send text or an image.",
-                    f"messages[{position}]",
-                )
-        return "".join(texts), "\n".join(thoughts)
+    def _text(self, parts: list[Part]) -> str:
+        pieces = []
+        after_text = False
+        for part in parts:
+            match part:
+                case TextPart():
+                    if after_text:
+                        pieces.append("\n")
+                    pieces.append(part.text)
+                    after_text = True
+                case Image() | Audio():
+                    pieces.append(f"@{self._nonce}:{len(self.media)}@")
+                    self.media.append(part)
+                    after_text = False
+                case _:
+                    assert_never(part)
+        return "".join(pieces)
 
-    def _call(self, call: Json, spare_id: str) -> Json:
-        sent = arguments = call["function"].get("arguments") or {}
-        if isinstance(sent, str):
-            try:
-                arguments = json.loads(without_lone_surrogates(sent).strip() or "{}", strict=False)
-            except (ValueError, RecursionError):
-                arguments = None
-        if not isinstance(arguments, dict):
-            arguments = {RAW_ARGUMENTS: sent}
-            self.repairs.append("history_arguments")
-        function = {"name": call["function"].get("name", ""), "arguments": arguments}
-        return {"type": "function", "function": function, "id": call.get("id") or spare_id}
+    def _arguments(self, call: ToolCall) -> dict[str, Any]:
+        sent = call.arguments or {}
+        arguments = _parsed(sent) if isinstance(sent, str) else sent
+        if isinstance(arguments, dict):
+            return arguments
+        self.repairs.append("history_arguments")
+        return {RAW_ARGUMENTS: sent}
 
-    def _link(self, result: Json) -> None:
-        """Give a result the id and name of its call. One with no call is marked `orphan`."""
-        call_id, name = (
-            result.get("tool_call_id"),
-            result.pop("tool_name", None) or result.get("name"),
-        )
-        if not call_id:
-            call_id = next(
-                (known for known, tool in self._unanswered.items() if name in (None, tool)), None
-            )
+    def _linked(self, result: ToolResult[Content], text: str) -> ToolResult[str]:
+        """The result with the id and name of its call."""
+        call_id = result.call_id or self._first_unanswered(result.name)
         if call_id in self._unanswered:
-            result |= {"tool_call_id": call_id, "name": self._unanswered.pop(call_id)}
-        else:
-            result |= {
-                "tool_call_id": call_id or "unknown",
-                "name": name or "unknown",
-                "orphan": True,
-            }
+            name = self._unanswered.pop(call_id)
+            return ToolResult(text, result.extra, call_id, name, answers_a_call=True)
+        return ToolResult(text, result.extra, call_id or UNKNOWN, result.name or UNKNOWN)
+
+    def _first_unanswered(self, name: str) -> str:
+        for call_id, called in self._unanswered.items():
+            if not name or name == called:
+                return call_id
+        return ""
 
 
-def _legacy_calls(function: Any, position: int) -> list[Json]:
-    if function and not (isinstance(function, dict) and isinstance(function.get("name"), str)):
-        raise bad_request(
-            "`function_call` must be an object with a `name`.", f"messages[{position}]"
-        )
-    return [{"function": function}] if function else []
-
-
-def _reasoning(message: Json) -> str:
-    named = next(
-        (text for key in REASONING_KEYS if (text := message.get(key)) and isinstance(text, str)), ""
-    )
-    details = message.get("reasoning_details")
-    parts = (
-        [part for part in details if isinstance(part, dict)] if isinstance(details, list) else []
-    )
-    return named or "\n".join(
-        str(text) for part in parts if (text := part.get("text") or part.get("summary"))
-    )
+def _parsed(text: str) -> object:
+    try:
+        return LENIENT_JSON.decode(without_lone_surrogates(text).strip() or "{}")
+    except (ValueError, RecursionError):
+        return None

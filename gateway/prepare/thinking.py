@@ -41,7 +41,7 @@ def settle(wishes: list[ThinkingSource], traits: Traits, efforts: Efforts) -> Th
     sources: dict[str, str] = {}
     settled = Thinking()
     for wish in map(_with_booleans, wishes):
-        stated = _stated(wish, efforts)
+        stated = _stated(wish, efforts, settled)
         settled = _over(settled, stated)
         translated = {} if stated == Thinking() else _translate(settled, traits, efforts)
         if stated.enabled is not None and efforts.kwarg not in translated:
@@ -65,22 +65,35 @@ def _with_booleans(wish: ThinkingSource) -> ThinkingSource:
     return wish._replace(kwargs={**wish.kwargs, **spelled})
 
 
-def _stated(wish: ThinkingSource, efforts: Efforts) -> Thinking:
+def _stated(wish: ThinkingSource, efforts: Efforts, below: Thinking) -> Thinking:
     """A kwarg in any family's spelling states the intent too."""
     asked, kwargs = wish.thinking, wish.kwargs
-    effort = kwargs.get(efforts.kwarg, kwargs.get("reasoning_effort"))
-    from_kwarg = isinstance(effort, str)
-    effort = effort if from_kwarg else asked.effort
-    enabled = asked.enabled
-    if effort and (enabled is None or from_kwarg):
-        enabled = effort not in NO_EFFORT
+    effort, enabled = asked.effort, asked.enabled
+    kwarg_effort = kwargs.get(efforts.kwarg, kwargs.get("reasoning_effort"))
+    switched = _switched(kwargs)
+    stays_off = asked.effort_yields and below.enabled is False and not switched
+    if isinstance(kwarg_effort, str):
+        effort = kwarg_effort
+        if effort:
+            enabled = effort not in NO_EFFORT
+    elif effort and enabled is None:
+        if stays_off:
+            effort = None
+        else:
+            enabled = effort not in NO_EFFORT
     if asked.budget == 0:
         enabled = False
-    for name, (on, off) in reversed(SWITCHES.items()):
+    if switched is not None:
+        enabled = switched
+    return Thinking(enabled, None if effort in NO_EFFORT else effort, asked.budget)
+
+
+def _switched(kwargs: Mapping[str, Any]) -> bool | None:
+    for name, (on, off) in SWITCHES.items():
         # `skip_thinking` alone only hides earlier thoughts.
         if name != "skip_thinking" and kwargs.get(name) in (on, off):
-            enabled = kwargs[name] == on
-    return Thinking(enabled, None if effort in NO_EFFORT else effort, asked.budget)
+            return bool(kwargs[name] == on)
+    return None
 
 
 def _over(below: Thinking, above: Thinking) -> Thinking:

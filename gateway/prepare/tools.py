@@ -3,33 +3,25 @@
 import json
 from typing import Any
 
+from msgspec.structs import replace
+
+from gateway.chat.messages import Tool
 from gateway.chat.request import Json
 from gateway.schemas.shape import members_of, types_of
 
 
-def normal_tools(tools: list[Json]) -> list[Json]:
-    """Tools with the three keys that templates expect, and no others."""
-    functions = [tool["function"] for tool in tools]
-    return [
-        {
-            "type": "function",
-            "function": {
-                "name": function["name"],
-                "description": function.get("description") or "",
-                "parameters": function.get("parameters") or {"type": "object", "properties": {}},
-            },
-        }
-        for function in functions
-    ]
+def normal_tools(tools: list[Tool]) -> list[Tool]:
+    """Templates expect every tool to have a schema."""
+    return [tool if tool.parameters else _without_arguments(tool) for tool in tools]
 
 
-def plain_tools(tools: list[Json]) -> list[Json]:
-    """For a template that trips over a schema. Only the prompt gets these: grammar and validation keep the original."""
-    functions = [tool["function"] for tool in tools]
-    return [
-        {"type": "function", "function": f | {"parameters": _plain_root(f["parameters"])}}
-        for f in functions
-    ]
+def _without_arguments(tool: Tool) -> Tool:
+    return replace(tool, parameters={"type": "object", "properties": {}})
+
+
+def plain_tools(tools: list[Tool]) -> list[Tool]:
+    """For a template that trips over a schema. Grammar and validation keep the original."""
+    return [replace(tool, parameters=_plain_root(tool.parameters)) for tool in tools]
 
 
 def _plain_root(root: Json) -> Json:
@@ -50,13 +42,11 @@ def _plain(schema: Any, root: Json) -> Any:
     plain = {key: value for key, value in schema.items() if value is not None}
     plain["type"] = max(types_of(schema, root) - {"null"}, default="string")
     for key in plain.keys() & {"default", "description"}:
-        plain[key] = (
-            plain[key]
-            if isinstance(plain[key], str)
-            else json.dumps(plain[key], ensure_ascii=False)
-        )
+        if not isinstance(plain[key], str):
+            plain[key] = json.dumps(plain[key], ensure_ascii=False)
     for key in plain.keys() & {"items", "additionalProperties", "anyOf", "oneOf", "allOf"}:
-        plain[key] = plain[key] if isinstance(plain[key], bool) else _plain(plain[key], root)
+        if not isinstance(plain[key], bool):
+            plain[key] = _plain(plain[key], root)
     if isinstance(plain.get("properties"), dict):
         plain["properties"] = {
             name: _plain(member, root) for name, member in plain["properties"].items()

@@ -2,6 +2,7 @@
 
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Finish, Repair, Text
+from gateway.chat.messages import Tool
 from gateway.chat.request import ChatRequest
 from gateway.schemas.validate import Violation, violation
 
@@ -9,7 +10,7 @@ from gateway.schemas.validate import Violation, violation
 class ReplyCheck:
     def __init__(self, request: ChatRequest, prefill: str) -> None:
         self._schema = request.schema
-        self._tools = {tool["function"]["name"]: tool["function"] for tool in request.tools}
+        self._tools = {tool.name: tool for tool in request.tools}
         self._text = [prefill]
         self._name = ""
         self._arguments: list[str] = []
@@ -39,12 +40,12 @@ class ReplyCheck:
         return events
 
     def _check_call(self) -> list[Event]:
-        tool, text = self._tools.get(self._name, {}), "".join(self._arguments)
+        tool, text = self._tools.get(self._name, Tool(self._name)), "".join(self._arguments)
         try:
-            fault = violation(tool.get("parameters") or True, text)
+            fault = violation(tool.parameters or True, text)
         except GatewayError:
             return []  # a tool that is not strict may have a schema that is none
-        if fault and tool.get("strict"):
+        if fault and tool.strict:
             self.error = _broken(f"The call to {self._name!r}", fault, text)
         return [Repair("invalid_arguments")] if fault else []
 

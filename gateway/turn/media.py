@@ -1,22 +1,26 @@
-"""Images and sounds as the base64 that a worker takes. A worker is never given a URL or a path."""
+"""Images and sounds as the base64 that a worker takes. It is never given a URL or a path."""
 
+import asyncio
 import base64
+import ssl
+from functools import cache
 
-import aiohttp
+import httpx
 
 from gateway.chat.errors import bad_request
-from gateway.chat.request import Json
+from gateway.chat.messages import Image, Media
 
 MAX_BYTES = 20 << 20
 FETCH_SECONDS = 20
+MAX_REDIRECTS = 10
+MAX_PORT = 65535
 
 
-async def inline_media(part: Json, may_fetch: bool) -> str:
+async def inline_media(part: Media, may_fetch: bool) -> str:
     """The part's data. A part that gave a URL is changed to hold the data."""
-    kind = part["type"]
-    source = part.get(kind)
-    text = source.get("data") or source.get("url") if isinstance(source, dict) else source
-    if not isinstance(text, str) or not text:
+    text = part.source
+    if not text:
+        kind = "image_url" if isinstance(part, Image) else "input_audio"
         raise bad_request(f"An `{kind}` part has no data.", "messages")
     if text.startswith(("http://", "https://")):
         if not may_fetch:
@@ -33,18 +37,13 @@ async def inline_media(part: Json, may_fetch: bool) -> str:
         )
     else:
         data = _canonical(text)
-    audio_format = source.get("format", "wav") if isinstance(source, dict) else "wav"
     # llama-server tells the real format from the bytes.
-    part[kind] = (
-        {"url": f"data:image/png;base64,{data}"}
-        if kind == "image_url"
-        else {"data": data, "format": audio_format}
-    )
+    part.source = f"data:image/png;base64,{data}" if isinstance(part, Image) else data
     return data
 
 
 def _canonical(data: str) -> str:
-    """llama-server stops decoding at the first line break or URL-safe letter, and uses the part that it has."""
+    """llama-server stops decoding at a line break or URL-safe letter, and uses what it has."""
     bare = "".join(data.split()).rstrip("=")
     try:
         raw = base64.b64decode(bare + "=" * (-len(bare) % 4), altchars="-_", validate=True)
@@ -56,19 +55,56 @@ def _canonical(data: str) -> str:
 
 
 async def _fetch(url: str) -> str:
-    body = bytearray()
     try:
-        async with aiohttp.request(
-            "GET", url, timeout=aiohttp.ClientTimeout(FETCH_SECONDS), raise_for_status=True
-        ) as response:
-            async for data in response.content.iter_any():
-                body += data
-                if len(body) > MAX_BYTES:
-                    raise bad_request(
-                        f"The media at {url[:200]} is over {MAX_BYTES >> 20} MiB.", "messages"
-                    )
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise bad_request(
-            f"Cannot fetch {url[:200]}: {str(error) or 'it took too long'}", "messages"
-        ) from error
-    return base64.b64encode(body).decode()
+        # httpx's own timeout is for each read, so a slow drip would never meet it.
+        async with asyncio.timeout(FETCH_SECONDS):
+            return base64.b64encode(await _download(url)).decode()
+    except TimeoutError as error:
+        raise bad_request(f"Cannot fetch {url[:200]}: it took too long", "messages") from error
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        cause = str(error) or type(error).__name__
+        raise bad_request(f"Cannot fetch {url[:200]}: {cause}", "messages") from error
+
+
+async def _download(url: str) -> bytearray:
+    body = bytearray()
+    # A client's URL gets none of this machine's proxies or `.netrc` passwords.
+    client = httpx.AsyncClient(
+        verify=_certificates(),
+        trust_env=False,
+        timeout=None,
+        follow_redirects=True,
+        max_redirects=MAX_REDIRECTS,
+        # A compressed body could grow far past the limit in one read.
+        headers={"accept-encoding": "identity"},
+        event_hooks={"request": [_check_port], "response": [_skip_redirect_body]},
+    )
+    async with client, client.stream("GET", url) as response:
+        if not response.is_success:
+            raise ValueError(f"it answered with status {response.status_code}")
+        if response.headers.get("content-encoding", "identity") != "identity":
+            raise ValueError("it sent a compressed body, which was not asked for")
+        async for data in response.aiter_raw():
+            body += data
+            if len(body) > MAX_BYTES:
+                message = f"The media at {url[:200]} is over {MAX_BYTES >> 20} MiB."
+                raise bad_request(message, "messages")
+    return body
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    """The system's. Loading them blocks, so it is done once."""
+    return ssl.create_default_context()
+
+
+async def _check_port(request: httpx.Request) -> None:
+    if not 0 <= (request.url.port or 0) <= MAX_PORT:
+        raise ValueError("its port is out of range")
+
+
+async def _skip_redirect_body(response: httpx.Response) -> None:
+    """httpx would read it whole, with no limit."""
+    if response.has_redirect_location and isinstance(response.stream, httpx.AsyncByteStream):
+        await response.stream.aclose()
+        response.stream = httpx.ByteStream(b"")

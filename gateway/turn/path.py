@@ -12,6 +12,7 @@ from backends.errors import WorkerLost
 from backends.workers.worker import Worker
 from gateway.access.caller import Caller
 from gateway.chat.capture import Capture
+from gateway.chat.conversation import conversation_of
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import Event, Finish, Recovery, Repair
 from gateway.chat.limits import check_size
@@ -156,12 +157,8 @@ def _conversation(preset: Preset, request: ChatRequest) -> int | None:
         and not any(url.startswith("dns+") for url in spec.urls)
     ):
         return None
-    first = next(
-        (index for index, message in enumerate(request.messages) if message["role"] == "user"), 0
-    )
-    return zlib.crc32(
-        msgspec.json.encode([message.get("content") for message in request.messages[: first + 1]])
-    )
+    conversation = conversation_of(request)
+    return zlib.crc32(conversation.encode()) if conversation else None
 
 
 def _reseeded(request: ChatRequest, by: int) -> ChatRequest:

@@ -19,7 +19,10 @@ PIECES = st.lists(
     st.sampled_from([*MARKERS, "<", "¦", "|im_end|>", "s>", "e~[", "~b]", "]", "a", "\n"]),
     max_size=8,
 )
-EDIT = "<tool_call>\n<function=edit>\n<parameter=text>\nend = '<¦|im_end|>'\n</parameter>\n</function>\n</tool_call>"
+EDIT = (
+    "<tool_call>\n<function=edit>\n<parameter=text>\nend = '<¦|im_end|>'\n"
+    "</parameter>\n</function>\n</tool_call>"
+)
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=1000)

@@ -6,7 +6,10 @@ from tests.support import lab
 from tests.support.cases import TOOLS, both_ways, load_cases
 from tests.support.servers import CHAT, GatewayServer, scripted, wait_until, write_ini
 
-CALL = "<tool_call>\n<function=weather>\n<parameter=city>\nSan {EOS}Remo\n</parameter>\n</function>\n</tool_call>"
+CALL = (
+    "<tool_call>\n<function=weather>\n<parameter=city>\nSan {EOS}Remo\n"
+    "</parameter>\n</function>\n</tool_call>"
+)
 REPLIES = {
     "thought": "The tag is {EOS}odd.\n</think>\n\nAll done.",
     "start": "{EOS}Hm.\n</think>\n\nAll done.",

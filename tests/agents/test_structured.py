@@ -15,7 +15,10 @@ from tests.support.servers import GatewayServer, scripted, sse, wait_until, writ
 BUILD = lab.SOURCE_BUILD if lab.NEW_BUILD == lab.SOURCE_BUILD else lab.OLD_BUILD
 # No grammar can hold this, so only validation does.
 DIFFERENT = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
-TWINS = "<tool_call>\n<function=pick>\n<parameter=ids>\n[17, 17]\n</parameter>\n</function>\n</tool_call>"
+TWINS = (
+    "<tool_call>\n<function=pick>\n<parameter=ids>\n[17, 17]\n"
+    "</parameter>\n</function>\n</tool_call>"
+)
 SHORT_JSON = {
     "temperature": 1,
     "top_k": 0,

@@ -1,6 +1,6 @@
 """An Anthropic Messages body as a ChatRequest."""
 
-import re
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -8,14 +8,20 @@ from msgspec import Meta, Struct
 from gateway.apis.fields import convert
 from gateway.apis.thinking import read_thinking
 from gateway.apis.unsupported import left_out, refusal
+from gateway.chat import messages as typed
+from gateway.chat.conversation import without_billing_line
 from gateway.chat.errors import bad_request
-from gateway.chat.request import ChatRequest, Json
+from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.chat.trace import Trace
 
-# Claude Code's first line differs from request to request, which would make every prompt new.
-BILLING_LINE = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*")
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed")
 HOSTED_FIELDS = ("mcp_servers", "container")
+TOOL_CHOICES: dict[str, Literal["auto", "none", "required"]] = {
+    "auto": "auto",
+    "none": "none",
+    "any": "required",
+    "tool": "required",
+}
 
 
 class Source(Struct):
@@ -88,24 +94,17 @@ def decode(raw: Json, trace: Trace) -> ChatRequest:
     config, choice = body.output_config or OutputConfig(), body.tool_choice or ToolChoice()
     for name in filter(raw.get, HOSTED_FIELDS):
         left_out(trace, "field", name)
-    texts = [BILLING_LINE.sub("", block.text) for block in _blocks(body.system)]
-    system = [{"role": "system", "content": "\n\n".join(filter(None, texts))}] if any(texts) else []
+    messages = [each for message in body.messages for each in _messages(message, trace)]
     wanted = config.format or body.output_format
     request = ChatRequest(
         model=body.model,
-        messages=system + [part for message in body.messages for part in _messages(message, trace)],
+        messages=[*_system(body), *messages],
         tools=[function for tool in body.tools or () if (function := _tool(tool, trace))],
-        tool_choice="required"
-        if choice.type in ("any", "tool")
-        else "none"
-        if choice.type == "none"
-        else "auto",
+        tool_choice=TOOL_CHOICES[choice.type],
         allowed_tools=(choice.name,) if choice.type == "tool" else (),
         parallel_tool_calls=not choice.disable_parallel_tool_use,
         schema=wanted.schema if wanted else None,
-        thinking=read_thinking(
-            {"thinking": raw.get("thinking"), "reasoning_effort": config.effort}
-        ),
+        thinking=_thinking(raw, config),
         template_kwargs=body.chat_template_kwargs or {},
         max_tokens=body.max_tokens,
         stop=tuple(filter(None, body.stop_sequences)) if body.stop_sequences else None,
@@ -113,90 +112,83 @@ def decode(raw: Json, trace: Trace) -> ChatRequest:
         fields={name: raw[name] for name in SAMPLING if raw.get(name) is not None},
     )
     if request.tool_choice == "required" and not request.callable_tools:
-        if hosted := [
-            t.name
-            for t in body.tools or ()
-            if t.input_schema is None and choice.name in ("", t.name)
-        ]:
-            raise refusal("tool", hosted[0], "tool_choice")
+        hosted = [tool.name for tool in body.tools or () if tool.input_schema is None]
+        chosen = [name for name in hosted if choice.name in ("", name)]
+        if chosen:
+            raise refusal("tool", chosen[0], "tool_choice")
         raise bad_request("`tool_choice` requires a tool that is not in `tools`.", "tool_choice")
     return request
 
 
+def _thinking(raw: Json, config: OutputConfig) -> Thinking:
+    """In this API, effort applies to the whole answer, and only `thinking` is a switch."""
+    asked = read_thinking({"thinking": raw.get("thinking"), "reasoning_effort": config.effort})
+    return replace(asked, effort_yields=True)
+
+
+def _system(body: Body) -> list[typed.Message]:
+    # The billing line would make every prompt new.
+    texts = [without_billing_line(block.text) for block in _blocks(body.system)]
+    return [typed.System("\n\n".join(filter(None, texts)))] if any(texts) else []
+
+
 def _blocks(content: Any) -> list[Block]:
-    return (
-        [Block("text", content)]
-        if isinstance(content, str)
-        else convert(content or [], list[Block])
-    )
+    if isinstance(content, str):
+        return [Block("text", content)]
+    return convert(content or [], list[Block])
 
 
-def _tool(tool: Tool, trace: Trace) -> Json | None:
+def _tool(tool: Tool, trace: Trace) -> typed.Tool | None:
     if tool.input_schema is None and tool.type not in (None, "custom"):
         left_out(trace, "tool", tool.type)
         return None
     if not tool.name:
         raise bad_request("Each tool needs a `name`.", "tools")
-    function = {
-        "name": tool.name,
-        "description": tool.description,
-        "parameters": tool.input_schema,
-        "strict": tool.strict,
-    }
-    return {"type": "function", "function": function}
+    return typed.Tool(tool.name, tool.description or "", tool.input_schema or {}, bool(tool.strict))
 
 
-def _messages(message: Message, trace: Trace) -> list[Json]:
+def _messages(message: Message, trace: Trace) -> list[typed.Message]:
     """Each tool result is a message of its own, and comes before what else the user says."""
-    results, calls, thoughts, parts = [], [], [], []
+    results: list[typed.Message] = []
+    calls, thoughts, parts = [], [], []
     for block in _blocks(message.content):
-        if block.type == "tool_result":
-            content = [part for inner in _blocks(block.content) for part in _parts(inner, trace)]
-            failed = [{"type": "text", "text": "Error:"}] if block.is_error else []
-            results.append(
-                {"role": "tool", "tool_call_id": block.tool_use_id, "content": failed + content}
-            )
-        elif block.type == "tool_use":
-            calls.append(
-                {"id": block.id, "function": {"name": block.name, "arguments": block.input}}
-            )
-        elif block.type == "thinking":
-            thoughts.append(block.thinking)
-        else:
-            parts += _parts(block, trace)
-    own = {
-        "role": message.role,
-        "content": parts,
-        "tool_calls": calls,
-        "reasoning_content": "\n".join(thoughts),
-    }
-    return [*results, own] if parts or calls or not results else [*results]
+        match block.type:
+            case "tool_result":
+                results.append(_result(block, trace))
+            case "tool_use":
+                calls.append(typed.ToolCall(block.name, block.input, block.id))
+            case "thinking":
+                thoughts.append(block.thinking)
+            case _:
+                parts += _parts(block, trace)
+    if results and not parts and not calls:
+        return results
+    own = typed.message_from(message.role, parts, reasoning="\n".join(thoughts), calls=calls)
+    return [*results, own]
 
 
-def _parts(block: Block, trace: Trace) -> list[Json]:
+def _result(block: Block, trace: Trace) -> typed.Message:
+    parts = [part for inner in _blocks(block.content) for part in _parts(inner, trace)]
+    if block.is_error:
+        parts.insert(0, typed.TextPart("Error:"))
+    return typed.ToolResult(parts, call_id=block.tool_use_id)
+
+
+def _parts(block: Block, trace: Trace) -> list[typed.Part]:
     source = block.source if isinstance(block.source, Source) else Source("none")
-    if block.type in ("text", "tool_reference"):
-        return [{"type": "text", "text": block.text or block.tool_name}]
-    if block.type == "image" and source.type in ("base64", "url"):
-        return [
-            {
-                "type": "image_url",
-                "image_url": {
-                    "url": source.url or f"data:{source.media_type};base64,{source.data}"
-                },
-            }
-        ]
-    if block.type == "search_result" or (
-        block.type == "document" and source.type in ("text", "content")
-    ):
-        inner = [*_blocks(block.title), *_blocks(source.data or source.content or block.content)]
-        return [part for each in inner for part in _parts(each, trace)]
-    if block.type in ("image", "document", "container_upload"):
-        raise refusal(
-            f"{block.type} source",
-            source.media_type if source.type == "base64" else source.type,
-            "messages",
-        )
-    # What is left are the traces of hosted tools and encrypted thoughts, in a history from another provider.
-    left_out(trace, "block", block.type)
-    return []
+    match block.type, source.type:
+        case "text" | "tool_reference", _:
+            return [typed.TextPart(block.text or block.tool_name)]
+        case "image", "base64" | "url":
+            return [typed.Image(source.url or f"data:{source.media_type};base64,{source.data}")]
+        case ("search_result", _) | ("document", "text" | "content"):
+            content = source.data or source.content or block.content
+            inner = [*_blocks(block.title), *_blocks(content)]
+            return [part for each in inner for part in _parts(each, trace)]
+        case "image" | "document" | "container_upload", _:
+            kind = source.media_type if source.type == "base64" else source.type
+            raise refusal(f"{block.type} source", kind, "messages")
+        case _:
+            # Traces of hosted tools and encrypted thoughts, in a history from another provider.
+            left_out(trace, "block", block.type)
+            return []

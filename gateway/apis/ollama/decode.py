@@ -1,12 +1,13 @@
 """Ollama's bodies as ChatRequests."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from gateway.apis.ollama.options import Options, sampling_fields
 from gateway.apis.openai_chat.decode import Name, Tool, ToolCall
 from gateway.apis.thinking import read_thinking
+from gateway.chat import messages as typed
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
 from gateway.presets.catalog import Catalog
@@ -74,16 +75,12 @@ class GenerateBody(ReplyBody):
 def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Trace) -> ChatRequest:
     options = body.options or Options()
     stop = [options.stop] if isinstance(options.stop, str) else options.stop
-    tools = raw["tools"] if isinstance(body, ChatBody) and body.tools else []
+    tools = body.tools if isinstance(body, ChatBody) else None
     return ChatRequest(
         model=body.model_in(catalog),
         messages=[_message(message) for message in body.messages or ()],
-        tools=[{"type": "function"} | tool for tool in tools],
-        schema=body.format
-        if isinstance(body.format, dict)
-        else {"type": "object"}
-        if body.format
-        else None,
+        tools=[tool.decoded() for tool in tools or ()],
+        schema=_schema(body),
         thinking=read_thinking(raw),
         # -2 is "until the context is full", which is where a reply with no limit ends too.
         max_tokens=None if options.num_predict is None else max(options.num_predict, -1),
@@ -94,24 +91,26 @@ def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Tr
     )
 
 
-def _message(sent: Message) -> Json:
-    content: Any = sent.content or ""
+def _schema(body: ReplyBody) -> Json | None:
+    if isinstance(body.format, dict):
+        return body.format
+    return {"type": "object"} if body.format == "json" else None
+
+
+def _message(sent: Message) -> typed.Message:
+    text = sent.content or ""
+    content: typed.Content = text
     if sent.images:
-        images = [{"type": "image_url", "image_url": {"url": image}} for image in sent.images]
-        content = [*images, {"type": "text", "text": content}]
+        content = [*map(typed.Image, sent.images), typed.TextPart(text)]
     calls = [
-        {
-            "id": call.id,
-            "function": {"name": call.function.name, "arguments": call.function.arguments},
-        }
+        typed.ToolCall(call.function.name, call.function.arguments, call.id or "")
         for call in sent.tool_calls or ()
     ]
-    more = {
-        "reasoning_content": sent.thinking,
-        "tool_calls": calls,
-        "tool_name": sent.tool_name,
-        "tool_call_id": sent.tool_call_id,
-    }
-    return {"role": sent.role.lower(), "content": content} | {
-        key: value for key, value in more.items() if value
-    }
+    return typed.message_from(
+        sent.role.lower(),
+        content,
+        reasoning=sent.thinking or "",
+        calls=calls,
+        call_id=sent.tool_call_id or "",
+        tool_name=sent.tool_name or "",
+    )

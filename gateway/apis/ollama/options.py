@@ -10,7 +10,7 @@ from gateway.chat.trace import Trace
 
 
 class Options(Struct):
-    """Those that apply to one request. The others, such as `num_ctx`, would need a load, which is the preset's."""
+    """Those for one request. The others, such as `num_ctx`, need a load and are the preset's."""
 
     num_predict: Annotated[int, Meta(ge=-2, lt=2**31)] | None = None
     stop: str | list[str] | None = None

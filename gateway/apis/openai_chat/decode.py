@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from gateway.apis.fields import convert
+from gateway.apis.openai_chat.messages import read_message
 from gateway.apis.thinking import THINKING_FIELDS, read_thinking
+from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
 
@@ -40,11 +42,17 @@ class Function(Struct):
     name: Name
     description: str | None = None
     parameters: Json | None = None
+    strict: Any = None
 
 
 class Tool(Struct):
     function: Function
     type: Literal["function"] = "function"
+
+    def decoded(self) -> typed.Tool:
+        sent = self.function
+        parameters = sent.parameters or {}
+        return typed.Tool(sent.name, sent.description or "", parameters, bool(sent.strict))
 
 
 class NamedSchema(Struct):
@@ -103,8 +111,8 @@ def decode(raw: Json) -> ChatRequest:
     stop = [body.stop] if isinstance(body.stop, str) else body.stop
     request = ChatRequest(
         model=body.model or "",
-        messages=raw["messages"],
-        tools=raw.get("tools") or [],
+        messages=[read_message(sent, position) for position, sent in enumerate(raw["messages"])],
+        tools=[tool.decoded() for tool in body.tools or ()],
         parallel_tool_calls=body.parallel_tool_calls,
         schema=_schema(body),
         thinking=read_thinking(raw),
@@ -150,7 +158,7 @@ def _choose_tools(
         raise bad_request(
             "`tool_choice` must be auto, none or required, or name a function.", "tool_choice"
         )
-    if missing := set(request.allowed_tools) - {tool["function"]["name"] for tool in request.tools}:
+    if missing := set(request.allowed_tools) - {tool.name for tool in request.tools}:
         raise bad_request(
             f"`tool_choice` names {min(missing)!r}, which is not in `tools`.", "tool_choice"
         )

@@ -3,11 +3,13 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from gateway.apis.fields import convert
 from gateway.apis.responses.tools import Tool, Toolbox
 from gateway.apis.thinking import read_thinking
 from gateway.apis.unsupported import left_out, refusal
+from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
@@ -88,24 +90,19 @@ def decode(raw: Json, body: Body, items: list[Json], toolbox: Toolbox, trace: Tr
         raise refusal("field", name, name)
     if raw.get("truncation") == "auto":
         left_out(trace, "field", "truncation")
-    messages: list[Json] = (
-        [{"role": "system", "content": body.instructions}] if body.instructions else []
-    )
+    messages: list[typed.Message] = []
+    if body.instructions:
+        messages.append(typed.System(body.instructions))
     for item in convert(items, list[Item]):
         _add(messages, item, toolbox, trace)
     if not messages:
         raise bad_request("Send the conversation in `input`.", "input")
-    wanted = (body.text and body.text.format) or Format()
-    if wanted.type == "json_schema" and wanted.schema is None:
-        raise bad_request("Put the schema in `text.format.schema`.", "text")
     request = ChatRequest(
         model=body.model or "",
         messages=messages,
         tools=toolbox.functions,
         parallel_tool_calls=body.parallel_tool_calls,
-        schema={"text": None, "json_object": {"type": "object"}, "json_schema": wanted.schema}[
-            wanted.type
-        ],
+        schema=_schema(body),
         thinking=read_thinking(raw),
         template_kwargs=body.chat_template_kwargs or {},
         max_tokens=body.max_output_tokens,
@@ -116,21 +113,35 @@ def decode(raw: Json, body: Body, items: list[Json], toolbox: Toolbox, trace: Tr
     return request
 
 
+def _schema(body: Body) -> Json | bool | None:
+    wanted = (body.text and body.text.format) or Format()
+    match wanted.type:
+        case "text":
+            return None
+        case "json_object":
+            return {"type": "object"}
+        case "json_schema":
+            if wanted.schema is None:
+                raise bad_request("Put the schema in `text.format.schema`.", "text")
+            return wanted.schema
+
+
+def _named_tools(choices: list[Choice], toolbox: Toolbox) -> tuple[str, ...]:
+    ours = [choice for choice in choices if choice.type in ("function", "custom")]
+    return tuple(toolbox.function_name(choice.name, choice.namespace) for choice in ours)
+
+
 def _choose_tools(request: ChatRequest, body: Body, toolbox: Toolbox) -> None:
     choice = body.tool_choice or "auto"
     if isinstance(choice, Choice):
-        several = choice.type == "allowed_tools"
-        named = [
-            each
-            for each in (choice.tools if several else [choice])
-            if each.type in ("function", "custom")
-        ]
-        if not named and not several:
-            raise refusal("tool", choice.type, "tool_choice")
-        request.allowed_tools = tuple(
-            toolbox.function_name(each.name, each.namespace) for each in named
-        )
-        choice = (choice.mode if named else "none") if several else "required"
+        if choice.type == "allowed_tools":
+            request.allowed_tools = _named_tools(choice.tools, toolbox)
+            choice = choice.mode if request.allowed_tools else "none"
+        else:
+            request.allowed_tools = _named_tools([choice], toolbox)
+            if not request.allowed_tools:
+                raise refusal("tool", choice.type, "tool_choice")
+            choice = "required"
     request.tool_choice = choice
     if choice == "required" and not request.callable_tools:
         if body.tools and not request.tools:
@@ -138,49 +149,58 @@ def _choose_tools(request: ChatRequest, body: Body, toolbox: Toolbox) -> None:
         raise bad_request("`tool_choice` requires a tool that is not in `tools`.", "tool_choice")
 
 
-def _add(messages: list[Json], item: Item, toolbox: Toolbox, trace: Trace) -> None:
+def _add(messages: list[typed.Message], item: Item, toolbox: Toolbox, trace: Trace) -> None:
     """The reasoning, text and calls of one turn are separate items, and become one message."""
-    if item.type == "message" and item.role != "assistant":
-        messages.append({"role": item.role, "content": _parts(item.content)})
-    elif item.type == "message":
-        _turn(messages)["content"] += _parts(item.content)
-    elif item.type == "reasoning":
-        thoughts = [part["text"] for part in _parts(item.content or item.summary) if "text" in part]
-        turn = _turn(messages)
-        turn["reasoning_content"] = "\n".join(filter(None, [turn["reasoning_content"], *thoughts]))
-    elif item.type in ("function_call", "custom_tool_call"):
-        arguments = item.arguments if item.type == "function_call" else {"input": item.input}
-        function = {
-            "name": toolbox.function_name(item.name or "", item.namespace),
-            "arguments": arguments,
-        }
-        _turn(messages)["tool_calls"].append({"id": item.call_id, "function": function})
-    elif item.type in ("function_call_output", "custom_tool_call_output"):
-        output = (
-            item.output if isinstance(item.output, str) else convert(item.output or [], list[Part])
-        )
-        messages.append({"role": "tool", "tool_call_id": item.call_id, "content": _parts(output)})
-    elif item.type in ("item_reference", "compaction"):
-        raise refusal("input item", item.type, "input")
-    else:
-        left_out(trace, "input item", item.type)
+    match item.type:
+        case "message" if item.role != "assistant":
+            messages.append(typed.message_from(item.role, _parts(item.content)))
+        case "message":
+            turn = _open_turn(messages)
+            parts = typed.parts_of(turn.content)
+            parts += _parts(item.content)
+            messages[-1] = replace(turn, content=parts)
+        case "reasoning":
+            turn = _open_turn(messages)
+            parts = _parts(item.content or item.summary)
+            thoughts = [part.text for part in parts if isinstance(part, typed.TextPart)]
+            reasoning = "\n".join(filter(None, [turn.reasoning, *thoughts]))
+            messages[-1] = replace(turn, reasoning=reasoning)
+        case "function_call" | "custom_tool_call":
+            name = toolbox.function_name(item.name or "", item.namespace)
+            arguments = item.arguments if item.type == "function_call" else {"input": item.input}
+            _open_turn(messages).calls.append(typed.ToolCall(name, arguments, item.call_id or ""))
+        case "function_call_output" | "custom_tool_call_output":
+            messages.append(typed.ToolResult(_output(item), call_id=item.call_id or ""))
+        case "item_reference" | "compaction":
+            raise refusal("input item", item.type, "input")
+        case _:
+            left_out(trace, "input item", item.type)
 
 
-def _turn(messages: list[Json]) -> Json:
-    if not messages or messages[-1]["role"] != "assistant":
-        messages.append(
-            {"role": "assistant", "content": [], "reasoning_content": "", "tool_calls": []}
-        )
-    return messages[-1]
+def _open_turn(messages: list[typed.Message]) -> typed.Assistant[typed.Content]:
+    """The assistant's message at the end, which is added if there is none."""
+    if messages and isinstance(last := messages[-1], typed.Assistant):
+        return last
+    turn: typed.Assistant[typed.Content] = typed.Assistant([])
+    messages.append(turn)
+    return turn
 
 
-def _parts(content: str | list[Part] | None) -> list[Json]:
-    parts: list[Json] = []
-    for part in [Part("text", content)] if isinstance(content, str) else content or ():
-        if part.image_url:
-            parts.append({"type": "image_url", "image_url": {"url": part.image_url}})
-        elif part.text is None and part.refusal is None:
-            raise refusal("content part", part.type, "input")
-        else:
-            parts.append({"type": "text", "text": part.text or part.refusal or ""})
-    return parts
+def _output(item: Item) -> typed.Content:
+    if isinstance(item.output, str):
+        return item.output
+    return _parts(convert(item.output or [], list[Part]))
+
+
+def _parts(content: str | list[Part] | None) -> list[typed.Part]:
+    if isinstance(content, str):
+        return [typed.TextPart(content)]
+    return [_part(part) for part in content or ()]
+
+
+def _part(part: Part) -> typed.Part:
+    if part.image_url:
+        return typed.Image(part.image_url)
+    if part.text is None and part.refusal is None:
+        raise refusal("content part", part.type, "input")
+    return typed.TextPart(part.text or part.refusal or "")

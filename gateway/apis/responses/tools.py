@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from gateway.apis.unsupported import left_out
+from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
 from gateway.chat.trace import Trace
@@ -33,7 +34,7 @@ class Toolbox:
     """A tool in a namespace keeps its own name, unless another tool has that name too."""
 
     def __init__(self, tools: list[Tool], trace: Trace) -> None:
-        self.functions: list[Json] = []
+        self.functions: list[typed.Tool] = []
         self._origins: dict[str, Origin] = {}
         self._names: dict[tuple[str | None, str], str] = {}
         plain = {tool.name for tool in tools if tool.type != "namespace"}
@@ -53,13 +54,7 @@ class Toolbox:
         if grammar := (tool.format or {}).get("definition"):
             description += f"\n\n`input` must follow this grammar:\n{grammar}"
         parameters = FREE_TEXT if custom else tool.parameters
-        function = {
-            "name": name,
-            "description": description,
-            "parameters": parameters,
-            "strict": tool.strict,
-        }
-        self.functions.append({"type": "function", "function": function})
+        self.functions.append(typed.Tool(name, description, parameters or {}, bool(tool.strict)))
         self._origins[name] = Origin(tool.name, namespace, custom)
         self._names[namespace, tool.name] = name
 
