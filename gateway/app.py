@@ -1,78 +1,124 @@
-"""The Litestar app and its lifespan."""
+"""The Litestar app: its routes, what they are given, and its lifespan."""
 
-import asyncio
 import contextlib
 import logging
-import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from litestar import Litestar, Request, Response
-from litestar.datastructures import State
+from litestar.di import Provide
 from litestar.exceptions import HTTPException
+from litestar.types import Scope
 
-from backends.threads import in_background
+from gateway.access.caller import Caller
+from gateway.access.origins import Origins
 from gateway.apis import status, workers
 from gateway.apis.anthropic import routes as anthropic
 from gateway.apis.ollama import routes as ollama
 from gateway.apis.openai_chat import routes as openai_chat
-from gateway.apis.plain import routes as relay
+from gateway.apis.plain import routes as plain
 from gateway.apis.responses import routes as responses
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
 from gateway.console import routes as console
 from gateway.core import Gateway
+from gateway.presets.configured import configured_catalog
+from gateway.settings import Settings
+from gateway.turn.path import Turn
+from gateway.web.context import context_of
 from gateway.web.errors import error_body
-from gateway.web.middleware import context_of, identify
+from gateway.web.guard import Guard
+from gateway.web.middleware import RequestMiddleware
+from gateway.web.peer_proxy import PeerProxy
+from gateway.web.responder import Responder
 
 logger = logging.getLogger(__name__)
-APIS = (openai_chat, responses, anthropic, ollama, relay, status, workers, console)
+APIS = (openai_chat, responses, anthropic, ollama, plain, status, workers, console)
 
 
 def create_app(
-    gateway: Gateway, port: int = 0, on_ready: Callable[[], None] = lambda: None
+    gateway: Gateway | None = None, on_ready: Callable[[], Awaitable[None]] | None = None
 ) -> Litestar:
-    """`on_ready` is called once the workers marked `load-on-startup` have loaded or failed."""
+    """A whole ASGI app. With no `gateway`, the settings come from the environment.
+
+    `on_ready` is called once the workers marked `load-on-startup` have loaded or failed.
+    """
+    if gateway is None:
+        settings = Settings()
+        gateway = Gateway(settings, configured_catalog(settings))
+    peers = PeerProxy(gateway.cluster, gateway.settings.hang_seconds)
 
     async def load_startup_workers() -> None:
-        await gateway.load(
-            [spec for spec in gateway.catalog.workers.values() if spec.load_on_startup]
-        )
-        await in_background(on_ready)
+        specs = gateway.models.catalog.workers.values()
+        await gateway.models.load([spec for spec in specs if spec.load_on_startup])
+        if on_ready:
+            await on_ready()
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Litestar) -> AsyncIterator[None]:
-        gateway.spawn(load_startup_workers())
-        gateway.spawn(gateway.watch.run())
-        gateway.spawn(gateway.cluster.run(port))
-        asyncio.get_running_loop().add_signal_handler(
-            signal.SIGHUP, lambda: gateway.spawn(gateway.watch.reload())
-        )
-        try:
+        async with gateway.running():
+            gateway.spawn(load_startup_workers())
             yield
-        finally:
-            await gateway.close()
+            await peers.close()
 
-    return Litestar(
+    app = Litestar(
         route_handlers=[route for api in APIS for route in api.ROUTES],
-        guards=[identify],
-        state=State({"gateway": gateway}),
+        guards=[Guard(gateway.settings, gateway.keys, gateway.cluster).check],
+        dependencies=_dependencies(gateway, peers),
         lifespan=[lifespan],
         exception_handlers={Exception: _error_response},
         openapi_config=None,
         logging_config=None,
     )
+    # Around the router, as Litestar's own CORS middleware is, so that it sees unknown routes too.
+    origins = Origins(gateway.settings, bool(gateway.keys))
+    app.asgi_handler = RequestMiddleware(
+        app.asgi_handler, origins, gateway.metrics, gateway.inspector
+    )
+    return app
+
+
+def _dependencies(gateway: Gateway, peers: PeerProxy) -> dict[str, Provide]:
+    """What a route can ask for, by the name of its parameter."""
+
+    def caller(scope: Scope) -> Caller:
+        return context_of(scope).caller
+
+    def http(scope: Scope) -> Responder:
+        capturing = gateway.inspector.capturing
+        return Responder(scope, gateway.settings, gateway.cluster.store, peers, capturing)
+
+    def turn(scope: Scope) -> Turn:
+        context = context_of(scope)
+        return Turn(gateway.models, gateway.pool, gateway.sandbox, context.caller, context.trace)
+
+    parts = {
+        "models": gateway.models,
+        "pool": gateway.pool,
+        "cluster": gateway.cluster,
+        "watch": gateway.watch,
+        "metrics": gateway.metrics,
+        "inspector": gateway.inspector,
+    }
+    makers: dict[str, Callable[..., object]] = {"caller": caller, "http": http, "turn": turn}
+    makers |= {name: _constant(part) for name, part in parts.items()}
+    return {name: Provide(maker, sync_to_thread=False) for name, maker in makers.items()}
+
+
+def _constant(part: object) -> Callable[[], Any]:
+    def provide() -> Any:
+        return part
+
+    return provide
 
 
 def _error_response(request: Request[Any, Any, Any], error: Exception) -> Response[Json]:
     if isinstance(error, HTTPException):
-        error = GatewayError(
-            error.status_code, f"{error.detail}: {request.method} {request.url.path}"
-        )
+        where = f"{request.method} {request.url.path}"
+        error = GatewayError(error.status_code, f"{error.detail}: {where}")
     elif not isinstance(error, GatewayError):
         logger.error("a request failed", exc_info=error)
         error = GatewayError(500, "Internal error. The gateway's log has the details.")
     context_of(request.scope).trace.error_code = error.code
-    return Response(
-        error_body(request.scope["path"], error), status_code=error.status, headers=error.headers
-    )
+    body = error_body(request.scope["path"], error)
+    return Response(body, status_code=error.status, headers=error.headers)

@@ -1,19 +1,21 @@
 """Routes that load, unload and show workers. The first two answer as llama-server's router does."""
 
 from litestar import get, post
-from litestar.datastructures import State
-from litestar.types import ASGIApp, Scope
+from litestar.types import Scope
 from msgspec import Struct
 
-from backends.threads import in_background
+from gateway.access.caller import Caller
 from gateway.apis.fields import convert
-from gateway.chat.errors import GatewayError, bad_request
+from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
-from gateway.core import Gateway
+from gateway.models import Models, disabled
+from gateway.presets.watch import PresetWatch
 from gateway.routing import policy
 from gateway.routing.deployment import Deployment, Replica
-from gateway.web.middleware import ADMIN, context_of, query_of
-from gateway.web.responder import Responder, exchange
+from gateway.routing.pool import Pool
+from gateway.web.context import query_of
+from gateway.web.guard import ADMIN
+from gateway.web.responder import Responder, responding
 
 RUNNING = (policy.State.LOADING, policy.State.LOADED)
 
@@ -23,38 +25,62 @@ class Command(Struct):
     wait: bool = False
 
 
-async def load(http: Responder) -> None:
-    command, gateway = convert(await http.read_json(), Command), http.gateway
-    preset = gateway.find(command.model, http.caller)
+@post("/models/load", opt=ADMIN)
+@responding
+async def load_model(http: Responder, models: Models, pool: Pool) -> None:
+    command = convert(await http.read_json(), Command)
+    preset = models.find(command.model, http.caller)
     http.trace.model = preset.name
     if preset.disabled:
-        raise GatewayError(
-            503, f"Model {preset.name!r} is disabled: {preset.disabled}", code="model_disabled"
-        )
+        raise disabled(preset)
     if command.wait:
-        await gateway.pool.load(preset.worker)
-    elif gateway.pool.deployment(preset.worker).state in RUNNING:
+        await pool.load(preset.worker)
+    elif models.deployment(preset).state in RUNNING:
         raise bad_request("model is already running", "model")
     else:
-        gateway.spawn(gateway.load([preset.worker]))
+        models.load_soon(preset.worker)
     await http.send_json({"success": True})
 
 
-async def unload(http: Responder) -> None:
-    command, pool = convert(await http.read_json(), Command), http.gateway.pool
-    preset = http.gateway.find(command.model, http.caller)
+@post("/models/unload", opt=ADMIN)
+@responding
+async def unload_model(http: Responder, models: Models, pool: Pool) -> None:
+    command = convert(await http.read_json(), Command)
+    preset = models.find(command.model, http.caller)
     http.trace.model = preset.name
-    deployment = pool.deployment(preset.worker)
+    deployment = models.deployment(preset)
     if deployment.state not in RUNNING:
         raise bad_request("model is not running", "model")
+
+    def has_stopped() -> bool:
+        return deployment.leave_after is None and deployment.state is not policy.State.UNLOADING
+
     pool.unload(preset.worker)
     if command.wait or deployment.state is policy.State.UNLOADING:
-        await pool.until(
-            lambda: (
-                deployment.leave_after is None and deployment.state is not policy.State.UNLOADING
-            )
-        )
+        await pool.until(has_stopped)
     await http.send_json({"success": True})
+
+
+@get("/admin/workers", opt=ADMIN)
+async def list_workers(models: Models, pool: Pool, watch: PresetWatch) -> Json:
+    names: dict[Deployment, list[str]] = {}
+    for name, preset in models.catalog.presets.items():
+        names.setdefault(models.deployment(preset), []).append(name)
+    workers = [
+        describe_replica(deployment, replica) | {"models": names.get(deployment, [])}
+        for deployment in pool.deployments
+        for replica in deployment.replicas
+    ]
+    problems = [f"{problem.severity}: {problem}" for problem in models.catalog.problems]
+    problems += [f"warning: {notice}" for notice in await models.slow_builds()]
+    return {"workers": workers, "problems": problems, "reload_error": watch.error}
+
+
+@get("/admin/logs", opt=ADMIN)
+async def show_logs(models: Models, caller: Caller, scope: Scope) -> Json:
+    preset = models.find(query_of(scope, "model"), caller)
+    logs = [replica.log for replica in models.deployment(preset).replicas]
+    return {"replicas": [{"lines": list(log.lines), "total": log.total} for log in logs]}
 
 
 def describe_replica(deployment: Deployment, replica: Replica) -> Json:
@@ -73,45 +99,6 @@ def describe_replica(deployment: Deployment, replica: Replica) -> Json:
         "loads": deployment.counts["load"],
         "restarts": deployment.counts["restart"],
         "error": replica.failure,
-    }
-
-
-@post("/models/load", opt=ADMIN)
-async def load_model() -> ASGIApp:
-    return exchange(load)
-
-
-@post("/models/unload", opt=ADMIN)
-async def unload_model() -> ASGIApp:
-    return exchange(unload)
-
-
-@get("/admin/workers", opt=ADMIN)
-async def list_workers(state: State) -> Json:
-    gateway: Gateway = state.gateway
-    models: dict[Deployment, list[str]] = {}
-    for name, preset in gateway.catalog.presets.items():
-        models.setdefault(gateway.pool.deployment(preset.worker), []).append(name)
-    workers = [
-        describe_replica(g, replica) | {"models": models.get(g, [])}
-        for g in gateway.pool.deployments
-        for replica in g.replicas
-    ]
-    problems = [f"{problem.severity}: {problem}" for problem in gateway.catalog.problems]
-    problems += [f"warning: {notice}" for notice in await in_background(gateway.slow_builds)]
-    return {"workers": workers, "problems": problems, "reload_error": gateway.watch.error}
-
-
-@get("/admin/logs", opt=ADMIN)
-async def show_logs(state: State, scope: Scope) -> Json:
-    gateway: Gateway = state.gateway
-    replicas = gateway.pool.deployment(
-        gateway.find(query_of(scope, "model"), context_of(scope).caller).worker
-    ).replicas
-    return {
-        "replicas": [
-            {"lines": list(replica.log.lines), "total": replica.log.total} for replica in replicas
-        ]
     }
 
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gateway.chat.events import CallArguments, CallStart, Event, Finish, Reasoning, Text
+from gateway.chat.events import CallArguments, CallStart, ClientEvent, Finish, Reasoning, Text
 
 END_BYTES = 64 << 10
 
@@ -34,7 +34,7 @@ class Capture:
     def __init__(self) -> None:
         self.sent, self.prompt, self.said, self.delivered = Clip(), Clip(), Clip(), Clip()
         self.forwarded = False
-        """The worker rendered and parsed, so `prompt` is its request and `said` is its reading of the reply."""
+        """The worker rendered and parsed: `prompt` is its request, and `said` its reading."""
         self._last: type | None = None
 
     @property
@@ -67,7 +67,7 @@ class Capture:
                     function = call.get("function", {})
                     self.said.add((function.get("name") or "") + (function.get("arguments") or ""))
 
-    def deliver(self, events: list[Event]) -> None:
+    def deliver(self, events: list[ClientEvent]) -> None:
         for event in events:
             if isinstance(event, Reasoning | Text) and type(event) is not self._last:
                 self._label("reasoning" if isinstance(event, Reasoning) else "answer")

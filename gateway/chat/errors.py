@@ -1,6 +1,10 @@
-"""The one error that every API knows how to send, and the faults that are worth another try."""
+"""The one error that every API can send, and the faults that are worth another try."""
 
+import re
 from typing import Any
+
+# llama-server answers 500 to a field of the wrong type and to a token that it lacks.
+CLIENTS_MISTAKE = re.compile(r"^\[json\.exception\.(type_error|out_of_range)|_M_range_check")
 
 
 class GatewayError(Exception):
@@ -48,13 +52,12 @@ def bad_request(message: str, param: str | None = None) -> GatewayError:
 def context_exceeded(prompt: int, limit: int) -> GatewayError:
     """In the words that clients look for before they compact a conversation."""
     message = (
-        f"This model's maximum context length is {limit} tokens. However, your messages resulted in {prompt} tokens. "
-        "Shorten the messages, or raise the preset's ctx-size."
+        f"This model's maximum context length is {limit} tokens. However, your messages "
+        f"resulted in {prompt} tokens. Shorten the messages, or raise the preset's ctx-size."
     )
     sizes = {"n_prompt_tokens": prompt, "n_ctx": limit}
-    return GatewayError(
-        400, message, code="context_length_exceeded", param="messages", details=sizes
-    )
+    code = "context_length_exceeded"
+    return GatewayError(400, message, code=code, param="messages", details=sizes)
 
 
 def worker_error(status: int, error: dict[str, Any]) -> GatewayError:
@@ -64,4 +67,6 @@ def worker_error(status: int, error: dict[str, Any]) -> GatewayError:
         return context_exceeded(int(error.get("n_prompt_tokens", 0)), int(error.get("n_ctx", 0)))
     if status in (400, 413, 422, 501):
         return GatewayError(400, message)
+    if CLIENTS_MISTAKE.search(message):
+        return bad_request(f"Invalid request: {message}")
     return GatewayError(502, f"The worker failed: {message}", code="worker_error")

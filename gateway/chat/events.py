@@ -9,6 +9,18 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 
 
 @dataclass(slots=True)
+class Begin:
+    """The first event of an answer. From here on, no other model can take over."""
+
+    other_name: str | None = None
+    """What to call the model, if not by the client's name for it."""
+    prompt_tokens: int = 0
+    queue_seconds: float = 0
+    reasoning_format: str = "auto"
+    """The request's, or else that of the preset that answers."""
+
+
+@dataclass(slots=True)
 class Reasoning:
     text: str
 
@@ -49,10 +61,10 @@ class Repair:
 
 
 @dataclass(slots=True)
-class Recovery:
-    """The turn ended too early, and is being continued. Like a repair, it is counted and not sent."""
+class Verbatim:
+    """A chunk of plain text as the worker sent it, for clients of llama-server's own routes."""
 
-    kind: str
+    chunk: dict[str, Any]
 
 
 @dataclass(slots=True)
@@ -73,11 +85,17 @@ class Finish:
     usage: Usage
     timings: dict[str, Any] = field(default_factory=dict)
     stop_string: str | None = None
+    verbatim: dict[str, Any] | None = None
+    """The worker's last chunk, for plain text."""
+    repeats_prompt: bool = False
+    """An earlier choice had the same prompt, which counts once."""
 
 
-Event = (
-    Reasoning | Text | CallStart | CallArguments | CallEnd | Logprobs | Repair | Recovery | Finish
-)
+Content = Reasoning | Text | CallStart | CallArguments | CallEnd | Logprobs | Verbatim | Finish
+Event = Content | Repair
+"""What a dialect makes of a worker's answer."""
+ClientEvent = Begin | Content
+"""What an encoder gets."""
 
 
 @dataclass(slots=True)
@@ -89,30 +107,46 @@ class Call:
 
 @dataclass(slots=True)
 class Reply:
-    reasoning: str
-    text: str
-    calls: list[Call]
-    logprobs: list[dict[str, Any]]
+    """One choice, whole."""
+
+    events: list[ClientEvent | Event]
     finish: Finish
 
+    @property
+    def reasoning(self) -> str:
+        return "".join(event.text for event in self.events if isinstance(event, Reasoning))
 
-def fold(events: Iterable[Event]) -> list[Reply]:
+    @property
+    def text(self) -> str:
+        return "".join(event.text for event in self.events if isinstance(event, Text))
+
+    @property
+    def calls(self) -> list[Call]:
+        return whole_calls(self.events)
+
+    @property
+    def logprobs(self) -> list[dict[str, Any]]:
+        parts = (event for event in self.events if isinstance(event, Logprobs))
+        return [token for part in parts for token in part.tokens]
+
+    @property
+    def chunks(self) -> list[dict[str, Any]]:
+        return [event.chunk for event in self.events if isinstance(event, Verbatim)]
+
+
+def fold(events: Iterable[ClientEvent | Event]) -> list[Reply]:
     """One reply for each choice."""
-    replies, choice = [], []
+    replies = []
+    choice: list[ClientEvent | Event] = []
     for event in events:
         choice.append(event)
         if isinstance(event, Finish):
-            reasoning = "".join(part.text for part in choice if isinstance(part, Reasoning))
-            text = "".join(part.text for part in choice if isinstance(part, Text))
-            logprobs = [
-                token for part in choice if isinstance(part, Logprobs) for token in part.tokens
-            ]
-            replies.append(Reply(reasoning, text, whole_calls(choice), logprobs, event))
+            replies.append(Reply(choice, event))
             choice = []
     return replies
 
 
-def whole_calls(events: Iterable[Event]) -> list[Call]:
+def whole_calls(events: Iterable[ClientEvent | Event]) -> list[Call]:
     calls: list[Call] = []
     start, pieces = None, []
     for event in events:
@@ -125,12 +159,12 @@ def whole_calls(events: Iterable[Event]) -> list[Call]:
     return calls
 
 
-def total_usage(finishes: list[Finish]) -> Usage:
-    """All choices share one prompt."""
-    usages = [finish.usage for finish in finishes] or [Usage()]
-    return Usage(
-        usages[0].prompt,
-        usages[0].cached,
-        sum(u.output for u in usages),
-        sum(u.reasoning for u in usages),
-    )
+def total_usage(finishes: Iterable[Finish]) -> Usage:
+    total = Usage()
+    for finish in finishes:
+        total.output += finish.usage.output
+        total.reasoning += finish.usage.reasoning
+        if not finish.repeats_prompt:
+            total.prompt += finish.usage.prompt
+            total.cached += finish.usage.cached
+    return total

@@ -36,14 +36,10 @@ class Trace:
     @property
     def usage(self) -> Usage:
         """A choice that was cut short counts too."""
-        unfinished = self.running and all(
-            finish.usage is not self.running for finish in self.finishes
-        )
-        return total_usage(
-            [*self.finishes, Finish("length", self.running)]
-            if self.running and unfinished
-            else self.finishes
-        )
+        finishes = list(self.finishes)
+        if self.running and all(finish.usage is not self.running for finish in finishes):
+            finishes.append(Finish("length", self.running, repeats_prompt=bool(finishes)))
+        return total_usage(finishes)
 
     @property
     def outcome(self) -> str:

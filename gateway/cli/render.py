@@ -10,11 +10,13 @@ import click
 from backends.gguf.info import read_info
 from backends.hub.fetch import fetch_files
 from backends.workers.model_info import with_preset_template
+from gateway.prepare.defaults import apply_profile
 from gateway.access.caller import Caller
 from gateway.apis.openai_chat.decode import decode
-from gateway.chat.request import Json
+from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
 from gateway.cli.options import read_settings, setting_options
+from gateway.settings import Settings
 from gateway.core import Gateway
 from gateway.dialects.plan import make_plan
 from gateway.presets.configured import configured_catalog
@@ -28,7 +30,7 @@ from gateway.turn.path import Turn
 @click.option("--json", "as_json", is_flag=True, help="Print what POST /apply-template returns.")
 @setting_options("models_preset", "models_dir", "llama_server")
 def render(model: str, as_json: bool, **flags: Any) -> None:
-    """Print the prompt for the chat request on standard input, and its kwargs on standard error."""
+    """Print the prompt for the chat request on standard input. Its kwargs go to standard error."""
     try:
         body = json.load(sys.stdin.buffer)
         if not isinstance(body, dict):
@@ -38,10 +40,7 @@ def render(model: str, as_json: bool, **flags: Any) -> None:
         raise click.ClickException(
             f"standard input must be a chat request such as {example}: {error}"
         ) from error
-    settings = read_settings(flags)
-    shown = asyncio.run(
-        _explain(Gateway(settings, configured_catalog(settings)), body | {"model": model})
-    )
+    shown = asyncio.run(_explain(read_settings(flags), decode(body | {"model": model})))
     if as_json:
         click.echo(json.dumps(shown, indent=2, ensure_ascii=False))
         return
@@ -53,25 +52,20 @@ def render(model: str, as_json: bool, **flags: Any) -> None:
     sys.stdout.write(shown["prompt"])
 
 
-async def _explain(gateway: Gateway, body: Json) -> Json:
-    """A known family needs only the file's header. Any other prompt is the worker's to render, so that one starts."""
+async def _explain(settings: Settings, request: ChatRequest) -> Json:
+    """A known family needs only the file's header. Any other prompt needs its worker started."""
+    gateway = Gateway(settings, configured_catalog(settings))
     try:
-        turn = Turn(gateway, decode(body), Caller(), Trace())
-        spec = turn.preset.worker
-        if not spec.urls and (
-            path := fetch_files(gateway.settings.cache, spec.options).get("model")
-        ):
-            model = model_text(
-                spec,
-                with_preset_template(read_info(path), spec.options),
-                "<__media__>",
-                spec.engine != "python",
-            )
-            plan = await gateway.sandbox.run(
-                spec.id, make_plan, model, turn.request, turn.preset.profile
-            )
+        preset = gateway.models.resolve(request.model, Caller(), Trace())[0]
+        spec, profile = preset.worker, preset.profile
+        if not spec.urls and (path := fetch_files(spec.options).get("model")):
+            info = with_preset_template(read_info(path), spec.options)
+            model = model_text(spec, info, "<__media__>", spec.engine != "python")
+            with_defaults = apply_profile(request, profile)
+            plan = await gateway.sandbox.run(spec.id, make_plan, model, with_defaults, profile)
             if plan.family:
                 return explanation(plan, plan.prompt)
-        return await explain(gateway, turn)
+        turn = Turn(gateway.models, gateway.pool, gateway.sandbox, Caller(), Trace())
+        return await explain(turn, request)
     finally:
         await gateway.close()

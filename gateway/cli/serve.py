@@ -21,7 +21,8 @@ from gateway.observe.log import set_up_logging
 from gateway.presets.catalog import Catalog
 from gateway.presets.configured import configured_catalog
 from gateway.settings import Settings
-from gateway.web.middleware import Front
+from gateway.cli import server
+import asyncio
 
 logger = logging.getLogger(__name__)
 
@@ -33,38 +34,26 @@ def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
     """Serve the models of a preset file. Flags after -- go to every worker."""
     settings = read_settings(flags)
     set_up_logging(settings.verbose)
-    listener = _bind(settings.host, settings.port)
+    listener = server.bind(settings.host, settings.port)
+    settings = settings.model_copy(update={"port": listener.getsockname()[1]})
     catalog = _catalog_with_binary(settings, worker_args)
-    if "models-max" in catalog.router and "models_max" not in settings.model_fields_set:
-        settings = read_settings(flags | {"models_max": catalog.router["models-max"]})
     for problem in catalog.problems:
         logger.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
     gateway = Gateway(settings, catalog, worker_args)
-    if not gateway.keys and not is_loopback(settings.host) and not published_on_loopback(settings):
+    if not (gateway.keys or is_loopback(settings.host) or published_on_loopback(settings)):
         logger.warning(
-            "no API key is set, so anyone who can reach %s may use the models. Set LLAMA_GATEWAY_API_KEY. "
-            "Admin routes answer only on loopback.",
+            "no API key is set, so anyone who can reach %s may use the models. "
+            "Set LLAMA_GATEWAY_API_KEY. Admin routes answer only on loopback.",
             settings.host,
         )
-    port = listener.getsockname()[1]
-    config = uvicorn.Config(
-        Front(create_app(gateway, port, lambda: print_banner(gateway, port)), gateway),
-        interface="asgi3",
-        lifespan="on",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=75,
-        timeout_graceful_shutdown=settings.drain_seconds,
-    )
-    # After a clean drain uvicorn raises the signal again, which would make the exit look like a crash.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
-    # What exists by now lives for good, and would be walked by every full collection.
-    gc.freeze()
-    uvicorn.Server(config).run([listener])
+
+    def reload_on_hangup() -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, lambda: gateway.spawn(gateway.watch.reload()))
+
+    app = create_app(gateway, lambda: print_banner(settings, gateway.models, bool(gateway.keys)))
+    app.on_startup.append(reload_on_hangup)
+    server.run(app, listener, settings)
 
 
 def _catalog_with_binary(settings: Settings, worker_args: tuple[str, ...]) -> Catalog:
@@ -82,15 +71,3 @@ def _catalog_with_binary(settings: Settings, worker_args: tuple[str, ...]) -> Ca
             logger.error("%s", error)
         return configured_catalog(settings, worker_args)
     return catalog
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((host, port))
-    except OSError as error:
-        raise click.ClickException(
-            f"cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
-        ) from error
-    return listener

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from backends.threads import in_background
 from gateway.access.caller import Caller
 from gateway.access.origins import is_loopback
-from gateway.apis.status import models_for
+from gateway.models import Models
+from gateway.settings import Settings
 from gateway.chat.request import Json
 from gateway.cluster.node import Entry
 from gateway.cluster.peer_auth import PeerAuth
@@ -18,30 +19,35 @@ from gateway.cluster.registry import Registry
 from gateway.store.redis_link import RedisLink, RedisUnavailable
 from gateway.store.redis_state import RedisState
 
-if TYPE_CHECKING:
-    from gateway.core import Gateway
-
 logger = logging.getLogger(__name__)
 BEAT_SECONDS = 1
 
 
 class Membership:
-    def __init__(self, gateway: "Gateway", redis_url: str, trust: PeerAuth) -> None:
-        self._gateway = gateway
-        self._link = RedisLink(redis_url)
-        self._entry = Entry("", trust.nonce, [])
+    """Owns the link to Redis, and this node's entry there."""
+
+    def __init__(self, settings: Settings, models: Models, auth: PeerAuth) -> None:
+        assert settings.redis_url
+        self._settings = settings
+        self._models = models
+        try:
+            self._link = RedisLink(settings.redis_url.get_secret_value())
+        except ValueError:
+            # The error itself can quote the password.
+            raise SystemExit("The Redis URL must look like redis://:PASSWORD@host:6379/0.") from None
+        self._entry = Entry("", auth.nonce, [])
         self.state = RedisState(self._link)
-        self.registry = Registry(self._link, trust)
+        self.registry = Registry(self._link, auth)
 
     @property
     def url(self) -> str:
         return self._entry.url
 
-    async def run(self, port: int) -> None:
+    async def run(self) -> None:
         # Apart, because reading model files can take longer than a lease lasts.
         listing = asyncio.create_task(self._keep_listing())
         try:
-            self._entry.url = await self._own_url(port)
+            self._entry.url = await self._own_url()
             logger.info("other gateways reach this one at %s", self.url)
             while True:
                 with contextlib.suppress(RedisUnavailable):
@@ -59,12 +65,11 @@ class Membership:
             await asyncio.sleep(BEAT_SECONDS)
 
     async def _own_models(self) -> list[Json]:
-        own = self._gateway.catalog.presets
-        models = await models_for(self._gateway, Caller())
-        return [model for model in models if model["id"] in own and not own[model["id"]].disabled]
+        presets = self._models.catalog.presets.values()
+        return await self._models.describe(preset for preset in presets if not preset.disabled)
 
-    async def _own_url(self, port: int) -> str:
-        settings = self._gateway.settings
+    async def _own_url(self) -> str:
+        settings, port = self._settings, self._settings.port
         if url := settings.advertise_url:
             return (url if "://" in url else f"http://{url}").rstrip("/")
         host, warned = settings.host, False

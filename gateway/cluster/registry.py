@@ -23,10 +23,10 @@ return {{new, redis.call('HGETALL', KEYS[1])}}
 
 
 class Registry:
-    def __init__(self, link: RedisLink, trust: PeerAuth) -> None:
+    def __init__(self, link: RedisLink, auth: PeerAuth) -> None:
         self.nodes: dict[str, Node] = {}
         self._link = link
-        self._trust = trust
+        self._auth = auth
         self._url = ""
         self._seen: dict[str, bytes] = {}
         self._whole_at = 0.0
@@ -34,7 +34,7 @@ class Registry:
     async def beat(self, own: Entry) -> bool:
         """Returns whether Redis had lost this node. Raises RedisUnavailable, and then the last known nodes stand."""
         self._url = own.url
-        sealed = self._trust.seal(msgspec.json.encode(own))
+        sealed = self._auth.seal(msgspec.json.encode(own))
         new, flat = await self._link.run(BEAT, KEYS, own.url, sealed, probe=True)
         entries = {
             url.decode(errors="replace"): entry
@@ -56,7 +56,7 @@ class Registry:
 
     def _read(self, url: str, sealed: bytes) -> None:
         try:
-            node = Node(msgspec.json.decode(self._trust.unseal(sealed) or b"", type=Entry))
+            node = Node(msgspec.json.decode(self._auth.unseal(sealed) or b"", type=Entry))
         except (msgspec.DecodeError, KeyError, TypeError):
             if self.nodes.pop(url, None) or url not in self._seen:
                 logger.warning(

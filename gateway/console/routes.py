@@ -7,12 +7,14 @@ from litestar.datastructures import State
 from litestar.types import ASGIApp, Scope
 from msgspec import Struct
 
-from gateway.apis.fields import convert
+from gateway.access.caller import Caller
+from gateway.observe.inspector import Inspector
+from gateway.web.guard import ADMIN
+from gateway.web.responder import Responder, responding
+import msgspec
+from gateway.web.fields import convert
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
-from gateway.core import Gateway
-from gateway.web.middleware import ADMIN, context_of
-from gateway.web.responder import Responder, exchange
 
 TYPES = {
     ".html": "text/html",
@@ -26,8 +28,9 @@ FILES = {
     if path.suffix in TYPES
 }
 POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'"
 )
 HEADERS = {
     "content-security-policy": POLICY,
@@ -58,34 +61,29 @@ async def asset(scope: Scope) -> Response[bytes]:
 
 
 @get("/console/caller")
-async def show_caller(scope: Scope) -> Json:
+async def show_caller(caller: Caller) -> Json:
     """Spares the page a refusal, which would be logged and counted."""
-    return {"admin": context_of(scope).caller.admin}
+    return {"admin": caller.admin}
 
 
 @get("/admin/requests", opt=ADMIN)
-async def list_requests(state: State) -> Json:
-    gateway: Gateway = state.gateway
-    return {"capture": gateway.inspector.capturing, "requests": gateway.inspector.recent()}
+async def list_requests(inspector: Inspector) -> Json:
+    return {"capture": inspector.capturing, "requests": inspector.recent()}
 
 
 @get("/admin/requests/{id:str}", opt=ADMIN, response_headers={"cache-control": "no-store"})
-async def show_request(state: State, scope: Scope) -> Json:
-    gateway: Gateway = state.gateway
-    if found := gateway.inspector.find(scope["path_params"]["id"]):
+async def show_request(inspector: Inspector, scope: Scope) -> Json:
+    if found := inspector.find(scope["path_params"]["id"]):
         return found
     raise GatewayError(404, "No recent request has this id.")
 
 
-async def switch(http: Responder) -> None:
-    on = convert(await http.read_json(), Switch).capture
-    http.gateway.inspector.switch(on)
-    await http.send_json({"capture": on})
-
-
 @post("/admin/capture", opt=ADMIN)
-async def switch_capture() -> ASGIApp:
-    return exchange(switch)
+@responding
+async def switch_capture(http: Responder, inspector: Inspector) -> None:
+    on = convert(await http.read_json(), Switch).capture
+    inspector.switch(on)
+    await http.send_json({"capture": on})
 
 
 ROUTES = [page, asset, show_caller, list_requests, show_request, switch_capture]

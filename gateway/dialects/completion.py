@@ -1,4 +1,4 @@
-"""llama-server's /completion: the request for a turn's next step, and the chunks of its answer."""
+"""llama-server's /completion: the request for a turn's next step, and its answer's chunks."""
 
 import re
 from dataclasses import dataclass
@@ -48,6 +48,18 @@ class Chunk(msgspec.Struct):
 decode_chunk = msgspec.json.Decoder(Chunk).decode
 
 
+def completion_fields(request: ChatRequest, vocabulary: Vocabulary) -> Json:
+    """What every request to /completion has, for a chat and for plain text."""
+    # Always streamed: a long answer is then no stall, and one that is cut short is still counted.
+    body = request.fields | {"stream": True, "reasoning_format": "none"}
+    if request.top_logprobs is not None:
+        body["n_probs"] = max(request.top_logprobs, 1)
+    if request.schema is not None:
+        # A grammar takes a control token for its text, which the answer would then lack.
+        body = with_bias(body, vocabulary.silent, False)
+    return body
+
+
 @dataclass(frozen=True)
 class Completion:
     """What all steps and choices of one request share."""
@@ -60,21 +72,14 @@ class Completion:
     """The tokens of the first character of each marker that is to stay plain text."""
 
     def body(self, request: ChatRequest, said: Transcript) -> Json:
-        body = request.fields | {
+        body = completion_fields(request, self.vocabulary) | {
             "prompt": self.prompt(said),
-            "stream": True,
-            "reasoning_format": "none",
             "preserved_tokens": list(self.vocabulary.markers),
             "response_fields": RESPONSE_FIELDS,
         }
-        if request.top_logprobs is not None:
-            body["n_probs"] = max(request.top_logprobs, 1)
         if request.tools and request.tool_choice == "none":
             openers = [self.vocabulary.markers.get(opener) for opener in self._openers]
             body = with_bias(body, [token for token in openers if token is not None], False)
-        if request.schema is not None:
-            # A grammar takes a control token for its text, which the answer would then lack.
-            body = with_bias(body, self.vocabulary.silent, False)
         return body
 
     def prompt(self, said: Transcript) -> Any:
@@ -84,13 +89,13 @@ class Completion:
                 "prompt_string": text + "".join(piece for piece, _ in said),
                 "multimodal_data": self.media,
             }
-        # The worker tokenizes each string apart, so a marker whose first character is a token id stays plain.
+        # The worker tokenizes each string apart, so a marker that begins with an id stays plain.
         parts: list[str | int] = []
         start = 0
         for place in self.plan.plain_markers:
             parts += [text[start:place], *self.plain_tokens[text[place]]]
             start = place + 1
-        # Ids also keep the worker's cache, and keep a marker that was spelled out from becoming a control token.
+        # Ids keep the worker's cache, and keep a spelled-out marker from becoming a control token.
         parts += [text[start:], *(piece if token is None else token for piece, token in said)]
         # A list of nothing but strings would be several prompts.
         return parts if any(isinstance(part, int) for part in parts) else "".join(map(str, parts))
@@ -107,7 +112,7 @@ class Completion:
         return {"grammar": grammar.text(place)} | lazy
 
     def _triggers(self, texts: tuple[str, ...]) -> list[Json]:
-        """A trigger that is one token costs the worker nothing, where a pattern is searched for after every token."""
+        """A trigger that is one token is free, where a pattern is looked for after every token."""
         tokens = [
             token
             for token in self.vocabulary.markers

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
-from gateway.chat.errors import worker_error
+from gateway.chat.errors import EndedEarly
 from gateway.chat.events import (
     CallArguments,
     CallEnd,
@@ -20,9 +20,8 @@ from gateway.chat.events import (
     Usage,
 )
 from gateway.chat.request import ChatRequest, Json
-from gateway.dialects.generation import Step, broken_stream, summed_timings, with_bias
+from gateway.dialects.generation import Step, against_ending, broken_stream, refusal_in, summed_timings, with_bias
 from gateway.dialects.plan import Plan
-from gateway.dialects.recovery import RecoveryBudget
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.presets.model import Profile
 
@@ -67,9 +66,8 @@ class Forwarded:
                 self._body, vocabulary.silent if "grammar" in plan.forwarded else (), False
             )
         # With a stop string or a prefill, an empty reply may be a whole one.
-        self._tries = RecoveryBudget(
-            profile.recover != "off" and not request.stop and not plan.opening.answer
-        )
+        self._may_be_empty = bool(request.stop or plan.opening.answer)
+        self._bias: float | None = None
         self._calls: defaultdict[int, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         self._thought: list[str] = []
         self._sent_before = ""
@@ -85,7 +83,7 @@ class Forwarded:
         if self._done:
             return None
         self._reason, self._totals = None, {}
-        body = self._tries.against_ending(self._body, self._vocabulary.ends)
+        body = against_ending(self._body, self._vocabulary.ends, self._bias)
         if self._request.max_tokens is not None:
             body["max_tokens"] = self._request.max_tokens - self.usage.output
         return Step("/v1/chat/completions", body)
@@ -95,7 +93,7 @@ class Forwarded:
         for payload in payloads:
             chunk = msgspec.json.decode(payload)
             if "error" in chunk:
-                raise worker_error(chunk["error"].get("code", 500), chunk["error"])
+                raise refusal_in(chunk["error"])
             if "usage" in chunk or "timings" in chunk:
                 self._totals |= chunk
             for choice in chunk.get("choices", ()):
@@ -121,13 +119,13 @@ class Forwarded:
         return events
 
     def _unsent(self, thought: str) -> str:
-        """The chat route cannot continue a thought, so a try begins again. What it repeats is not sent twice."""
+        """The chat route cannot continue, so a try begins again. What it repeats is left out."""
         if not self._sent_before:
             return thought
         same = len(os.path.commonprefix([thought, self._sent_before]))  # noqa: RUF071
         differs = same < min(len(thought), len(self._sent_before))
         self._sent_before = "" if differs else self._sent_before[same:]
-        return "\n" * differs + thought[same:]
+        return f"\n{thought[same:]}" if differs else thought[same:]
 
     def end_step(self) -> list[Event]:
         if self._reason is None:
@@ -143,20 +141,21 @@ class Forwarded:
         usage.reasoning = min(len(self._thought), usage.output)
         unfinished = self._reason == "stop" and not self._answered and not self._calls
         has_room = limit is None or usage.output < limit
-        if (
-            unfinished
-            and has_room
-            and (recovery := self._tries.take("thought" if self._thought else "empty"))
-        ):
-            self._sent_before = "".join(self._thought)
-            return [recovery]
+        if unfinished and has_room and not self._may_be_empty:
+            raise EndedEarly("thought" if self._thought else "empty")
+        return self.accept_end()
+
+    def go_on(self, bias: float) -> None:
+        self._bias, self._sent_before = bias, "".join(self._thought)
+
+    def accept_end(self) -> list[Event]:
         self._done = True
         events = self._call_events()
         called = any(isinstance(event, CallEnd) for event in events)
         reason: FinishReason = (
             "length" if self._reason == "length" else "tool_calls" if called else "stop"
         )
-        return [*events, Finish(reason, usage, self._timings)]
+        return [*events, Finish(reason, self.usage, self._timings)]
 
     def _call_events(self) -> list[Event]:
         events: list[Event] = []

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from gateway.chat.errors import GatewayError
+from backends.errors import WorkerLost, WorkerRefused
 from gateway.chat.events import Event, Usage
 from gateway.chat.request import Json
 
@@ -16,7 +16,7 @@ class Step(NamedTuple):
 
 
 class Generation(Protocol):
-    """One choice in the making. It says what to ask of the worker and reads the answers, without I/O."""
+    """One choice. It says what to ask of the worker and reads the answers, without I/O."""
 
     usage: Usage
     interrupted: bool
@@ -27,11 +27,20 @@ class Generation(Protocol):
     def read(self, payloads: list[bytes]) -> list[Event]: ...
 
     def end_step(self) -> list[Event]:
-        """The last events of a step. Those of the last step end with Finish."""
+        """The last events of a step. Those of the last step end with Finish.
+
+        Raises EndedEarly if the reply could be continued. One of the next two must then be called.
+        """
+
+    def go_on(self, bias: float) -> None:
+        """Arrange another step, with this bias against the end tokens."""
+
+    def accept_end(self) -> list[Event]:
+        """The events that `end_step` would have given."""
 
 
 def with_bias(body: Json, tokens: Iterable[int], bias: float | bool) -> Json:
-    """Add to the client's own `logit_bias`, which may be a list or an object. False bans a token."""
+    """Add to the client's own `logit_bias`, a list or an object. False bans a token."""
     if not (tokens := list(tokens)):
         return body
     own = body.get("logit_bias") or []
@@ -57,5 +66,14 @@ def summed_timings(first: Json, later: Json) -> Json:
     return first | {"predicted_n": count, "predicted_ms": elapsed} | rates
 
 
-def broken_stream() -> GatewayError:
-    return GatewayError(502, "The worker's answer broke off before its end.", code="worker_lost")
+def against_ending(body: Json, ends: Iterable[int], bias: float | None) -> Json:
+    return body if bias is None else with_bias(body, sorted(ends), bias)
+
+
+def broken_stream() -> WorkerLost:
+    return WorkerLost("its answer broke off")
+
+
+def refusal_in(error: Json) -> WorkerRefused:
+    """For an error that a worker sends in the middle of a stream."""
+    return WorkerRefused(error.get("code", 500), error)

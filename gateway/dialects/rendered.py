@@ -1,12 +1,11 @@
 """The dialect in which the gateway renders and parses, and the worker only completes text."""
 
-from gateway.chat.errors import worker_error
+from gateway.chat.errors import EndedEarly
 from gateway.chat.events import Event, Finish, FinishReason, Logprobs, Repair, Usage
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.completion import Chunk, Completion, Transcript, decode_chunk
-from gateway.dialects.generation import Step, broken_stream, summed_timings
+from gateway.dialects.generation import Step, against_ending, broken_stream, refusal_in, summed_timings
 from gateway.dialects.parse.parser import Expectations, Parser
-from gateway.dialects.recovery import RecoveryBudget
 from gateway.dialects.stops import Stops
 from gateway.families.table import BY_NAME
 from gateway.presets.model import Profile
@@ -17,6 +16,8 @@ CONTEXT_MARGIN = 32
 
 
 class Rendered:
+    """Owns one choice's transcript and parser, and turns them into the next step."""
+
     def __init__(self, request: ChatRequest, profile: Profile, completion: Completion) -> None:
         plan = completion.plan
         self._request, self._profile, self._completion = request, profile, completion
@@ -26,7 +27,7 @@ class Rendered:
         self._parser = Parser(self._family, self._expectations())
         self._stops = Stops(request.stop) if request.stop else None
         self._budget = plan.switch.thinking.budget
-        self._tries = RecoveryBudget(profile.recover != "off")
+        self._bias: float | None = None
         self._said: Transcript = []
         self._timings: Json = {}
         self._last = Chunk()
@@ -67,14 +68,13 @@ class Rendered:
             )
         if self._request.max_tokens is not None:
             body["n_predict"] = self._request.max_tokens - self.usage.output
-        if self._tries.bias is not None:
-            body = self._tries.against_ending(body, self._vocabulary.ends) | {
-                "n_probs": body.get("n_probs") or 1
-            }
+        if self._bias is not None:
+            body = against_ending(body, self._vocabulary.ends, self._bias)
+            body["n_probs"] = body.get("n_probs") or 1
         if (
             self._stops
             or self._budget
-            or self._tries.bias
+            or self._bias
             or (self._forced and self._parser.in_thought)
         ):
             # We may leave before the last event, which has the timings.
@@ -86,7 +86,7 @@ class Rendered:
         for payload in payloads:
             chunk = decode_chunk(payload)
             if chunk.error:
-                raise worker_error(chunk.error.get("code", 500), chunk.error)
+                raise refusal_in(chunk.error)
             events += self._read_chunk(chunk)
             if self.interrupted:
                 break
@@ -103,7 +103,7 @@ class Rendered:
         if token in self._vocabulary.ends or not (chunk.content or count):
             return []
         if (
-            self._tries.bias
+            self._bias
             and chunk.likeliest in self._vocabulary.ends
             and self._may_end_despite_bias()
         ):
@@ -125,7 +125,7 @@ class Rendered:
         return events
 
     def _may_end_despite_bias(self) -> bool:
-        """The bias is there to get past an early end, and must not make a finished answer ramble on."""
+        """The bias is to get past an early end, and must not make a finished answer ramble on."""
         unfinished = self._unfinished()
         return not unfinished or (
             self._forced and unfinished == "thought" and self._last.tokens_predicted > 1
@@ -163,41 +163,50 @@ class Rendered:
             raise broken_stream()
         self._timings = summed_timings(self._timings, self._last.timings or {})
         self.usage.cached = max(self._timings.get("cache_n", 0), 0)
-        stopped = self._stops and self._stops.hit
-        cut = self._last.stop_type == "limit"
-        if not stopped and not cut and self._has_room() and (events := self._go_on()) is not None:
-            return events
-        self._done = True
-        events = [] if stopped else self._parser.finish(cut)
-        if self._stops:
-            events = self._stops.filter(events, last=True)
-        stop = self._stops.hit if self._stops else None
-        reason: FinishReason = (
-            "length" if cut and not stop else "tool_calls" if self._parser.calls_sent else "stop"
-        )
-        return [*events, Finish(reason, self.usage, self._timings, stop)]
-
-    def _go_on(self) -> list[Event] | None:
-        """Arrange another step if the turn is not over. None means that it is."""
+        if self._stop_string or self._last.stop_type == "limit" or not self._has_room():
+            return self._finish()
         if self._over_budget:
-            message = self._request.fields.get(
-                "reasoning_budget_message", self._profile.budget_message
-            )
+            fields = self._request.fields
+            message = fields.get("reasoning_budget_message", self._profile.budget_message)
             return [*self._end_thought(str(message)), Repair("thinking_budget")]
         unfinished = self._unfinished()
-        owes_answer = self._forced and unfinished == "thought"
-        if (
-            unfinished
-            and not (owes_answer and self._tries.bias)
-            and (recovery := self._tries.take(unfinished))
-        ):
-            return [recovery]
-        return [*self._end_thought(), Repair("unended_thought")] if owes_answer else None
+        will_not_end_thought = self._owes_answer() and self._bias is not None
+        if unfinished and not will_not_end_thought:
+            raise EndedEarly(unfinished)
+        return self.accept_end()
+
+    def go_on(self, bias: float) -> None:
+        self._bias = bias
+
+    def accept_end(self) -> list[Event]:
+        if self._owes_answer():
+            return [*self._end_thought(), Repair("unended_thought")]
+        return self._finish()
+
+    def _owes_answer(self) -> bool:
+        return self._forced and self._unfinished() == "thought"
+
+    @property
+    def _stop_string(self) -> str | None:
+        return self._stops.hit if self._stops else None
+
+    def _finish(self) -> list[Event]:
+        self._done = True
+        cut = self._last.stop_type == "limit"
+        events = [] if self._stop_string else self._parser.finish(cut)
+        if self._stops:
+            events = self._stops.filter(events, last=True)
+        reason: FinishReason = "stop"
+        if cut and not self._stop_string:
+            reason = "length"
+        elif self._parser.calls_sent:
+            reason = "tool_calls"
+        return [*events, Finish(reason, self.usage, self._timings, self._stop_string)]
 
     def _end_thought(self, last_words: str = "") -> list[Event]:
         thought = self._family.thought
         assert thought
         text = last_words.removesuffix(thought.close) + thought.ending
         self._said.append((text, None))
-        self._budget = self._tries.bias = None
+        self._budget = self._bias = None
         return self._parser.write(text)

@@ -1,6 +1,6 @@
 """Holds a reply to the client's own schemas, whatever the grammar let through."""
 
-from gateway.chat.errors import GatewayError
+from gateway.chat.errors import GatewayError, SchemaViolation
 from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Finish, Repair, Text
 from gateway.chat.messages import Tool
 from gateway.chat.request import ChatRequest
@@ -14,10 +14,10 @@ class ReplyCheck:
         self._text = [prefill]
         self._name = ""
         self._arguments: list[str] = []
-        self.error: GatewayError | None = None
+        self.error: SchemaViolation | None = None
 
     def filter(self, batch: list[Event]) -> list[Event]:
-        """The events up to the first that would pass off a broken reply as good. `error` is then set."""
+        """The events up to the first that passes off a broken reply as good. That sets `error`."""
         events: list[Event] = []
         call_start = 0
         for event in batch:
@@ -50,9 +50,9 @@ class ReplyCheck:
         return [Repair("invalid_arguments")] if fault else []
 
 
-def _broken(what: str, fault: Violation, text: str) -> GatewayError:
+def _broken(what: str, fault: Violation, text: str) -> SchemaViolation:
     message = f"{what} does not fit its schema at {fault.path}: {fault.message}"
     # Not a 5xx, which SDKs would repeat on their own after we already have.
-    return GatewayError(
+    return SchemaViolation(
         422, message, code="schema_violation", details={"path": fault.path, "text": text}
     )

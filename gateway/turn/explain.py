@@ -1,13 +1,17 @@
 """The exact prompt of a request, and where each template kwarg came from."""
 
 from backends.workers.worker import Worker
-from gateway.chat.request import Json
-from gateway.core import Gateway
+from gateway.chat.limits import check_size
+from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.forward import chat_body
 from gateway.dialects.plan import Plan
 from gateway.families.table import FORWARD
+from gateway.prepare.defaults import apply_profile
+from gateway.presets.model import Preset
+from gateway.sandbox.parent import Sandbox
 from gateway.turn.path import Turn
-from gateway.turn.prepared import prepare
+from gateway.turn.planning import completion_for, plan_for
+from gateway.turn.vectors import tokenize
 
 
 def explanation(plan: Plan, prompt: str) -> Json:
@@ -20,26 +24,32 @@ def explanation(plan: Plan, prompt: str) -> Json:
     }
 
 
-async def explain(gateway: Gateway, turn: Turn) -> Json:
-    async with gateway.pool.lease(turn.preset.worker, slot=False) as worker:
-        return explanation(*await _prompt(gateway, worker, turn))
+async def explain(turn: Turn, request: ChatRequest) -> Json:
+    async def ask(worker: Worker, preset: Preset) -> Json:
+        return explanation(*await _prompt(turn.sandbox, worker, preset, request))
+
+    check_size(request)
+    return await turn.ask(request.model, ask)
 
 
-async def count_tokens(gateway: Gateway, turn: Turn) -> int:
+async def count_tokens(turn: Turn, request: ChatRequest) -> int:
     """An image counts only as its marker."""
-    async with gateway.pool.lease(turn.preset.worker, slot=False) as worker:
-        _, prompt = await _prompt(gateway, worker, turn)
-        return len(
-            (await worker.connection.call("/tokenize", {"content": prompt, "add_special": True}))[
-                "tokens"
-            ]
-        )
+
+    async def ask(worker: Worker, preset: Preset) -> int:
+        _, prompt = await _prompt(turn.sandbox, worker, preset, request)
+        return len(await tokenize(worker, prompt))
+
+    check_size(request)
+    return await turn.ask(request.model, ask)
 
 
-async def _prompt(gateway: Gateway, worker: Worker, turn: Turn) -> tuple[Plan, str]:
-    plan = (await prepare(gateway.sandbox, worker, turn.preset, turn.request)).plan
+async def _prompt(
+    sandbox: Sandbox, worker: Worker, preset: Preset, asked: ChatRequest
+) -> tuple[Plan, str]:
+    request = apply_profile(asked, preset.profile)
+    plan = (await plan_for(sandbox, worker, preset, request)).plan
+    await completion_for(plan, worker, preset)  # It checks the media, and fetches it.
     if plan.family:
         return plan, plan.prompt
-    return plan, (await worker.connection.call("/apply-template", chat_body(turn.request, plan)))[
-        "prompt"
-    ]
+    rendered = await worker.connection.call("/apply-template", chat_body(request, plan))
+    return plan, rendered["prompt"]

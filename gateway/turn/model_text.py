@@ -1,4 +1,4 @@
-"""What the dialects need to know of a model, drawn from its GGUF's facts."""
+"""What the dialects need to know of a model, drawn from its GGUF."""
 
 import os
 import re
@@ -16,12 +16,14 @@ from gateway.families.table import BY_NAME, FORWARD, family_of
 from gateway.presets.model import Preset
 
 STRUCTURAL = re.compile(r"<[|｜].{2,}>|<.{2,}[|｜]>")
+# Both are derived from a worker, and end with it.
+_texts: WeakKeyDictionary[Worker, ModelText] = WeakKeyDictionary()
 _vocabularies: WeakKeyDictionary[Worker, dict[str | None, Vocabulary]] = WeakKeyDictionary()
 
 
 def model_text(spec: WorkerSpec, info: ModelInfo, media_marker: str, chat_route: bool) -> ModelText:
     prefill = spec.options.get("prefill-assistant") != "false"
-    # llama.cpp does not count gpt-oss's and Gemma's turn markers as control tokens, though they forge a turn as well.
+    # gpt-oss's and Gemma's turn markers are no control tokens, though they forge a turn as well.
     structural = (text for text in info.user_tokens if STRUCTURAL.fullmatch(text))
     markers = "\0".join([*info.control_tokens, *structural, media_marker])
     texts = (info.chat_template, info.tool_template, info.bos, info.eos)
@@ -37,24 +39,8 @@ def vocabulary_of(worker: Worker, family: str | None) -> Vocabulary:
     return known[family]
 
 
-def dialect_of(preset: Preset, loaded: ModelInfo | None) -> str | None:
-    """A family's name or `worker`. None while the model's template is out of reach. This may read the file."""
-    if preset.profile.dialect != "auto":
-        return preset.profile.dialect
-    if loaded:
-        return _detect(loaded)
-    try:
-        options = preset.worker.options
-        return _detect_in_file(tuple(options.items()), os.stat(options["model"]).st_mtime_ns)
-    except (KeyError, OSError, BackendError):
-        return None
-
-
-@lru_cache(maxsize=4096)
-def _detect_in_file(options: tuple[tuple[str, str], ...], _modified: int) -> str:
-    return _detect(with_preset_template(read_info(dict(options)["model"]), dict(options)))
-
-
-def _detect(info: ModelInfo) -> str:
-    family = family_of(info.tool_template or info.chat_template)
-    return family.name if family else FORWARD
+def model_text_of(worker: Worker) -> ModelText:
+    if worker not in _texts:
+        marker = worker.props.media_marker
+        _texts[worker] = model_text(worker.spec, worker.info, marker, worker.can_chat)
+    return _texts[worker]

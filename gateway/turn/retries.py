@@ -1,58 +1,100 @@
-"""What happens when a worker fails a request that has sent nothing yet: one retry, then the preset's fallbacks."""
+"""Every way of trying again, decided by the type of the fault and without I/O."""
 
 import logging
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import assert_never
 
-from gateway.chat.errors import GatewayError
+from backends.errors import WorkerLost, WorkerRefused
+from gateway.chat.errors import (
+    EndedEarly,
+    GatewayError,
+    SchemaViolation,
+    Unavailable,
+    worker_error,
+)
 from gateway.chat.trace import Trace
 from gateway.presets.model import Preset
+from gateway.turn.job import AcceptEnd, AskAgain, GoOn, Job, Retry, StartOver
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
-UNAVAILABLE = (
-    "worker_lost",
-    "model_load_failed",
-    "model_too_large",
-    "crash_loop",
-    "no_room",
-    "queue_full",
-)
+END_BIASES = (-15.0, -30.0)
+Fault = EndedEarly | SchemaViolation | WorkerLost | WorkerRefused | Unavailable
 
 
-async def with_failover(
-    presets: list[Preset],
-    attempt: Callable[[Preset], AsyncGenerator[T, None]],
-    trace: Trace,
-    streamed: bool,
-) -> AsyncGenerator[T, None]:
-    """An unstreamed answer is held until it is whole, so it can always be tried again."""
-    remaining, retried = list(presets), False
-    while True:
-        held: list[T] = []
-        sent = False
-        try:
-            async with aclosing(attempt(remaining[0])) as items:
-                async for item in items:
-                    if streamed:
-                        sent = True
-                        yield item
-                    else:
-                        held.append(item)
-        except GatewayError as error:
-            # Only once, so that a request that crashes workers cannot take down every replica.
-            retry = error.code == "worker_lost" and not retried
-            if sent or error.code not in UNAVAILABLE or not (retry or remaining[1:]):
-                raise
-            retried = retried or retry
-            if not retry:
-                del remaining[0]
-                trace.model, trace.fell_back = remaining[0].name, True
-            logger.warning("request %s goes to %s after %s", trace.id, trace.model, error.code)
-            trace.recoveries.append("retry" if retry else "fallback")
-            trace.finishes.clear()
-        else:
-            for item in held:
-                yield item
-            return
+@dataclass
+class RecoveryBudget:
+    """The tries that one choice has left."""
+
+    choice: int = 0
+    biases: list[float] = field(default_factory=lambda: list(END_BIASES))
+    may_ask_again: bool = True
+
+
+class Retries:
+    """Owns one request's tries: the presets that are left, and what has been spent."""
+
+    def __init__(self, presets: list[Preset], job: Job, trace: Trace) -> None:
+        self._presets = list(presets)
+        self._job = job
+        self._trace = trace
+        self._budget = RecoveryBudget()
+        # Only once, so that a request that crashes workers cannot take down every replica.
+        self._may_change_worker = True
+
+    @property
+    def preset(self) -> Preset:
+        return self._presets[0]
+
+    def after(self, fault: Fault) -> Retry:
+        """What the job is to do now. Raises the client's error if there is nothing left to try."""
+        if self._budget.choice != self._job.choice:
+            self._budget = RecoveryBudget(self._job.choice)
+        match fault:
+            case EndedEarly():
+                return self._continue_reply(fault)
+            case SchemaViolation():
+                return self._ask_again(fault)
+            case WorkerLost():
+                return self._change_worker(fault)
+            case Unavailable():
+                return self._fall_back(fault)
+            case WorkerRefused():
+                raise worker_error(fault.status, fault.error) from fault
+            case _:
+                assert_never(fault)
+
+    def _continue_reply(self, fault: EndedEarly) -> Retry:
+        if self.preset.profile.recover == "off" or not self._budget.biases:
+            return AcceptEnd()
+        self._trace.recoveries.append(fault.kind)
+        return GoOn(self._budget.biases.pop(0))
+
+    def _ask_again(self, fault: SchemaViolation) -> Retry:
+        self._trace.schema_failures += 1
+        if self._job.streamed or not self._budget.may_ask_again:
+            raise fault
+        self._budget = RecoveryBudget(self._job.choice, may_ask_again=False)
+        return AskAgain()
+
+    def _change_worker(self, fault: WorkerLost) -> Retry:
+        message = f"The worker of {self.preset.worker.id!r} was lost: {fault}"
+        error = GatewayError(502, message, code="worker_lost")
+        if self._job.has_sent or not self._may_change_worker:
+            return self._fall_back(error)
+        self._may_change_worker = False
+        return self._start_over("retry", error)
+
+    def _fall_back(self, error: GatewayError) -> Retry:
+        if self._job.has_sent or len(self._presets) == 1:
+            raise error
+        del self._presets[0]
+        self._trace.model, self._trace.fell_back = self.preset.name, True
+        return self._start_over("fallback", error)
+
+    def _start_over(self, kind: str, error: GatewayError) -> Retry:
+        trace = self._trace
+        logger.warning("request %s goes to %s after %s", trace.id, trace.model, error.code)
+        trace.recoveries.append(kind)
+        trace.finishes.clear()
+        self._budget = RecoveryBudget()
+        return StartOver()

@@ -32,7 +32,7 @@ class Unmasker:
     def _release(self, end: int) -> list[Event]:
         kind, text = type(self._held), self._held.text
         self._held = kind(text[end:])
-        # A marker's last character may be held as the possible first of another, so unmask before cutting.
+        # A marker's last character may be held as the first of another, so unmask before cutting.
         original = self._mask.unmask(text)
         return [kind(original[: len(original) - len(self._held.text)])] if end else []
 

@@ -36,20 +36,11 @@ def anthropic_error(error: GatewayError) -> Json:
     return {"type": "error", "error": {"type": kind, "message": error.message} | error.details}
 
 
+def ollama_error(error: GatewayError) -> Json:
+    return {"error": error.message} | error.details
+
+
 def error_body(route: str, error: GatewayError) -> Json:
     if route.startswith("/api/"):
-        return {"error": error.message} | error.details
+        return ollama_error(error)
     return anthropic_error(error) if route.startswith("/v1/messages") else openai_error(error)
-
-
-def error_event(route: str, error: GatewayError) -> bytes:
-    """The last event of a stream that has failed."""
-    data = msgspec.json.encode(error_body(route, error))
-    if route.startswith("/api/"):
-        return data + b"\n"
-    return (
-        b"event: error\n" * route.startswith(("/v1/messages", "/v1/responses"))
-        + b"data: "
-        + data
-        + b"\n\n"
-    )

@@ -1,151 +1,157 @@
-"""One request passed to another gateway, and its answer passed back."""
+"""One request passed to another gateway, and its answer passed back. The cluster chooses which."""
 
 import asyncio
-import errno
-import time
-from collections import Counter
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 from urllib.parse import quote
 
-import aiohttp
-from yarl import URL
+import httpx
 
 from gateway.chat.errors import GatewayError
+from gateway.cluster.cluster import Cluster
+from gateway.cluster.node import Node
 from gateway.cluster.peer_auth import PEER_HEADER
+from gateway.web.context import context_of
+from gateway.web.output import Output
+from gateway.web.peer_probes import PeerProbes
 
-if TYPE_CHECKING:
-    from gateway.web.responder import Responder
-
+logger = logging.getLogger(__name__)
 CONNECT_SECONDS = 3
-PROBE_SECONDS = 1
-DOUBT_SECONDS = 10
 EVENT_ENDS = {"text/event-stream": b"\n\n", "application/x-ndjson": b"\n"}
 RETURNED_HEADERS = ("content-type", "cache-control", "x-accel-buffering", "retry-after")
 ANOTHER_MAY_SERVE = (404, 429, 502, 503)
 
 
-class HopFailed(Exception):
+class PeerDeclined(Exception):
     """The client has seen nothing, so another node can be tried."""
 
 
+@dataclass(frozen=True)
+class PeerRequest:
+    scope: Any
+    body: bytes
+    model: str
+    conversation: str | None
+
+
 class PeerProxy:
-    def __init__(self, hang_seconds: float) -> None:
-        self.running: Counter[str] = Counter()
-        self._hang_seconds = hang_seconds
-        self._session: aiohttp.ClientSession | None = None
-        self._doubted: dict[str, float] = {}
-        self._probes: dict[str, asyncio.Task[bool]] = {}
+    """Owns the connections to other gateways."""
 
-    def doubts(self, url: str) -> bool:
-        return self._doubted.get(url, 0) > time.monotonic()
+    def __init__(self, cluster: Cluster, hang_seconds: float) -> None:
+        self._cluster = cluster
+        self._probes = PeerProbes(lambda: self._client, hang_seconds)
 
-    async def forward(
-        self, http: "Responder", url: str, voucher: str, raw: bytes, last_hope: bool
+    @property
+    def present(self) -> bool:
+        return self._cluster.has_peers
+
+    async def forward(self, request: PeerRequest, output: Output) -> bool:
+        """Have another node answer, or return False if it is for this one to answer or refuse."""
+        context = context_of(request.scope)
+        trace = context.trace
+        # Even a hop that we cannot verify is the last, so stale entries make no loop.
+        if PEER_HEADER in context.headers:
+            return False
+        route = await self._cluster.route(request.model, context.caller, request.conversation)
+        if route is None:
+            return False
+        for node in route.nodes:
+            await self._cluster.remember(route, node)
+            trace.relayed = node is not None
+            if node is None:
+                return False
+            trace.model = route.model
+            try:
+                await self._forward_to(node, request, output, last_hope=node is route.nodes[-1])
+                return True
+            except PeerDeclined as cause:
+                logger.warning("request %s was not served at %s: %s", trace.id, node.url, cause)
+        raise GatewayError(502, f"No gateway that has {route.model!r} answers.", code="node_lost")
+
+    async def close(self) -> None:
+        self._probes.close()
+        if "_client" in vars(self):
+            await self._client.aclose()
+
+    async def _forward_to(
+        self, node: Node, request: PeerRequest, output: Output, last_hope: bool
     ) -> None:
         """Only a `last_hope` has its "not now" or "not here" passed to the client."""
-        target = url + quote(http.scope["path"])
-        if query := http.scope["query_string"]:
-            target += "?" + quote(query, safe="%&=+")
-        headers = {
-            k.decode(): v.decode("latin-1")
-            for k, v in http.scope["headers"]
-            if k.startswith(b"anthropic-")
-        }
-        headers |= {PEER_HEADER: voucher, "content-type": "application/json"}
-        started, held = False, bytearray()
         try:
-            async with (
-                self._watching(url),
-                self._client().post(
-                    URL(target, encoded=True), data=raw, headers=headers, allow_redirects=False
-                ) as got,
-            ):
-                if got.status == 401:
-                    raise aiohttp.ClientError("it does not know this gateway")
-                if got.status in ANOTHER_MAY_SERVE and not last_hope:
-                    raise HopFailed(f"status {got.status}")
-                returned = {
-                    name: got.headers[name] for name in RETURNED_HEADERS if name in got.headers
-                }
-                end = EVENT_ENDS.get(got.content_type)
-                async for data in got.content.iter_any():
-                    searched = max(len(held) - 1, 0)
-                    held += data
-                    if end and (found := held.rfind(end, searched)) >= 0:
-                        if not started:
-                            started = True
-                            await http.start(got.status, returned)
-                        await http.write(bytes(held[: found + len(end)]))
-                        del held[: found + len(end)]
-        except (aiohttp.ClientError, OSError) as error:
-            now = time.monotonic()
-            self._doubted = {u: until for u, until in self._doubted.items() if until > now} | {
-                url: now + DOUBT_SECONDS
-            }
-            if started:
-                raise GatewayError(
-                    502, "The gateway that was answering was lost.", code="node_lost"
-                ) from error
-            raise HopFailed(str(error) or "it does not answer") from error
-        if not started:
-            await http.start(got.status, returned | {"content-length": str(len(held))})
-        await http.write(bytes(held), last=True)
+            async with self._watching(node.url), self._open(node, request) as answer:
+                if answer.status_code == httpx.codes.UNAUTHORIZED:
+                    raise ConnectionError("it does not know this gateway")
+                if answer.status_code in ANOTHER_MAY_SERVE and not last_hope:
+                    raise PeerDeclined(f"status {answer.status_code}")
+                headers = {k: answer.headers[k] for k in RETURNED_HEADERS if k in answer.headers}
+                rest = await _pass_whole_events(answer, headers, output)
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            self._cluster.peers.note_failure(node.url)
+            if output.started:
+                message = "The gateway that was answering was lost."
+                raise GatewayError(502, message, code="node_lost") from error
+            raise PeerDeclined(str(error) or "it does not answer") from error
+        if output.started:
+            await output.write(rest, last=True)
+        else:
+            await output.whole(answer.status_code, headers, rest)
+
+    @asynccontextmanager
+    async def _open(self, node: Node, request: PeerRequest) -> AsyncIterator[httpx.Response]:
+        context = context_of(request.scope)
+        url = node.url + quote(request.scope["path"])
+        if query := request.scope["query_string"]:
+            url += "?" + quote(query, safe="%&=+")
+        headers = {k: v for k, v in context.headers.items() if k.startswith("anthropic-")}
+        headers[PEER_HEADER] = self._cluster.vouch(context.caller, node)
+        headers["content-type"] = "application/json"
+        lines = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in headers.items()]
+        async with self._client.stream("POST", url, content=request.body, headers=lines) as answer:
+            yield answer
 
     @asynccontextmanager
     async def _watching(self, url: str) -> AsyncIterator[None]:
-        """Raises TimeoutError if the node freezes. Silence proves nothing, since a load can take minutes."""
+        """Raises TimeoutError if the node freezes. Silence proves nothing: a load takes minutes."""
 
         async def watch() -> None:
-            while await asyncio.shield(self._probe(url)):
-                pass
+            await self._probes.until_frozen(url)
             deadline.reschedule(0)
 
         async with asyncio.timeout(None) as deadline:
             watcher = asyncio.create_task(watch())
-            self.running[url] += 1
             try:
-                yield
+                with self._cluster.peers.serving(url):
+                    yield
             finally:
                 watcher.cancel()
-                self.running -= Counter([url])
 
-    def _probe(self, url: str) -> asyncio.Task[bool]:
-        """One at a time for a node, however many requests it has."""
-        if url not in self._probes:
-            self._probes[url] = asyncio.create_task(self._is_alive(url))
-        return self._probes[url]
+    @cached_property
+    def _client(self) -> httpx.AsyncClient:
+        # Idle connections are dropped here before the other side would drop them under a request.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
+        # With a transport of its own, a client takes no proxy from the environment.
+        return httpx.AsyncClient(
+            transport=httpx.AsyncHTTPTransport(limits=limits),
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+        )
 
-    async def _is_alive(self, url: str) -> bool:
-        try:
-            await asyncio.sleep(PROBE_SECONDS)
-            async with (
-                asyncio.timeout(self._hang_seconds),
-                self._client().get(f"{url}/health") as got,
-            ):
-                await got.read()
-        except TimeoutError:
-            return False
-        except (aiohttp.ClientError, OSError) as error:
-            # A node that is draining refuses connections and still finishes its answers.
-            return getattr(error, "errno", None) not in (errno.EHOSTUNREACH, errno.ENETUNREACH)
-        finally:
-            del self._probes[url]
-        return True
 
-    def _client(self) -> aiohttp.ClientSession:
-        if not self._session:
-            self._session = aiohttp.ClientSession(
-                # Idle connections are dropped here before the other side would drop them under a request.
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
-                timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
-                cookie_jar=aiohttp.DummyCookieJar(),
-            )
-        return self._session
-
-    async def close(self) -> None:
-        for probe in self._probes.values():
-            probe.cancel()
-        if self._session:
-            await self._session.close()
+async def _pass_whole_events(
+    answer: httpx.Response, headers: dict[str, str], output: Output
+) -> bytes:
+    """Half an event would garble the error that follows it. Returns what was not passed on."""
+    end = EVENT_ENDS.get(headers.get("content-type", "").partition(";")[0])
+    held = bytearray()
+    async for data in answer.aiter_bytes():
+        searched = max(len(held) - 1, 0)
+        held += data
+        if end and (found := held.rfind(end, searched)) >= 0:
+            if not output.started:
+                await output.start(answer.status_code, headers)
+            await output.write(bytes(held[: found + len(end)]))
+            del held[: found + len(end)]
+    return bytes(held)

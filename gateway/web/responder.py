@@ -1,43 +1,37 @@
-"""One HTTP request and its response: limits, keep-alives, disconnects and errors, for every API."""
+"""One HTTP request and its response: limits, heartbeats, disconnects and errors, for every API."""
 
 import asyncio
+import contextlib
+import functools
+import inspect
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any
 
 import msgspec
-from litestar.types import ASGIApp, Receive, Scope, Send
+from litestar.types import ASGIApp
 
 from gateway.access import quota
 from gateway.chat.capture import Capture
+from gateway.chat.conversation import conversation_of
 from gateway.chat.errors import GatewayError
-from gateway.chat.request import Json
+from gateway.chat.events import ClientEvent, fold
+from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import CLIENT_LEFT
-from gateway.core import Gateway
+from gateway.settings import Settings
+from gateway.store.state import SharedState
 from gateway.web.body import parse_body, read_body
-from gateway.web.errors import error_body, error_event
-from gateway.web.middleware import context_of, query_of
+from gateway.web.context import ABORT, context_of, query_of
+from gateway.web.encoder import Encoder
+from gateway.web.errors import error_body
+from gateway.web.output import ClientStalled, Output
+from gateway.web.peer_proxy import PeerProxy, PeerRequest
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T", contravariant=True)
+JSON_HEADERS = {"content-type": "application/json"}
 STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
-
-
-class StreamEncoder(Protocol[T]):
-    """Turns batches into the bytes of one API's stream."""
-
-    media_type: str
-
-    def start(self) -> bytes: ...
-
-    def encode(self, batch: T) -> bytes: ...
-
-    def keep_alive(self) -> bytes: ...
-
-    def end(self) -> bytes: ...
-
-    def fail(self, error: GatewayError) -> bytes: ...
+Handler = Callable[..., Coroutine[Any, Any, None]]
 
 
 class Relayed(Exception):
@@ -45,159 +39,180 @@ class Relayed(Exception):
 
 
 class Responder:
-    def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
-        self.gateway = gateway
-        self.scope = scope
-        self._visit = context_of(scope)
-        self.trace, self.caller = self._visit.trace, self._visit.caller
-        self._receive = cast("Callable[[], Awaitable[Json]]", receive)
-        self._send = cast("Callable[[Json], Awaitable[None]]", send)
-        self._encoder: StreamEncoder[Any] | None = None
+    """Owns one request's body, its place in its key's limits, and the watch on its client."""
+
+    def __init__(
+        self, scope: Any, settings: Settings, store: SharedState, peers: PeerProxy, capturing: bool
+    ) -> None:
+        self._scope = scope
+        self._settings = settings
+        self._store = store
+        self._peers = peers
+        self._capturing = capturing
+        self._context = context_of(scope)
+        self.trace, self.caller = self._context.trace, self._context.caller
+        self._encoder: Encoder | None = None
         self._raw = b""
-        self._admitted = self._started = self._wrote = self._ended = self._client_left = False
+        self._asked: object = None
+        self._admitted = self._streaming = self._client_left = False
         self._watcher: asyncio.Task[None] | None = None
 
     def query(self, name: str) -> str:
-        return query_of(self.scope, name)
+        return query_of(self._scope, name)
 
     async def read_json(self) -> Json:
         """The request's body. From here on, a client that leaves cancels the handler."""
-        size = self._visit.headers.get("content-length", "")
-        self._raw = await read_body(self._receive, size, self.gateway.settings)
+        size = self._context.headers.get("content-length", "")
+        self._raw = await read_body(self._receive, size, self._settings)
         if self.trace.capture:
             self.trace.capture.sent.add(self._raw)
         self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
         return parse_body(self._raw, self.trace)
 
     async def read_request(self) -> Json:
-        """The body of a request for a model, once the key's limits allow it and if this gateway is to serve it."""
-        cluster, from_peer = self.gateway.cluster, self._visit.from_peer
+        """The body of a request for a model, once the key's limits allow it. `relay` follows."""
         self._admitted = self.trace.for_model = True
-        self.trace.capture = Capture() if self.gateway.inspector.capturing else None
-        if not from_peer:
-            await quota.admit(cluster.state, self.caller, self.trace.id)
+        self.trace.capture = Capture() if self._capturing else None
+        if not self._context.from_peer:
+            await quota.admit(self._store, self.caller, self.trace.id)
         body = await self.read_json()
-        if not from_peer and await cluster.relay(self, self._raw, body):
-            raise Relayed
-        self._raw = b""
+        self._asked = body.get("model") or self.query("model")
         return body
 
-    async def send_json(
-        self, value: object, status: int = 200, headers: dict[str, str] | None = None
-    ) -> None:
-        body = msgspec.json.encode(value)
-        await self.start(
-            status,
-            {"content-type": "application/json", "content-length": str(len(body))}
-            | (headers or {}),
-        )
-        await self.write(body, last=True)
+    async def relay(self, chat: ChatRequest | None = None, encoder: Encoder | None = None) -> None:
+        """Returns only if this gateway is the one to answer. A stream needs its `encoder`."""
+        raw, self._raw, self._encoder = self._raw, b"", encoder
+        if not self._peers.present or not isinstance(self._asked, str):
+            return
+        request = PeerRequest(self._scope, raw, self._asked, chat and conversation_of(chat))
+        if await self._peers.forward(request, self._output):
+            raise Relayed
 
-    async def send_stream(
-        self, encoder: StreamEncoder[T], batches: AsyncGenerator[T, None]
+    async def send_json(self, value: object) -> None:
+        await self._output.whole(200, JSON_HEADERS, msgspec.json.encode(value))
+
+    async def send_answer(
+        self,
+        encoder: Encoder,
+        batches: AsyncGenerator[list[ClientEvent], None],
+        streamed: bool,
+        once_encoded: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """The status waits for the first batch or keep-alive, so that an early failure keeps its own."""
-        self._encoder = encoder
+        """A stream's status waits for its first batch or heartbeat, so an early fault keeps its own.
+
+        `once_encoded` runs before the last bytes, on which a client may send its next request.
+        """
+        self._encoder, self._streaming = encoder, streamed
+        events: list[ClientEvent] = []
         async with aclosing(batches):
             async for batch in batches:
-                opening = b"" if self._started else await self.open_stream(encoder)
-                await self.write(opening + encoder.encode(batch))
-        opening = b"" if self._started else await self.open_stream(encoder)
-        await self.write(opening + encoder.end(), last=True)
+                if streamed:
+                    await self.stream(b"".join([encoder.encode(event) for event in batch]))
+                else:
+                    events += batch
+        if not streamed:
+            encoder.encode(events[0])
+            whole = encoder.whole(fold(events[1:]))
+        if once_encoded:
+            await once_encoded()
+        if streamed:
+            await self._output.write(encoder.end(), last=True)
+        else:
+            await self.send_json(whole)
 
-    async def open_stream(self, encoder: StreamEncoder[Any]) -> bytes:
-        """Send the status, and return the stream's first bytes."""
-        if self._started:
-            return b""
-        await self.start(200, {"content-type": encoder.media_type} | STREAM_HEADERS)
-        return encoder.start()
+    async def stream(self, data: bytes) -> None:
+        assert self._encoder
+        if not self._output.started:
+            headers = {"content-type": self._encoder.media_type} | STREAM_HEADERS
+            await self._output.start(200, headers)
+        await self._output.write(data)
 
-    async def start(self, status: int, headers: dict[str, str]) -> None:
-        self._started = True
-        lines = [(name.encode(), value.encode()) for name, value in headers.items()]
-        await self._send({"type": "http.response.start", "status": status, "headers": lines})
-
-    async def write(self, data: bytes, last: bool = False) -> None:
-        if last:
-            await self._settle()
-        if data or last:
-            self._wrote = True
-            try:
-                async with asyncio.timeout(self.gateway.settings.slow_client_seconds):
-                    await self._send(
-                        {"type": "http.response.body", "body": data, "more_body": not last}
-                    )
-            except TimeoutError:
-                self.trace.error_code = "slow_client"
-                self._visit.drop()
-
-    async def run(self, handler: "Handler") -> None:
+    async def run(self, handler: Callable[[], Awaitable[None]], receive: Any, send: Any) -> None:
+        self._receive = receive
+        self._output = Output(send, self._settings.slow_client_seconds, self._settle)
         try:
-            await handler(self)
-        except Relayed:
-            pass
-        except asyncio.CancelledError:
-            if self._client_left:
-                self.trace.status = CLIENT_LEFT
-            else:
-                await self._fail(GatewayError(503, "The gateway is shutting down."))
-        except GatewayError as error:
-            await self._fail(error)
-        except Exception:
-            logger.exception("request %s failed", self.trace.id)
-            await self._fail(
-                GatewayError(500, f"Internal error. The log has it under {self.trace.id}.")
-            )
+            if error := await self._fault_of(handler):
+                await self._fail(error)
+        except ClientStalled:
+            self._drop_client()
         finally:
             await self._settle()
 
+    async def _fault_of(self, handler: Callable[[], Awaitable[None]]) -> GatewayError | None:
+        try:
+            await handler()
+        except Relayed:
+            pass
+        except asyncio.CancelledError:
+            if not self._client_left:
+                return GatewayError(503, "The gateway is shutting down.")
+            self.trace.status = CLIENT_LEFT
+        except GatewayError as error:
+            return error
+        except ClientStalled:
+            raise
+        except Exception:
+            logger.exception("request %s failed", self.trace.id)
+            return GatewayError(500, f"Internal error. The log has it under {self.trace.id}.")
+        return None
+
+    async def _fail(self, error: GatewayError) -> None:
+        self.trace.status, self.trace.error_code = error.status, error.code
+        if self._output.started:
+            await self._output.write(self._encoder.fail(error) if self._encoder else b"", last=True)
+        else:
+            body = msgspec.json.encode(error_body(self.trace.route, error))
+            await self._output.whole(error.status, JSON_HEADERS | error.headers, body)
+
+    def _drop_client(self) -> None:
+        self.trace.status, self.trace.error_code = CLIENT_LEFT, "slow_client"
+        # ASGI can only close a connection, which waits for a client that has stopped reading.
+        if abort := self._scope.get(ABORT):
+            abort()
+
     async def _settle(self) -> None:
         """Before the last byte, so that a client's next request finds its limits up to date."""
-        if self._ended:
-            return
-        self._ended = True
         if self._watcher:
             # The server reports a finished response as a disconnect.
             self._watcher.cancel()
         if self._admitted:
+            self._admitted = False
             usage = self.trace.usage
-            await quota.release(
-                self.gateway.cluster.state, self.caller, self.trace.id, usage.prompt + usage.output
-            )
-
-    async def _fail(self, error: GatewayError) -> None:
-        self.trace.status, self.trace.error_code = error.status, error.code
-        encoder, self._encoder = self._encoder, None
-        if self._started:
-            await self.write(
-                encoder.fail(error) if encoder else error_event(self.trace.route, error), last=True
-            )
-        else:
-            await self.send_json(error_body(self.trace.route, error), error.status, error.headers)
+            await quota.release(self._store, self.caller, self.trace.id, usage.prompt + usage.output)
 
     async def _watch(self, handler: asyncio.Task[Any] | None) -> None:
-        while True:
-            try:
-                async with asyncio.timeout(self.gateway.settings.keep_alive_seconds):
-                    message = await self._receive()
-            except TimeoutError:
-                if (encoder := self._encoder) and not self._wrote:
-                    await self.write(await self.open_stream(encoder) + encoder.keep_alive())
-                self._wrote = False
-                continue
-            if message["type"] == "http.disconnect" and handler:
-                self._client_left = True
-                handler.cancel()
-                return
+        """Cancels the handler when the client goes, and keeps a silent stream open till then."""
+        try:
+            while not await self._client_leaves_or_is_kept():
+                pass
+        except ClientStalled:
+            self._drop_client()
+        self._client_left = True
+        if handler:
+            handler.cancel()
+
+    async def _client_leaves_or_is_kept(self) -> bool:
+        writes = self._output.writes
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._settings.keep_alive_seconds):
+                return bool((await self._receive())["type"] == "http.disconnect")
+        if self._streaming and self._encoder and self._output.writes == writes:
+            await self.stream(self._encoder.heartbeat())
+        return False
 
 
-Handler = Callable[[Responder], Awaitable[None]]
+def responding(handler: Handler) -> Callable[..., Coroutine[Any, Any, ASGIApp]]:
+    """Makes a Litestar route of a function that answers through its `http: Responder`."""
 
+    @functools.wraps(handler)
+    async def route(**provided: Any) -> ASGIApp:
+        async def app(scope: Any, receive: Any, send: Any) -> None:
+            await provided["http"].run(lambda: handler(**provided), receive, send)
 
-def exchange(handler: Handler) -> ASGIApp:
-    """A handler as an ASGI app, which a Litestar route can return."""
+        return app
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        await Responder(scope["litestar_app"].state.gateway, scope, receive, send).run(handler)
-
-    return app
+    # Litestar injects by the handler's parameters, and calls what is returned as an ASGI app.
+    signature = inspect.signature(handler).replace(return_annotation=ASGIApp)
+    route.__annotations__ = handler.__annotations__ | {"return": ASGIApp}
+    route.__signature__ = signature  # type: ignore[attr-defined]
+    return route

@@ -1,9 +1,17 @@
-"""Server-sent events that are named by their type."""
+"""Server-sent events."""
 
 import msgspec
 
 from gateway.chat.request import Json
 
+COMMENT = b":\n\n"
+"""One with any text in it stalls some clients' parsers."""
+DONE = b"data: [DONE]\n\n"
+
+
+def data_event(value: Json) -> bytes:
+    return b"data: " + msgspec.json.encode(value) + b"\n\n"
+
 
 def named_event(event: Json) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (event["type"].encode(), msgspec.json.encode(event))
+    return b"event: %s\n%s" % (event["type"].encode(), data_event(event))

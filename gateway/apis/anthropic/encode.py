@@ -3,18 +3,9 @@
 import json
 from typing import Any
 
+from typing import assert_never
 from gateway.chat.errors import GatewayError
-from gateway.chat.events import (
-    CallArguments,
-    CallEnd,
-    CallStart,
-    Event,
-    Finish,
-    Reasoning,
-    Reply,
-    Text,
-    Usage,
-)
+from gateway.chat.events import Begin, Call, CallArguments, CallEnd, CallStart, ClientEvent, Finish, Logprobs, Reasoning, Reply, Text, Usage, Verbatim, whole_calls
 from gateway.chat.request import Json
 from gateway.chat.trace import Trace
 from gateway.web.errors import anthropic_error
@@ -28,59 +19,53 @@ SIGNATURE = "bGxhbWEtZ2F0ZXdheQ=="
 class MessageEncoder:
     media_type = "text/event-stream"
 
-    def __init__(self, model: str, trace: Trace) -> None:
+    def __init__(self, model: str, request_id: str) -> None:
         self._model = model
-        self._trace = trace
+        self._id = f"msg_{request_id}"
         self._index = -1
         self._open: str | None = None
 
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, replies: list[Reply]) -> Json:
+        (reply,) = replies
         content: list[Json] = []
-        if reply.reasoning:
-            content.append(
-                {"type": "thinking", "thinking": reply.reasoning, "signature": SIGNATURE}
-            )
-        if reply.text:
-            content.append({"type": "text", "text": reply.text})
-        content += [
-            {"type": "tool_use", "id": c.id, "name": c.name, "input": _input(c.arguments)}
-            for c in reply.calls
-        ]
+        if reasoning := reply.reasoning:
+            content.append({"type": "thinking", "thinking": reasoning, "signature": SIGNATURE})
+        if text := reply.text:
+            content.append({"type": "text", "text": text})
+        for call in reply.calls:
+            arguments = _input(call.arguments)
+            content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments})
         return self._message(reply.finish.usage) | {"content": content} | _ending(reply.finish)
 
-    def start(self) -> bytes:
-        return named_event(
-            {"type": "message_start", "message": self._message(Usage(self._trace.usage.prompt))}
-        )
+    def encode(self, event: ClientEvent) -> bytes:
+        match event:
+            case Text():
+                return self._in_block(type="text", text="") + self._delta(
+                    type="text_delta", text=event.text
+                )
+            case Reasoning():
+                opening = self._in_block(type="thinking", thinking="", signature="")
+                return opening + self._delta(type="thinking_delta", thinking=event.text)
+            case CallStart():
+                return self._begin(type="tool_use", id=event.id, name=event.name, input={})
+            case CallArguments():
+                return self._delta(type="input_json_delta", partial_json=event.text)
+            case CallEnd():
+                self._open = "whole_call"
+                return self._close()
+            case Begin():
+                self._model = event.other_name or self._model
+                message = self._message(Usage(event.prompt_tokens))
+                return named_event({"type": "message_start", "message": message})
+            case Finish():
+                ending = {"delta": _ending(event), "usage": _usage(event.usage)}
+                return self._close() + named_event({"type": "message_delta"} | ending)
+            case Logprobs() | Verbatim():
+                return b""
+            case _:
+                assert_never(event)
 
-    def encode(self, batch: list[Event]) -> bytes:
-        return b"".join([self._event(event) for event in batch])
-
-    def _event(self, event: Event) -> bytes:
-        if isinstance(event, Text):
-            opening = b"" if self._open == "text" else self._begin(type="text", text="")
-            return opening + self._delta(type="text_delta", text=event.text)
-        if isinstance(event, Reasoning):
-            opening = (
-                b""
-                if self._open == "thinking"
-                else self._begin(type="thinking", thinking="", signature="")
-            )
-            return opening + self._delta(type="thinking_delta", thinking=event.text)
-        if isinstance(event, CallStart):
-            return self._begin(type="tool_use", id=event.id, name=event.name, input={})
-        if isinstance(event, CallArguments):
-            return self._delta(type="input_json_delta", partial_json=event.text)
-        if isinstance(event, Finish):
-            return self._close() + named_event(
-                {"type": "message_delta", "delta": _ending(event), "usage": _usage(event.usage)}
-            )
-        if isinstance(event, CallEnd):
-            self._open = "whole_call"
-            return self._close()
-        return b""
-
-    def keep_alive(self) -> bytes:
+    def heartbeat(self) -> bytes:
         return named_event({"type": "ping"})
 
     def end(self) -> bytes:
@@ -88,6 +73,9 @@ class MessageEncoder:
 
     def fail(self, error: GatewayError) -> bytes:
         return named_event(anthropic_error(error))
+
+    def _in_block(self, **block: Any) -> bytes:
+        return b"" if self._open == block["type"] else self._begin(**block)
 
     def _begin(self, **block: Any) -> bytes:
         closing = self._close()
@@ -111,13 +99,13 @@ class MessageEncoder:
 
     def _message(self, usage: Usage) -> Json:
         message = {
-            "id": f"msg_{self._trace.id}",
+            "id": self._id,
             "type": "message",
             "role": "assistant",
             "content": [],
         }
         return message | {
-            "model": self._trace.answering_as(self._model),
+            "model": self._model,
             "stop_reason": None,
             "stop_sequence": None,
             "usage": _usage(usage),

@@ -1,45 +1,29 @@
 """Anthropic's Messages."""
 
 from litestar import post
-from litestar.types import ASGIApp
 
 from gateway.apis.anthropic.decode import decode
 from gateway.apis.anthropic.encode import MessageEncoder
-from gateway.chat.events import fold
 from gateway.turn.explain import count_tokens
 from gateway.turn.path import Turn
-from gateway.web.responder import Responder, exchange
-
-
-async def _turn(http: Responder) -> Turn:
-    return Turn(
-        http.gateway, decode(await http.read_request(), http.trace), http.caller, http.trace
-    )
-
-
-async def create_message(http: Responder) -> None:
-    turn = await _turn(http)
-    encoder = MessageEncoder(turn.request.model, http.trace)
-    if turn.request.stream:
-        await http.send_stream(encoder, turn.events())
-    else:
-        await http.send_json(
-            encoder.whole(fold([event async for batch in turn.events() for event in batch])[0])
-        )
-
-
-async def count(http: Responder) -> None:
-    await http.send_json({"input_tokens": await count_tokens(http.gateway, await _turn(http))})
+from gateway.web.responder import Responder, responding
 
 
 @post("/v1/messages")
-async def messages() -> ASGIApp:
-    return exchange(create_message)
+@responding
+async def messages(http: Responder, turn: Turn) -> None:
+    request = decode(await http.read_request(), http.trace)
+    encoder = MessageEncoder(request.model, http.trace.id)
+    await http.relay(request, encoder)
+    await http.send_answer(encoder, turn.chat(request), request.stream)
 
 
 @post("/v1/messages/count_tokens")
-async def messages_count_tokens() -> ASGIApp:
-    return exchange(count)
+@responding
+async def messages_count_tokens(http: Responder, turn: Turn) -> None:
+    request = decode(await http.read_request(), http.trace)
+    await http.relay(request)
+    await http.send_json({"input_tokens": await count_tokens(turn, request)})
 
 
 ROUTES = [messages, messages_count_tokens]

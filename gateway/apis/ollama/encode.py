@@ -5,20 +5,11 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from typing import assert_never
+from gateway.apis.openai_chat.encode import with_top_logprobs
+from gateway.web.errors import ollama_error
 from gateway.chat.errors import GatewayError
-from gateway.chat.events import (
-    Call,
-    CallArguments,
-    CallEnd,
-    CallStart,
-    Event,
-    Finish,
-    Logprobs,
-    Reasoning,
-    Reply,
-    Text,
-    whole_calls,
-)
+from gateway.chat.events import Begin, Call, CallArguments, CallEnd, CallStart, ClientEvent, Finish, Logprobs, Reasoning, Reply, Text, Usage, Verbatim, whole_calls
 from gateway.chat.request import Json
 from gateway.chat.trace import Trace
 
@@ -27,60 +18,59 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def durations(trace: Trace) -> Json:
-    seconds = {
-        "total_duration": time.monotonic() - trace.began,
-        "load_duration": trace.queue_seconds or 0,
-    }
+def durations(began: float, queue_seconds: float) -> Json:
+    seconds = {"total_duration": time.monotonic() - began, "load_duration": queue_seconds}
     return {name: int(value * 1e9) for name, value in seconds.items()}
 
 
 class OllamaEncoder:
     media_type = "application/x-ndjson"
 
-    def __init__(
-        self, asked: str, trace: Trace, chat: bool, top_logprobs: int | None = None
-    ) -> None:
-        self._asked = asked
-        self._trace = trace
+    def __init__(self, model: str, began: float, chat: bool, top_logprobs: int | None) -> None:
+        self._model = model
+        self._began = began
         self._chat = chat
         self._top_logprobs = top_logprobs
-        self._open_call: list[Event] = []
+        self._queue_seconds = 0.0
+        self._open_call: list[ClientEvent] = []
         self._calls = 0
         self._last = b""
 
-    def whole(self, reply: Reply) -> Json:
+    def whole(self, replies: list[Reply]) -> Json:
+        (reply,) = replies
         chunk = self._chunk(reply.text, reply.reasoning, reply.calls)
         return chunk | self._logprobs(reply.logprobs) | self._totals(reply.finish)
 
-    def empty(self, reason: str) -> Json:
-        return self._chunk() | {"done": True, "done_reason": reason}
+    def empty(self, reason: str, model: str) -> Json:
+        return self._chunk() | {"model": model, "done": True, "done_reason": reason}
 
-    def start(self) -> bytes:
+    def encode(self, event: ClientEvent) -> bytes:
+        match event:
+            case Text():
+                return _line(self._chunk(event.text))
+            case Reasoning():
+                return _line(self._chunk(thinking=event.text))
+            case Logprobs():
+                return _line(self._chunk() | self._logprobs(event.tokens))
+            case CallStart():
+                self._open_call = [event]
+            case CallArguments():
+                self._open_call.append(event)
+            case CallEnd():
+                return _line(self._chunk(calls=whole_calls([*self._open_call, event])))
+            case Begin():
+                self._model = event.other_name or self._model
+                self._queue_seconds = event.queue_seconds
+            case Finish():
+                # Clients hang up at `done`, so it waits until the request has been accounted for.
+                self._last = _line(self._chunk() | self._totals(event))
+            case Verbatim():
+                pass
+            case _:
+                assert_never(event)
         return b""
 
-    def encode(self, batch: list[Event]) -> bytes:
-        return b"".join([_line(chunk) for event in batch if (chunk := self._event(event))])
-
-    def _event(self, event: Event) -> Json | None:
-        if isinstance(event, Text):
-            return self._chunk(event.text)
-        if isinstance(event, Reasoning):
-            return self._chunk(thinking=event.text)
-        if isinstance(event, Logprobs):
-            return self._chunk() | self._logprobs(event.tokens)
-        if isinstance(event, CallStart):
-            self._open_call = [event]
-        elif isinstance(event, CallArguments):
-            self._open_call.append(event)
-        elif isinstance(event, CallEnd):
-            return self._chunk(calls=whole_calls([*self._open_call, event]))
-        elif isinstance(event, Finish):
-            # Clients hang up at `done`, so it waits until the request has been accounted for.
-            self._last = _line(self._chunk() | self._totals(event))
-        return None
-
-    def keep_alive(self) -> bytes:
+    def heartbeat(self) -> bytes:
         # A blank line breaks most clients.
         return _line(self._chunk())
 
@@ -88,7 +78,7 @@ class OllamaEncoder:
         return self._last
 
     def fail(self, error: GatewayError) -> bytes:
-        return _line({"error": error.message} | error.details)
+        return _line(ollama_error(error))
 
     def _chunk(self, text: str = "", thinking: str = "", calls: list[Call] | None = None) -> Json:
         said: Json = {"thinking": thinking} if thinking else {}
@@ -100,7 +90,7 @@ class OllamaEncoder:
             else {"response": text} | said
         )
         head = {
-            "model": self._trace.answering_as(self._asked),
+            "model": self._model,
             "created_at": timestamp(time.time()),
         }
         return head | said | {"done": False}
@@ -117,17 +107,13 @@ class OllamaEncoder:
         }
 
     def _logprobs(self, tokens: list[Json]) -> Json:
-        top = self._top_logprobs
-        trimmed = [
-            token | {"top_logprobs": token.get("top_logprobs", [])[:top]} for token in tokens
-        ]
-        return {"logprobs": trimmed} if trimmed else {}
+        return {"logprobs": with_top_logprobs(tokens, self._top_logprobs)} if tokens else {}
 
     def _totals(self, finish: Finish) -> Json:
         return {
             "done": True,
             "done_reason": "length" if finish.reason == "length" else "stop",
-            **durations(self._trace),
+            **durations(self._began, self._queue_seconds),
             "prompt_eval_count": finish.usage.prompt,
             "prompt_eval_duration": int((finish.timings.get("prompt_ms") or 0) * 1e6),
             "eval_count": finish.usage.output,

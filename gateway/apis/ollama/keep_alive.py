@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gateway.models import Models
+from gateway.routing.pool import Pool
 from gateway.apis.unsupported import left_out
 from gateway.chat.errors import bad_request
 from gateway.web.responder import Responder
@@ -44,10 +46,16 @@ def allowed_seconds(http: Responder, value: float | str | None) -> float | None:
     return max(seconds, SHORTEST_UNLESS_ADMIN)
 
 
+def asks_to_unload(value: float | str | None) -> bool:
+    return value is not None and value != "" and not seconds_of(value)
+
+
 @contextmanager
-def kept_alive(http: Responder, value: float | str | None) -> Iterator[None]:
+def kept_alive(
+    http: Responder, models: Models, pool: Pool, value: float | str | None
+) -> Iterator[None]:
     """It applies afterwards, to the model that answered, which may be a fallback."""
     seconds = allowed_seconds(http, value)
     yield
-    if seconds is not None and (preset := http.gateway.catalog.presets.get(http.trace.model)):
-        http.gateway.pool.keep_alive(preset.worker, seconds)
+    if seconds is not None and (preset := models.catalog.presets.get(http.trace.model)):
+        pool.keep_alive(preset.worker, seconds)

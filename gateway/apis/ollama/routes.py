@@ -1,100 +1,56 @@
-"""Ollama's API."""
+"""Ollama's API: its listings here, and the routes that use a model beside them."""
 
 from litestar import get, post, route
-from litestar.datastructures import State
 from litestar.enums import HttpMethod
-from litestar.types import ASGIApp, Scope
+from litestar.types import Scope
 
 from backends.threads import in_background
+from gateway.access.caller import Caller
 from gateway.apis.fields import convert
-from gateway.apis.ollama import models, replies
+from gateway.apis.ollama import describe, replies
 from gateway.apis.ollama.decode import Named
 from gateway.apis.ollama.embed import embed_texts
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
-from gateway.core import Gateway
+from gateway.cluster.cluster import Cluster
+from gateway.models import Models
 from gateway.presets.model import Preset
-from gateway.routing import policy
 from gateway.routing.deployment import Deployment
-from gateway.web.middleware import context_of
-from gateway.web.responder import Responder, exchange
+from gateway.routing.policy import State
+from gateway.web.responder import Responder, responding
 
 # Clients switch features on by Ollama's version, so this is one that has all that we serve.
 API_VERSION = "0.12.11"
 MANAGEMENT = [
-    "/api/pull",
-    "/api/push",
-    "/api/create",
-    "/api/copy",
-    "/api/delete",
-    "/api/blobs/{digest:str}",
+    f"/api/{name}" for name in ("pull", "push", "create", "copy", "delete", "blobs/{digest:str}")
 ]
 
 
-def _usable(gateway: Gateway, scope: Scope) -> tuple[list[tuple[Preset, Deployment]], list[Json]]:
-    """The caller's models: those here, and those that only other nodes have."""
-    may_use = context_of(scope).caller.may_use
-    presets = [
-        preset
-        for preset in gateway.catalog.presets.values()
-        if may_use(preset.name) and not preset.disabled
-    ]
-    remote = [model for model in gateway.cluster.remote_models() if may_use(model["id"])]
-    return [(preset, gateway.pool.deployment(preset.worker)) for preset in presets], remote
-
-
-async def show_model(http: Responder) -> None:
-    gateway = http.gateway
-    name = convert(await http.read_json(), Named).model_in(gateway.catalog)
-    if remote := [model for model in _usable(gateway, http.scope)[1] if model["id"] == name]:
-        await http.send_json(models.shown_remote(remote[0]))
-        return
-    preset = gateway.find(name, http.caller)
-    deployment = gateway.pool.deployment(preset.worker)
-    await http.send_json(await in_background(lambda: models.shown(preset, deployment)))
-
-
-async def refuse_management(http: Responder) -> None:
-    name = http.scope["path"].split("/")[2]
-    message = f"/api/{name} is not supported. Models come from the preset file, and `llama-gateway pull` fetches them."
-    raise GatewayError(400, message, code="unsupported")
-
-
-@post("/api/chat")
-async def chat() -> ASGIApp:
-    return exchange(replies.chat)
-
-
-@post("/api/generate")
-async def generate() -> ASGIApp:
-    return exchange(replies.generate_text)
-
-
-@post(["/api/embed", "/api/embeddings"])
-async def embed() -> ASGIApp:
-    return exchange(embed_texts)
-
-
 @post("/api/show")
-async def show() -> ASGIApp:
-    return exchange(show_model)
+@responding
+async def show(http: Responder, models: Models, cluster: Cluster) -> None:
+    name = convert(await http.read_json(), Named).model_in(models.catalog)
+    for model in cluster.remote_models(http.caller):
+        if model["id"] == name:
+            await http.send_json(describe.shown_remote(model))
+            return
+    preset = models.find(name, http.caller)
+    deployment = models.deployment(preset)
+    await http.send_json(await in_background(lambda: describe.shown(preset, deployment)))
 
 
 @get("/api/tags")
-async def tags(state: State, scope: Scope) -> Json:
-    own, remote = _usable(state.gateway, scope)
-    entries = await in_background(lambda: [models.tag(*model) for model in own])
-    return {"models": entries + [models.listing(model["id"]) for model in remote]}
+async def tags(models: Models, cluster: Cluster, caller: Caller) -> Json:
+    own = _usable(models, caller)
+    entries = await in_background(lambda: [describe.tag(*model) for model in own])
+    remote = [describe.listing(model["id"]) for model in cluster.remote_models(caller)]
+    return {"models": entries + remote}
 
 
 @get("/api/ps")
-async def running(state: State, scope: Scope) -> Json:
-    loaded = [
-        (preset, deployment)
-        for preset, deployment in _usable(state.gateway, scope)[0]
-        if deployment.state is policy.State.LOADED
-    ]
-    return {"models": await in_background(lambda: [models.running(*model) for model in loaded])}
+async def running(models: Models, caller: Caller) -> Json:
+    loaded = [pair for pair in _usable(models, caller) if pair[1].state is State.LOADED]
+    return {"models": await in_background(lambda: [describe.running(*model) for model in loaded])}
 
 
 @get("/api/version")
@@ -103,8 +59,20 @@ async def version() -> Json:
 
 
 @route(MANAGEMENT, http_method=[HttpMethod.POST, HttpMethod.DELETE], status_code=200)
-async def manage() -> ASGIApp:
-    return exchange(refuse_management)
+async def manage(scope: Scope) -> None:
+    message = (
+        f"/api/{scope['path'].split('/')[2]} is not supported. "
+        "Models come from the preset file, and `llama-gateway pull` fetches them."
+    )
+    raise GatewayError(400, message, code="unsupported")
 
 
-ROUTES = [chat, generate, embed, show, tags, running, version, manage]
+def _usable(models: Models, caller: Caller) -> list[tuple[Preset, Deployment]]:
+    return [
+        (preset, models.deployment(preset))
+        for preset in models.catalog.presets.values()
+        if caller.may_use(preset.name) and not preset.disabled
+    ]
+
+
+ROUTES = [replies.chat, replies.generate, embed_texts, show, tags, running, version, manage]

@@ -1,148 +1,146 @@
 """Events as OpenAI chat chunks, or as one chat completion."""
 
 import time
+from typing import assert_never
 
 import msgspec
 
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import (
+    Begin,
     CallArguments,
+    CallEnd,
     CallStart,
-    Event,
+    ClientEvent,
     Finish,
     Logprobs,
     Reasoning,
     Reply,
     Text,
+    Verbatim,
     total_usage,
 )
 from gateway.chat.request import ChatRequest, Json
-from gateway.chat.trace import Trace
 from gateway.web.errors import openai_error
+from gateway.web.sse import COMMENT, DONE, data_event
 
-dumps = msgspec.json.encode
+OPENING = {"role": "assistant", "content": ""}
 
 
 class ChatEncoder:
     media_type = "text/event-stream"
 
-    def __init__(
-        self, request: ChatRequest, trace: Trace, include_usage: bool, reasoning_key: str
-    ) -> None:
+    def __init__(self, request: ChatRequest, request_id: str, include_usage: bool) -> None:
         self._request = request
-        self._trace = trace
+        self._id = f"chatcmpl-{request_id}"
         self._include_usage = include_usage
-        self._reasoning_key = reasoning_key
-        self._choice = 0
+        self._finishes: list[Finish] = []
         self._calls = 0
-        self._head = b""
+
+    def encode(self, event: ClientEvent) -> bytes:
+        match event:
+            case Text():
+                return self._chunk({"content": event.text})
+            case Reasoning():
+                return self._chunk({self._reasoning_key: event.text})
+            case CallStart():
+                self._calls += 1
+                function = {"name": event.name, "arguments": ""}
+                return self._call(id=event.id, type="function", function=function)
+            case CallArguments():
+                return self._call(function={"arguments": event.text})
+            case Logprobs():
+                return self._chunk({}, logprobs=self._logprobs(event.tokens))
+            case Begin():
+                return self._begin(event)
+            case Finish():
+                return self._finish(event)
+            case CallEnd() | Verbatim():
+                return b""
+            case _:
+                assert_never(event)
+
+    def heartbeat(self) -> bytes:
+        return COMMENT
+
+    def end(self) -> bytes:
+        if not self._include_usage:
+            return DONE
+        return self._frame({"choices": []} | totals(self._finishes, with_reasoning=True)) + DONE
+
+    def fail(self, error: GatewayError) -> bytes:
+        return data_event(openai_error(error))
 
     def whole(self, replies: list[Reply]) -> Json:
         choices = [self._whole_choice(index, reply) for index, reply in enumerate(replies)]
-        return self._envelope("chat.completion") | {"choices": choices} | self._totals()
+        counts = totals([reply.finish for reply in replies], with_reasoning=True)
+        return self._envelope("chat.completion") | {"choices": choices} | counts
 
     def _whole_choice(self, index: int, reply: Reply) -> Json:
-        message: Json = {
-            "role": "assistant",
-            "content": reply.text or (None if reply.calls else ""),
-        }
-        if reply.reasoning:
-            message[self._reasoning_key] = reply.reasoning
-        if reply.calls:
+        message: Json = {"role": "assistant", "content": reply.text}
+        if reasoning := reply.reasoning:
+            message[self._reasoning_key] = reasoning
+        if calls := reply.calls:
+            message["content"] = message["content"] or None
             message["tool_calls"] = [
                 {
                     "id": call.id,
                     "type": "function",
                     "function": {"name": call.name, "arguments": call.arguments},
                 }
-                for call in reply.calls
+                for call in calls
             ]
         logprobs = None if self._request.top_logprobs is None else self._logprobs(reply.logprobs)
-        return {
-            "index": index,
-            "message": message,
-            "logprobs": logprobs,
-            "finish_reason": reply.finish.reason,
-        }
+        reason = reply.finish.reason
+        return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": reason}
 
-    def start(self) -> bytes:
-        self._head = b"data: " + dumps(self._envelope("chat.completion.chunk"))[:-1] + b","
-        return self._chunk({"role": "assistant", "content": ""})
-
-    def encode(self, batch: list[Event]) -> bytes:
-        return b"".join([self._event(event) for event in batch])
-
-    def _event(self, event: Event) -> bytes:
-        if isinstance(event, Text):
-            return self._chunk({"content": event.text})
-        if isinstance(event, Reasoning):
-            return self._chunk({self._reasoning_key: event.text})
-        if isinstance(event, CallStart):
-            self._calls += 1
-            return self._call(
-                id=event.id, type="function", function={"name": event.name, "arguments": ""}
-            )
-        if isinstance(event, CallArguments):
-            return self._call(function={"arguments": event.text})
-        if isinstance(event, Logprobs):
-            return self._chunk({}, logprobs=self._logprobs(event.tokens))
-        return self._finish(event) if isinstance(event, Finish) else b""
+    def _begin(self, begin: Begin) -> bytes:
+        self._model = begin.other_name or self._request.model
+        self._reasoning_key = begin.reasoning_format
+        # Every chunk starts alike, so that part is encoded once.
+        envelope = msgspec.json.encode(self._envelope("chat.completion.chunk"))
+        self._head = b"data: " + envelope[:-1] + b","
+        return self._chunk(OPENING)
 
     def _finish(self, finish: Finish) -> bytes:
-        choice = {"index": self._choice, "delta": {}, "finish_reason": finish.reason}
+        choice = {"index": len(self._finishes), "delta": {}, "finish_reason": finish.reason}
         data = self._frame({"choices": [choice], "timings": finish.timings})
-        self._choice, self._calls = self._choice + 1, 0
-        more = self._choice < self._request.choices
-        return data + self._chunk({"role": "assistant", "content": ""}) if more else data
-
-    def keep_alive(self) -> bytes:
-        # A comment with any text in it stalls some clients' parsers.
-        return b":\n\n"
-
-    def end(self) -> bytes:
-        usage = self._frame({"choices": []} | self._totals()) if self._include_usage else b""
-        return usage + b"data: [DONE]\n\n"
-
-    def fail(self, error: GatewayError) -> bytes:
-        return b"data: " + dumps(openai_error(error)) + b"\n\n"
+        self._finishes.append(finish)
+        self._calls = 0
+        if len(self._finishes) < self._request.choices:
+            return data + self._chunk(OPENING)
+        return data
 
     def _call(self, **parts: object) -> bytes:
         return self._chunk({"tool_calls": [{"index": self._calls - 1, **parts}]})
 
     def _chunk(self, delta: Json, **more: object) -> bytes:
-        return self._frame(
-            {"choices": [{"index": self._choice, "delta": delta, "finish_reason": None, **more}]}
-        )
+        choice = {"index": len(self._finishes), "delta": delta, "finish_reason": None, **more}
+        return self._frame({"choices": [choice]})
 
     def _frame(self, fields: Json) -> bytes:
-        return self._head + dumps(fields)[1:] + b"\n\n"
+        return self._head + msgspec.json.encode(fields)[1:] + b"\n\n"
 
     def _envelope(self, kind: str) -> Json:
-        model = self._trace.answering_as(self._request.model)
-        return {
-            "id": f"chatcmpl-{self._trace.id}",
-            "object": kind,
-            "created": int(time.time()),
-            "model": model,
-        }
+        return {"id": self._id, "object": kind, "created": int(time.time()), "model": self._model}
 
     def _logprobs(self, tokens: list[Json]) -> Json:
-        top = self._request.top_logprobs
-        return {
-            "content": [
-                token | {"top_logprobs": token.get("top_logprobs", [])[:top]} for token in tokens
-            ]
-        }
+        return {"content": with_top_logprobs(tokens, self._request.top_logprobs)}
 
-    def _totals(self) -> Json:
-        usage = total_usage(self._trace.finishes)
-        return {
-            "usage": {
-                "prompt_tokens": usage.prompt,
-                "completion_tokens": usage.output,
-                "total_tokens": usage.prompt + usage.output,
-                "prompt_tokens_details": {"cached_tokens": usage.cached},
-                "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
-            },
-            "timings": self._trace.finishes[0].timings,
-        }
+
+def with_top_logprobs(tokens: list[Json], top: int | None) -> list[Json]:
+    """The worker is asked for at least one alternative, however few the client wants."""
+    return [token | {"top_logprobs": token.get("top_logprobs", [])[:top]} for token in tokens]
+
+
+def totals(finishes: list[Finish], with_reasoning: bool) -> Json:
+    usage = total_usage(finishes)
+    counts = {
+        "prompt_tokens": usage.prompt,
+        "completion_tokens": usage.output,
+        "total_tokens": usage.prompt + usage.output,
+        "prompt_tokens_details": {"cached_tokens": usage.cached},
+    }
+    if with_reasoning:
+        counts["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}
+    return {"usage": counts, "timings": finishes[0].timings}

@@ -2,40 +2,50 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
 from gateway.chat.errors import bad_request
-from gateway.chat.events import Event, Logprobs, Reasoning, Text
-from gateway.chat.request import REASONING_FORMATS, ChatRequest, Json
+from gateway.chat.events import Begin, ClientEvent, Logprobs, Reasoning, Text
+from gateway.chat.request import REASONING_FORMATS, Json
+
+Batches = AsyncGenerator[list[ClientEvent], None]
 
 
-def reasoning_place(body: Json, request: ChatRequest) -> str:
-    options = body.get("reasoning")
-    if body.get("include_reasoning") is False or (
-        isinstance(options, dict) and options.get("exclude")
-    ):
-        return "hidden"
-    if place := REASONING_FORMATS.get(str(request.fields.get("reasoning_format", "auto"))):
-        return place
-    raise bad_request(
-        f"`reasoning_format` must be one of {', '.join(REASONING_FORMATS)}.", "reasoning_format"
-    )
-
-
-async def without_reasoning_events(
-    batches: AsyncGenerator[list[Event], None], inline: bool
-) -> AsyncGenerator[list[Event], None]:
-    """Reasoning becomes text between think tags, or goes."""
-    thinking = False
+async def with_reasoning_placed(batches: Batches, body: Json) -> Batches:
+    """Reasoning stays, becomes text between think tags, or goes. `Begin` then names its key."""
     async with aclosing(batches):
+        asked = _asked_place(body)
+        place, thinking = "", False
         async for batch in batches:
-            events: list[Event] = []
-            for event in batch:
-                is_thought = isinstance(event, Reasoning)
-                if inline and is_thought != thinking and not isinstance(event, Logprobs):
-                    events.append(Text("<think>\n" if is_thought else "\n</think>\n\n"))
-                    thinking = is_thought
-                if not isinstance(event, Reasoning):
-                    events.append(event)
-                elif inline:
-                    events.append(Text(event.text))
-            yield events
+            if batch and isinstance(begin := batch[0], Begin):
+                place = asked or REASONING_FORMATS[begin.reasoning_format]
+                batch[0] = replace(begin, reasoning_format=place)
+            if place == "hidden":
+                batch = [event for event in batch if not isinstance(event, Reasoning)]
+            elif place == "inline":
+                batch, thinking = _inlined(batch, thinking)
+            yield batch
+
+
+def _asked_place(body: Json) -> str | None:
+    options = body.get("reasoning")
+    excluded = isinstance(options, dict) and options.get("exclude")
+    if excluded or body.get("include_reasoning") is False:
+        return "hidden"
+    if (name := body.get("reasoning_format")) is None:
+        return None
+    if place := REASONING_FORMATS.get(str(name)):
+        return place
+    message = f"`reasoning_format` must be one of {', '.join(REASONING_FORMATS)}."
+    raise bad_request(message, "reasoning_format")
+
+
+def _inlined(batch: list[ClientEvent], thinking: bool) -> tuple[list[ClientEvent], bool]:
+    events: list[ClientEvent] = []
+    for event in batch:
+        is_thought = isinstance(event, Reasoning)
+        if is_thought != thinking and not isinstance(event, Logprobs):
+            events.append(Text("<think>\n" if is_thought else "\n</think>\n\n"))
+            thinking = is_thought
+        events.append(Text(event.text) if isinstance(event, Reasoning) else event)
+    return events, thinking

@@ -1,0 +1,1 @@
+"""The routes that use no chat template: completions, embeddings, reranking and tokens."""

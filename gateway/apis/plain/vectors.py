@@ -9,8 +9,11 @@ from msgspec import Meta, Struct
 
 from backends.errors import WorkerRefused
 from backends.workers.worker import Worker
+from litestar import post
+from gateway.turn.path import Turn
+from gateway.turn.vectors import embed, embed_natively, rank
+from gateway.web.responder import responding
 from gateway.apis.fields import convert
-from gateway.apis.plain.lease import answer_from_worker
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.events import Finish, Usage
 from gateway.chat.request import Json
@@ -41,16 +44,6 @@ class RerankBody(Struct):
     return_text: bool | None = None
 
 
-async def embed(
-    worker: Worker, inputs: list[Any], trace: Trace, norm: int = 2
-) -> list[list[float]]:
-    answer = await _call(
-        worker, "/v1/embeddings", {"input": inputs, "embd_normalize": norm}, "input"
-    )
-    _count(trace, answer["usage"]["prompt_tokens"])
-    return [item["embedding"] for item in answer["data"]]
-
-
 def shortened(vector: list[float], dimensions: int | None) -> list[float]:
     """The first dimensions, at unit length again."""
     if dimensions is None:
@@ -63,11 +56,16 @@ def shortened(vector: list[float], dimensions: int | None) -> list[float]:
     return [value / length for value in vector[:dimensions]]
 
 
-async def openai_embeddings(http: Responder) -> None:
+@post("/v1/embeddings")
+@responding
+async def openai_embeddings(http: Responder, turn: Turn) -> None:
     body = convert(await http.read_request(), EmbeddingBody)
+    await http.relay()
     model, inputs = body.model or http.query("model"), _inputs(body)
-    vectors = await answer_from_worker(
-        http, model, lambda w: embed(w, inputs, http.trace, body.embd_normalize)
+    vectors = await turn.ask(
+        model,
+        lambda worker, _: embed(worker, inputs, body.embd_normalize, http.trace),
+        takes_slot=True,
     )
     data = []
     for index, whole in enumerate(vectors):
@@ -78,35 +76,34 @@ async def openai_embeddings(http: Responder) -> None:
     await http.send_json(_envelope(http.trace, model) | {"data": data})
 
 
-async def native_embeddings(http: Responder) -> None:
-    """Only this route gives a vector for each token, under `pooling = none`."""
+@post(["/embedding", "/embeddings"])
+@responding
+async def native_embeddings(http: Responder, turn: Turn) -> None:
     body = convert(await http.read_request(), EmbeddingBody)
+    await http.relay()
     inputs = _inputs(body)
-
-    async def ask(worker: Worker) -> Any:
-        answer = await _call(
-            worker, "/embeddings", {"input": inputs, "embd_normalize": body.embd_normalize}, "input"
-        )
-        # Its answer has no usage.
-        texts = [one.get("prompt_string", "") if isinstance(one, dict) else one for one in inputs]
-        _count(http.trace, sum([len(await tokenize(worker, text)) for text in texts]))
-        return answer
-
-    await http.send_json(await answer_from_worker(http, body.model or http.query("model"), ask))
+    answer = await turn.ask(
+        body.model or http.query("model"),
+        lambda worker, _: embed_natively(worker, inputs, body.embd_normalize, http.trace),
+        takes_slot=True,
+    )
+    await http.send_json(answer)
 
 
-async def rerank(http: Responder) -> None:
+@post(["/v1/rerank", "/v1/reranking", "/rerank", "/reranking"])
+@responding
+async def rerank(http: Responder, turn: Turn) -> None:
     body = convert(await http.read_request(), RerankBody)
+    await http.relay()
     model, documents = body.model or http.query("model"), body.documents or body.texts
     if not documents:
         raise bad_request("Put the texts to rank in `documents`.", "documents")
     question = {"query": body.query, "documents": documents, "top_n": body.top_n or len(documents)}
-    answer = await answer_from_worker(
-        http, model, lambda worker: _call(worker, "/v1/rerank", question, "documents")
+    ranked = await turn.ask(
+        model, lambda worker, _: rank(worker, question, http.trace), takes_slot=True
     )
-    _count(http.trace, answer["usage"]["prompt_tokens"])
     results = []
-    for result in answer["results"]:
+    for result in ranked:
         text = {"text": documents[result["index"]]}
         if body.documents:
             results.append(result | ({"document": text} if body.return_documents else {}))
@@ -116,14 +113,6 @@ async def rerank(http: Responder) -> None:
     # `texts` asks for the shape of Text Embeddings Inference.
     await http.send_json(
         _envelope(http.trace, model) | {"results": results} if body.documents else results
-    )
-
-
-async def tokenize(worker: Worker, text: Any, add_special: bool = True) -> list[int]:
-    return list(
-        (await worker.connection.call("/tokenize", {"content": text, "add_special": add_special}))[
-            "tokens"
-        ]
     )
 
 
@@ -141,29 +130,9 @@ def _inputs(body: EmbeddingBody) -> list[Any]:
     return inputs
 
 
-async def _call(worker: Worker, path: str, body: Json, param: str) -> Any:
-    """llama-server calls some of the client's faults its own, which SDKs would try again."""
-    try:
-        return await worker.connection.call(path, body)
-    except WorkerRefused as refusal:
-        message = str(refusal.error.get("message"))
-        if refusal.status in (404, 501):
-            key = "reranking" if "rerank" in path else "embeddings"
-            raise bad_request(
-                f"This model needs `{key} = true` in its preset, on llama-server.", "model"
-            ) from None
-        if "too large to process" in message:
-            message = f"`{param}` is too long. Shorten it, or raise `ubatch-size` in the preset: {message}"
-            raise GatewayError(400, message, code="input_too_long", param=param) from None
-        if '"prompt"' in message or "invalid token" in message.lower():
-            raise bad_request(f"`{param}` cannot be used: {message}", param) from None
-        raise
-
-
-def _count(trace: Trace, tokens: int) -> None:
-    trace.finishes.append(Finish("stop", Usage(prompt=tokens)))
-
-
 def _envelope(trace: Trace, model: str) -> Json:
     usage = {"prompt_tokens": trace.usage.prompt, "total_tokens": trace.usage.prompt}
     return {"object": "list", "model": trace.answering_as(model), "usage": usage}
+
+
+ROUTES = [openai_embeddings, native_embeddings, rerank]

@@ -4,9 +4,10 @@ import json
 import time
 from typing import Any
 
+from typing import assert_never
 from gateway.apis.responses.tools import Toolbox
 from gateway.chat.errors import GatewayError
-from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Finish, Reasoning, Text
+from gateway.chat.events import Begin, Call, CallArguments, CallEnd, CallStart, ClientEvent, Finish, Logprobs, Reasoning, Repair, Reply, Text, Usage, Verbatim, whole_calls
 from gateway.chat.request import Json
 from gateway.chat.trace import Trace
 from gateway.web.sse import named_event
@@ -40,12 +41,13 @@ PROSE: dict[str, tuple[str, Json, Json]] = {
 class ResponseEncoder:
     media_type = "text/event-stream"
 
-    def __init__(self, body: Json, toolbox: Toolbox, trace: Trace) -> None:
-        self.id = f"resp_{trace.id}"
+    def __init__(self, body: Json, toolbox: Toolbox, request_id: str) -> None:
+        self.id = f"resp_{request_id}"
         self.output: list[Json] = []
         self._body = body
         self._toolbox = toolbox
-        self._trace = trace
+        self._request_id = request_id
+        self._model = body.get("model") or ""
         self._created = int(time.time())
         self._sequence = -1
         self._item: Json = {}
@@ -64,7 +66,7 @@ class ResponseEncoder:
             "output": self.output,
         }
         response |= {
-            "model": self._trace.answering_as(self._body.get("model") or ""),
+            "model": self._model,
             "status": "in_progress",
         }
         response |= {"error": None, "incomplete_details": None, "usage": None}
@@ -81,15 +83,22 @@ class ResponseEncoder:
             }
         return response
 
-    def start(self) -> bytes:
-        return self._event("created", response=self.response()) + self.keep_alive()
+    def whole(self, replies: list[Reply]) -> Json:
+        for event in replies[0].events:
+            if not isinstance(event, Repair):
+                self.encode(event)
+        return self.response()
 
-    def keep_alive(self) -> bytes:
+    def opening(self) -> bytes:
+        """The first events of the stream, unless they have been sent."""
+        if self._sequence >= 0:
+            return b""
+        created = self._event("created", response=self.response())
+        return created + self._event("in_progress", response=self.response())
+
+    def heartbeat(self) -> bytes:
         # Codex's idle timer ignores comments.
-        return self._event("in_progress", response=self.response())
-
-    def encode(self, batch: list[Event]) -> bytes:
-        return b"".join([self._encode(event) for event in batch])
+        return self.opening() or self._event("in_progress", response=self.response())
 
     def end(self) -> bytes:
         response = self.response()
@@ -101,37 +110,43 @@ class ResponseEncoder:
             "failed", response=self.response() | {"status": "failed", "error": cause}
         )
 
-    def _encode(self, event: Event) -> bytes:
-        if isinstance(event, Reasoning | Text):
-            kind = "message" if isinstance(event, Text) else "reasoning"
-            opening = (
-                b""
-                if self._item.get("type") == kind
-                else self._close_prose() + self._open_prose(kind)
-            )
-            self._pieces.append(event.text)
-            return opening + self._text_event("delta", delta=event.text)
-        if isinstance(event, CallStart):
-            return self._close_prose() + self._open_call(event)
-        if isinstance(event, CallArguments):
-            self._pieces.append(event.text)
-            custom = self._item["type"] == "custom_tool_call"
-            return (
-                b""
-                if custom
-                else self._item_event("function_call_arguments.delta", delta=event.text)
-            )
-        if isinstance(event, CallEnd):
-            return self._close_call()
-        if isinstance(event, Finish):
-            self._finish = event
-            return self._close_prose("incomplete" if event.reason == "length" else "completed")
-        return b""
+    def encode(self, event: ClientEvent) -> bytes:
+        match event:
+            case Text():
+                return self._prose("message", event.text)
+            case Reasoning():
+                return self._prose("reasoning", event.text)
+            case CallStart():
+                return self._close_prose() + self._open_call(event)
+            case CallArguments():
+                self._pieces.append(event.text)
+                if self._item["type"] == "custom_tool_call":
+                    return b""
+                return self._item_event("function_call_arguments.delta", delta=event.text)
+            case CallEnd():
+                return self._close_call()
+            case Begin():
+                self._model = event.other_name or self._model
+                return self.opening()
+            case Finish():
+                self._finish = event
+                return self._close_prose("incomplete" if event.reason == "length" else "completed")
+            case Logprobs() | Verbatim():
+                return b""
+            case _:
+                assert_never(event)
+
+    def _prose(self, kind: str, text: str) -> bytes:
+        opening = b""
+        if self._item.get("type") != kind:
+            opening = self._close_prose() + self._open_prose(kind)
+        self._pieces.append(text)
+        return opening + self._text_event("delta", delta=text)
 
     def _open(self, prefix: str, **item: Any) -> bytes:
         """A call that was cut off is never closed, so it is in no output."""
         self._item = {
-            "id": f"{prefix}_{self._trace.id}{len(self.output)}",
+            "id": f"{prefix}_{self._request_id}{len(self.output)}",
             "status": "in_progress",
         } | item
         self._pieces = []

@@ -1,0 +1,22 @@
+"""A generate request with `raw` or `suffix`, as plain text."""
+
+from dataclasses import replace
+
+from gateway.apis.ollama.decode import GenerateBody
+from gateway.apis.unsupported import left_out
+from gateway.chat.errors import bad_request
+from gateway.chat.request import ChatRequest
+from gateway.chat.trace import Trace
+from gateway.dialects.plain import TextRequest
+
+
+def untemplated(body: GenerateBody, request: ChatRequest, trace: Trace) -> TextRequest:
+    if body.images:
+        raise bad_request("`images` cannot be used with `raw` or `suffix`.", "images")
+    if body.system:
+        left_out(trace, "field", "system")
+    settings = replace(request, messages=[])
+    if not body.suffix:
+        return TextRequest(settings, "/completion", [body.prompt])
+    around = {"input_prefix": body.prompt or "", "input_suffix": body.suffix}
+    return TextRequest(replace(settings, fields=settings.fields | around), "/infill", [""])

@@ -1,0 +1,173 @@
+"""The models that this gateway serves now: a name to its presets, and their status."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine, Iterable
+from typing import Any
+
+from backends.errors import WorkerLost
+from backends.programs.advice import slow_build_notices
+from backends.spec import WorkerSpec
+from backends.threads import in_background
+from gateway.access.caller import Caller
+from gateway.chat.errors import GatewayError, bad_request
+from gateway.chat.request import Json
+from gateway.chat.trace import Trace
+from gateway.presets.catalog import Catalog
+from gateway.presets.dialect import dialect_of
+from gateway.presets.model import Preset
+from gateway.routing.deployment import Deployment
+from gateway.routing.policy import State
+from gateway.routing.pool import Pool
+from gateway.settings import Settings
+
+
+class Models:
+    """Owns the catalog in use, and keeps the pool in step with it."""
+
+    def __init__(self, settings: Settings, catalog: Catalog, pool: Pool) -> None:
+        self.catalog = catalog
+        self._settings = settings
+        self._pool = pool
+        self._loads: set[asyncio.Task[None]] = set()
+        self._configure_pool()
+
+    def find(self, name: str, caller: Caller) -> Preset:
+        """The preset that a client means."""
+        presets = self.catalog.presets
+        if not name and len(presets) != 1:
+            raise bad_request("Name a model in `model`. GET /v1/models lists them.", "model")
+        preset = self.catalog.find(name) if name else next(iter(presets.values()))
+        if preset is None:
+            raise self._not_found(name[:200], caller)
+        if not caller.may_use(preset.name):
+            raise not_allowed(preset.name)
+        return preset
+
+    def resolve(self, name: str, caller: Caller, trace: Trace) -> list[Preset]:
+        """The preset that a client means and then its fallbacks, less those that are disabled."""
+        first = self.find(name, caller)
+        chain = self._with_fallbacks(first)
+        usable = [preset for preset in chain if not preset.disabled and caller.may_use(preset.name)]
+        trace.model = (usable or chain)[0].name
+        trace.fell_back = trace.model != first.name
+        if not usable:
+            raise disabled(first)
+        return usable
+
+    def deployment(self, preset: Preset) -> Deployment:
+        """To read from. A preset that an edit has just removed has a blank one."""
+        return self._pool.find(preset.worker) or Deployment(preset.worker)
+
+    def status(self, preset: Preset) -> Json:
+        deployment = self.deployment(preset)
+        status: Json = {"value": deployment.state.value}
+        if deployment.state is State.UNLOADING:
+            status["value"] = "unloaded"  # llama-server's router has no such state.
+        if reason := preset.disabled or deployment.failure:
+            status |= {"failed": True, "error": reason}
+        if preset.disabled:
+            status["value"] = "disabled"
+        return status
+
+    async def describe(self, presets: Iterable[Preset]) -> list[Json]:
+        """As /v1/models lists them. The first time, this reads the header of each model file."""
+        listed = list(presets)
+        return await in_background(lambda: [self._described(preset) for preset in listed])
+
+    async def slow_builds(self) -> list[str]:
+        """What users should hear about the programs that run their models."""
+        specs = [preset.worker for preset in self.catalog.presets.values() if not preset.disabled]
+        running = [each.placement.binary for each in self._pool.deployments if each.placement]
+        binary = self._settings.llama_server
+        return await in_background(lambda: slow_build_notices(specs, binary, running))
+
+    async def load(self, specs: Iterable[WorkerSpec]) -> None:
+        for spec in specs:
+            # The pool has logged a failure, and /v1/models shows it.
+            with contextlib.suppress(GatewayError, WorkerLost):
+                await self._pool.load(spec)
+
+    def load_soon(self, spec: WorkerSpec) -> None:
+        self._spawn(self.load([spec]))
+
+    def apply(self, catalog: Catalog) -> None:
+        """Serve an edited catalog. A loaded model whose worker has changed is loaded again."""
+        old = self.catalog
+        loaded = {
+            name
+            for name, preset in old.presets.items()
+            if self.deployment(preset).state is State.LOADED
+        }
+        known = {spec.load_key for spec in old.workers.values()}
+        self.catalog = catalog
+        self._configure_pool()
+        due = {
+            preset.worker.id: preset.worker
+            for preset in catalog.presets.values()
+            if preset.worker.load_key not in known and not preset.disabled
+            if preset.name in loaded or preset.worker.load_on_startup
+        }
+        self._spawn(self._load_when_drained(list(due.values())))
+
+    def close(self) -> None:
+        for task in self._loads:
+            task.cancel()
+
+    def _configure_pool(self) -> None:
+        """A flag or a variable beats the file's `models-max`."""
+        most = self._settings.models_max
+        if "models_max" not in self._settings.model_fields_set:
+            most = int(self.catalog.router.get("models-max", most))
+        self._pool.configure(self.catalog.workers.values(), most)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._loads.add(task)
+        task.add_done_callback(self._loads.discard)
+
+    async def _load_when_drained(self, specs: list[WorkerSpec]) -> None:
+        await self._pool.until(lambda: not any(each.retired for each in self._pool.deployments))
+        await self.load(spec for spec in specs if self._pool.find(spec))
+
+    def _with_fallbacks(self, first: Preset) -> list[Preset]:
+        chain = [first]
+        while name := chain[-1].profile.fallback:
+            fallback = self.catalog.find(name)
+            if fallback is None or fallback in chain:
+                break
+            chain.append(fallback)
+        return chain
+
+    def _not_found(self, name: str, caller: Caller) -> GatewayError:
+        if near := [known for known in self.catalog.near(name) if caller.may_use(known)]:
+            hint = f"Did you mean {', '.join(near)}?"
+        else:
+            some = [known for known in self.catalog.presets if caller.may_use(known)][:10]
+            hint = f"Models include {', '.join(some)}."
+        message = f"There is no model {name!r}. {hint}"
+        return GatewayError(404, message, code="model_not_found", param="model")
+
+    def _described(self, preset: Preset) -> Json:
+        deployment = self.deployment(preset)
+        return {
+            "id": preset.name,
+            "object": "model",
+            "created": 0,
+            "owned_by": "llama-gateway",
+            "aliases": preset.aliases,
+            "worker": preset.worker.id,
+            "status": self.status(preset),
+            "dialect": dialect_of(preset, deployment.info),
+            "context_length": deployment.context_size or preset.worker.context_size,
+        }
+
+
+def not_allowed(name: str) -> GatewayError:
+    message = f"This key may not use {name!r}."
+    return GatewayError(403, message, code="model_not_allowed", param="model")
+
+
+def disabled(preset: Preset) -> GatewayError:
+    message = f"Model {preset.name!r} is disabled: {preset.disabled}"
+    return GatewayError(503, message, code="model_disabled")

@@ -1,0 +1,60 @@
+"""The job of a chat: its messages are rendered by a dialect, which also reads the reply."""
+
+import msgspec
+
+from backends.workers.worker import Worker
+from gateway.chat.conversation import conversation_of
+from gateway.chat.request import ChatRequest
+from gateway.chat.trace import Trace
+from gateway.dialects.forward import Forwarded, chat_body
+from gateway.dialects.generation import Generation
+from gateway.dialects.rendered import Rendered
+from gateway.prepare.markers import mask_for
+from gateway.presets.model import Preset
+from gateway.sandbox.parent import Sandbox
+from gateway.turn.checks import ReplyCheck
+from gateway.turn.choice import Choice
+from gateway.turn.planning import Planned, completion_for, plan_for
+from gateway.turn.reply import ReplyJob
+from gateway.turn.unmask import Unmasker
+
+
+class ChatJob(ReplyJob):
+    def __init__(self, request: ChatRequest, sandbox: Sandbox, trace: Trace) -> None:
+        super().__init__(request, sandbox, trace, prompts=1)
+        self.conversation = conversation_of(request)
+        self._planned: Planned | None = None
+
+    async def prepare(self, preset: Preset, likely: Worker | None) -> None:
+        await super().prepare(preset, likely)
+        self._planned = None
+        # Where the worker is known, a template runs before the lease, so a slow one holds no slot.
+        if likely:
+            self._planned = await plan_for(self._sandbox, likely, preset, self._request)
+
+    async def start(self, preset: Preset, worker: Worker) -> None:
+        if not self._planned or self._planned.worker is not worker:
+            self._planned = await plan_for(self._sandbox, worker, preset, self._request)
+        plan = self._planned.plan
+        self._markers = self._planned.model.markers
+        self._completion = await completion_for(plan, worker, preset)
+        self._trace.repairs += plan.repairs
+        if capture := self._trace.capture:
+            if plan.family:
+                capture.plan(plan.prompt, forwarded=False)
+            else:
+                capture.plan(msgspec.json.encode(chat_body(self._request, plan)), forwarded=True)
+
+    def _new_choice(self, request: ChatRequest) -> Choice:
+        completion, profile, plan = self._completion, self._profile, self._completion.plan
+        generation: Generation
+        if plan.family:
+            generation = Rendered(request, profile, completion)
+        else:
+            generation = Forwarded(request, profile, plan, completion.vocabulary)
+        prefill, unmasker = plan.opening.answer, None
+        if plan.masked:
+            mask = mask_for(self._markers)
+            prefill, unmasker = mask.unmask(prefill), Unmasker(mask)
+        check = ReplyCheck(request, prefill) if profile.validate else None
+        return Choice(generation, check, unmasker)

@@ -1,0 +1,60 @@
+"""One choice in the making: a dialect's steps, sent to a worker and checked."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from backends.workers.worker import Worker
+from gateway.chat.capture import Capture
+from gateway.chat.events import Event
+from gateway.dialects.generation import Generation
+from gateway.turn.checks import ReplyCheck
+from gateway.turn.unmask import Unmasker
+
+
+class Choice:
+    """Owns a generation and its filters, so that a stream can be taken up again after a fault."""
+
+    def __init__(
+        self, generation: Generation, check: ReplyCheck | None, unmasker: Unmasker | None = None
+    ) -> None:
+        self.generation = generation
+        self._check = check
+        self._unmasker = unmasker
+        self._last_words: list[Event] = []
+
+    def accept_end(self) -> None:
+        self._last_words = self.generation.accept_end()
+
+    async def stream(
+        self, worker: Worker, capture: Capture | None
+    ) -> AsyncGenerator[list[Event], None]:
+        """Raises EndedEarly, or SchemaViolation once the events before the violation are out."""
+        async with aclosing(self._unchecked(worker, capture)) as batches:
+            async for batch in batches:
+                if self._unmasker:
+                    batch = self._unmasker.filter(batch)
+                if self._check:
+                    batch = self._check.filter(batch)
+                yield batch
+                if self._check and self._check.error:
+                    raise self._check.error
+
+    async def _unchecked(
+        self, worker: Worker, capture: Capture | None
+    ) -> AsyncGenerator[list[Event], None]:
+        generation = self.generation
+        if self._last_words:
+            events, self._last_words = self._last_words, []
+            yield events
+        while step := generation.next_step():
+            if capture:
+                capture.begin_step()
+            body = worker.props.fitted(step.body)
+            async with aclosing(worker.connection.stream(step.path, body)) as reads:
+                async for payloads in reads:
+                    if capture:
+                        capture.hear(payloads)
+                    yield generation.read(payloads)
+                    if generation.interrupted:
+                        break
+            yield generation.end_step()

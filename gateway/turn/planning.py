@@ -1,0 +1,45 @@
+"""A chat's plan for one worker, and what the plan needs fetched."""
+
+from dataclasses import dataclass
+
+from backends.workers.worker import Worker
+from gateway.chat.errors import bad_request
+from gateway.chat.request import ChatRequest
+from gateway.dialects.completion import Completion
+from gateway.dialects.plan import ModelText, Plan, make_plan
+from gateway.presets.model import Preset
+from gateway.sandbox.parent import Sandbox
+from gateway.schemas.validate import check_schemas
+from gateway.turn.media import inline_media
+from gateway.turn.model_text import model_text_of, vocabulary_of
+
+
+@dataclass(frozen=True)
+class Planned:
+    worker: Worker
+    model: ModelText
+    plan: Plan
+
+
+async def plan_for(
+    sandbox: Sandbox, worker: Worker, preset: Preset, request: ChatRequest
+) -> Planned:
+    """It asks nothing of the worker, and so needs no lease."""
+    if schemas := request.binding_schemas:
+        await sandbox.run(worker.spec.id, check_schemas, schemas)
+    model = model_text_of(worker)
+    plan = await sandbox.run(worker.spec.id, make_plan, model, request, preset.profile)
+    return Planned(worker, model, plan)
+
+
+async def completion_for(plan: Plan, worker: Worker, preset: Preset) -> Completion:
+    if plan.media and not any(worker.props.raw.get("modalities", {}).values()):
+        message = f"Model {preset.name!r} takes no images or audio. Its preset needs an `mmproj`."
+        raise bad_request(message, "messages")
+    media = [await inline_media(part, preset.profile.fetch_media) for part in plan.media]
+    plain_tokens = {}
+    for first in {plan.prompt[place] for place in plan.plain_markers}:
+        answer = await worker.connection.call("/tokenize", {"content": first})
+        plain_tokens[first] = answer["tokens"]
+    vocabulary = vocabulary_of(worker, plan.family)
+    return Completion(plan, vocabulary, worker.props.context_size, media, plain_tokens)

@@ -1,0 +1,39 @@
+"""A job that generates no text: it asks a worker something, and has one result."""
+
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from backends.workers.worker import Worker
+from gateway.presets.model import Preset
+from gateway.turn.job import Batches, Retry
+
+T = TypeVar("T")
+Ask = Callable[[Worker, Preset], Awaitable[T]]
+
+
+class Question(Generic[T]):
+    answer: T
+    conversation: str | None = None
+    streamed = False
+    has_sent = False
+    choice = 0
+
+    def __init__(self, model: str, ask: Ask[T], takes_slot: bool) -> None:
+        self.model = model
+        self.takes_slot = takes_slot
+        self.finished = False
+        self._ask = ask
+
+    async def prepare(self, preset: Preset, likely: Worker | None) -> None:
+        """All of it needs the worker."""
+
+    async def start(self, preset: Preset, worker: Worker) -> None:
+        self._preset = preset
+
+    async def stream(self, worker: Worker) -> Batches:
+        self.answer = await self._ask(worker, self._preset)
+        self.finished = True
+        yield []
+
+    def resume(self, retry: Retry) -> None:
+        """It keeps nothing from one try to the next."""

@@ -1,0 +1,143 @@
+"""What chat and plain text share: choices, one after another, and what the client sees of them."""
+
+import time
+from abc import ABC, abstractmethod
+from contextlib import aclosing
+from dataclasses import replace
+from typing import assert_never
+
+from backends.workers.worker import Worker
+from gateway.chat.events import Begin, ClientEvent, Event, Finish, Repair
+from gateway.chat.limits import check_size
+from gateway.chat.request import ChatRequest
+from gateway.chat.trace import Trace
+from gateway.prepare.defaults import apply_profile
+from gateway.presets.model import Preset
+from gateway.sandbox.parent import Sandbox
+from gateway.turn.choice import Choice
+from gateway.turn.job import AcceptEnd, AskAgain, Batches, GoOn, Retry, StartOver
+
+RETRY_TEMPERATURE = 0.5
+
+
+class ReplyJob(ABC):
+    """Owns the running choice. An unstreamed answer is held until it is whole, so that any part
+    of it can be made again. Choices run in turn, so `n` works with any number of slots.
+    """
+
+    conversation: str | None = None
+    takes_slot = True
+
+    def __init__(self, request: ChatRequest, sandbox: Sandbox, trace: Trace, prompts: int) -> None:
+        check_size(request)
+        self.model = request.model
+        self.streamed = request.stream
+        self.has_sent = False
+        self.finished = False
+        self.choice = 0
+        self._asked = request
+        self._request = request
+        """With the defaults of the preset that is being tried."""
+        self._sandbox = sandbox
+        self._trace = trace
+        self._choices = prompts * request.choices
+        self._running: Choice | None = None
+        self._held: list[list[ClientEvent]] = []
+        """The events of each choice, in an unstreamed answer."""
+        self._discarded_tokens = 0
+
+    @abstractmethod
+    def _new_choice(self, request: ChatRequest) -> Choice: ...
+
+    async def prepare(self, preset: Preset, likely: Worker | None) -> None:
+        self._profile = preset.profile
+        self._request = apply_profile(self._asked, preset.profile)
+
+    async def stream(self, worker: Worker) -> Batches:
+        while self.choice < self._choices:
+            running = self._running or self._begin_choice(self._choice_request())
+            async with aclosing(running.stream(worker, self._trace.capture)) as batches:
+                async for batch in batches:
+                    events = self._for_client(batch)
+                    if not self.streamed:
+                        self._held[-1] += events
+                    elif events:
+                        yield self._sent(events)
+            self.choice += 1
+            self._running, self._discarded_tokens = None, 0
+        self.finished = True
+        if not self.streamed:
+            yield self._sent([event for events in self._held for event in events])
+
+    def resume(self, retry: Retry) -> None:
+        if isinstance(retry, StartOver):
+            self.choice, self._discarded_tokens = 0, 0
+            self._running, self._held = None, []
+            return
+        assert self._running
+        match retry:
+            case GoOn(bias):
+                self._running.generation.go_on(bias)
+            case AcceptEnd():
+                self._running.accept_end()
+            case AskAgain():
+                self._discarded_tokens = self._running.generation.usage.output
+                self._held.pop()
+                self._begin_choice(_less_predictable(self._choice_request()))
+            case _:
+                assert_never(retry)
+
+    def _choice_request(self) -> ChatRequest:
+        return _reseeded(self._request, self.choice % self._request.choices)
+
+    def _begin_choice(self, request: ChatRequest) -> Choice:
+        self._running = self._new_choice(request)
+        self._trace.running = self._running.generation.usage
+        self._held.append([])
+        return self._running
+
+    def _for_client(self, batch: list[Event]) -> list[ClientEvent]:
+        """Keep the trace up to date, and leave out the events that are only counted."""
+        trace, events = self._trace, list[ClientEvent]()
+        trace.first_token = trace.first_token or time.monotonic()
+        for event in batch:
+            if isinstance(event, Repair):
+                trace.repairs.append(event.kind)
+                continue
+            if isinstance(event, Finish):
+                event.usage.output += self._discarded_tokens
+                event.repeats_prompt = self.choice % self._request.choices > 0
+                trace.finishes.append(event)
+            events.append(event)
+        return events
+
+    def _sent(self, events: list[ClientEvent]) -> list[ClientEvent]:
+        if self._trace.capture:
+            self._trace.capture.deliver(events)
+        if self.has_sent:
+            return events
+        self.has_sent = True
+        name = self._trace.answering_as(self.model)
+        begin = Begin(
+            other_name=None if name == self.model else name,
+            prompt_tokens=self._trace.usage.prompt,
+            queue_seconds=self._trace.queue_seconds or 0,
+            reasoning_format=str(self._request.fields.get("reasoning_format", "auto")),
+        )
+        return [begin, *events]
+
+
+def _reseeded(request: ChatRequest, by: int) -> ChatRequest:
+    """A fixed seed must not make all choices equal."""
+    seed = request.fields.get("seed")
+    if by and isinstance(seed, int) and seed >= 0:
+        return replace(request, fields=request.fields | {"seed": (seed + by) % 2**31})
+    return request
+
+
+def _less_predictable(request: ChatRequest) -> ChatRequest:
+    """The same seed, or greedy sampling, would only give the same reply again."""
+    request = _reseeded(request, 1_000_003)
+    if request.fields.get("temperature") == 0:
+        return replace(request, fields=request.fields | {"temperature": RETRY_TEMPERATURE})
+    return request

@@ -1,0 +1,32 @@
+"""The job of plain text: prompts that are completed as they are, with no template."""
+
+from backends.workers.worker import Worker
+from gateway.chat.request import ChatRequest
+from gateway.chat.trace import Trace
+from gateway.dialects.plain import PlainText, TextRequest, schema_grammar
+from gateway.presets.model import Preset
+from gateway.sandbox.parent import Sandbox
+from gateway.turn.checks import ReplyCheck
+from gateway.turn.choice import Choice
+from gateway.turn.model_text import vocabulary_of
+from gateway.turn.reply import ReplyJob
+
+
+class TextJob(ReplyJob):
+    def __init__(self, text: TextRequest, sandbox: Sandbox, trace: Trace) -> None:
+        super().__init__(text.settings, sandbox, trace, len(text.prompts))
+        self._text = text
+
+    async def prepare(self, preset: Preset, likely: Worker | None) -> None:
+        await super().prepare(preset, likely)
+        self._grammar: str | None = None
+        if (schema := self._request.schema) is not None:
+            self._grammar = await self._sandbox.run(preset.worker.id, schema_grammar, schema)
+
+    async def start(self, preset: Preset, worker: Worker) -> None:
+        self._vocabulary = vocabulary_of(worker, None)
+
+    def _new_choice(self, request: ChatRequest) -> Choice:
+        prompt = self._text.prompts[self.choice // request.choices]
+        generation = PlainText(request, self._text.path, prompt, self._grammar, self._vocabulary)
+        return Choice(generation, ReplyCheck(request, "") if self._profile.validate else None)

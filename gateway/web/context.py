@@ -1,0 +1,30 @@
+"""What the middleware learns of a request, for the routes behind it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl
+
+from gateway.access.caller import Caller
+from gateway.chat.trace import Trace
+
+CONTEXT = "llama_gateway.context"
+ABORT = "llama_gateway.abort"
+"""A key that a server may put in the scope: a function that ends the connection at once."""
+
+
+@dataclass(slots=True)
+class RequestContext:
+    trace: Trace
+    headers: dict[str, str]
+    caller: Caller = field(default_factory=Caller)
+    from_peer: bool = False
+
+
+def context_of(scope: Any) -> RequestContext:
+    context: RequestContext = scope[CONTEXT]
+    return context
+
+
+def query_of(scope: Any, name: str) -> str:
+    query: bytes = scope["query_string"]
+    return dict(parse_qsl(query.decode("latin-1"))).get(name, "")
