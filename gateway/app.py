@@ -44,7 +44,7 @@ def create_app(
     `on_ready` is called once the workers marked `load-on-startup` have loaded or failed.
     """
     if gateway is None:
-        settings = Settings()
+        settings = Settings()  # type: ignore[call-arg]  # Every field has a default.
         gateway = Gateway(settings, configured_catalog(settings))
     peers = PeerProxy(gateway.cluster, gateway.settings.hang_seconds)
 

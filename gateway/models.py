@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Coroutine, Iterable
 from typing import Any
 
-from backends.errors import WorkerLost
 from backends.programs.advice import slow_build_notices
 from backends.spec import WorkerSpec
 from backends.threads import in_background
@@ -79,13 +78,13 @@ class Models:
         """What users should hear about the programs that run their models."""
         specs = [preset.worker for preset in self.catalog.presets.values() if not preset.disabled]
         running = [each.placement.binary for each in self._pool.deployments if each.placement]
-        binary = self._settings.llama_server
-        return await in_background(lambda: slow_build_notices(specs, binary, running))
+        cache, binary = self._settings.cache, self._settings.llama_server
+        return await in_background(lambda: slow_build_notices(cache, specs, binary, running))
 
     async def load(self, specs: Iterable[WorkerSpec]) -> None:
         for spec in specs:
             # The pool has logged a failure, and /v1/models shows it.
-            with contextlib.suppress(GatewayError, WorkerLost):
+            with contextlib.suppress(GatewayError):
                 await self._pool.load(spec)
 
     def load_soon(self, spec: WorkerSpec) -> None:

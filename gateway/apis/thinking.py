@@ -4,9 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.apis.fields import convert
 from gateway.chat.errors import bad_request
 from gateway.chat.request import EFFORTS, NO_EFFORT, Json, Thinking
+from gateway.web.fields import convert
 
 Budget = Annotated[int, Meta(ge=-1)] | None
 LEFT_OPEN = ("auto", "default", "adaptive", "")

@@ -5,7 +5,6 @@ from litestar.types import Scope
 from msgspec import Struct
 
 from gateway.access.caller import Caller
-from gateway.apis.fields import convert
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
 from gateway.models import Models, disabled
@@ -14,6 +13,7 @@ from gateway.routing import policy
 from gateway.routing.deployment import Deployment, Replica
 from gateway.routing.pool import Pool
 from gateway.web.context import query_of
+from gateway.web.fields import convert
 from gateway.web.guard import ADMIN
 from gateway.web.responder import Responder, responding
 

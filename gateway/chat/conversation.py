@@ -6,7 +6,7 @@ import re
 import msgspec
 
 from gateway.chat.messages import Audio, Content, Image, TextPart, User, parts_of
-from gateway.chat.request import ChatRequest, Json
+from gateway.chat.request import ChatRequest
 
 BILLING_LINE = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*")
 """Claude Code's first line, which differs from request to request."""
@@ -40,28 +40,3 @@ def _gist(content: Content) -> tuple[str, list[str]]:
 def without_billing_line(text: str) -> str:
     found = BILLING_LINE.match(text)
     return text[found.end() :] if found else text
-
-
-def conversation_key(model: str, body: Json) -> str | None:
-    """The same for every turn of a conversation, known by all up to its first user message."""
-    items = body.get("messages") or body.get("input")
-    if isinstance(items, str):
-        items = [{"role": "user", "content": items}]
-    opening = []
-    for item in items if isinstance(items, list) else ():
-        if not isinstance(item, dict):
-            return None
-        opening.append(_text(item.get("content")))
-        if item.get("role") == "user":
-            whole = msgspec.json.encode(
-                [model, _text(body.get("system") or body.get("instructions")), opening]
-            )
-            return f"home:{hashlib.blake2b(whole, digest_size=16).hexdigest()}"
-    return None
-
-
-def _text(content: object) -> str:
-    """Between turns, clients move cache marks and switch between a string and blocks."""
-    if isinstance(content, list):
-        return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
-    return content if isinstance(content, str) else ""

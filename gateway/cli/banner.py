@@ -6,7 +6,7 @@ import shlex
 import click
 
 from gateway.models import Models
-from settings import Settings
+from gateway.settings import Settings
 
 MODELS_SHOWN = 30
 

@@ -10,16 +10,16 @@ import click
 from backends.gguf.info import read_info
 from backends.hub.fetch import fetch_files
 from backends.workers.model_info import with_preset_template
-from gateway.prepare.defaults import apply_profile
 from gateway.access.caller import Caller
 from gateway.apis.openai_chat.decode import decode
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
 from gateway.cli.options import read_settings, setting_options
-from gateway.settings import Settings
 from gateway.core import Gateway
 from gateway.dialects.plan import make_plan
+from gateway.prepare.defaults import apply_profile
 from gateway.presets.configured import configured_catalog
+from gateway.settings import Settings
 from gateway.turn.explain import explain, explanation
 from gateway.turn.model_text import model_text
 from gateway.turn.path import Turn
@@ -58,7 +58,7 @@ async def _explain(settings: Settings, request: ChatRequest) -> Json:
     try:
         preset = gateway.models.resolve(request.model, Caller(), Trace())[0]
         spec, profile = preset.worker, preset.profile
-        if not spec.urls and (path := fetch_files(spec.options).get("model")):
+        if not spec.urls and (path := fetch_files(settings.cache, spec.options).get("model")):
             info = with_preset_template(read_info(path), spec.options)
             model = model_text(spec, info, "<__media__>", spec.engine != "python")
             with_defaults = apply_profile(request, profile)

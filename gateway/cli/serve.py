@@ -1,19 +1,18 @@
 """`llama-gateway serve`."""
 
-import gc
+import asyncio
 import logging
 import signal
-import socket
 from typing import Any
 
 import click
-import uvicorn
 
 from backends.errors import BackendError
 from backends.programs.binaries import default_binary_for, find_binary
 from gateway.access.local import published_on_loopback
 from gateway.access.origins import is_loopback
 from gateway.app import create_app
+from gateway.cli import server
 from gateway.cli.banner import print_banner
 from gateway.cli.options import read_settings, setting_options
 from gateway.core import Gateway
@@ -21,8 +20,6 @@ from gateway.observe.log import set_up_logging
 from gateway.presets.catalog import Catalog
 from gateway.presets.configured import configured_catalog
 from gateway.settings import Settings
-from gateway.cli import server
-import asyncio
 
 logger = logging.getLogger(__name__)
 

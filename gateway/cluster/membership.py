@@ -5,17 +5,15 @@ import contextlib
 import ipaddress
 import logging
 import socket
-from typing import TYPE_CHECKING
 
 from backends.threads import in_background
-from gateway.access.caller import Caller
 from gateway.access.origins import is_loopback
-from gateway.models import Models
-from gateway.settings import Settings
 from gateway.chat.request import Json
 from gateway.cluster.node import Entry
 from gateway.cluster.peer_auth import PeerAuth
 from gateway.cluster.registry import Registry
+from gateway.models import Models
+from gateway.settings import Settings
 from gateway.store.redis_link import RedisLink, RedisUnavailable
 from gateway.store.redis_state import RedisState
 
@@ -34,7 +32,9 @@ class Membership:
             self._link = RedisLink(settings.redis_url.get_secret_value())
         except ValueError:
             # The error itself can quote the password.
-            raise SystemExit("The Redis URL must look like redis://:PASSWORD@host:6379/0.") from None
+            raise SystemExit(
+                "The Redis URL must look like redis://:PASSWORD@host:6379/0."
+            ) from None
         self._entry = Entry("", auth.nonce, [])
         self.state = RedisState(self._link)
         self.registry = Registry(self._link, auth)

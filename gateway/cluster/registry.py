@@ -1,4 +1,4 @@
-"""Who serves what: this node's expiring entry in Redis, and the last known entries of the others."""
+"""Who serves what: this node's expiring entry in Redis, and the others' last known entries."""
 
 import contextlib
 import logging
@@ -13,7 +13,9 @@ from gateway.store.redis_link import LEASE_MS, NOW, RedisLink, RedisUnavailable
 logger = logging.getLogger(__name__)
 KEYS = ["nodes", "leases"]
 BEAT = f"""{NOW}
-for _, url in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now)) do redis.call('HDEL', KEYS[1], url) end
+for _, url in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now)) do
+  redis.call('HDEL', KEYS[1], url)
+end
 redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now)
 local new = redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
 redis.call('ZADD', KEYS[2], now + {LEASE_MS}, ARGV[1])
@@ -32,7 +34,7 @@ class Registry:
         self._whole_at = 0.0
 
     async def beat(self, own: Entry) -> bool:
-        """Returns whether Redis had lost this node. Raises RedisUnavailable, and then the last known nodes stand."""
+        """Returns whether Redis had lost this node. After RedisUnavailable, the nodes stand."""
         self._url = own.url
         sealed = self._auth.seal(msgspec.json.encode(own))
         new, flat = await self._link.run(BEAT, KEYS, own.url, sealed, probe=True)

@@ -3,18 +3,16 @@
 from pathlib import Path
 
 from litestar import Response, get, post
-from litestar.datastructures import State
-from litestar.types import ASGIApp, Scope
+from litestar.types import Scope
 from msgspec import Struct
 
 from gateway.access.caller import Caller
-from gateway.observe.inspector import Inspector
-from gateway.web.guard import ADMIN
-from gateway.web.responder import Responder, responding
-import msgspec
-from gateway.web.fields import convert
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
+from gateway.observe.inspector import Inspector
+from gateway.web.fields import convert
+from gateway.web.guard import ADMIN
+from gateway.web.responder import Responder, responding
 
 TYPES = {
     ".html": "text/html",

@@ -20,7 +20,14 @@ from gateway.chat.events import (
     Usage,
 )
 from gateway.chat.request import ChatRequest, Json
-from gateway.dialects.generation import Step, against_ending, broken_stream, refusal_in, summed_timings, with_bias
+from gateway.dialects.generation import (
+    Step,
+    against_ending,
+    broken_stream,
+    refusal_in,
+    summed_timings,
+    with_bias,
+)
 from gateway.dialects.plan import Plan
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.presets.model import Profile

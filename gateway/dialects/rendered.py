@@ -4,7 +4,13 @@ from gateway.chat.errors import EndedEarly
 from gateway.chat.events import Event, Finish, FinishReason, Logprobs, Repair, Usage
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.completion import Chunk, Completion, Transcript, decode_chunk
-from gateway.dialects.generation import Step, against_ending, broken_stream, refusal_in, summed_timings
+from gateway.dialects.generation import (
+    Step,
+    against_ending,
+    broken_stream,
+    refusal_in,
+    summed_timings,
+)
 from gateway.dialects.parse.parser import Expectations, Parser
 from gateway.dialects.stops import Stops
 from gateway.families.table import BY_NAME
@@ -71,12 +77,7 @@ class Rendered:
         if self._bias is not None:
             body = against_ending(body, self._vocabulary.ends, self._bias)
             body["n_probs"] = body.get("n_probs") or 1
-        if (
-            self._stops
-            or self._budget
-            or self._bias
-            or (self._forced and self._parser.in_thought)
-        ):
+        if self._stops or self._budget or self._bias or (self._forced and self._parser.in_thought):
             # We may leave before the last event, which has the timings.
             body["timings_per_token"] = True
         return Step("/completion", body)
@@ -102,11 +103,7 @@ class Rendered:
         usage.output += count
         if token in self._vocabulary.ends or not (chunk.content or count):
             return []
-        if (
-            self._bias
-            and chunk.likeliest in self._vocabulary.ends
-            and self._may_end_despite_bias()
-        ):
+        if self._bias and chunk.likeliest in self._vocabulary.ends and self._may_end_despite_bias():
             self.interrupted = True
             return []
         # A character that spans tokens arrives with only the last of their ids.

@@ -40,6 +40,11 @@ def load_catalog(
             problems.append(
                 Problem(missing_file, f"cannot list the models folder: {cause}", str(folder))
             )
+    if not outline.router.get("models-max", "0").isdecimal():
+        del outline.router["models-max"]
+        problems.append(
+            Problem("error", "models-max must be a whole number, or 0 for no limit", str(path))
+        )
     overrides = outline.read(argument_section(worker_args, flags))
     for name in take_router_keys(overrides):
         overrides.section.report(

@@ -5,13 +5,13 @@ import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
-from backends.errors import WorkerLost, WorkerRefused, WorkerStalled
+from backends.errors import WorkerLost, WorkerStalled
 from backends.hardware.memory import Memory
 from backends.spec import WorkerSpec
 from backends.workers.worker import Worker
-from gateway.chat.errors import GatewayError, Unavailable, worker_error
+from gateway.chat.errors import GatewayError, Unavailable
 from gateway.routing.deployment import Deployment, Waiter
 from gateway.routing.lifecycle import Lifecycle, crash_loop_error
 from gateway.routing.policy import Decisions, Limits, State, decide
@@ -49,9 +49,6 @@ class Pool:
     def find(self, spec: WorkerSpec) -> Deployment | None:
         """None for a preset that an edit has since removed."""
         return self._deployments.get(spec.load_key)
-
-    def deployment(self, spec: WorkerSpec) -> Deployment:
-        return self.find(spec) or self._retired_deployment(spec)
 
     def configure(self, specs: Iterable[WorkerSpec], models_max: int | None = None) -> None:
         """Workers whose load settings stand are left running. The others drain and stop.
@@ -91,15 +88,11 @@ class Pool:
             yield worker
             if slot:
                 replica.failures = 0
-        except WorkerRefused as refusal:
-            raise worker_error(refusal.status, refusal.error) from refusal
         except WorkerLost as error:
             if replica and replica.worker is worker:
                 stalled = isinstance(error, WorkerStalled)
                 replica.alert_to(Event.REQUEST_STALLED if stalled else Event.REQUEST_FAILED)
-            raise GatewayError(
-                502, f"The worker of {spec.id!r} was lost: {error}", code="worker_lost"
-            ) from error
+            raise
         finally:
             deployment.leave(waiter)
             if granted := waiter.replica:
@@ -136,8 +129,10 @@ class Pool:
         if deployment := self.find(spec):
             for replica in deployment.replicas:
                 replica.forget_failures()
-        async with self.lease(spec, slot=False):
-            pass
+        # A worker that is lost just after its load has still been loaded.
+        with suppress(WorkerLost):
+            async with self.lease(spec, slot=False):
+                pass
 
     def unload(self, spec: WorkerSpec) -> None:
         """Stop a worker once it has served those who have already come."""

@@ -1,19 +1,14 @@
 """What the dialects need to know of a model, drawn from its GGUF."""
 
-import os
 import re
-from functools import lru_cache
 from weakref import WeakKeyDictionary
 
-from backends.errors import BackendError
-from backends.gguf.info import ModelInfo, read_info
+from backends.gguf.info import ModelInfo
 from backends.spec import WorkerSpec
-from backends.workers.model_info import with_preset_template
 from backends.workers.worker import Worker
 from gateway.dialects.plan import ModelText
 from gateway.dialects.vocabulary import Vocabulary
-from gateway.families.table import BY_NAME, FORWARD, family_of
-from gateway.presets.model import Preset
+from gateway.families.table import BY_NAME
 
 STRUCTURAL = re.compile(r"<[|｜].{2,}>|<.{2,}[|｜]>")
 # Both are derived from a worker, and end with it.

@@ -1,7 +1,5 @@
 """Errors in each API's shape."""
 
-import msgspec
-
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
 

@@ -38,7 +38,9 @@ class Output:
         self.writes += 1
         try:
             async with asyncio.timeout(self._patience_seconds):
-                await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+                await self._send(
+                    {"type": "http.response.body", "body": data, "more_body": not last}
+                )
         except TimeoutError:
             raise ClientStalled from None
 

@@ -132,7 +132,9 @@ class PeerProxy:
     @cached_property
     def _client(self) -> httpx.AsyncClient:
         # Idle connections are dropped here before the other side would drop them under a request.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
+        limits = httpx.Limits(
+            max_connections=None, max_keepalive_connections=20, keepalive_expiry=2
+        )
         # With a transport of its own, a client takes no proxy from the environment.
         return httpx.AsyncClient(
             transport=httpx.AsyncHTTPTransport(limits=limits),

@@ -84,7 +84,8 @@ class Responder:
         raw, self._raw, self._encoder = self._raw, b"", encoder
         if not self._peers.present or not isinstance(self._asked, str):
             return
-        request = PeerRequest(self._scope, raw, self._asked, chat and conversation_of(chat))
+        conversation = conversation_of(chat) if chat else None
+        request = PeerRequest(self._scope, raw, self._asked, conversation)
         if await self._peers.forward(request, self._output):
             raise Relayed
 
@@ -98,7 +99,7 @@ class Responder:
         streamed: bool,
         once_encoded: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """A stream's status waits for its first batch or heartbeat, so an early fault keeps its own.
+        """A stream's status waits for a first batch or heartbeat, so an early fault keeps its own.
 
         `once_encoded` runs before the last bytes, on which a client may send its next request.
         """
@@ -178,7 +179,9 @@ class Responder:
         if self._admitted:
             self._admitted = False
             usage = self.trace.usage
-            await quota.release(self._store, self.caller, self.trace.id, usage.prompt + usage.output)
+            await quota.release(
+                self._store, self.caller, self.trace.id, usage.prompt + usage.output
+            )
 
     async def _watch(self, handler: asyncio.Task[Any] | None) -> None:
         """Cancels the handler when the client goes, and keeps a silent stream open till then."""

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.apis.anthropic import decode as anthropic
-from gateway.apis.fields import convert
+from gateway.web.fields import convert
 from gateway.apis.ollama import decode as ollama
 from gateway.apis.openai_chat.decode import decode
 from gateway.apis.responses import decode as responses

@@ -4,7 +4,6 @@ import asyncio
 import signal
 
 from gateway.access.caller import Caller
-from gateway.chat.conversation import conversation_key
 from gateway.cluster.peer_auth import PeerAuth
 from gateway.store.redis_link import RedisLink
 from gateway.store.redis_state import RedisState
@@ -73,11 +72,3 @@ def test_a_voucher_needs_the_key_and_is_for_one_node():
     assert receiver.caller(stranger.vouch(caller, receiver.nonce)) is None
     assert receiver.caller("é.") is None
     assert receiver.unseal(stranger.seal(b"entry")) is None
-
-
-def test_every_turn_has_its_conversations_key():
-    first = [{"role": "user", "content": [{"type": "text", "text": "Hi", "cache_control": {}}]}]
-    later = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes?"}]
-    assert conversation_key("a", {"messages": first}) == conversation_key("a", {"messages": later})
-    assert conversation_key("a", {"input": "Hi"}) != conversation_key("a", {"input": "Bye"})
-    assert conversation_key("a", {"input": [1, 2]}) is None

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from gateway.apis.fields import convert
 from gateway.apis.thinking import read_thinking
 from gateway.apis.unsupported import left_out, refusal
 from gateway.chat import messages as typed
@@ -13,6 +12,7 @@ from gateway.chat.conversation import without_billing_line
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.chat.trace import Trace
+from gateway.web.fields import convert
 
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed")
 HOSTED_FIELDS = ("mcp_servers", "container")

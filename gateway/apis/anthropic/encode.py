@@ -1,13 +1,24 @@
 """Events as an Anthropic message, streamed or whole."""
 
 import json
-from typing import Any
+from typing import Any, assert_never
 
-from typing import assert_never
 from gateway.chat.errors import GatewayError
-from gateway.chat.events import Begin, Call, CallArguments, CallEnd, CallStart, ClientEvent, Finish, Logprobs, Reasoning, Reply, Text, Usage, Verbatim, whole_calls
+from gateway.chat.events import (
+    Begin,
+    CallArguments,
+    CallEnd,
+    CallStart,
+    ClientEvent,
+    Finish,
+    Logprobs,
+    Reasoning,
+    Reply,
+    Text,
+    Usage,
+    Verbatim,
+)
 from gateway.chat.request import Json
-from gateway.chat.trace import Trace
 from gateway.web.errors import anthropic_error
 from gateway.web.sse import named_event
 
@@ -34,7 +45,9 @@ class MessageEncoder:
             content.append({"type": "text", "text": text})
         for call in reply.calls:
             arguments = _input(call.arguments)
-            content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments})
+            content.append(
+                {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
+            )
         return self._message(reply.finish.usage) | {"content": content} | _ending(reply.finish)
 
     def encode(self, event: ClientEvent) -> bytes:

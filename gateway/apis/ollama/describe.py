@@ -73,7 +73,7 @@ def shown(preset: Preset, deployment: Deployment) -> Json:
         if not key.startswith("tokenizer.chat_template")
     }
     facts["general.architecture"] = family
-    # Clients size their prompts by this, so it is what a slot holds and not what the model was trained for.
+    # Clients size their prompts by this, so it is what a slot holds, not the trained length.
     if (
         context := deployment.context_size
         or preset.worker.context_size
@@ -128,7 +128,7 @@ def _capabilities(preset: Preset, deployment: Deployment, info: ModelInfo | None
     ]
     has = {
         "completion": True,
-        # A client offers no tools without this, so a template that we cannot see gets the benefit of the doubt.
+        # A client offers no tools without this, so an unseen template is taken to have them.
         "tools": not template or "tool" in template,
         "thinking": bool(THINKS.search(template)),
         "vision": any(m.get("vision") for m in modalities)

@@ -2,23 +2,22 @@
 
 from typing import Annotated
 
+from litestar import post
 from msgspec import Meta
 
 from backends.workers.worker import Worker
-from litestar import post
-from gateway.models import Models
-from gateway.routing.pool import Pool
-from gateway.presets.model import Preset
-from gateway.turn.path import Turn
-from gateway.turn.vectors import embed, truncated
-from gateway.apis.plain.vectors import MAX_INPUTS, Dimensions, shortened
-from gateway.web.responder import responding
-from gateway.apis.fields import convert
 from gateway.apis.ollama.decode import ModelBody
 from gateway.apis.ollama.encode import durations
 from gateway.apis.ollama.keep_alive import kept_alive
 from gateway.apis.ollama.options import Options, sampling_fields
-from gateway.web.responder import Responder
+from gateway.apis.plain.vectors import MAX_INPUTS, Dimensions, shortened
+from gateway.models import Models
+from gateway.presets.model import Preset
+from gateway.routing.pool import Pool
+from gateway.turn.path import Turn
+from gateway.turn.vectors import embed, truncated
+from gateway.web.fields import convert
+from gateway.web.responder import Responder, responding
 
 UNNORMALISED, EUCLIDEAN = -1, 2
 

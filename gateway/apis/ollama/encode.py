@@ -2,16 +2,29 @@
 
 import time
 from datetime import UTC, datetime
+from typing import assert_never
 
 import msgspec
 
-from typing import assert_never
 from gateway.apis.openai_chat.encode import with_top_logprobs
-from gateway.web.errors import ollama_error
 from gateway.chat.errors import GatewayError
-from gateway.chat.events import Begin, Call, CallArguments, CallEnd, CallStart, ClientEvent, Finish, Logprobs, Reasoning, Reply, Text, Usage, Verbatim, whole_calls
+from gateway.chat.events import (
+    Begin,
+    Call,
+    CallArguments,
+    CallEnd,
+    CallStart,
+    ClientEvent,
+    Finish,
+    Logprobs,
+    Reasoning,
+    Reply,
+    Text,
+    Verbatim,
+    whole_calls,
+)
 from gateway.chat.request import Json
-from gateway.chat.trace import Trace
+from gateway.web.errors import ollama_error
 
 
 def timestamp(seconds: float) -> str:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gateway.models import Models
-from gateway.routing.pool import Pool
 from gateway.apis.unsupported import left_out
 from gateway.chat.errors import bad_request
+from gateway.models import Models
+from gateway.routing.pool import Pool
 from gateway.web.responder import Responder
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}

@@ -3,7 +3,6 @@
 from litestar import post
 
 from backends.workers.worker import Worker
-from gateway.apis.fields import convert
 from gateway.apis.ollama.decode import ChatBody, GenerateBody, ReplyBody, decode
 from gateway.apis.ollama.encode import OllamaEncoder
 from gateway.apis.ollama.keep_alive import allowed_seconds, asks_to_unload, kept_alive
@@ -15,6 +14,7 @@ from gateway.presets.model import Preset
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool
 from gateway.turn.path import Turn
+from gateway.web.fields import convert
 from gateway.web.responder import Responder, responding
 
 

@@ -6,7 +6,6 @@ from litestar.types import Scope
 
 from backends.threads import in_background
 from gateway.access.caller import Caller
-from gateway.apis.fields import convert
 from gateway.apis.ollama import describe, replies
 from gateway.apis.ollama.decode import Named
 from gateway.apis.ollama.embed import embed_texts
@@ -17,6 +16,7 @@ from gateway.models import Models
 from gateway.presets.model import Preset
 from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
+from gateway.web.fields import convert
 from gateway.web.responder import Responder, responding
 
 # Clients switch features on by Ollama's version, so this is one that has all that we serve.

@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from gateway.apis.fields import convert
 from gateway.apis.openai_chat.messages import read_message
 from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
+from gateway.web.fields import convert
 
 MAX_CHOICES = 128
 Name = Annotated[str, Meta(min_length=1)]

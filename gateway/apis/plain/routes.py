@@ -4,7 +4,6 @@ from typing import Any
 
 from litestar import get, post
 
-from gateway.apis.fields import convert
 from gateway.apis.plain import vectors
 from gateway.apis.plain.decode import Body, decode
 from gateway.apis.plain.encode import NativeEncoder, OpenAIEncoder
@@ -14,6 +13,7 @@ from gateway.models import Models
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool
 from gateway.turn.path import Turn
+from gateway.web.fields import convert
 from gateway.web.responder import Responder, responding
 
 

@@ -5,20 +5,16 @@ import math
 import struct
 from typing import Annotated, Any, Literal
 
+from litestar import post
 from msgspec import Meta, Struct
 
-from backends.errors import WorkerRefused
-from backends.workers.worker import Worker
-from litestar import post
-from gateway.turn.path import Turn
-from gateway.turn.vectors import embed, embed_natively, rank
-from gateway.web.responder import responding
-from gateway.apis.fields import convert
-from gateway.chat.errors import GatewayError, bad_request
-from gateway.chat.events import Finish, Usage
+from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
 from gateway.chat.trace import Trace
-from gateway.web.responder import Responder
+from gateway.turn.path import Turn
+from gateway.turn.vectors import embed, embed_natively, rank
+from gateway.web.fields import convert
+from gateway.web.responder import Responder, responding
 
 MAX_INPUTS = 2048
 Dimensions = Annotated[int, Meta(ge=1)] | None

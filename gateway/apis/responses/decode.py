@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gateway.apis.fields import convert
 from gateway.apis.responses.tools import Tool, Toolbox
 from gateway.apis.thinking import read_thinking
 from gateway.apis.unsupported import left_out, refusal
@@ -13,6 +12,7 @@ from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
+from gateway.web.fields import convert
 
 SAMPLING = (
     "temperature",

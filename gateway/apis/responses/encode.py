@@ -2,14 +2,25 @@
 
 import json
 import time
-from typing import Any
+from typing import Any, assert_never
 
-from typing import assert_never
 from gateway.apis.responses.tools import Toolbox
 from gateway.chat.errors import GatewayError
-from gateway.chat.events import Begin, Call, CallArguments, CallEnd, CallStart, ClientEvent, Finish, Logprobs, Reasoning, Repair, Reply, Text, Usage, Verbatim, whole_calls
+from gateway.chat.events import (
+    Begin,
+    CallArguments,
+    CallEnd,
+    CallStart,
+    ClientEvent,
+    Finish,
+    Logprobs,
+    Reasoning,
+    Repair,
+    Reply,
+    Text,
+    Verbatim,
+)
 from gateway.chat.request import Json
-from gateway.chat.trace import Trace
 from gateway.web.sse import named_event
 
 # A response repeats these fields of its request.
@@ -31,7 +42,7 @@ ECHOED: Json = {
     "store": True,
     "text": {"format": {"type": "text"}},
 }
-# For each kind of item that holds prose: its id's prefix, its own fields, and those of its one part.
+# For each kind of item that holds prose: its id's prefix, its own fields, and those of its part.
 PROSE: dict[str, tuple[str, Json, Json]] = {
     "reasoning": ("rs", {"summary": []}, {"type": "reasoning_text"}),
     "message": ("msg", {"role": "assistant"}, {"type": "output_text", "annotations": []}),

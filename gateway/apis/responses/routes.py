@@ -4,7 +4,6 @@ import msgspec
 from litestar import post
 
 from gateway.access.caller import Caller
-from gateway.apis.fields import convert
 from gateway.apis.responses.decode import Body, decode
 from gateway.apis.responses.encode import ResponseEncoder
 from gateway.apis.responses.tools import Toolbox
@@ -13,6 +12,7 @@ from gateway.chat.request import Json
 from gateway.cluster.cluster import Cluster
 from gateway.store.state import SharedState
 from gateway.turn.path import Turn
+from gateway.web.fields import convert
 from gateway.web.responder import Responder, responding
 
 KEPT_SECONDS = 3600
