@@ -1,6 +1,7 @@
 """Routes that report on the gateway. None of them loads a model."""
 
 from litestar import Response, get
+from litestar.di import NamedDependency
 from litestar.types import Scope
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
@@ -14,7 +15,12 @@ from gateway.web.guard import PUBLIC
 
 
 @get(["/v1/models", "/models"])
-async def list_models(models: Models, cluster: Cluster, watch: PresetWatch, caller: Caller) -> Json:
+async def list_models(
+    models: NamedDependency[Models],
+    cluster: NamedDependency[Cluster],
+    watch: NamedDependency[PresetWatch],
+    caller: NamedDependency[Caller],
+) -> Json:
     presets = [preset for name, preset in models.catalog.presets.items() if caller.may_use(name)]
     data = await models.describe(presets) + cluster.remote_models(caller)
     listing: Json = {"object": "list", "data": data}
@@ -24,7 +30,12 @@ async def list_models(models: Models, cluster: Cluster, watch: PresetWatch, call
 
 
 @get("/v1/models/{name:path}")
-async def show_model(models: Models, cluster: Cluster, caller: Caller, scope: Scope) -> Json:
+async def show_model(
+    models: NamedDependency[Models],
+    cluster: NamedDependency[Cluster],
+    caller: NamedDependency[Caller],
+    scope: Scope,
+) -> Json:
     name = scope["path_params"]["name"].removeprefix("/")
     for model in cluster.remote_models(caller):
         if model["id"] == name:
@@ -39,7 +50,7 @@ async def health() -> Json:
 
 
 @get("/metrics")
-async def show_metrics(metrics: Metrics) -> Response[bytes]:
+async def show_metrics(metrics: NamedDependency[Metrics]) -> Response[bytes]:
     return Response(metrics.exposition(), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 
 

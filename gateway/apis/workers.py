@@ -1,6 +1,7 @@
 """Routes that load, unload and show workers. The first two answer as llama-server's router does."""
 
 from litestar import get, post
+from litestar.di import NamedDependency
 from litestar.types import Scope
 from msgspec import Struct
 
@@ -27,7 +28,9 @@ class Command(Struct):
 
 @post("/models/load", opt=ADMIN)
 @responding
-async def load_model(http: Responder, models: Models, pool: Pool) -> None:
+async def load_model(
+    http: NamedDependency[Responder], models: NamedDependency[Models], pool: NamedDependency[Pool]
+) -> None:
     command = convert(await http.read_json(), Command)
     preset = models.find(command.model, http.caller)
     http.trace.model = preset.name
@@ -44,7 +47,9 @@ async def load_model(http: Responder, models: Models, pool: Pool) -> None:
 
 @post("/models/unload", opt=ADMIN)
 @responding
-async def unload_model(http: Responder, models: Models, pool: Pool) -> None:
+async def unload_model(
+    http: NamedDependency[Responder], models: NamedDependency[Models], pool: NamedDependency[Pool]
+) -> None:
     command = convert(await http.read_json(), Command)
     preset = models.find(command.model, http.caller)
     http.trace.model = preset.name
@@ -62,7 +67,11 @@ async def unload_model(http: Responder, models: Models, pool: Pool) -> None:
 
 
 @get("/admin/workers", opt=ADMIN)
-async def list_workers(models: Models, pool: Pool, watch: PresetWatch) -> Json:
+async def list_workers(
+    models: NamedDependency[Models],
+    pool: NamedDependency[Pool],
+    watch: NamedDependency[PresetWatch],
+) -> Json:
     names: dict[Deployment, list[str]] = {}
     for name, preset in models.catalog.presets.items():
         names.setdefault(models.deployment(preset), []).append(name)
@@ -77,7 +86,9 @@ async def list_workers(models: Models, pool: Pool, watch: PresetWatch) -> Json:
 
 
 @get("/admin/logs", opt=ADMIN)
-async def show_logs(models: Models, caller: Caller, scope: Scope) -> Json:
+async def show_logs(
+    models: NamedDependency[Models], caller: NamedDependency[Caller], scope: Scope
+) -> Json:
     preset = models.find(query_of(scope, "model"), caller)
     logs = [replica.log for replica in models.deployment(preset).replicas]
     return {"replicas": [{"lines": list(log.lines), "total": log.total} for log in logs]}

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from litestar import Response, get, post
+from litestar.di import NamedDependency
 from litestar.types import Scope
 from msgspec import Struct
 
@@ -59,18 +60,18 @@ async def asset(scope: Scope) -> Response[bytes]:
 
 
 @get("/console/caller")
-async def show_caller(caller: Caller) -> Json:
+async def show_caller(caller: NamedDependency[Caller]) -> Json:
     """Spares the page a refusal, which would be logged and counted."""
     return {"admin": caller.admin}
 
 
 @get("/admin/requests", opt=ADMIN)
-async def list_requests(inspector: Inspector) -> Json:
+async def list_requests(inspector: NamedDependency[Inspector]) -> Json:
     return {"capture": inspector.capturing, "requests": inspector.recent()}
 
 
 @get("/admin/requests/{id:str}", opt=ADMIN, response_headers={"cache-control": "no-store"})
-async def show_request(inspector: Inspector, scope: Scope) -> Json:
+async def show_request(inspector: NamedDependency[Inspector], scope: Scope) -> Json:
     if found := inspector.find(scope["path_params"]["id"]):
         return found
     raise GatewayError(404, "No recent request has this id.")
@@ -78,7 +79,9 @@ async def show_request(inspector: Inspector, scope: Scope) -> Json:
 
 @post("/admin/capture", opt=ADMIN)
 @responding
-async def switch_capture(http: Responder, inspector: Inspector) -> None:
+async def switch_capture(
+    http: NamedDependency[Responder], inspector: NamedDependency[Inspector]
+) -> None:
     on = convert(await http.read_json(), Switch).capture
     inspector.switch(on)
     await http.send_json({"capture": on})

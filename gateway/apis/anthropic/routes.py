@@ -1,6 +1,7 @@
 """Anthropic's Messages."""
 
 from litestar import post
+from litestar.di import NamedDependency
 
 from gateway.apis.anthropic.decode import decode
 from gateway.apis.anthropic.encode import MessageEncoder
@@ -11,7 +12,7 @@ from gateway.web.responder import Responder, responding
 
 @post("/v1/messages")
 @responding
-async def messages(http: Responder, turn: Turn) -> None:
+async def messages(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     request = decode(await http.read_request(), http.trace)
     encoder = MessageEncoder(request.model, http.trace.id)
     await http.relay(request, encoder)
@@ -20,7 +21,9 @@ async def messages(http: Responder, turn: Turn) -> None:
 
 @post("/v1/messages/count_tokens")
 @responding
-async def messages_count_tokens(http: Responder, turn: Turn) -> None:
+async def messages_count_tokens(
+    http: NamedDependency[Responder], turn: NamedDependency[Turn]
+) -> None:
     request = decode(await http.read_request(), http.trace)
     await http.relay(request)
     await http.send_json({"input_tokens": await count_tokens(turn, request)})

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from litestar import post
+from litestar.di import NamedDependency
 from msgspec import Meta
 
 from backends.workers.worker import Worker
@@ -31,7 +32,12 @@ class EmbedBody(ModelBody):
 
 @post(["/api/embed", "/api/embeddings"])
 @responding
-async def embed_texts(http: Responder, turn: Turn, models: Models, pool: Pool) -> None:
+async def embed_texts(
+    http: NamedDependency[Responder],
+    turn: NamedDependency[Turn],
+    models: NamedDependency[Models],
+    pool: NamedDependency[Pool],
+) -> None:
     raw, trace = await http.read_request(), http.trace
     await http.relay()
     body, older = convert(raw, EmbedBody), trace.route == "/api/embeddings"

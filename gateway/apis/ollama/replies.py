@@ -1,6 +1,7 @@
 """/api/chat and /api/generate."""
 
 from litestar import post
+from litestar.di import NamedDependency
 
 from backends.workers.worker import Worker
 from gateway.apis.ollama.decode import ChatBody, GenerateBody, ReplyBody, decode
@@ -20,7 +21,12 @@ from gateway.web.responder import Responder, responding
 
 @post("/api/chat")
 @responding
-async def chat(http: Responder, turn: Turn, models: Models, pool: Pool) -> None:
+async def chat(
+    http: NamedDependency[Responder],
+    turn: NamedDependency[Turn],
+    models: NamedDependency[Models],
+    pool: NamedDependency[Pool],
+) -> None:
     raw = await http.read_request()
     body = convert(raw, ChatBody)
     request = decode(raw, body, models.catalog, http.trace)
@@ -36,7 +42,12 @@ async def chat(http: Responder, turn: Turn, models: Models, pool: Pool) -> None:
 
 @post("/api/generate")
 @responding
-async def generate(http: Responder, turn: Turn, models: Models, pool: Pool) -> None:
+async def generate(
+    http: NamedDependency[Responder],
+    turn: NamedDependency[Turn],
+    models: NamedDependency[Models],
+    pool: NamedDependency[Pool],
+) -> None:
     raw = await http.read_request()
     body = convert(raw, GenerateBody)
     request = decode(raw, body, models.catalog, http.trace)

@@ -1,6 +1,7 @@
 """Ollama's API: its listings here, and the routes that use a model beside them."""
 
 from litestar import get, post, route
+from litestar.di import NamedDependency
 from litestar.enums import HttpMethod
 from litestar.types import Scope
 
@@ -28,7 +29,11 @@ MANAGEMENT = [
 
 @post("/api/show")
 @responding
-async def show(http: Responder, models: Models, cluster: Cluster) -> None:
+async def show(
+    http: NamedDependency[Responder],
+    models: NamedDependency[Models],
+    cluster: NamedDependency[Cluster],
+) -> None:
     name = convert(await http.read_json(), Named).model_in(models.catalog)
     for model in cluster.remote_models(http.caller):
         if model["id"] == name:
@@ -40,7 +45,11 @@ async def show(http: Responder, models: Models, cluster: Cluster) -> None:
 
 
 @get("/api/tags")
-async def tags(models: Models, cluster: Cluster, caller: Caller) -> Json:
+async def tags(
+    models: NamedDependency[Models],
+    cluster: NamedDependency[Cluster],
+    caller: NamedDependency[Caller],
+) -> Json:
     own = _usable(models, caller)
     entries = await in_background(lambda: [describe.tag(*model) for model in own])
     remote = [describe.listing(model["id"]) for model in cluster.remote_models(caller)]
@@ -48,7 +57,7 @@ async def tags(models: Models, cluster: Cluster, caller: Caller) -> Json:
 
 
 @get("/api/ps")
-async def running(models: Models, caller: Caller) -> Json:
+async def running(models: NamedDependency[Models], caller: NamedDependency[Caller]) -> Json:
     loaded = [pair for pair in _usable(models, caller) if pair[1].state is State.LOADED]
     return {"models": await in_background(lambda: [describe.running(*model) for model in loaded])}
 

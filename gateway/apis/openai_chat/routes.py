@@ -1,6 +1,7 @@
 """OpenAI's chat completions."""
 
 from litestar import post
+from litestar.di import NamedDependency
 
 from gateway.apis.openai_chat.decode import decode
 from gateway.apis.openai_chat.encode import ChatEncoder
@@ -12,7 +13,7 @@ from gateway.web.responder import Responder, responding
 
 @post(["/v1/chat/completions", "/chat/completions"])
 @responding
-async def chat_completions(http: Responder, turn: Turn) -> None:
+async def chat_completions(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body = await http.read_request()
     request = decode(body)
     include_usage = bool((body.get("stream_options") or {}).get("include_usage"))
@@ -23,7 +24,7 @@ async def chat_completions(http: Responder, turn: Turn) -> None:
 
 @post("/apply-template")
 @responding
-async def apply_template(http: Responder, turn: Turn) -> None:
+async def apply_template(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     request = decode(await http.read_request())
     await http.relay(request)
     await http.send_json(await explain(turn, request))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from litestar import get, post
+from litestar.di import NamedDependency
 
 from gateway.apis.plain import vectors
 from gateway.apis.plain.decode import Body, decode
@@ -19,7 +20,7 @@ from gateway.web.responder import Responder, responding
 
 @post(["/v1/completions", "/completion", "/completions", "/infill"])
 @responding
-async def complete(http: Responder, turn: Turn) -> None:
+async def complete(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     raw, route = await http.read_request(), http.trace.route
     body = convert(raw, Body)
     model = body.model or http.query("model")
@@ -32,7 +33,9 @@ async def complete(http: Responder, turn: Turn) -> None:
 
 @post(["/tokenize", "/detokenize"])
 @responding
-async def tokens(http: Responder, turn: Turn, models: Models) -> None:
+async def tokens(
+    http: NamedDependency[Responder], turn: NamedDependency[Turn], models: NamedDependency[Models]
+) -> None:
     body = await http.read_request()
     await http.relay()
     model = str(body.get("model") or http.query("model"))
@@ -41,7 +44,12 @@ async def tokens(http: Responder, turn: Turn, models: Models) -> None:
 
 @get("/props")
 @responding
-async def props(http: Responder, turn: Turn, models: Models, pool: Pool) -> None:
+async def props(
+    http: NamedDependency[Responder],
+    turn: NamedDependency[Turn],
+    models: NamedDependency[Models],
+    pool: NamedDependency[Pool],
+) -> None:
     if model := http.query("model"):
         await http.send_json(await _passed_on(http, turn, models, model, None))
         return

@@ -6,6 +6,7 @@ import struct
 from typing import Annotated, Any, Literal
 
 from litestar import post
+from litestar.di import NamedDependency
 from msgspec import Meta, Struct
 
 from gateway.chat.errors import bad_request
@@ -54,7 +55,7 @@ def shortened(vector: list[float], dimensions: int | None) -> list[float]:
 
 @post("/v1/embeddings")
 @responding
-async def openai_embeddings(http: Responder, turn: Turn) -> None:
+async def openai_embeddings(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body = convert(await http.read_request(), EmbeddingBody)
     await http.relay()
     model, inputs = body.model or http.query("model"), _inputs(body)
@@ -74,7 +75,7 @@ async def openai_embeddings(http: Responder, turn: Turn) -> None:
 
 @post(["/embedding", "/embeddings"])
 @responding
-async def native_embeddings(http: Responder, turn: Turn) -> None:
+async def native_embeddings(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body = convert(await http.read_request(), EmbeddingBody)
     await http.relay()
     inputs = _inputs(body)
@@ -88,7 +89,7 @@ async def native_embeddings(http: Responder, turn: Turn) -> None:
 
 @post(["/v1/rerank", "/v1/reranking", "/rerank", "/reranking"])
 @responding
-async def rerank(http: Responder, turn: Turn) -> None:
+async def rerank(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body = convert(await http.read_request(), RerankBody)
     await http.relay()
     model, documents = body.model or http.query("model"), body.documents or body.texts

@@ -2,6 +2,7 @@
 
 import msgspec
 from litestar import post
+from litestar.di import NamedDependency
 
 from gateway.access.caller import Caller
 from gateway.apis.responses.decode import Body, decode
@@ -20,7 +21,9 @@ KEPT_SECONDS = 3600
 
 @post(["/v1/responses", "/responses"])
 @responding
-async def responses(http: Responder, turn: Turn, cluster: Cluster) -> None:
+async def responses(
+    http: NamedDependency[Responder], turn: NamedDependency[Turn], cluster: NamedDependency[Cluster]
+) -> None:
     raw = await http.read_request()
     body = convert(raw, Body)
     earlier = await _earlier_items(cluster.store, http.caller, body.previous_response_id)
