@@ -9,6 +9,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 PROBE_SECONDS = 60
+PROBE_TRIES = 5
+"""On a busy machine, some builds exit before their logging thread has written anything."""
 
 # Those that decide the speed: llama.cpp's name for each, and Linux's.
 _INSTRUCTIONS = {
@@ -65,12 +67,15 @@ def _start_log(binary: str) -> str:
 def _probe(binary: str, _modified: int) -> str:
     # No flag prints the instructions. A server logs them as it starts, and then fails.
     env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
-    done = subprocess.run(
-        [binary, "--verbose", "--model", os.devnull],
-        env=env | {"LLAMA_ARG_HOST": "127.0.0.1", "LLAMA_ARG_PORT": "0"},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        timeout=PROBE_SECONDS,
-    )
+    for _ in range(PROBE_TRIES):
+        done = subprocess.run(
+            [binary, "--verbose", "--model", os.devnull],
+            env=env | {"LLAMA_ARG_HOST": "127.0.0.1", "LLAMA_ARG_PORT": "0"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=PROBE_SECONDS,
+        )
+        if b"system_info" in done.stdout:
+            break
     return done.stdout.decode(errors="replace")

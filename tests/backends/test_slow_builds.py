@@ -46,3 +46,12 @@ def test_a_worker_on_a_replaced_build_needs_only_an_unload(tmp_path):
         cache(), specs, str(fast), running=[lab.llama_server(lab.OLD_BUILD)]
     )
     assert "Unload" in notice
+
+
+def test_a_lost_log_is_asked_for_again(tmp_path):
+    binary = tmp_path / "llama-server"
+    binary.write_text(
+        f"#!/bin/sh\nmkdir {tmp_path}/asked 2>/dev/null || echo 'system_info: CPU : SSE3 = 1'\n"
+    )
+    binary.chmod(0o755)
+    assert "AVX2" in unused_instructions(str(binary))
