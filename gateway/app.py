@@ -29,6 +29,7 @@ from gateway.web.context import context_of
 from gateway.web.errors import error_body
 from gateway.web.guard import Guard
 from gateway.web.middleware import RequestMiddleware
+from gateway.web.openapi import schema_route
 from gateway.web.peer_proxy import PeerProxy
 from gateway.web.responder import Responder
 
@@ -61,13 +62,14 @@ def create_app(
             yield
             await peers.close()
 
+    routes = [route for api in APIS for route in api.ROUTES]
     app = Litestar(
-        route_handlers=[route for api in APIS for route in api.ROUTES],
+        route_handlers=[*routes, schema_route()],
         guards=[Guard(gateway.settings, gateway.keys, gateway.cluster).check],
         dependencies=_dependencies(gateway, peers),
         lifespan=[lifespan],
         exception_handlers={Exception: _error_response},
-        openapi_config=None,
+        openapi_config=None,  # It cannot see what a `Responder` reads and sends.
         logging_config=None,
     )
     # Around the router, as Litestar's own CORS middleware is, so that it sees unknown routes too.

@@ -2,15 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Iterable
-from typing import Any
+from collections.abc import Coroutine, Iterable, Sequence
+from typing import Any, Literal, NotRequired, TypedDict
 
 from backends.programs.advice import slow_build_notices
 from backends.spec import WorkerSpec
 from backends.threads import in_background
 from gateway.access.caller import Caller
 from gateway.chat.errors import GatewayError, bad_request
-from gateway.chat.request import Json
 from gateway.chat.trace import Trace
 from gateway.presets.catalog import Catalog
 from gateway.presets.dialect import dialect_of
@@ -19,6 +18,24 @@ from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool
 from gateway.settings import Settings
+
+
+class ModelStatus(TypedDict):
+    value: str
+    failed: NotRequired[bool]
+    error: NotRequired[str]
+
+
+class ListedModel(TypedDict):
+    id: str
+    object: Literal["model"]
+    created: int
+    owned_by: str
+    aliases: Sequence[str]
+    worker: str
+    status: ModelStatus
+    dialect: str | None
+    context_length: int | None
 
 
 class Models:
@@ -58,9 +75,9 @@ class Models:
         """To read from. A preset that an edit has just removed has a blank one."""
         return self._pool.find(preset.worker) or Deployment(preset.worker)
 
-    def status(self, preset: Preset) -> Json:
+    def status(self, preset: Preset) -> ModelStatus:
         deployment = self.deployment(preset)
-        status: Json = {"value": deployment.state.value}
+        status: ModelStatus = {"value": deployment.state.value}
         if deployment.state is State.UNLOADING:
             status["value"] = "unloaded"  # llama-server's router has no such state.
         if reason := preset.disabled or deployment.failure:
@@ -69,7 +86,7 @@ class Models:
             status["value"] = "disabled"
         return status
 
-    async def describe(self, presets: Iterable[Preset]) -> list[Json]:
+    async def describe(self, presets: Iterable[Preset]) -> list[ListedModel]:
         """As /v1/models lists them. The first time, this reads the header of each model file."""
         listed = list(presets)
         return await in_background(lambda: [self._described(preset) for preset in listed])
@@ -147,7 +164,7 @@ class Models:
         message = f"There is no model {name!r}. {hint}"
         return GatewayError(404, message, code="model_not_found", param="model")
 
-    def _described(self, preset: Preset) -> Json:
+    def _described(self, preset: Preset) -> ListedModel:
         deployment = self.deployment(preset)
         return {
             "id": preset.name,

@@ -1,42 +1,53 @@
 """Routes that report on the gateway. None of them loads a model."""
 
+from typing import Literal, NotRequired, TypedDict
+
 from litestar import Response, get
 from litestar.di import NamedDependency
-from litestar.types import Scope
+from litestar.params import FromPath
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from gateway.access.caller import Caller
-from gateway.chat.request import Json
 from gateway.cluster.cluster import Cluster
-from gateway.models import Models
+from gateway.models import ListedModel, Models
 from gateway.observe.metrics import Metrics
 from gateway.presets.watch import PresetWatch
 from gateway.web.guard import PUBLIC
 
 
-@get(["/v1/models", "/models"])
+class ModelList(TypedDict):
+    object: Literal["list"]
+    data: list[ListedModel]
+    reload_error: NotRequired[str]
+
+
+class Health(TypedDict):
+    status: Literal["ok"]
+
+
+@get(["/v1/models", "/models"], summary="List the models")
 async def list_models(
     models: NamedDependency[Models],
     cluster: NamedDependency[Cluster],
     watch: NamedDependency[PresetWatch],
     caller: NamedDependency[Caller],
-) -> Json:
+) -> ModelList:
     presets = [preset for name, preset in models.catalog.presets.items() if caller.may_use(name)]
     data = await models.describe(presets) + cluster.remote_models(caller)
-    listing: Json = {"object": "list", "data": data}
+    listing: ModelList = {"object": "list", "data": data}
     if watch.error:
         listing["reload_error"] = watch.error
     return listing
 
 
-@get("/v1/models/{name:path}")
+@get("/v1/models/{name:path}", summary="Show one model")
 async def show_model(
     models: NamedDependency[Models],
     cluster: NamedDependency[Cluster],
     caller: NamedDependency[Caller],
-    scope: Scope,
-) -> Json:
-    name = scope["path_params"]["name"].removeprefix("/")
+    name: FromPath[str],
+) -> ListedModel:
+    name = name.removeprefix("/")
     for model in cluster.remote_models(caller):
         if model["id"] == name:
             return model
@@ -44,12 +55,12 @@ async def show_model(
     return own
 
 
-@get(["/health", "/v1/health"], opt=PUBLIC)
-async def health() -> Json:
+@get(["/health", "/v1/health"], opt=PUBLIC, summary="Check that the gateway runs")
+async def health() -> Health:
     return {"status": "ok"}
 
 
-@get("/metrics")
+@get("/metrics", summary="Read the Prometheus series")
 async def show_metrics(metrics: NamedDependency[Metrics]) -> Response[bytes]:
     return Response(metrics.exposition(), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 

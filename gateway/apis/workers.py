@@ -1,21 +1,23 @@
 """Routes that load, unload and show workers. The first two answer as llama-server's router does."""
 
+from collections.abc import Sequence
+from typing import TypedDict
+
 from litestar import get, post
 from litestar.di import NamedDependency
-from litestar.types import Scope
+from litestar.params import FromQuery
 from msgspec import Struct
 
 from gateway.access.caller import Caller
 from gateway.chat.errors import bad_request
-from gateway.chat.request import Json
 from gateway.models import Models, disabled
 from gateway.presets.watch import PresetWatch
 from gateway.routing import policy
 from gateway.routing.deployment import Deployment, Replica
 from gateway.routing.pool import Pool
-from gateway.web.context import query_of
 from gateway.web.fields import convert
 from gateway.web.guard import ADMIN
+from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
 
 RUNNING = (policy.State.LOADING, policy.State.LOADED)
@@ -26,7 +28,43 @@ class Command(Struct):
     wait: bool = False
 
 
-@post("/models/load", opt=ADMIN)
+class Done(TypedDict):
+    success: bool
+
+
+class ListedReplica(TypedDict):
+    worker: str
+    replica: int
+    state: policy.State
+    backend: str | None
+    devices: Sequence[str]
+    memory_bytes: dict[str, int]
+    slots: int
+    busy: int
+    queued: int
+    pid: int | None
+    loads: int
+    restarts: int
+    error: str | None
+    models: list[str]
+
+
+class WorkerList(TypedDict):
+    workers: list[ListedReplica]
+    problems: list[str]
+    reload_error: str | None
+
+
+class ReplicaLog(TypedDict):
+    lines: list[str]
+    total: int
+
+
+class Logs(TypedDict):
+    replicas: list[ReplicaLog]
+
+
+@post("/models/load", summary="Load a model", opt=ADMIN | shape(Command, Done))
 @responding
 async def load_model(
     http: NamedDependency[Responder], models: NamedDependency[Models], pool: NamedDependency[Pool]
@@ -42,10 +80,10 @@ async def load_model(
         raise bad_request("model is already running", "model")
     else:
         models.load_soon(preset.worker)
-    await http.send_json({"success": True})
+    await http.send_json(Done(success=True))
 
 
-@post("/models/unload", opt=ADMIN)
+@post("/models/unload", summary="Unload a model", opt=ADMIN | shape(Command, Done))
 @responding
 async def unload_model(
     http: NamedDependency[Responder], models: NamedDependency[Models], pool: NamedDependency[Pool]
@@ -63,20 +101,20 @@ async def unload_model(
     pool.unload(preset.worker)
     if command.wait or deployment.state is policy.State.UNLOADING:
         await pool.until(has_stopped)
-    await http.send_json({"success": True})
+    await http.send_json(Done(success=True))
 
 
-@get("/admin/workers", opt=ADMIN)
+@get("/admin/workers", opt=ADMIN, summary="List the replicas")
 async def list_workers(
     models: NamedDependency[Models],
     pool: NamedDependency[Pool],
     watch: NamedDependency[PresetWatch],
-) -> Json:
+) -> WorkerList:
     names: dict[Deployment, list[str]] = {}
     for name, preset in models.catalog.presets.items():
         names.setdefault(models.deployment(preset), []).append(name)
     workers = [
-        describe_replica(deployment, replica) | {"models": names.get(deployment, [])}
+        describe_replica(deployment, replica, names.get(deployment, []))
         for deployment in pool.deployments
         for replica in deployment.replicas
     ]
@@ -85,16 +123,16 @@ async def list_workers(
     return {"workers": workers, "problems": problems, "reload_error": watch.error}
 
 
-@get("/admin/logs", opt=ADMIN)
+@get("/admin/logs", opt=ADMIN, summary="Read a worker's last lines")
 async def show_logs(
-    models: NamedDependency[Models], caller: NamedDependency[Caller], scope: Scope
-) -> Json:
-    preset = models.find(query_of(scope, "model"), caller)
+    models: NamedDependency[Models], caller: NamedDependency[Caller], model: FromQuery[str] = ""
+) -> Logs:
+    preset = models.find(model, caller)
     logs = [replica.log for replica in models.deployment(preset).replicas]
     return {"replicas": [{"lines": list(log.lines), "total": log.total} for log in logs]}
 
 
-def describe_replica(deployment: Deployment, replica: Replica) -> Json:
+def describe_replica(deployment: Deployment, replica: Replica, names: list[str]) -> ListedReplica:
     placement, resident = deployment.placement, replica.state is not policy.State.UNLOADED
     return {
         "worker": deployment.spec.id,
@@ -110,6 +148,7 @@ def describe_replica(deployment: Deployment, replica: Replica) -> Json:
         "loads": deployment.counts["load"],
         "restarts": deployment.counts["restart"],
         "error": replica.failure,
+        "models": names,
     }
 
 

@@ -12,7 +12,7 @@ from backends.hub.fetch import fetch_files
 from backends.workers.model_info import with_preset_template
 from gateway.access.caller import Caller
 from gateway.apis.openai_chat.decode import decode
-from gateway.chat.request import ChatRequest, Json
+from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
 from gateway.cli.options import read_settings, setting_options
 from gateway.core import Gateway
@@ -20,7 +20,7 @@ from gateway.dialects.plan import make_plan
 from gateway.prepare.defaults import apply_profile
 from gateway.presets.configured import configured_catalog
 from gateway.settings import Settings
-from gateway.turn.explain import explain, explanation
+from gateway.turn.explain import Explanation, explain, explanation
 from gateway.turn.model_text import model_text
 from gateway.turn.path import Turn
 
@@ -52,7 +52,7 @@ def render(model: str, as_json: bool, **flags: Any) -> None:
     sys.stdout.write(shown["prompt"])
 
 
-async def _explain(settings: Settings, request: ChatRequest) -> Json:
+async def _explain(settings: Settings, request: ChatRequest) -> Explanation:
     """A known family needs only the file's header. Any other prompt needs its worker started."""
     gateway = Gateway(settings, configured_catalog(settings))
     try:

@@ -3,14 +3,13 @@
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gateway.access.caller import Caller
-from gateway.chat.request import Json
 from gateway.cluster.node import Node
 from gateway.cluster.peer_auth import PEER_HEADER, PeerAuth
 from gateway.cluster.peers import Peers
-from gateway.models import Models, not_allowed
+from gateway.models import ListedModel, Models, not_allowed
 from gateway.presets.model import Preset
 from gateway.routing.policy import State
 from gateway.settings import Settings
@@ -68,13 +67,14 @@ class Cluster:
         voucher = headers.get(PEER_HEADER)
         return self._auth.caller(voucher) if voucher and self._member else None
 
-    def remote_models(self, caller: Caller) -> list[Json]:
+    def remote_models(self, caller: Caller) -> list[ListedModel]:
         """The caller's models that only other nodes have."""
         own = self._models.catalog.presets
         offers = [offer for node in self._nodes.values() for offer in node.offers.values()]
         loaded_last = sorted(offers, key=lambda offer: offer.loaded)
         best = {offer.name: offer.listing for offer in loaded_last if offer.name not in own}
-        return [best[name] for name in sorted(best) if caller.may_use(name)]
+        # Not converted, which would drop the fields that a newer node adds.
+        return [cast("ListedModel", best[name]) for name in sorted(best) if caller.may_use(name)]
 
     async def route(self, asked: str, caller: Caller, conversation: str | None) -> Route | None:
         """None if no other node has the model."""

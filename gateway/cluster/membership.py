@@ -66,7 +66,8 @@ class Membership:
 
     async def _own_models(self) -> list[Json]:
         presets = self._models.catalog.presets.values()
-        return await self._models.describe(preset for preset in presets if not preset.disabled)
+        listed = await self._models.describe(preset for preset in presets if not preset.disabled)
+        return [dict(model) for model in listed]
 
     async def _own_url(self) -> str:
         settings, port = self._settings, self._settings.port

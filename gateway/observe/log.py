@@ -4,12 +4,32 @@ import logging
 import time
 from collections import Counter
 from datetime import UTC, datetime
+from typing import TypedDict
 
 import msgspec
 
+from gateway.chat.events import Usage
 from gateway.chat.trace import Trace
 
 logger = logging.getLogger("gateway.requests")
+
+
+class Summary(TypedDict):
+    time: str
+    id: str
+    route: str
+    model: str
+    status: int
+    outcome: str
+    error: str | None
+    finish: str | None
+    seconds: float
+    queue_seconds: float | None
+    first_token_seconds: float | None
+    tokens: Usage | None
+    repairs: dict[str, int]
+    recoveries: dict[str, int]
+    relayed: bool
 
 
 def set_up_logging(verbose: bool) -> None:
@@ -20,7 +40,7 @@ def set_up_logging(verbose: bool) -> None:
     logger.propagate = False
 
 
-def summary(trace: Trace) -> dict[str, object]:
+def summary(trace: Trace) -> Summary:
     usage = trace.usage
     return {
         "time": datetime.now(UTC).isoformat(timespec="milliseconds"),

@@ -1,8 +1,11 @@
 """The exact prompt of a request, and where each template kwarg came from."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
 from backends.workers.worker import Worker
 from gateway.chat.limits import check_size
-from gateway.chat.request import ChatRequest, Json
+from gateway.chat.request import ChatRequest
 from gateway.dialects.forward import chat_body
 from gateway.dialects.plan import Plan
 from gateway.families.table import FORWARD
@@ -14,7 +17,15 @@ from gateway.turn.planning import completion_for, plan_for
 from gateway.turn.vectors import tokenize
 
 
-def explanation(plan: Plan, prompt: str) -> Json:
+class Explanation(TypedDict):
+    prompt: str
+    dialect: str
+    kwargs: Mapping[str, Any]
+    kwarg_sources: Mapping[str, str]
+    repairs: Sequence[str]
+
+
+def explanation(plan: Plan, prompt: str) -> Explanation:
     return {
         "prompt": prompt,
         "dialect": plan.family or FORWARD,
@@ -24,8 +35,8 @@ def explanation(plan: Plan, prompt: str) -> Json:
     }
 
 
-async def explain(turn: Turn, request: ChatRequest) -> Json:
-    async def ask(worker: Worker, preset: Preset) -> Json:
+async def explain(turn: Turn, request: ChatRequest) -> Explanation:
+    async def ask(worker: Worker, preset: Preset) -> Explanation:
         return explanation(*await _prompt(turn.sandbox, worker, preset, request))
 
     check_size(request)

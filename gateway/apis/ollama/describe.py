@@ -9,9 +9,10 @@ from backends.errors import BackendError
 from backends.gguf.info import ModelInfo, read_info
 from backends.hardware.memory import HOST
 from backends.workers.model_info import with_preset_template
+from gateway.apis.ollama.answers import Details, RunningModel, Shown, Tag
 from gateway.apis.ollama.encode import timestamp
 from gateway.apis.ollama.keep_alive import FOREVER
-from gateway.chat.request import Json
+from gateway.models import ListedModel
 from gateway.presets.model import Preset
 from gateway.routing.deployment import Deployment
 
@@ -20,20 +21,27 @@ THINKS = re.compile(r"think|reasoning|<\|channel", re.IGNORECASE)
 DEFAULT_FAMILY = "llama"
 
 
-def listing(name: str) -> Json:
+def listing(name: str) -> Tag:
     """All that can be said of a model whose file is out of reach."""
-    details = {"parent_model": "", "format": "gguf", "family": "", "families": []}
+    details: Details = {
+        "parent_model": "",
+        "format": "gguf",
+        "family": "",
+        "families": [],
+        "parameter_size": "",
+        "quantization_level": "",
+    }
     return {
         "name": name,
         "model": name,
         "modified_at": timestamp(0),
         "size": 0,
         "digest": hashlib.sha256(name.encode()).hexdigest(),
-        "details": details | {"parameter_size": "", "quantization_level": ""},
+        "details": details,
     }
 
 
-def tag(preset: Preset, deployment: Deployment) -> Json:
+def tag(preset: Preset, deployment: Deployment) -> Tag:
     entry, options = listing(preset.name), preset.worker.options
     file = options.get("model") or options.get("hf-file") or options.get("hf-repo", "")
     quantisation = QUANTISATION.search(os.path.basename(file).upper())
@@ -47,7 +55,7 @@ def tag(preset: Preset, deployment: Deployment) -> Json:
     return entry
 
 
-def running(preset: Preset, deployment: Deployment) -> Json:
+def running(preset: Preset, deployment: Deployment) -> RunningModel:
     entry, needs = tag(preset, deployment), deployment.needs or {}
     idle = (
         0
@@ -56,7 +64,8 @@ def running(preset: Preset, deployment: Deployment) -> Json:
     )
     left = FOREVER if preset.worker.pin else min(deployment.idle_limit - idle, FOREVER)
     on_gpu = sum(size for pool, size in needs.items() if pool != HOST)
-    return entry | {
+    return {
+        **entry,
         "size": sum(needs.values()) or entry["size"],
         "size_vram": on_gpu,
         "expires_at": timestamp(time.time() + left),
@@ -64,7 +73,7 @@ def running(preset: Preset, deployment: Deployment) -> Json:
     }
 
 
-def shown(preset: Preset, deployment: Deployment) -> Json:
+def shown(preset: Preset, deployment: Deployment) -> Shown:
     entry, info = tag(preset, deployment), _info(preset, deployment)
     metadata, family = info.metadata if info else {}, _family(info)
     facts = {
@@ -99,7 +108,7 @@ def shown(preset: Preset, deployment: Deployment) -> Json:
     }
 
 
-def shown_remote(model: Json) -> Json:
+def shown_remote(model: ListedModel) -> Shown:
     entry = listing(model["id"])
     context = (
         {f"{DEFAULT_FAMILY}.context_length": model["context_length"]}

@@ -7,6 +7,7 @@ from litestar.di import NamedDependency
 from msgspec import Meta
 
 from backends.workers.worker import Worker
+from gateway.apis.ollama.answers import Embedded, EmbeddedPrompt
 from gateway.apis.ollama.decode import ModelBody
 from gateway.apis.ollama.encode import durations
 from gateway.apis.ollama.keep_alive import kept_alive
@@ -18,6 +19,7 @@ from gateway.routing.pool import Pool
 from gateway.turn.path import Turn
 from gateway.turn.vectors import embed, truncated
 from gateway.web.fields import convert
+from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
 
 UNNORMALISED, EUCLIDEAN = -1, 2
@@ -30,7 +32,11 @@ class EmbedBody(ModelBody):
     dimensions: Dimensions = None
 
 
-@post(["/api/embed", "/api/embeddings"])
+@post(
+    ["/api/embed", "/api/embeddings"],
+    summary="Embed texts, as Ollama does",
+    opt=shape(EmbedBody, Embedded, EmbeddedPrompt),
+)
 @responding
 async def embed_texts(
     http: NamedDependency[Responder],
@@ -56,12 +62,14 @@ async def embed_texts(
     with kept_alive(http, models, pool, body.keep_alive):
         vectors = await turn.ask(body.model_in(models.catalog), ask, takes_slot=bool(texts))
     if older:
-        await http.send_json({"embedding": vectors[0] if vectors else []})
+        await http.send_json(EmbeddedPrompt(embedding=vectors[0] if vectors else []))
         return
-    answer = {
+    took = durations(trace.began, trace.queue_seconds or 0)
+    answer: Embedded = {
         "model": trace.answering_as(body.asked),
         "embeddings": [shortened(vector, body.dimensions) for vector in vectors],
-        **durations(trace.began, trace.queue_seconds or 0),
+        "total_duration": took["total_duration"],
+        "load_duration": took["load_duration"],
         "prompt_eval_count": trace.usage.prompt,
     }
     await http.send_json(answer)

@@ -19,7 +19,7 @@ from gateway.web.fields import convert
 from gateway.web.responder import Responder, responding
 
 
-@post("/api/chat")
+@post("/api/chat", summary="Ollama's chat, which can stream")
 @responding
 async def chat(
     http: NamedDependency[Responder],
@@ -40,7 +40,7 @@ async def chat(
         await http.send_answer(encoder, turn.chat(request), request.stream)
 
 
-@post("/api/generate")
+@post("/api/generate", summary="Ollama's completion, which can stream")
 @responding
 async def generate(
     http: NamedDependency[Responder],

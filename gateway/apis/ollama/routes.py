@@ -8,16 +8,17 @@ from litestar.types import Scope
 from backends.threads import in_background
 from gateway.access.caller import Caller
 from gateway.apis.ollama import describe, replies
+from gateway.apis.ollama.answers import RunningModels, Shown, Tags, Version
 from gateway.apis.ollama.decode import Named
 from gateway.apis.ollama.embed import embed_texts
 from gateway.chat.errors import GatewayError
-from gateway.chat.request import Json
 from gateway.cluster.cluster import Cluster
 from gateway.models import Models
 from gateway.presets.model import Preset
 from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
 from gateway.web.fields import convert
+from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
 
 # Clients switch features on by Ollama's version, so this is one that has all that we serve.
@@ -27,7 +28,7 @@ MANAGEMENT = [
 ]
 
 
-@post("/api/show")
+@post("/api/show", summary="Show a model, as Ollama does", opt=shape(Named, Shown))
 @responding
 async def show(
     http: NamedDependency[Responder],
@@ -44,30 +45,37 @@ async def show(
     await http.send_json(await in_background(lambda: describe.shown(preset, deployment)))
 
 
-@get("/api/tags")
+@get("/api/tags", summary="List the models, as Ollama does")
 async def tags(
     models: NamedDependency[Models],
     cluster: NamedDependency[Cluster],
     caller: NamedDependency[Caller],
-) -> Json:
+) -> Tags:
     own = _usable(models, caller)
     entries = await in_background(lambda: [describe.tag(*model) for model in own])
     remote = [describe.listing(model["id"]) for model in cluster.remote_models(caller)]
     return {"models": entries + remote}
 
 
-@get("/api/ps")
-async def running(models: NamedDependency[Models], caller: NamedDependency[Caller]) -> Json:
+@get("/api/ps", summary="List the loaded models")
+async def running(
+    models: NamedDependency[Models], caller: NamedDependency[Caller]
+) -> RunningModels:
     loaded = [pair for pair in _usable(models, caller) if pair[1].state is State.LOADED]
     return {"models": await in_background(lambda: [describe.running(*model) for model in loaded])}
 
 
-@get("/api/version")
-async def version() -> Json:
+@get("/api/version", summary="Read the version of Ollama's API")
+async def version() -> Version:
     return {"version": API_VERSION}
 
 
-@route(MANAGEMENT, http_method=[HttpMethod.POST, HttpMethod.DELETE], status_code=200)
+@route(
+    MANAGEMENT,
+    http_method=[HttpMethod.POST, HttpMethod.DELETE],
+    status_code=200,
+    summary="Not supported",
+)
 async def manage(scope: Scope) -> None:
     message = (
         f"/api/{scope['path'].split('/')[2]} is not supported. "

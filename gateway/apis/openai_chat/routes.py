@@ -3,15 +3,16 @@
 from litestar import post
 from litestar.di import NamedDependency
 
-from gateway.apis.openai_chat.decode import decode
+from gateway.apis.openai_chat.decode import Body, decode
 from gateway.apis.openai_chat.encode import ChatEncoder
 from gateway.apis.openai_chat.reasoning import with_reasoning_placed
-from gateway.turn.explain import explain
+from gateway.turn.explain import Explanation, explain
 from gateway.turn.path import Turn
+from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
 
 
-@post(["/v1/chat/completions", "/chat/completions"])
+@post(["/v1/chat/completions", "/chat/completions"], summary="OpenAI's chat, which can stream")
 @responding
 async def chat_completions(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body = await http.read_request()
@@ -22,7 +23,7 @@ async def chat_completions(http: NamedDependency[Responder], turn: NamedDependen
     await http.send_answer(encoder, with_reasoning_placed(turn.chat(request), body), request.stream)
 
 
-@post("/apply-template")
+@post("/apply-template", summary="Show a chat's exact prompt", opt=shape(Body, Explanation))
 @responding
 async def apply_template(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     request = decode(await http.read_request())

@@ -15,10 +15,14 @@ from gateway.routing.policy import State
 from gateway.routing.pool import Pool
 from gateway.turn.path import Turn
 from gateway.web.fields import convert
+from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
 
 
-@post(["/v1/completions", "/completion", "/completions", "/infill"])
+@post(
+    ["/v1/completions", "/completion", "/completions", "/infill"],
+    summary="Complete a text, streamed or not",
+)
 @responding
 async def complete(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     raw, route = await http.read_request(), http.trace.route
@@ -31,7 +35,11 @@ async def complete(http: NamedDependency[Responder], turn: NamedDependency[Turn]
     await http.send_answer(encoder, turn.text(request), request.settings.stream)
 
 
-@post(["/tokenize", "/detokenize"])
+@post(
+    ["/tokenize", "/detokenize"],
+    summary="Pass a body to the worker's tokenizer",
+    opt=shape(Json, Json, query=("model", "autoload")),
+)
 @responding
 async def tokens(
     http: NamedDependency[Responder], turn: NamedDependency[Turn], models: NamedDependency[Models]
@@ -42,7 +50,11 @@ async def tokens(
     await http.send_json(await _passed_on(http, turn, models, model, body))
 
 
-@get("/props")
+@get(
+    "/props",
+    summary="Read the properties of a worker, or of the gateway",
+    opt=shape(None, Json, query=("model", "autoload")),
+)
 @responding
 async def props(
     http: NamedDependency[Responder],

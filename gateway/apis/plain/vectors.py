@@ -3,7 +3,7 @@
 import base64
 import math
 import struct
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from litestar import post
 from litestar.di import NamedDependency
@@ -15,6 +15,7 @@ from gateway.chat.trace import Trace
 from gateway.turn.path import Turn
 from gateway.turn.vectors import embed, embed_natively, rank
 from gateway.web.fields import convert
+from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
 
 MAX_INPUTS = 2048
@@ -41,6 +42,43 @@ class RerankBody(Struct):
     return_text: bool | None = None
 
 
+class InputUsage(TypedDict):
+    prompt_tokens: int
+    total_tokens: int
+
+
+class Envelope(TypedDict):
+    object: Literal["list"]
+    model: str
+    usage: InputUsage
+
+
+class Embedding(TypedDict):
+    object: Literal["embedding"]
+    index: int
+    embedding: list[float] | str
+
+
+class Embeddings(Envelope):
+    data: list[Embedding]
+
+
+class RankedDocument(TypedDict):
+    index: int
+    relevance_score: float
+    document: NotRequired[dict[str, str]]
+
+
+class Ranking(Envelope):
+    results: list[RankedDocument]
+
+
+class RankedText(TypedDict):
+    index: int
+    score: float
+    text: NotRequired[str]
+
+
 def shortened(vector: list[float], dimensions: int | None) -> list[float]:
     """The first dimensions, at unit length again."""
     if dimensions is None:
@@ -53,7 +91,11 @@ def shortened(vector: list[float], dimensions: int | None) -> list[float]:
     return [value / length for value in vector[:dimensions]]
 
 
-@post("/v1/embeddings")
+@post(
+    "/v1/embeddings",
+    summary="Embed texts, as OpenAI does",
+    opt=shape(EmbeddingBody, Embeddings, query=("model",)),
+)
 @responding
 async def openai_embeddings(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body = convert(await http.read_request(), EmbeddingBody)
@@ -64,16 +106,21 @@ async def openai_embeddings(http: NamedDependency[Responder], turn: NamedDepende
         lambda worker, _: embed(worker, inputs, body.embd_normalize, http.trace),
         takes_slot=True,
     )
-    data = []
+    data: list[Embedding] = []
     for index, whole in enumerate(vectors):
         vector: Any = shortened(whole, body.dimensions)
         if body.encoding_format == "base64":
             vector = base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
         data.append({"object": "embedding", "index": index, "embedding": vector})
-    await http.send_json(_envelope(http.trace, model) | {"data": data})
+    answer: Embeddings = {**_envelope(http.trace, model), "data": data}
+    await http.send_json(answer)
 
 
-@post(["/embedding", "/embeddings"])
+@post(
+    ["/embedding", "/embeddings"],
+    summary="Embed texts, as llama-server does",
+    opt=shape(EmbeddingBody, list[Json], query=("model",)),
+)
 @responding
 async def native_embeddings(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body = convert(await http.read_request(), EmbeddingBody)
@@ -87,7 +134,11 @@ async def native_embeddings(http: NamedDependency[Responder], turn: NamedDepende
     await http.send_json(answer)
 
 
-@post(["/v1/rerank", "/v1/reranking", "/rerank", "/reranking"])
+@post(
+    ["/v1/rerank", "/v1/reranking", "/rerank", "/reranking"],
+    summary="Rank documents",
+    opt=shape(RerankBody, Ranking, list[RankedText], query=("model",)),
+)
 @responding
 async def rerank(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body = convert(await http.read_request(), RerankBody)
@@ -127,8 +178,8 @@ def _inputs(body: EmbeddingBody) -> list[Any]:
     return inputs
 
 
-def _envelope(trace: Trace, model: str) -> Json:
-    usage = {"prompt_tokens": trace.usage.prompt, "total_tokens": trace.usage.prompt}
+def _envelope(trace: Trace, model: str) -> Envelope:
+    usage: InputUsage = {"prompt_tokens": trace.usage.prompt, "total_tokens": trace.usage.prompt}
     return {"object": "list", "model": trace.answering_as(model), "usage": usage}
 
 

@@ -19,7 +19,7 @@ from gateway.web.responder import Responder, responding
 KEPT_SECONDS = 3600
 
 
-@post(["/v1/responses", "/responses"])
+@post(["/v1/responses", "/responses"], summary="OpenAI's Responses, which can stream")
 @responding
 async def responses(
     http: NamedDependency[Responder], turn: NamedDependency[Turn], cluster: NamedDependency[Cluster]
