@@ -25,8 +25,8 @@ class Trace:
     recoveries: list[str] = field(default_factory=list)
     schema_failures: int = 0
     relayed: bool = False
-    running: Usage | None = None
-    """That of the choice in the making."""
+    running: Finish | None = None
+    """How the choice in the making would end if it were cut short now."""
     status: int = 0
     error_code: str | None = None
     for_model: bool = False
@@ -37,8 +37,8 @@ class Trace:
     def usage(self) -> Usage:
         """A choice that was cut short counts too."""
         finishes = list(self.finishes)
-        if self.running and all(finish.usage is not self.running for finish in finishes):
-            finishes.append(Finish("length", self.running, repeats_prompt=bool(finishes)))
+        if self.running and all(finish.usage is not self.running.usage for finish in finishes):
+            finishes.append(self.running)
         return total_usage(finishes)
 
     @property

@@ -79,7 +79,9 @@ class Cluster:
     async def route(self, asked: str, caller: Caller, conversation: str | None) -> Route | None:
         """None if no other node has the model."""
         own, name = self._meant(asked)
-        nodes = [node for node in self._nodes.values() if name in node.offers]
+        # The body keeps the client's name, so a node must take that to mean the same model.
+        offers = {node: node.find(asked) for node in self._nodes.values()}
+        nodes = [node for node, offer in offers.items() if offer and offer.name == name]
         if name is None or not nodes:
             return None
         if not caller.may_use(name):

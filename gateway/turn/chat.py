@@ -22,8 +22,10 @@ from gateway.turn.unmask import Unmasker
 class ChatJob(ReplyJob):
     def __init__(self, request: ChatRequest, sandbox: Sandbox, trace: Trace) -> None:
         super().__init__(request, sandbox, trace, prompts=1)
-        self.conversation = conversation_of(request)
         self._planned: Planned | None = None
+
+    def conversation(self) -> str | None:
+        return conversation_of(self._asked)
 
     async def prepare(self, preset: Preset, likely: Worker | None) -> None:
         await super().prepare(preset, likely)

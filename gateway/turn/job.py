@@ -41,13 +41,15 @@ class Job(Protocol):
     """One request on its way. It owns what has been made of the request so far."""
 
     model: str
-    conversation: str | None
     takes_slot: bool
     streamed: bool
     has_sent: bool
     """The client has seen part of the answer, which cannot be taken back."""
     choice: int
     finished: bool
+
+    def conversation(self) -> str | None:
+        """Its turns are to stay on one replica."""
 
     async def prepare(self, preset: Preset, likely: Worker | None) -> None:
         """Do what needs no lease. `likely` is the worker that it will get, if that is known."""

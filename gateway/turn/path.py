@@ -18,7 +18,7 @@ from gateway.routing.pool import Pool
 from gateway.sandbox.parent import Sandbox
 from gateway.turn.chat import ChatJob
 from gateway.turn.job import Batches, Job
-from gateway.turn.question import Ask, Question
+from gateway.turn.question import Ask, Check, Question
 from gateway.turn.retries import Retries
 from gateway.turn.text import TextJob
 
@@ -43,9 +43,11 @@ class Turn:
     def text(self, request: TextRequest) -> Batches:
         return self._run(TextJob(request, self.sandbox, self._trace))
 
-    async def ask(self, model: str, ask: Ask[T], takes_slot: bool = False) -> T:
+    async def ask(
+        self, model: str, ask: Ask[T], takes_slot: bool = False, before_lease: Check | None = None
+    ) -> T:
         """The result of `ask`, called with a worker of the model or of one of its fallbacks."""
-        question = Question(model, ask, takes_slot)
+        question = Question(model, ask, takes_slot, before_lease)
         async for _ in self._run(question):
             pass
         return question.answer
@@ -74,7 +76,9 @@ class Turn:
     @asynccontextmanager
     async def _lease(self, job: Job, preset: Preset) -> AsyncIterator[Worker]:
         queued = time.monotonic()
-        lease = self._pool.lease(preset.worker, slot=job.takes_slot, conversation=job.conversation)
+        has_choice = len(self._models.deployment(preset).replicas) > 1
+        conversation = job.conversation() if has_choice else None
+        lease = self._pool.lease(preset.worker, slot=job.takes_slot, conversation=conversation)
         async with lease as worker:
             self._trace.queue_seconds = time.monotonic() - queued
             yield worker

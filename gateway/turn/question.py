@@ -9,23 +9,29 @@ from gateway.turn.job import Batches, Retry
 
 T = TypeVar("T")
 Ask = Callable[[Worker, Preset], Awaitable[T]]
+Check = Callable[[Preset], None]
+"""Raises if the question is not to be put to this preset."""
 
 
 class Question(Generic[T]):
     answer: T
-    conversation: str | None = None
     streamed = False
     has_sent = False
     choice = 0
 
-    def __init__(self, model: str, ask: Ask[T], takes_slot: bool) -> None:
+    def __init__(self, model: str, ask: Ask[T], takes_slot: bool, check: Check | None) -> None:
         self.model = model
         self.takes_slot = takes_slot
         self.finished = False
         self._ask = ask
+        self._check = check
+
+    def conversation(self) -> str | None:
+        return None
 
     async def prepare(self, preset: Preset, likely: Worker | None) -> None:
-        """All of it needs the worker."""
+        if self._check:
+            self._check(preset)
 
     async def start(self, preset: Preset, worker: Worker) -> None:
         self._preset = preset

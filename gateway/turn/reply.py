@@ -25,7 +25,6 @@ class ReplyJob(ABC):
     of it can be made again. Choices run in turn, so `n` works with any number of slots.
     """
 
-    conversation: str | None = None
     takes_slot = True
 
     def __init__(self, request: ChatRequest, sandbox: Sandbox, trace: Trace, prompts: int) -> None:
@@ -48,6 +47,9 @@ class ReplyJob(ABC):
 
     @abstractmethod
     def _new_choice(self, request: ChatRequest) -> Choice: ...
+
+    def conversation(self) -> str | None:
+        return None
 
     async def prepare(self, preset: Preset, likely: Worker | None) -> None:
         self._profile = preset.profile
@@ -87,12 +89,17 @@ class ReplyJob(ABC):
             case _:
                 assert_never(retry)
 
+    @property
+    def _repeats_prompt(self) -> bool:
+        return self.choice % self._request.choices > 0
+
     def _choice_request(self) -> ChatRequest:
         return _reseeded(self._request, self.choice % self._request.choices)
 
     def _begin_choice(self, request: ChatRequest) -> Choice:
         self._running = self._new_choice(request)
-        self._trace.running = self._running.generation.usage
+        usage, repeats = self._running.generation.usage, self._repeats_prompt
+        self._trace.running = Finish("length", usage, repeats_prompt=repeats)
         self._held.append([])
         return self._running
 
@@ -106,7 +113,7 @@ class ReplyJob(ABC):
                 continue
             if isinstance(event, Finish):
                 event.usage.output += self._discarded_tokens
-                event.repeats_prompt = self.choice % self._request.choices > 0
+                event.repeats_prompt = self._repeats_prompt
                 trace.finishes.append(event)
             events.append(event)
         return events

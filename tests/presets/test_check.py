@@ -8,7 +8,7 @@ from gateway.cli.check import check
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr("gateway.cli.check.find_binary", lambda _: None)
+    monkeypatch.setattr("gateway.cli.check.find_binary", lambda *_: None)
 
     def invoke(text, *words):
         (tmp_path / "m.ini").write_text(text)

@@ -11,6 +11,7 @@ from gateway.apis.plain.encode import NativeEncoder, OpenAIEncoder
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
 from gateway.models import Models
+from gateway.presets.model import Preset
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool
 from gateway.turn.path import Turn
@@ -81,11 +82,16 @@ async def _passed_on(
     http: Responder, turn: Turn, models: Models, model: str, body: Json | None
 ) -> Any:
     """The worker's answer on the same route, which needs the model loaded and takes no slot."""
-    if http.query("autoload") in ("false", "0"):
-        preset = models.resolve(model, http.caller, http.trace)[0]
+
+    def require_loaded(preset: Preset) -> None:
         if models.deployment(preset).state is not State.LOADED:
             raise bad_request("model is not loaded", "model")
-    return await turn.ask(model, lambda worker, _: worker.connection.call(http.trace.route, body))
+
+    return await turn.ask(
+        model,
+        lambda worker, _: worker.connection.call(http.trace.route, body),
+        before_lease=require_loaded if http.query("autoload") in ("false", "0") else None,
+    )
 
 
 ROUTES = [complete, tokens, props, *vectors.ROUTES]
