@@ -1,4 +1,4 @@
-"""A profile fills in what the request leaves open. Thinking needs the template too, and is settled later."""
+"""A profile fills in what the request leaves open. Thinking needs the template, and comes later."""
 
 from dataclasses import replace
 
@@ -8,8 +8,8 @@ from gateway.presets.model import Profile
 from gateway.schemas.shape import has_open_list_of_choices
 
 PENALTIES = {"frequency_penalty", "presence_penalty", "repeat_penalty", "dry_multiplier"}
-# A model that is unsure when to end a list of enum values repeats them until its tokens run out. This tips it
-# towards the end. A cap in the grammar would instead cut a long list that is right, without a word.
+# A model that is unsure when to end a list of enum values repeats them until its tokens run out.
+# This tips it towards the end. A cap in the grammar would instead cut a long list that is right.
 LIST_PENALTY = 0.3
 
 

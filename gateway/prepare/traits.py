@@ -32,5 +32,5 @@ class Traits:
     user_after_result: bool = True
     orphan_results: bool = True
     reasoning_field: str | None = "reasoning_content"
-    """Where it reads an earlier turn's reasoning: a message's key, or `block` for a content part."""
+    """Where it reads an earlier turn's reasoning: a message's key, or `block` for a part."""
     text_beside_reasoning: bool = True

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.apis.anthropic import decode as anthropic
-from gateway.web.fields import convert
 from gateway.apis.ollama import decode as ollama
 from gateway.apis.openai_chat.decode import decode
 from gateway.apis.responses import decode as responses
@@ -19,6 +18,7 @@ from gateway.dialects.forward import chat_body
 from gateway.dialects.plan import ModelText, make_plan
 from gateway.presets.model import Profile
 from gateway.turn.media import inline_media
+from gateway.web.fields import convert
 from tests.agents.test_histories import AGAIN, ANSWER, ASK, calling, result, say
 from tests.support import lab
 
