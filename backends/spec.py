@@ -7,7 +7,7 @@ from functools import cached_property
 
 @dataclass(frozen=True)
 class WorkerSpec:
-    """Everything that needs a load. Models with equal specs share one worker."""
+    """A worker's settings: those that identify it, and those that say how it is kept running."""
 
     id: str
     """The name of the first model that uses this worker."""
@@ -33,10 +33,15 @@ class WorkerSpec:
     """Not above 0 means never."""
 
     @cached_property
-    def load_key(self) -> Hashable:
-        """Equal for two specs if the same running workers serve both."""
-        launch = (self.binary, self.backend, self.engine, self.env, self.replicas)
+    def identity(self) -> Hashable:
+        """Equal for two specs if one process could serve both. Such models share a worker."""
+        launch = (self.binary, self.backend, self.engine, self.env)
         return (frozenset(self.options.items()), self.urls, self.api_key, *launch)
+
+    @cached_property
+    def load_key(self) -> Hashable:
+        """The identity and the number of copies. An edit that keeps both restarts nothing."""
+        return (self.identity, self.replicas)
 
     @property
     def context_size(self) -> int | None:

@@ -1,11 +1,11 @@
 """`llama-gateway chat`."""
 
-import json
 import sys
 
 import click
 
-from gateway.cli.client import Client, printable, with_client
+from gateway.cli.client import Client, with_client
+from gateway.cli.terminal import printable
 
 
 @click.command()
@@ -14,7 +14,10 @@ from gateway.cli.client import Client, printable, with_client
 @click.option("--think/--no-think", default=None, help="Turn thinking on or off.")
 @with_client
 def chat(client: Client, model: str, prompt: tuple[str, ...], think: bool | None) -> None:
-    """Talk to a model: once with PROMPT or piped text, or else until Ctrl-D. Reasoning goes to standard error."""
+    """Talk to a model: once with PROMPT or piped text, or else until Ctrl-D.
+
+    Reasoning goes to standard error.
+    """
     messages: list[dict[str, str]] = []
     interactive = not prompt and sys.stdin.isatty()
     while True:
@@ -36,19 +39,21 @@ def chat(client: Client, model: str, prompt: tuple[str, ...], think: bool | None
 
 
 def _print_reply(client: Client, body: object) -> str:
-    answer, thinking = [], False
-    with client.open("/v1/chat/completions", body) as response:
-        for chunk in (json.loads(line[6:]) for line in response if line.startswith(b"data: {")):
-            if "error" in chunk:
-                raise click.ClickException(printable(chunk["error"]["message"]))
-            delta = chunk["choices"][0]["delta"]
-            if thought := delta.get("reasoning_content"):
-                click.secho(printable(thought), dim=True, nl=False, err=True)
-                thinking = True
-            elif text := delta.get("content"):
-                click.echo("\n" * thinking, nl=False, err=True)
-                click.echo(printable(text) if sys.stdout.isatty() else text, nl=False, color=True)
-                answer.append(text)
+    answer: list[str] = []
+    thinking = False
+    for chunk in client.events("/v1/chat/completions", body):
+        if "error" in chunk:
+            raise click.ClickException(printable(chunk["error"]["message"], prose=True))
+        delta = chunk["choices"][0]["delta"]
+        if thought := delta.get("reasoning_content"):
+            click.secho(printable(thought, prose=True), dim=True, nl=False, err=True)
+            thinking = True
+        elif text := delta.get("content"):
+            if thinking:
+                click.echo(err=True)
                 thinking = False
+            shown = printable(text, prose=True) if sys.stdout.isatty() else text
+            click.echo(shown, nl=False, color=True)
+            answer.append(text)
     click.echo()
     return "".join(answer)

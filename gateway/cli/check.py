@@ -14,11 +14,10 @@ from backends.programs.binaries import find_binary
 from backends.programs.flags import SECRET, arguments, binary_flags, known_flags
 from backends.spec import WorkerSpec
 from gateway.cli.options import read_settings
+from gateway.cli.terminal import SEVERITY_COLOURS, print_line
 from gateway.presets.catalog import Catalog
 from gateway.presets.load import load_catalog
 from gateway.presets.model import PresetError, Problem
-
-_COLOURS = {"error": "red", "warning": "yellow"}
 
 
 @click.command()
@@ -101,37 +100,33 @@ def _command(worker: WorkerSpec, binary: str | None) -> list[str]:
 
 def _print(report: dict[str, Any]) -> None:
     for id, worker in report["workers"].items():
-        _line(f"worker {id}", bold=True)
-        _line(
-            "  "
-            + (
-                shlex.join(worker["command"])
-                if worker["command"]
-                else "at " + ", ".join(worker["urls"])
-            )
-        )
+        print_line(f"worker {id}", bold=True)
+        if worker["command"]:
+            print_line(f"  {shlex.join(worker['command'])}")
+        else:
+            print_line(f"  at {', '.join(worker['urls'])}")
         for name in worker["models"]:
-            model = report["models"][name]
-            aliases = f" (also {', '.join(model['aliases'])})" if model["aliases"] else ""
-            profile = (
-                f"  {json.dumps(model['profile'], ensure_ascii=False)}" if model["profile"] else ""
-            )
-            _line(f"  - {name}{aliases}{'  DISABLED' if model['disabled'] else profile}")
-        _line("")
+            print_line(f"  - {_model_line(name, report['models'][name])}")
+        print_line("")
     for problem in report["problems"]:
-        _line(f"{problem['severity']}: {Problem(**problem)}", fg=_COLOURS[problem["severity"]])
+        print_line(
+            f"{problem['severity']}: {Problem(**problem)}", fg=SEVERITY_COLOURS[problem["severity"]]
+        )
+    severities = [problem["severity"] for problem in report["problems"]]
     counts = {"model": len(report["models"]), "worker": len(report["workers"])}
-    counts |= {
-        kind: sum(problem["severity"] == kind for problem in report["problems"])
-        for kind in _COLOURS
-    }
-    _line(", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()))
+    counts |= {severity: severities.count(severity) for severity in SEVERITY_COLOURS}
+    print_line(", ".join(_counted(count, noun) for noun, count in counts.items()))
 
 
-def _line(text: str, bold: bool = False, fg: str | None = None) -> None:
-    # A file's text must not reach the terminal as control codes.
-    click.secho(
-        "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text),
-        bold=bold,
-        fg=fg,
-    )
+def _model_line(name: str, model: dict[str, Any]) -> str:
+    if model["aliases"]:
+        name += f" (also {', '.join(model['aliases'])})"
+    if model["disabled"]:
+        return f"{name}  DISABLED"
+    if model["profile"]:
+        return f"{name}  {json.dumps(model['profile'], ensure_ascii=False)}"
+    return name
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -2,58 +2,92 @@
 
 import json
 import os
-import urllib.error
-import urllib.request
-from collections.abc import Callable
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import wraps
-from http.client import HTTPException, HTTPResponse
 from typing import Any
 
 import click
+import httpx
+
+from gateway.cli.terminal import printable
+
+# A load or a reply takes as long as it takes.
+TIMEOUT = httpx.Timeout(None, connect=30)
+KEY_HINT = "Commands read their key from LLAMA_GATEWAY_ADMIN_KEY or LLAMA_GATEWAY_API_KEY."
 
 
 class Client:
-    def __init__(self, url: str | None) -> None:
-        self.url = (
-            url or f"http://127.0.0.1:{os.environ.get('LLAMA_GATEWAY_PORT') or 8080}"
-        ).rstrip("/")
-        keys = os.environ.get("LLAMA_GATEWAY_ADMIN_KEY") or os.environ.get(
-            "LLAMA_GATEWAY_API_KEY", ""
-        )
-        self._key = keys.split(",")[0].strip()
+    """Owns the gateway's address and key, and turns each failure into a message for the user."""
 
-    def open(self, path: str, body: object = None) -> HTTPResponse:
-        headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {self._key}"} if self._key else {}
+    def __init__(self, url: str | None) -> None:
+        port = os.environ.get("LLAMA_GATEWAY_PORT") or 8080
+        self.url = (url or f"http://127.0.0.1:{port}").rstrip("/")
+        headers = {"Content-Type": "application/json"}
+        if key := _first_key():
+            headers["Authorization"] = f"Bearer {key}"
+        self._http = httpx.Client(
+            headers=headers,
+            timeout=TIMEOUT,
+            trust_env=False,
+            follow_redirects=True,
+            verify=ssl.create_default_context(),  # The system's authorities, not httpx's own.
         )
-        try:
-            request = urllib.request.Request(
-                self.url + path, None if body is None else json.dumps(body).encode(), headers
-            )
-            response: HTTPResponse = urllib.request.build_opener(
-                urllib.request.ProxyHandler({})
-            ).open(request)
-        except urllib.error.HTTPError as error:
-            try:
-                message = json.load(error)["error"]["message"]
-            except (ValueError, KeyError, TypeError):
-                message = f"{self.url} answered {error.code}"
-            hint = (
-                " Commands read their key from LLAMA_GATEWAY_ADMIN_KEY or LLAMA_GATEWAY_API_KEY."
-                if error.code == 401
-                else ""
-            )
-            raise click.ClickException(printable(message) + hint) from error
-        except (OSError, ValueError, HTTPException) as error:
-            cause = getattr(error, "reason", error)
-            raise click.ClickException(
-                f"no gateway answers at {self.url} ({cause}). Start one, or give --url."
-            ) from error
-        return response
+
+    def close(self) -> None:
+        self._http.close()
 
     def call(self, path: str, body: object = None) -> Any:
-        with self.open(path, body) as response:
-            return json.load(response)
+        with self._open(path, body) as response:
+            return json.loads(response.read())
+
+    def events(self, path: str, body: object) -> Iterator[Any]:
+        """The JSON objects of an event stream, as they come."""
+        with self._open(path, body) as response:
+            # `iter_lines` would also break at U+2028 and its like, which a model may write.
+            unfinished = b""
+            for received in response.iter_bytes():
+                *lines, unfinished = (unfinished + received).split(b"\n")
+                for line in lines:
+                    if line.startswith(b"data: {"):
+                        yield json.loads(line.removeprefix(b"data: "))
+
+    @contextmanager
+    def _open(self, path: str, body: object) -> Iterator[httpx.Response]:
+        response = self._send(path, body)
+        try:
+            if not response.is_success:
+                raise click.ClickException(self._refusal(response))
+            yield response
+        except httpx.HTTPError as error:
+            raise click.ClickException(f"the answer of {self.url} broke off ({error})") from error
+        finally:
+            response.close()
+
+    def _send(self, path: str, body: object) -> httpx.Response:
+        try:
+            if body is None:
+                request = self._http.build_request("GET", self.url + path)
+            else:
+                content = json.dumps(body)
+                request = self._http.build_request("POST", self.url + path, content=content)
+            return self._http.send(request, stream=True)
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            message = f"no gateway answers at {self.url} ({error}). Start one, or give --url."
+            raise click.ClickException(message) from error
+
+    def _refusal(self, response: httpx.Response) -> str:
+        try:
+            message = printable(json.loads(response.read())["error"]["message"], prose=True)
+        except (ValueError, KeyError, TypeError):
+            message = f"{self.url} answered {response.status_code}"
+        return f"{message} {KEY_HINT}" if response.status_code == 401 else message
+
+
+def _first_key() -> str:
+    keys = os.environ.get("LLAMA_GATEWAY_ADMIN_KEY") or os.environ.get("LLAMA_GATEWAY_API_KEY", "")
+    return keys.split(",")[0].strip()
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
@@ -64,14 +98,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     )
     @wraps(command)
     def run(url: str | None, **arguments: Any) -> None:
-        command(Client(url), **arguments)
+        with closing(Client(url)) as client:
+            command(client, **arguments)
 
     return run
-
-
-def printable(text: str) -> str:
-    """A model's or a worker's text must not reach the terminal as control codes."""
-    return "".join(
-        ascii(c)[1:-1] if (c < " " and c not in "\n\t") or "\x7f" <= c <= "\x9f" else c
-        for c in text
-    )

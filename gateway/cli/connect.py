@@ -12,8 +12,9 @@ import click
 from backends.gguf.info import read_info
 from backends.hub.fetch import fetch_files
 from backends.spec import WorkerSpec
-from gateway.cli.client import Client, printable, with_client
+from gateway.cli.client import Client, with_client
 from gateway.cli.options import read_settings, setting_options
+from gateway.cli.terminal import printable
 from gateway.presets.configured import configured_catalog
 
 KEY = "LLAMA_GATEWAY_API_KEY"
@@ -34,7 +35,7 @@ class Target:
 
     @property
     def reply(self) -> int:
-        """Agents keep this much of the context free, and their defaults would take all of a small one."""
+        """Agents keep this much context free. Their defaults would take all of a small one."""
         return min(self.context // 4, LONGEST_REPLY)
 
     @property
@@ -111,7 +112,8 @@ def _open_webui(target: Target) -> str:
     settings = _exports(
         OPENAI_API_BASE_URL=target.openai_url, OPENAI_API_KEY=SHELL_KEY, DEFAULT_MODELS=target.model
     )
-    return f"{settings}\n# The context holds {target.context} tokens. Set the compaction threshold to {target.compact_at}."
+    advice = f"Set the compaction threshold to {target.compact_at}."
+    return f"{settings}\n# The context holds {target.context} tokens. {advice}"
 
 
 CLIENTS: dict[str, tuple[str, Callable[[Target], str]]] = {
@@ -175,7 +177,7 @@ def _from_preset(path: Path, model: str | None) -> tuple[str, int | None]:
 
 
 def _slot_context(spec: WorkerSpec) -> int | None:
-    """llama-server takes the trained context as the default for all slots together, and as the limit for each."""
+    """The trained context is llama-server's default for all slots, and its limit for each."""
     # A size in the preset is good enough where the header would cost a download.
     if spec.urls or (spec.context_size and spec.options.get("hf-repo")):
         return spec.context_size

@@ -20,13 +20,13 @@ from backends.programs.command import own_command
 from backends.programs.installs import finished_installs
 from backends.spec import WorkerSpec
 from gateway.cli.options import read_settings, setting_options
+from gateway.cli.terminal import SEVERITY_COLOURS, print_line
 from gateway.presets.catalog import Catalog
 from gateway.presets.configured import configured_catalog
 from gateway.presets.model import PresetError, Problem
 from gateway.settings import Settings
 
 Json = dict[str, Any]
-_COLOURS = {"error": "red", "warning": "yellow"}
 
 
 @click.command()
@@ -130,33 +130,24 @@ def _local_options(settings: Settings, options: Mapping[str, str]) -> dict[str, 
 def _warnings(spec: WorkerSpec, placement: Placement) -> list[str]:
     found = []
     unused = drivers.gpu_backends()
-    if (
-        unused
-        and not placement.devices
-        and spec.backend == "auto"
-        and not spec.options.get("device")
-    ):
+    left_to_us = spec.backend == "auto" and not spec.options.get("device")
+    if unused and left_to_us and not placement.devices:
         found.append(
-            f"runs on the CPU although this machine has a GPU, since {placement.binary} lists none; "
+            "runs on the CPU although this machine has a GPU, "
+            f"since {placement.binary} lists none; "
             f"run `{own_command()} install --backend {unused[0]}`, and configure no other binary"
         )
     for pool, need in placement.needs.items():
         memory, total = placement.memory[pool], need * spec.replicas
+        amount = f"{size_text(total)} of {pool}"
         if total > memory.total:
             fix = "lower `replicas` or `ctx-size`"
-            found.append(
-                f"its replicas need {size_text(total)} of {pool}, which has {size_text(memory.total)}; {fix}"
-            )
+            found.append(f"its replicas need {amount}, which has {size_text(memory.total)}; {fix}")
         elif total > memory.free:
             fix = "free some memory or lower `ctx-size`"
-            fix += (
-                ", or llama.cpp offloads less"
-                if placement.devices and spills(placement.options)
-                else ""
-            )
-            found.append(
-                f"needs {size_text(total)} of {pool}, where {size_text(memory.free)} is free now; {fix}"
-            )
+            if placement.devices and spills(placement.options):
+                fix += ", or llama.cpp offloads less"
+            found.append(f"needs {amount}, where {size_text(memory.free)} is free now; {fix}")
     return found
 
 
@@ -167,16 +158,18 @@ def _print(report: Json) -> None:
         if host["total"] < host["machine"]
         else ""
     )
-    _line(f"Host memory: {_amount(host)}{limit}")
-    _line(f"GPU drivers: {', '.join(report['drivers']) or 'none found'}")
-    _line("Binaries", bold=True)
+    print_line(f"Host memory: {_amount(host)}{limit}")
+    print_line(f"GPU drivers: {', '.join(report['drivers']) or 'none found'}")
+    print_line("Binaries", bold=True)
     for binary in report["binaries"]:
-        _line(f"  {binary['path']}{'' if binary['devices'] else ': no GPU'}")
+        print_line(f"  {binary['path']}{'' if binary['devices'] else ': no GPU'}")
         for device in binary["devices"]:
-            _line(f"    {device['name']}: {device['description']}, {_amount(device['memory'])}")
+            print_line(
+                f"    {device['name']}: {device['description']}, {_amount(device['memory'])}"
+            )
     if not report["binaries"]:
-        _line("  none yet")
-    _line("Models", bold=True)
+        print_line("  none yet")
+    print_line("Models", bold=True)
     for name, model in report["models"].items():
         parts = [" ".join([model["backend"], *model["devices"]])] if "backend" in model else []
         if "needs" in model:
@@ -185,21 +178,14 @@ def _print(report: Json) -> None:
             )
             each = f" for each of {model['replicas']} replicas" if model["replicas"] > 1 else ""
             parts.append(f"{'measured' if model['measured'] else 'estimated'} {sizes}{each}")
-        _line(f"  {name}: {'; '.join(filter(None, [*parts, model.get('note')]))}")
+        print_line(f"  {name}: {'; '.join(filter(None, [*parts, model.get('note')]))}")
     for problem in report["problems"]:
-        _line(f"{problem['severity']}: {Problem(**problem)}", fg=_COLOURS[problem["severity"]])
+        print_line(
+            f"{problem['severity']}: {Problem(**problem)}", fg=SEVERITY_COLOURS[problem["severity"]]
+        )
     if not report["problems"]:
-        _line("No problems found.")
+        print_line("No problems found.")
 
 
 def _amount(memory: Mapping[str, int]) -> str:
     return f"{size_text(memory['free'])} free of {size_text(memory['total'])}"
-
-
-def _line(text: str, bold: bool = False, fg: str | None = None) -> None:
-    # A file's or a driver's text must not reach the terminal as control codes.
-    click.secho(
-        "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text),
-        bold=bold,
-        fg=fg,
-    )

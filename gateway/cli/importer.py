@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from gateway.cli.terminal import print_line
 from gateway.presets.swap.config import read_config
 from gateway.presets.swap.convert import WHOLE_FILE, Conversion
 from gateway.presets.swap.write import preset_file
@@ -48,7 +49,4 @@ def import_(file: Path, output: Path | None) -> None:
 
 
 def _tell(text: str) -> None:
-    # A file's text must not reach the terminal as control codes.
-    click.echo(
-        "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text), err=True
-    )
+    print_line(text, err=True)

@@ -2,11 +2,13 @@
 
 import json
 import time
+from typing import Any
 from urllib.parse import quote
 
 import click
 
-from gateway.cli.client import Client, printable, with_client
+from gateway.cli.client import Client, with_client
+from gateway.cli.terminal import printable
 
 
 @click.command()
@@ -18,34 +20,34 @@ def ps(client: Client, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(report, indent=2))
         return
-    rows = [("MODELS", "STATE", "DEVICE", "MEMORY", "BUSY", "QUEUED")]
-    for worker in report["workers"]:
-        size = sum(worker["memory_bytes"].values())
-        rows.append(
-            (
-                printable(", ".join(worker["models"]) or f"{worker['worker']} (old)"),
-                "failed" if worker["error"] and worker["state"] == "unloaded" else worker["state"],
-                ",".join(worker["devices"]) or worker["backend"] or "-",
-                f"{size >> 20:,} MiB" if size else "-",
-                f"{worker['busy']}/{worker['slots']}",
-                str(worker["queued"]),
-            )
-        )
+    rows: list[tuple[str, ...]] = [("MODELS", "STATE", "DEVICE", "MEMORY", "BUSY", "QUEUED")]
+    rows += [_row(worker) for worker in report["workers"]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo(
             "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         )
-    failures = [
+    notes = [
         f"{worker['worker']}: {worker['error']}" for worker in report["workers"] if worker["error"]
     ]
-    unapplied = (
-        [f"The last edit was not applied: {report['reload_error']}"]
-        if report["reload_error"]
-        else []
+    notes += report["problems"]
+    if report["reload_error"]:
+        notes.append(f"The last edit was not applied: {report['reload_error']}")
+    for note in notes:
+        click.echo(printable(note, prose=True), err=True)
+
+
+def _row(worker: dict[str, Any]) -> tuple[str, ...]:
+    size = sum(worker["memory_bytes"].values())
+    failed = worker["error"] and worker["state"] == "unloaded"
+    return (
+        printable(", ".join(worker["models"]) or f"{worker['worker']} (old)"),
+        "failed" if failed else worker["state"],
+        ",".join(worker["devices"]) or worker["backend"] or "-",
+        f"{size >> 20:,} MiB" if size else "-",
+        f"{worker['busy']}/{worker['slots']}",
+        str(worker["queued"]),
     )
-    for line in (*failures, *report["problems"], *unapplied):
-        click.echo(printable(line), err=True)
 
 
 @click.command()
@@ -76,9 +78,10 @@ def logs(client: Client, model: str, follow: bool) -> None:
     while True:
         replicas = client.call(f"/admin/logs?model={quote(model, safe='')}")["replicas"]
         for index, log in enumerate(replicas):
+            prefix = f"[{index}] " if len(replicas) > 1 else ""
             new = log["total"] - printed.get(index, 0)
             for line in log["lines"][-new:] if new > 0 else ():
-                click.echo(f"[{index}] " * (len(replicas) > 1) + printable(line))
+                click.echo(prefix + printable(line, prose=True))
             printed[index] = log["total"]
         if not follow:
             return

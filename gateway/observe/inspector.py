@@ -22,6 +22,8 @@ class Inspected(Figures):
 
 
 class Inspector:
+    """Owns the latest requests' figures and texts, and keeps each within its limit."""
+
     def __init__(self, capturing: bool) -> None:
         self.capturing = capturing
         self._figures: OrderedDict[str, Figures] = OrderedDict()

@@ -21,6 +21,8 @@ OUTCOMES = ("ok", "refused", "error", "cancelled")
 
 
 class Metrics:
+    """Owns the registry, and the series that finished requests and loads add to."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
@@ -33,7 +35,7 @@ class Metrics:
             "repairs", "Things mended or dropped in requests and replies.", "kind"
         )
         self._recoveries = self._counter(
-            "recoveries", "RecoveryBudget to continue a turn that ended too early.", "kind"
+            "recoveries", "Tries to continue a turn that ended too early.", "kind"
         )
         self._schema_failures = self._counter(
             "schema_failures", "Replies that broke a response or strict tool schema."
@@ -66,7 +68,7 @@ class Metrics:
         self._registry.register(collector)
 
     def expect(self, models: Iterable[str]) -> None:
-        """Prometheus sees no increase in a counter that appears at 1, and would miss a model's first error."""
+        """Prometheus sees no increase in a counter that appears at 1, and would miss an error."""
         for model in models:
             self._schema_failures.labels(model)
             for outcome in OUTCOMES:
@@ -89,9 +91,8 @@ class Metrics:
         if trace.queue_seconds is not None:
             self._queue.labels(model).observe(trace.queue_seconds)
         for finish in trace.finishes:
-            if finish.usage.output > 1 and (
-                milliseconds := finish.timings.get("predicted_per_token_ms")
-            ):
+            milliseconds = finish.timings.get("predicted_per_token_ms")
+            if milliseconds and finish.usage.output > 1:
                 self._per_token.labels(model).observe(milliseconds / 1000)
         if (usage := trace.usage).prompt:
             for kind in ("prompt", "cached", "reasoning", "output"):

@@ -1,4 +1,4 @@
-"""The state of workers and presets as Prometheus series, read at each scrape. No worker is asked."""
+"""Workers' and presets' state as Prometheus series, read at each scrape. No worker is asked."""
 
 from collections.abc import Callable, Iterator
 
@@ -19,7 +19,13 @@ def _counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
     return CounterMetricFamily(f"llama_gateway_{name}", text, labels=labels)
 
 
+def _one_if(condition: bool) -> int:
+    return 1 if condition else 0
+
+
 class StateCollector(Collector):
+    """Owns nothing: it reads the pool and the presets anew for each scrape."""
+
     def __init__(
         self,
         deployments: Callable[[], list[Deployment]],
@@ -29,7 +35,8 @@ class StateCollector(Collector):
         self._preset_faults = preset_faults
 
     def collect(self) -> Iterator[Metric]:
-        # A worker that is draining after an edit may share its name with its successor, which then stands for both.
+        # A worker that is draining after an edit may share its name with its successor,
+        # which then stands for both.
         deployments = {
             deployment.spec.id: deployment for deployment in reversed(self._deployments())
         }
@@ -43,7 +50,7 @@ class StateCollector(Collector):
         evictions = _counter("worker_evictions", "Unloads.", "worker", "reason")
         for name, deployment in deployments.items():
             queued.add_metric([name], deployment.waiting)
-            failed.add_metric([name], bool(deployment.failure))
+            failed.add_metric([name], _one_if(bool(deployment.failure)))
             loads.add_metric([name], deployment.counts["load"])
             restarts.add_metric([name], deployment.counts["restart"])
             for reason in EVICTIONS:
@@ -52,8 +59,9 @@ class StateCollector(Collector):
         unapplied = _gauge(
             "preset_reload_failed", "1 if the last edit of the presets was not applied."
         )
-        for gauge, value in zip((errors, unapplied), self._preset_faults(), strict=True):
-            gauge.add_metric([], value)
+        error_count, reload_failed = self._preset_faults()
+        errors.add_metric([], error_count)
+        unapplied.add_metric([], _one_if(reload_failed))
         yield from (queued, failed, loads, restarts, evictions, errors, unapplied)
 
     def _replicas(self, deployments: dict[str, Deployment]) -> Iterator[Metric]:
@@ -77,11 +85,11 @@ class StateCollector(Collector):
             for replica in deployment.replicas:
                 labels = [name, str(replica.index)]
                 for state in State:
-                    states.add_metric([*labels, state], replica.state is state)
+                    states.add_metric([*labels, state], _one_if(replica.state is state))
                 slots.add_metric(labels, replica.slots)
                 busy.add_metric(labels, replica.busy)
-                for pool, size in (
-                    (deployment.needs or {}).items() if replica.state is not State.UNLOADED else ()
-                ):
+                if replica.state is State.UNLOADED:
+                    continue
+                for pool, size in (deployment.needs or {}).items():
                     memory.add_metric([*labels, pool], size)
         yield from (states, slots, busy, memory)

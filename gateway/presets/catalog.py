@@ -18,7 +18,7 @@ class Catalog:
     workers: dict[str, WorkerSpec] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     router: dict[str, str] = field(default_factory=dict, repr=False)
-    """Settings of the server itself that the file gives, such as `models-max`. May hold `api-key`."""
+    """The server's own settings in the file, such as `models-max`. May hold `api-key`."""
 
     def __post_init__(self) -> None:
         aliases = [(alias, preset) for preset in self.presets.values() for alias in preset.aliases]
@@ -62,6 +62,12 @@ def fold(name: str) -> str:
 
 
 def _short(name: str) -> str:
-    """As llama.cpp's router lists a name: `repo:UD-Q4_K_XL` is `repo:Q4_K_XL`, and a file has no `.gguf`."""
+    """As llama.cpp's router lists a name.
+
+    `repo:UD-Q4_K_XL` is `repo:Q4_K_XL`, and a file has no `.gguf`.
+    """
     base, colon, tag = fold(name).removesuffix(".gguf").rpartition(":")
-    return base + colon + (re.split(r"[-.]", tag)[-1] or tag) if colon else tag
+    if not colon:
+        return tag
+    quantization = re.split(r"[-.]", tag)[-1] or tag
+    return f"{base}:{quantization}"

@@ -57,7 +57,8 @@ def read_text(path: Path) -> str:
             str(path),
         )
     encoding = _encoding(data)
-    # Bytes of a legacy code page survive, so they are harmless in comments. A value that has them is refused later.
+    # Bytes of a legacy code page survive, so they are harmless in comments.
+    # A value that has them is refused later.
     text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "replace")
     if "\0" in text:
         raise PresetError("this is a binary file; a preset file is INI or YAML text", str(path))

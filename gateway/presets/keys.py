@@ -8,8 +8,8 @@ from gateway.families.table import BY_NAME, FORWARD
 from gateway.presets import values as v
 
 Scope = Literal["option", "worker", "profile", "field", "kwarg", "preset", "router"]
-"""Where a value goes: a worker's flags, a WorkerSpec field, a Profile field, a request field, a template kwarg, the
-loader itself, or the gateway's own settings."""
+"""Where a value goes: a worker's flags, a WorkerSpec field, a Profile field, a request field, a
+template kwarg, the loader itself, or the gateway's own settings."""
 Target = tuple[Scope, str]
 
 
@@ -19,27 +19,13 @@ class Key:
     type: v.Type
     target: Target
     description: str = ""
-    identity: bool = False
-    """For a worker field: models that differ in it need separate workers. Otherwise the greatest value holds."""
     inherited: bool = True
 
 
 OWN_KEYS = (
-    Key("url", v.URLS, ("worker", "urls"), "Running llama-servers to attach to.", identity=True),
-    Key(
-        "api-key",
-        v.TEXT,
-        ("worker", "api_key"),
-        "The key sent to the servers at `url`.",
-        identity=True,
-    ),
-    Key(
-        "binary",
-        v.PROGRAM,
-        ("worker", "binary"),
-        "The llama-server that runs this model.",
-        identity=True,
-    ),
+    Key("url", v.URLS, ("worker", "urls"), "Running llama-servers to attach to."),
+    Key("api-key", v.TEXT, ("worker", "api_key"), "The key sent to the servers at `url`."),
+    Key("binary", v.PROGRAM, ("worker", "binary"), "The llama-server that runs this model."),
     Key(
         "load-on-startup",
         v.BOOLEAN,
@@ -57,22 +43,9 @@ OWN_KEYS = (
         v.choice("auto", "cuda", "rocm", "vulkan", "cpu"),
         ("worker", "backend"),
         "Where the model runs.",
-        identity=True,
     ),
-    Key(
-        "engine",
-        v.choice("llama-server", "python"),
-        ("worker", "engine"),
-        "What runs the model.",
-        identity=True,
-    ),
-    Key(
-        "env",
-        v.VARIABLES,
-        ("worker", "env"),
-        "Variables for the worker, as NAME=value words.",
-        identity=True,
-    ),
+    Key("engine", v.choice("llama-server", "python"), ("worker", "engine"), "What runs the model."),
+    Key("env", v.VARIABLES, ("worker", "env"), "Variables for the worker, as NAME=value words."),
     Key("replicas", v.COUNT, ("worker", "replicas"), "How many copies of the worker run."),
     Key("pin", v.BOOLEAN, ("worker", "pin"), "Never evict the worker."),
     Key(
@@ -165,10 +138,8 @@ REQUEST_KEYS = (
         "Variables for the chat template, merged key by key.",
     ),
     Key("reasoning-preserve", v.BOOLEAN, ("kwarg", "preserve_reasoning")),
-    *_fields(
-        v.NUMBER,
-        "temperature top-p min-p typical-p top-n-sigma xtc-probability xtc-threshold dynatemp-range",
-    ),
+    *_fields(v.NUMBER, "temperature top-p min-p typical-p top-n-sigma"),
+    *_fields(v.NUMBER, "xtc-probability xtc-threshold dynatemp-range"),
     *_fields(v.NUMBER, "repeat-penalty presence-penalty frequency-penalty dry-multiplier dry-base"),
     *_fields(v.NUMBER, "adaptive-target adaptive-decay"),
     *_fields(v.INTEGER, "top-k seed dry-allowed-length mirostat repeat-last-n dry-penalty-last-n"),
@@ -192,7 +163,8 @@ REQUEST_KEYS = (
 
 _ROUTER = (
     "host port reuse-port api-prefix api-key-file ssl-key-file ssl-cert-file connect connect-code "
-    "models-dir models-preset models-max models-memory-margin models-autoload mcp-servers-config mcp-servers-json"
+    "models-dir models-preset models-max models-memory-margin models-autoload "
+    "mcp-servers-config mcp-servers-json"
 )
 ROUTER_KEYS = tuple(
     Key(name, v.TEXT, ("router", name), "A setting of the server; it never reaches a worker.")

@@ -80,7 +80,7 @@ def unknown_key(key: str, flags: Flags) -> str:
 
 def _spelling(key: str, flags: Flags) -> str | None:
     key = key.lstrip("-")
-    # Case tells short flags apart (`c` and `C`), so it is forgiven only when the exact key is unknown.
+    # Case tells short flags apart (`c` and `C`), so it is forgiven only in an unknown key.
     forms = (key, key.lower().replace("_", "-"), key.upper())
     return next(
         (form for form in forms if form in KEYS or form in flags or form == "version"), None

@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from backends.errors import BackendError
 from backends.programs.flags import Flags, binary_flags, known_flags
 from backends.spec import WorkerSpec
 from gateway.presets.catalog import Catalog, fold
 from gateway.presets.keys import Scope
+from gateway.presets.layer import Layer, Severity
 from gateway.presets.model import Preset, Problem, Profile
 from gateway.presets.outline import Outline, take_router_keys
 from gateway.presets.resolve import Resolved, no_source, resolve
@@ -21,9 +22,9 @@ def load_catalog(
     models_dir: Path | None = None,
     worker_args: Sequence[str] = (),
     binary: str | None = None,
-    missing_file: Literal["error", "warning"] = "error",
+    missing_file: Severity = "error",
 ) -> Catalog:
-    """Reads no model and starts no server. An error disables the models it touches and leaves the rest.
+    """Reads no model and starts no server. An error disables only the models that it touches.
 
     Raises PresetError if the file cannot be read at all.
     """
@@ -51,46 +52,49 @@ def load_catalog(
             "warning", f"--{name} is not a worker's flag and is ignored; put it before --", None
         )
 
-    bases = {base.section.name for base in map(outline.parent, outline.models.values()) if base}
-    models: dict[str, Resolved] = {}
-    for name, layer in outline.models.items():
-        model = resolve(
-            [outline.shared, *outline.ancestry(layer), overrides], layer, flags, missing_file
-        )
-        # A section's own error may be why it has no model file, and says more.
-        if not model.has_source and not any(
-            problem.severity == "error" for problem in layer.section.problems
-        ):
-            if name in bases:
-                continue  # It only holds keys for others to extend.
-            line = layer.section.line or next((entry.line for entry in layer.section.entries), None)
-            model.report(missing_file, no_source(name), layer.section, line)
-        models[name] = model
+    models = _models(outline, overrides, flags, missing_file)
     if path and not models:
-        problems.append(
-            Problem("warning", "the file names no model; add one, or give --models-dir", str(path))
-        )
+        message = "the file names no model; add one, or give --models-dir"
+        problems.append(Problem("warning", message, str(path)))
 
     aliases = _aliases(models, problems)
     workers = _workers(models)
     presets = {
-        n: Preset(n, workers[n], _profile(m), aliases[n], _fault(m)) for n, m in models.items()
+        name: Preset(name, workers[name], _profile(model), aliases[name], _fault(model))
+        for name, model in models.items()
     }
     problems += [problem for section in outline.sections for problem in section.problems]
     problems += [problem for model in models.values() for problem in model.problems]
     problems = sorted(
         dict.fromkeys(problems), key=lambda problem: (problem.file or "", problem.line or 0)
     )
-    catalog = Catalog(
-        presets, {worker.id: worker for worker in workers.values()}, problems, outline.router
-    )
+    workers_by_id = {worker.id: worker for worker in workers.values()}
+    catalog = Catalog(presets, workers_by_id, problems, outline.router)
     for name, model in models.items():
-        if (fallback := model.settings.get(("profile", "fallback"))) and not catalog.find(
-            fallback.value
-        ):
+        fallback = model.settings.get(("profile", "fallback"))
+        if fallback and not catalog.find(fallback.value):
             message = f"the fallback {fallback.value} is no model here, and is ignored"
             problems.append(Problem("error", message, fallback.section.file, fallback.line, name))
     return catalog
+
+
+def _models(
+    outline: Outline, overrides: Layer, flags: Flags, missing_file: Severity
+) -> dict[str, Resolved]:
+    bases = {base.section.name for base in map(outline.parent, outline.models.values()) if base}
+    models: dict[str, Resolved] = {}
+    for name, layer in outline.models.items():
+        layers = [outline.shared, *outline.ancestry(layer), overrides]
+        model = resolve(layers, layer, flags, missing_file)
+        # A section's own error may be why it has no model file, and says more.
+        has_error = any(problem.severity == "error" for problem in layer.section.problems)
+        if not model.has_source and not has_error:
+            if name in bases:
+                continue  # It only holds keys for others to extend.
+            line = layer.section.line or next((entry.line for entry in layer.section.entries), None)
+            model.report(missing_file, no_source(name), layer.section, line)
+        models[name] = model
+    return models
 
 
 def _default_flags(binary: str | None, problems: list[Problem]) -> Flags:
@@ -133,39 +137,40 @@ def _aliases(models: dict[str, Resolved], problems: list[Problem]) -> dict[str, 
             aliases[name] = tuple(alias for alias, owner in claims.items() if owner == name)
             for alias, owner in claims.items():
                 if owner != name:
-                    message = f"the alias {alias} already names {owner} and is ignored here; choose another"
+                    message = (
+                        f"the alias {alias} already names {owner} and is ignored here; "
+                        "choose another"
+                    )
                     problems.append(
                         Problem("error", message, setting.section.file, setting.line, name)
                     )
     return aliases
 
 
-def _identity(name: str, model: Resolved) -> Hashable:
-    if not model.has_source:
-        return name
-    settings = model.settings.items()
-    return frozenset(
-        (target, s.value) for target, s in settings if target[0] == "option" or s.key.identity
-    )
-
-
 def _workers(models: dict[str, Resolved]) -> dict[str, WorkerSpec]:
     """Each model's worker, by the model's name."""
-    groups: dict[Hashable, list[str]] = {}
+    sharers: dict[Hashable, dict[str, Resolved]] = {}
     for name, model in models.items():
-        groups.setdefault(_identity(name, model), []).append(name)
+        own = WorkerSpec(name, _values(model, "option"), **_values(model, "worker"))
+        # Models that have no file have nothing to share.
+        key = own.identity if model.has_source else name
+        sharers.setdefault(key, {})[name] = model
     workers: dict[str, WorkerSpec] = {}
-    for names in groups.values():
-        # A disabled model has no say in a shared worker, and never starts one.
-        usable = [name for name in names if _fault(models[name]) is None]
-        fields: dict[str, Any] = {}
-        for name in usable or names:
-            for field, value in _values(models[name], "worker").items():
-                fields[field] = max(fields.get(field, value), value)
-        if not usable:
-            fields.pop("load_on_startup", None)
-        first = (usable or names)[0]
-        workers |= dict.fromkeys(
-            names, WorkerSpec(first, _values(models[first], "option"), **fields)
-        )
+    for sharing in sharers.values():
+        workers |= dict.fromkeys(sharing, _shared_worker(sharing))
     return workers
+
+
+def _shared_worker(models: dict[str, Resolved]) -> WorkerSpec:
+    """Where the models differ, as in `pin` or `replicas`, the greatest value holds."""
+    # A disabled model has no say in a shared worker, and never starts one.
+    usable = {name: model for name, model in models.items() if _fault(model) is None}
+    deciding = usable or models
+    fields: dict[str, Any] = {}
+    for model in deciding.values():
+        for field, value in _values(model, "worker").items():
+            fields[field] = max(fields.get(field, value), value)
+    if not usable:
+        fields.pop("load_on_startup", None)
+    first = next(iter(deciding))
+    return WorkerSpec(first, _values(models[first], "option"), **fields)

@@ -25,7 +25,7 @@ class Profile:
     """The settings that are applied per request."""
 
     fields: Mapping[str, Any] = field(default_factory=dict)
-    """Defaults for llama-server's request fields: `temperature`, `top_k`, `stop`, `grammar`, `json_schema`..."""
+    """Defaults for llama-server's request fields, such as `temperature`, `stop` and `grammar`."""
     max_tokens: int | None = None
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     thinking: bool | None = None

@@ -63,7 +63,7 @@ class Outline:
                 )
 
     def add_folder(self, folder: Path) -> None:
-        """Each file becomes a model, or supplies the files of the sections that are named after it."""
+        """Each file becomes a model, or supplies the files of the sections named after it."""
         named: dict[str, list[Layer]] = {}
         for name, layer in self.models.items():
             named.setdefault(_stem(name), []).append(layer)
@@ -102,7 +102,10 @@ class Outline:
         return self._advice[name]
 
     def ancestry(self, layer: Layer) -> list[Layer]:
-        """The layers that this one extends, farthest first, then itself. A broken link is reported on it."""
+        """The layers that this one extends, farthest first, then itself.
+
+        A broken link is reported on it.
+        """
         chain = [layer]
         while link := chain[-1].settings.get(EXTENDS):
             names = [step.section.name for step in chain]
@@ -122,7 +125,10 @@ class Outline:
 
 
 def take_router_keys(layer: Layer) -> dict[str, str]:
-    """Removes the server's own settings. Beside no `url`, `api-key` is one, and must not go to another server."""
+    """Removes the server's own settings.
+
+    Beside no `url`, `api-key` is one, and must not go to another server.
+    """
     targets = [target for target in layer.settings if target[0] == "router"]
     if API_KEY in layer.settings and ("worker", "urls") not in layer.settings:
         targets.append(API_KEY)

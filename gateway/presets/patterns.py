@@ -9,7 +9,8 @@ def is_pattern(alias: str) -> bool:
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
-    # fnmatch's groups are atomic, so the time is linear in the name. Brackets are part of a name, not a set.
+    # fnmatch's groups are atomic, so the time is linear in the name.
+    # Brackets are part of a name, not a set.
     return re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
 
 

@@ -24,6 +24,8 @@ _SHARED_NAMES = ("global", "globals", "defaults", "common")
 
 @dataclass
 class Resolved:
+    """One model's settings once all its layers are stacked, and the problems that touch it."""
+
     section: Section
     settings: Settings
     problems: list[Problem] = field(default_factory=list)
@@ -46,7 +48,11 @@ def resolve(
     layers: list[Layer], own: Layer, default_flags: Flags, missing_file: Severity
 ) -> Resolved:
     inherited = [
-        {t: s for t, s in layer.settings.items() if s.key.inherited or layer is own}
+        {
+            target: setting
+            for target, setting in layer.settings.items()
+            if setting.key.inherited or layer is own
+        }
         for layer in layers
     ]
     model = Resolved(own.section, stack(inherited))
@@ -73,7 +79,10 @@ def resolve(
 
 def no_source(name: str) -> str:
     advice = "; settings for every model go in [*]" if name.lower() in _SHARED_NAMES else ""
-    return f"{name} has no model file: set `model`, `hf` or `url`, or put that file in --models-dir{advice}"
+    return (
+        f"{name} has no model file: set `model`, `hf` or `url`, "
+        f"or put that file in --models-dir{advice}"
+    )
 
 
 def _flags(model: Resolved, default: Flags, missing_file: Severity) -> Flags:
@@ -128,10 +137,8 @@ def _check_options(model: Resolved, flags: Flags, missing_file: Severity) -> Non
         # Beside a download, `model` says where to save it.
         if name not in _FILES or (name == "model" and options.keys() & _REMOTE):
             continue
-        if (
-            name == "model-draft" and "hf-repo-draft" in options
-        ):  # It names a file of that repository.
-            continue
+        if name == "model-draft" and "hf-repo-draft" in options:
+            continue  # It names a file of that repository.
         for file in setting.value.split(",") if name == "lora" else [setting.value]:
             if not os.path.exists(file):
                 model.report(

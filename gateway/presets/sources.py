@@ -48,7 +48,7 @@ def file_sections(path: Path) -> list[Section]:
 
 
 def folder_sections(folder: Path) -> list[Section]:
-    """A model for each GGUF in the folder, and for each subfolder that holds one with its companions."""
+    """A model for each GGUF in the folder, and for each subfolder with one and its companions."""
     sections = []
     for item in sorted(folder.iterdir()):
         try:

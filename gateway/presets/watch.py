@@ -17,7 +17,11 @@ POLL_SECONDS = 0.25
 
 
 class PresetWatch:
-    """It polls, because change events miss files in Docker Desktop's mounts and behind Kubernetes' links."""
+    """Notices edits of the presets, and owns the error of the last one that was not applied.
+
+    It polls, because change events miss files in Docker Desktop's mounts and behind Kubernetes'
+    links.
+    """
 
     def __init__(
         self,

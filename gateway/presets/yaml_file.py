@@ -1,7 +1,7 @@
 """Reads a YAML preset file into the same sections as an INI file.
 
-It works on YAML's nodes, which keep their lines and their text: `reasoning: off` and a model named `3.10` stay as
-they were typed.
+It works on YAML's nodes, which keep their lines and their text: `reasoning: off` and a model
+named `3.10` stay as they were typed.
 """
 
 import os
@@ -57,7 +57,10 @@ def read_yaml(text: str, file: str) -> list[Section]:
         elif name not in ("models", "version", "$schema") and not name.startswith("x-"):
             sections.append(_section(SHARED if name == "defaults" else name, key, node, file))
     for entry in (entry for section in sections for entry in section.entries if entry.key == "cmd"):
-        message = f"`cmd` belongs to llama-swap's format; convert the file with `llama-gateway import {file}`"
+        message = (
+            "`cmd` belongs to llama-swap's format; "
+            f"convert the file with `llama-gateway import {file}`"
+        )
         raise PresetError(message, file, entry.line)
     return sections
 
@@ -185,7 +188,10 @@ def _data(node: Node, section: Section) -> Any:
     if number := _NUMBER.fullmatch(text):
         return float(text) if number[1] or number[2] else int(text)
     if (meant := _OLD_BOOLEANS.get(text.lower())) is not None:
-        message = f"`{text}` is read as {str(meant).lower()}; write that, or quote it if you mean the word"
+        message = (
+            f"`{text}` is read as {str(meant).lower()}; "
+            "write that, or quote it if you mean the word"
+        )
         section.report("warning", message, _line(node))
         return meant
     return _WORDS.get(text.lower(), text)

@@ -8,7 +8,8 @@ A = "[a]\nmodel = a.gguf\n"
 def test_profiles_share_a_worker_whatever_the_spelling(load, tmp_path):
     catalog = load(
         f"{A}c = 512\njinja = 1\nfa = 1\nno-mmap = true\ntemp = 0.5\nload-on-startup = on\n"
-        f"[b]\nm = {tmp_path}/a.gguf\nLLAMA_ARG_CTX_SIZE = 512\njinja\nflash_attn = on\nmmap = off\n"
+        f"[b]\nm = {tmp_path}/a.gguf\nLLAMA_ARG_CTX_SIZE = 512\njinja\n"
+        "flash_attn = on\nmmap = off\n"
         "embedding = false\nalias = x, y\ntags = t\nn = 9\n"
         "[c]\nextends = b\nc = 1024\n"
     )
@@ -98,7 +99,8 @@ def test_repeats_are_named(load):
 
 def test_server_settings_reach_no_worker(load):
     catalog = load(
-        f"version = 1\nport = 1\n[*]\napi-key = ours\nmodels-max = 2\n{A}host = x\napi-key = stray\n"
+        f"version = 1\nport = 1\n[*]\napi-key = ours\nmodels-max = 2\n"
+        f"{A}host = x\napi-key = stray\n"
         "[open]\nurl = http://h:1/, http://h:2/v1\n[locked]\nurl = http://h:1\napi-key = theirs\n"
     )
     assert catalog.router == {"port": "1", "api-key": "ours", "models-max": "2"}

@@ -5,7 +5,7 @@ import shutil
 
 from backends.programs.flags import SECRET, Flag, known_flags
 from gateway.presets.keys import KEYS
-from gateway.presets.swap.draft import Draft
+from gateway.presets.swap.builder import PresetBuilder
 from gateway.presets.swap.macros import VARIABLE, from_environment
 from gateway.presets.values import items
 
@@ -20,37 +20,38 @@ def is_server(word: str) -> bool:
     return bool(re.search(r"(?i)llama[-_]server|^server(\.exe)?$", program_name(word)))
 
 
-def carry_command(words: list[str], draft: Draft) -> list[str]:
+def carry_command(words: list[str], preset: PresetBuilder) -> list[str]:
     """Returns the aliases that the command gives."""
-    program, rest, aliases = words[0], words[:0:-1], list[str]()
+    program = words[0]
+    rest = list(reversed(words[1:]))
+    aliases: list[str] = []
     if program != "llama-server":
         if shutil.which(from_environment(program)):
-            draft.set("binary", program)
+            preset.set("binary", program)
         else:
-            draft.notes.append(
+            preset.notes.append(
                 f"{program} is not found here, so the gateway's llama-server is used; see `binary`"
             )
     while rest:
         word = rest.pop()
         if not _FLAG.match(word):
             # Not quoted, since it may be a key.
-            draft.notes.append(
+            preset.notes.append(
                 f"word {len(words) - len(rest)} of the command is not a flag, and no flag takes it"
             )
             continue
         name, equals, attached = word.partition("=")
         flag = known_flags().get(name.replace("_", "-"))
         given = [attached] if equals else []
-        while (
-            rest and len(given) < (flag.values if flag else 1) and not _starts_flag(rest[-1], flag)
-        ):
+        expected = flag.values if flag else 1
+        while rest and len(given) < expected and not _starts_flag(rest[-1], flag):
             given.append(rest.pop())
         if flag is None:
-            draft.notes.append(f"{name} is not a known llama-server flag")
+            preset.notes.append(f"{name} is not a known llama-server flag")
         elif flag.name == "alias":
             aliases += items(" ".join(given))
         elif flag.name not in ("host", "port"):
-            _carry_flag(flag, name, given, draft)
+            _carry_flag(flag, name, given, preset)
     return aliases
 
 
@@ -63,19 +64,18 @@ def _starts_flag(word: str, taker: Flag | None) -> bool:
     return bool(_FLAG.match(word)) and not may_be_value
 
 
-def _carry_flag(flag: Flag, name: str, given: list[str], draft: Draft) -> None:
+def _carry_flag(flag: Flag, name: str, given: list[str], preset: PresetBuilder) -> None:
     value = " ".join(given)
     if flag.name == "api-key" or (flag.name in KEYS and KEYS[flag.name].target[0] == "router"):
-        draft.notes.append(f"{name} is a setting of the server, not of a model")
+        preset.notes.append(f"{name} is a setting of the server, not of a model")
     elif flag.name in SECRET and not VARIABLE.fullmatch(value):
-        draft.notes.append(f"{name} is a secret and is not printed; set `{flag.name}` yourself")
+        preset.notes.append(f"{name} is a secret and is not printed; set `{flag.name}` yourself")
     elif flag.values == 0 and not given:
-        draft.set(
-            flag.name, "false" if flag.negated_by(name.replace("_", "-").lstrip("-")) else "true"
-        )
+        negated = flag.negated_by(name.replace("_", "-").lstrip("-"))
+        preset.set(flag.name, "false" if negated else "true")
     elif flag.values == 0:
-        draft.set(name.lstrip("-"), value)
+        preset.set(name.lstrip("-"), value)
     elif given or flag.kind == "toggle":  # Older builds take `-fa` alone.
-        draft.add(flag.name, value if given else "on")
+        preset.add(flag.name, value if given else "on")
     else:
-        draft.notes.append(f"{name} has no value")
+        preset.notes.append(f"{name} has no value")

@@ -5,9 +5,9 @@ from collections import ChainMap
 from typing import Any
 
 from gateway.presets.catalog import fold
+from gateway.presets.swap.builder import PresetBuilder
 from gateway.presets.swap.command import carry_command, is_server, program_name
 from gateway.presets.swap.config import mapping, texts
-from gateway.presets.swap.draft import Draft
 from gateway.presets.swap.macros import Budget, Macros
 from gateway.presets.swap.words import split, without_comments
 
@@ -18,6 +18,8 @@ _FILTERS = ("setParams", "setParamsByID")
 
 
 class Conversion:
+    """Owns the presets made from one file, and the notes for each model."""
+
     def __init__(self, config: dict[str, Any]) -> None:
         self.presets: dict[str, dict[str, Any]] = {}
         self.notes: dict[str, list[str]] = {WHOLE_FILE: _others(config, _FILE_KEYS)}
@@ -25,7 +27,7 @@ class Conversion:
         self._owners = {fold(name): name for name in config["models"]}
         for name, model in config["models"].items():
             try:
-                self._model(name, mapping(model), Draft(self.notes.setdefault(name, [])))
+                self._model(name, mapping(model), PresetBuilder(self.notes.setdefault(name, [])))
             except ValueError as error:
                 self.notes[name] = [f"the model is left out: {error}"]
         self._groups()
@@ -35,7 +37,7 @@ class Conversion:
                 "apiKeys are not printed; give them to `serve` with --api-key"
             )
 
-    def _model(self, name: str, model: dict[str, Any], draft: Draft) -> None:
+    def _model(self, name: str, model: dict[str, Any], preset: PresetBuilder) -> None:
         if name == "*":
             raise ValueError("`*` cannot name a preset")
         defined = ChainMap(
@@ -45,47 +47,49 @@ class Conversion:
         words = split(expand(without_comments("\n".join(texts(model.get("cmd"))))))
         aliases = texts(expand(model.get("aliases")))
         if words and is_server(words[0]):
-            aliases += carry_command(words, draft)
+            aliases += carry_command(words, preset)
             if env := texts(expand(model.get("env"))):
-                draft.set("env", env)
+                preset.set("env", env)
             ttl = expand(model.get("ttl"))
             ttl = expand(self._config.get("globalTTL")) if ttl in (None, "", "-1") else ttl
             if ttl not in (None, "", "0"):
-                draft.set("sleep-idle-seconds", ttl)
+                preset.set("sleep-idle-seconds", ttl)
         else:
-            _attach(words, "".join(texts(expand(model.get("proxy")))), draft)
-            draft.notes += [
+            _attach(words, "".join(texts(expand(model.get("proxy")))), preset)
+            preset.notes += [
                 f"{key} does not apply to a server at `url`"
                 for key in ("env", "ttl")
                 if key in model
             ]
         filters = mapping(expand(model.get("filters")))
-        draft.notes += _others(model, (*_MODEL_KEYS, "macros")) + _others(
-            filters, _FILTERS, "filters."
-        )
+        preset.notes += _others(model, (*_MODEL_KEYS, "macros"))
+        preset.notes += _others(filters, _FILTERS, "filters.")
         if any(filters.get(key) for key in _FILTERS):
             self.notes[WHOLE_FILE].append(
                 "filters' parameters become defaults, which a request can override"
             )
-        draft.set_parameters(mapping(filters.get("setParams")))
-        self._profiles(name, aliases, mapping(filters.get("setParamsByID")), draft)
+        preset.set_parameters(mapping(filters.get("setParams")))
+        self._profiles(name, aliases, mapping(filters.get("setParamsByID")), preset)
 
-    def _profiles(self, name: str, aliases: list[str], by_id: dict[str, Any], draft: Draft) -> None:
-        # Parameters for the model's own name must not reach the others, so those copy its keys instead.
-        start = dict(draft.keys) if name in by_id else {"extends": name}
-        draft.set_parameters(mapping(by_id.get(name)))
-        self.presets[name] = draft.keys
+    def _profiles(
+        self, name: str, aliases: list[str], by_id: dict[str, Any], preset: PresetBuilder
+    ) -> None:
+        # Parameters for the model's own name must not reach the others, so those copy its keys.
+        start = dict(preset.keys) if name in by_id else {"extends": name}
+        preset.set_parameters(mapping(by_id.get(name)))
+        self.presets[name] = preset.keys
         for alias in dict.fromkeys([*by_id, *aliases]):
-            if (owner := self._owners.setdefault(fold(alias), name)) != name or alias == "*":
-                draft.notes.append(
-                    f"the alias {alias} already names {owner if owner != name else 'every model'}"
-                )
+            owner = self._owners.setdefault(fold(alias), name)
+            if owner != name:
+                preset.notes.append(f"the alias {alias} already names {owner}")
+            elif alias == "*":
+                preset.notes.append("the alias * already names every model")
             elif alias != name and alias in by_id:
-                profile = Draft(draft.notes, dict(start))
+                profile = PresetBuilder(preset.notes, dict(start))
                 profile.set_parameters(mapping(by_id[alias]))
                 self.presets[alias] = profile.keys
             elif alias != name:
-                draft.keys.setdefault("alias", []).append(alias)
+                preset.keys.setdefault("alias", []).append(alias)
 
     def _groups(self) -> None:
         for name, group in mapping(self._config.get("groups")).items():
@@ -115,7 +119,7 @@ class Conversion:
                 preset[key] = "true"
 
 
-def _attach(words: list[str], proxy: str, draft: Draft) -> None:
+def _attach(words: list[str], proxy: str, preset: PresetBuilder) -> None:
     """`url` suits a llama-server at a fixed address, such as one in a container."""
     cause = (
         f"it runs {program_name(words[0]).partition('=')[0]}, not llama-server"
@@ -125,11 +129,11 @@ def _attach(words: list[str], proxy: str, draft: Draft) -> None:
     is_llama = not words or any(re.search(r"(?i)llama[-_.]?(server|cpp)", word) for word in words)
     if not proxy or "${PORT}" in proxy or not is_llama:
         raise ValueError(f"{cause}; a llama-server that you start yourself can be given as `url`")
-    draft.set("url", proxy)
-    if "url" not in draft.keys:
-        raise ValueError(draft.notes[-1])
+    preset.set("url", proxy)
+    if "url" not in preset.keys:
+        raise ValueError(preset.notes[-1])
     if words:
-        draft.notes.append(
+        preset.notes.append(
             f"{cause}; start it yourself, and the gateway attaches to its `proxy` address"
         )
 

@@ -29,7 +29,8 @@ class Budget:
         self.left -= size
         if self.left < 0:
             raise PresetError(
-                f"the macros expand to more than {MAX_TEXT >> 20} MiB; look for ones that repeat others"
+                f"the macros expand to more than {MAX_TEXT >> 20} MiB; "
+                "look for ones that repeat others"
             )
 
 

@@ -4,7 +4,8 @@ import re
 
 _WINDOWS = re.compile(r"""(?i)\.exe(?![\w.])|(?:^|[\s"'=])(?:[a-z]:|\.{1,2})\\[\w.]""")
 _POSIX_PART = re.compile(r"""(\s+)|'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)|([^\s'"\\]+)""", re.DOTALL)
-# A backslash is part of a path there, except before a quote. An apostrophe quotes only at the start of a value.
+# A backslash is part of a path there, except before a quote.
+# An apostrophe quotes only at the start of a value.
 _WINDOWS_PART = re.compile(
     r"""(\s+)|(?<![^\s=])'([^']*)'|"((?:\\"|[^"])*+)"|\\(")|([^\s"\\=]+|[\\=])"""
 )
@@ -15,7 +16,7 @@ def without_comments(command: str) -> str:
 
 
 def split(command: str) -> list[str]:
-    """llama-swap splits by the rules of the system that it runs on, which only the command itself reveals."""
+    """llama-swap splits by the rules of its host system, which only the command reveals."""
     text = re.sub(r"(?m)\\[ \t]*$", " ", without_comments(command))
     part, escape = (
         (_WINDOWS_PART, r'\\(")') if _WINDOWS.search(text) else (_POSIX_PART, r'\\(["\\])')

@@ -27,7 +27,9 @@ _BOOLEANS = {"true": True, "on": True, "yes": True, "false": False, "off": False
 
 
 @dataclass
-class Draft:
+class PresetBuilder:
+    """Owns one preset's keys, and adds to the notes on what could not become a key."""
+
     notes: list[str] = field(default_factory=list)
     keys: dict[str, Any] = field(default_factory=dict)
 
@@ -40,15 +42,9 @@ class Draft:
                 self.notes.append(
                     f"{key}: the variable {name} is not set; export it before serving"
                 )
-        section = Section(
-            "", entries=[Entry(key, from_environment(value) if isinstance(value, str) else value)]
-        )
-        interpret(section, known_flags(), "warning")
-        if errors := [
-            problem.message for problem in section.problems if problem.severity == "error"
-        ]:
+        if errors := _errors(key, value):
             self.notes += errors
-        elif key == KWARGS and not (isinstance(value, str) and VARIABLE.search(value)) and value:
+        elif key == KWARGS and value and not _has_variable(value):
             earlier = self.keys.get(key)
             self.keys[key] = (earlier if isinstance(earlier, dict) else {}) | json_object(value)
         else:
@@ -56,14 +52,14 @@ class Draft:
 
     def add(self, key: str, value: str) -> None:
         """As a flag on a command line, where a few pile up."""
-        if key in REPEATABLE and key in self.keys:
-            earlier = self.keys[key]
-            if key in KEYS:
-                return self.set(
-                    key, [*(earlier if isinstance(earlier, list) else [earlier]), value]
-                )
-            value = f"{earlier},{value}"
-        return self.set(key, value)
+        if key not in REPEATABLE or key not in self.keys:
+            self.set(key, value)
+        elif key not in KEYS:
+            self.set(key, f"{self.keys[key]},{value}")
+        elif isinstance(self.keys[key], list):
+            self.set(key, [*self.keys[key], value])
+        else:
+            self.set(key, [self.keys[key], value])
 
     def set_parameters(self, parameters: dict[str, Any]) -> None:
         for name, value in parameters.items():
@@ -71,6 +67,18 @@ class Draft:
                 self.set(key, str(value) if isinstance(value, str) else _typed(value))
             else:
                 self.notes.append(f"the parameter {name} has no preset key")
+
+
+def _errors(key: str, value: Any) -> list[str]:
+    """What the loader would say against this value."""
+    expanded = from_environment(value) if isinstance(value, str) else value
+    section = Section("", entries=[Entry(key, expanded)])
+    interpret(section, known_flags(), "warning")
+    return [problem.message for problem in section.problems if problem.severity == "error"]
+
+
+def _has_variable(value: Any) -> bool:
+    return isinstance(value, str) and VARIABLE.search(value) is not None
 
 
 def _typed(value: Any) -> Any:
