@@ -77,6 +77,9 @@ class Settings(BaseSettings):
     slot_cache_mib: int = Field(
         16384, ge=0, description="Disk for prompt caches kept across a swap. 0 keeps none."
     )
+    slot_save_seconds: float = Field(
+        10, gt=0, description="How long saving prompt caches may hold up a swap or a shutdown."
+    )
     hang_seconds: float = Field(
         15, gt=0, description="How long a worker may leave a health probe unanswered."
     )

@@ -8,6 +8,8 @@ from backends.gguf.info import ModelInfo
 from backends.spec import WorkerSpec
 from backends.workers.connection import CONNECT_SECONDS, Connection
 from backends.workers.model_info import info_of_attached, with_preset_template, with_workers_bos
+from backends.workers.prompts.keeper import PromptCache
+from backends.workers.prompts.opening import open_prompt_cache
 from backends.workers.worker import Props
 
 
@@ -16,6 +18,7 @@ class AttachedWorker:
 
     props: Props
     info: ModelInfo
+    prompts: PromptCache | None = None
     can_chat = True
     pid = None
 
@@ -35,6 +38,8 @@ class AttachedWorker:
             info = await info_of_attached(self.connection, self.props.raw, path)
             info = await with_workers_bos(info, self.connection, self.props.raw)
             self.info = with_preset_template(info, self.spec.options)
+            # It keeps running, and so keeps its states. They only need checkpoints.
+            self.prompts = await open_prompt_cache(self, None, "", self.spec.options)
         except (BackendError, TimeoutError) as error:
             raise BackendError(
                 f"cannot attach to {self._address}: {str(error) or 'it does not answer'}. "
@@ -53,9 +58,6 @@ class AttachedWorker:
     async def lost(self) -> str:
         never: asyncio.Future[str] = asyncio.Future()
         return await never
-
-    async def save_cache(self) -> None:
-        """It keeps running, and so keeps its caches."""
 
     async def stop(self, force: bool = False) -> None:
         await self.connection.close()

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from backends.errors import BackendError, WorkerLost, WorkerRefused
+from backends.errors import BackendError, WorkerRefused
 from backends.gguf.info import ModelInfo, read_info
 from backends.hub.fetch import token_for_urls
 from backends.placement.plan import Placement
@@ -22,7 +22,9 @@ from backends.workers.equivalents import equivalent_options
 from backends.workers.log import Log
 from backends.workers.model_info import with_preset_template, with_workers_bos
 from backends.workers.process import Process
-from backends.workers.slots import SlotStore, cache_key
+from backends.workers.prompts.keeper import PromptCache
+from backends.workers.prompts.opening import open_prompt_cache
+from backends.workers.prompts.store import StateStore
 from backends.workers.templates import RefusedTemplates
 from backends.workers.tuning import tuned_options
 from backends.workers.worker import Props
@@ -49,24 +51,23 @@ class StartedWorker:
 
     props: Props
     info: ModelInfo
+    prompts: PromptCache | None = None
 
     def __init__(
         self,
         spec: WorkerSpec,
         placement: Placement,
-        replica: int,
         log: Log,
-        slots: SlotStore | None,
+        store: StateStore | None,
         stall_seconds: float,
         refused_templates: RefusedTemplates,
     ) -> None:
         self.spec = spec
         self.can_chat = True
         self._placement = placement
-        self._replica = replica
         self._log = log
         # A preset with its own folder for slots manages them itself.
-        self._slots = None if "slot-save-path" in spec.options else slots
+        self._store = None if "slot-save-path" in spec.options else store
         self._stall_seconds = stall_seconds
         self._refused_templates = refused_templates
         self._process: Process | None = None
@@ -83,10 +84,10 @@ class StartedWorker:
         binary = self._placement.binary
         options = await in_background(lambda: tuned_options(self._placement))
         flags = await in_background(lambda: binary_flags(binary))
-        if self._slots and "slot-save-path" in flags and (folder := self._slots.folder()):
-            options["slot-save-path"] = str(folder)
-        else:
-            self._slots = None
+        store = None
+        if self._store and "slot-save-path" in flags and await self._store.open():
+            store = self._store
+            options["slot-save-path"] = str(store.folder)
         options = await in_background(partial(equivalent_options, options, flags))
         argv = (binary, *arguments(options, flags))
         can_chat = await self._launch_with_own_template(argv, options)
@@ -99,15 +100,8 @@ class StartedWorker:
             lambda: with_preset_template(read_info(self.props.raw["model_path"]), options)
         )
         self.info = await with_workers_bos(info, self.connection, self.props.raw)
-        if self._slots:
-            self._cache_key = cache_key(
-                binary, self.props.raw.get("build_info"), options, self._replica
-            )
-            try:
-                await self._slots.restore(self.connection, self._cache_key, self.props.slots)
-            except WorkerLost:
-                await self.stop(force=True)
-                await self._launch(argv)
+        if self.spec.engine != "python":
+            self.prompts = await open_prompt_cache(self, store, binary, options)
 
     async def _launch_with_own_template(
         self, argv: tuple[str, ...], options: Mapping[str, str]
@@ -186,10 +180,6 @@ class StartedWorker:
         assert self._process
         name = os.path.basename(self._placement.binary)
         return f"{name} {await self._process.ended()}:\n{_telling_lines(self._process.log)}"
-
-    async def save_cache(self) -> None:
-        if self._slots:
-            await self._slots.save(self.connection, self._cache_key, self.props.slots)
 
     async def stop(self, force: bool = False) -> None:
         if self._process:

@@ -8,6 +8,7 @@ from backends.gguf.info import ModelInfo
 from backends.spec import WorkerSpec
 from backends.workers.connection import Connection
 from backends.workers.equivalents import equivalent_fields
+from backends.workers.prompts.keeper import PromptCache
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Worker(Protocol):
     props: Props
     info: ModelInfo
     """With the template that the preset chooses."""
+    prompts: PromptCache | None
+    """None until it has started, and for an engine whose states we cannot reach."""
     can_chat: bool
     """Whether its own chat route knows the model's template."""
 
@@ -66,9 +69,6 @@ class Worker(Protocol):
 
     async def lost(self) -> str:
         """Wait until it is gone, and say why."""
-
-    async def save_cache(self) -> None:
-        """Keep its prompt caches for its next life, if it can."""
 
     async def stop(self, force: bool = False) -> None:
         """Release everything. Safe after a failed or cancelled start."""

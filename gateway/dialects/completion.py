@@ -70,6 +70,7 @@ class Completion:
     media: list[str]
     plain_tokens: dict[str, list[int]]
     """The tokens of the first character of each marker that is to stay plain text."""
+    media_marker: str
 
     def body(self, request: ChatRequest, said: Transcript) -> Json:
         body = completion_fields(request, self.vocabulary) | {
@@ -82,17 +83,20 @@ class Completion:
             body = with_bias(body, [token for token in openers if token is not None], False)
         return body
 
-    def prompt(self, said: Transcript) -> Any:
-        text = self.plan.prompt
+    def prompt(self, said: Transcript, length: int | None = None) -> Any:
+        """With `length`, only that much of the prompt comes before `said`."""
+        text = self.plan.prompt[:length]
         if self.media:
             return {
                 "prompt_string": text + "".join(piece for piece, _ in said),
-                "multimodal_data": self.media,
+                "multimodal_data": self.media[: text.count(self.media_marker)],
             }
         # The worker tokenizes each string apart, so a marker that begins with an id stays plain.
         parts: list[str | int] = []
         start = 0
         for place in self.plan.plain_markers:
+            if place >= len(text):
+                break
             parts += [text[start:place], *self.plain_tokens[text[place]]]
             start = place + 1
         # Ids keep the worker's cache, and keep a spelled-out marker from becoming a control token.

@@ -12,6 +12,7 @@ from gateway.dialects.call_text import with_calls_in_text
 from gateway.dialects.constraints import forwarded_format, forwarded_tools, turn_grammar
 from gateway.dialects.grammar import Grammar
 from gateway.dialects.opening import Opening, open_turn
+from gateway.dialects.partings import Partings, find_partings
 from gateway.dialects.template import learn_traits, render_prompt
 from gateway.families.syntax import Efforts, Family
 from gateway.families.table import PLAIN, THINK, family_of
@@ -68,6 +69,7 @@ class Plan:
     prompt: str = ""
     plain_markers: list[int] = field(default_factory=list)
     """Where the client's own markers begin in the prompt, if they are kept unmasked."""
+    partings: Partings = field(default_factory=Partings)
     grammar: Grammar | None = None
     forwarded: Json = field(default_factory=dict)
     """The messages, tools and constraints for the worker's chat route. Send `for_worker()`."""
@@ -138,6 +140,7 @@ class Planner:
         plan.masked = masked and not kept
 
         history, prefill = split_prefill(history) if self._model.prefill else (history, None)
+        as_sent = history
         plan.repairs += self._normaliser.repairs
         if profile.repair_history:
             history, repairs = fit_history(history, self._traits)
@@ -153,6 +156,7 @@ class Planner:
         plan.grammar = self._grammar(plan, family, sent_tools if kept else tools)
         if kept:
             plan.prompt, plan.plain_markers = mask.unmask_with_places(plan.prompt)
+        plan.partings = find_partings(plan.prompt, as_sent, family, self._normaliser.placeholder)
         return plan
 
     def _history(self) -> History:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from backends.errors import BackendError, TooLarge
@@ -12,7 +12,7 @@ from backends.hardware.memory import Memory
 from backends.placement.plan import Placement, is_out_of_memory, measure, place
 from backends.threads import in_background
 from backends.workers.attached import AttachedWorker
-from backends.workers.slots import SlotStore
+from backends.workers.prompts.store import StateStore
 from backends.workers.started import StartedWorker
 from backends.workers.templates import RefusedTemplates
 from backends.workers.worker import Worker
@@ -60,11 +60,9 @@ class Lifecycle:
         self._see_memory = see_memory
         self._on_load = on_load
         self._following: dict[Deployment, asyncio.Task[None]] = {}
-        self._slots = (
-            SlotStore(settings.cache, settings.slot_cache_mib << 20)
-            if settings.slot_cache_mib
-            else None
-        )
+        self._store: StateStore | None = None
+        if size := settings.slot_cache_mib << 20:
+            self._store = StateStore(settings.cache, size, settings.slot_save_seconds)
         self._refused_templates = RefusedTemplates()
 
     def place(self, deployment: Deployment) -> None:
@@ -92,7 +90,10 @@ class Lifecycle:
             if replica.state is State.LOADED:
                 replica.alert_to(Event.STOP)
 
-    async def end_all(self, deployments: Iterable[Deployment]) -> None:
+    async def end_all(self, deployments: Collection[Deployment]) -> None:
+        workers = [replica.worker for each in deployments for replica in each.replicas]
+        caches = [worker.prompts for worker in workers if worker and worker.prompts]
+        await asyncio.gather(*(cache.park_all() for cache in caches), return_exceptions=True)
         tasks = [
             task
             for deployment in deployments
@@ -153,9 +154,8 @@ class Lifecycle:
         return StartedWorker(
             deployment.spec,
             deployment.placement,
-            replica.index,
             replica.log,
-            self._slots,
+            self._store,
             stall_seconds,
             self._refused_templates,
         )
@@ -168,8 +168,8 @@ class Lifecycle:
             lost = await supervise(replica, worker, self._settings.hang_seconds, self._changed)
             if lost:
                 self._lost(deployment, replica, lost)
-            elif not deployment.retired:
-                await worker.save_cache()
+            elif worker.prompts:
+                await worker.prompts.park_all()
         except Exception as error:
             self._failed_to_load(deployment, [replica], error)
         finally:

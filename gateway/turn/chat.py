@@ -2,6 +2,7 @@
 
 import msgspec
 
+from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
 from gateway.chat.conversation import conversation_of
 from gateway.chat.request import ChatRequest
@@ -12,6 +13,7 @@ from gateway.dialects.rendered import Rendered
 from gateway.prepare.markers import mask_for
 from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox
+from gateway.turn.caching import forwarded_prompt, rendered_prompt
 from gateway.turn.checks import ReplyCheck
 from gateway.turn.choice import Choice
 from gateway.turn.planning import Planned, completion_for, plan_for
@@ -34,7 +36,7 @@ class ChatJob(ReplyJob):
         if likely:
             self._planned = await plan_for(self._sandbox, likely, preset, self._request)
 
-    async def start(self, preset: Preset, worker: Worker) -> None:
+    async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
         if not self._planned or self._planned.worker is not worker:
             self._planned = await plan_for(self._sandbox, worker, preset, self._request)
         plan = self._planned.plan
@@ -46,6 +48,9 @@ class ChatJob(ReplyJob):
                 capture.plan(plan.prompt, forwarded=False)
             else:
                 capture.plan(msgspec.json.encode(chat_body(self._request, plan)), forwarded=True)
+        if plan.family:
+            return rendered_prompt(self._completion)
+        return await forwarded_prompt(worker, self._request, self._completion)
 
     def _new_choice(self, request: ChatRequest) -> Choice:
         completion, profile, plan = self._completion, self._profile, self._completion.plan

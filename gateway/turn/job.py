@@ -1,6 +1,7 @@
 """What the path needs of a request, and the ways in which it can tell one to try again."""
 
 from collections.abc import AsyncGenerator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -54,8 +55,8 @@ class Job(Protocol):
     async def prepare(self, preset: Preset, likely: Worker | None) -> None:
         """Do what needs no lease. `likely` is the worker that it will get, if that is known."""
 
-    async def start(self, preset: Preset, worker: Worker) -> None:
-        """Do the rest of what comes before the first token."""
+    def started(self, preset: Preset, worker: Worker) -> AbstractAsyncContextManager[None]:
+        """Do the rest of what comes before the first token, and tidy up after the last."""
 
     def stream(self, worker: Worker) -> Batches:
         """Work until the answer is finished or a fault is raised."""

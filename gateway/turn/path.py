@@ -60,8 +60,7 @@ class Turn:
             preset = retries.preset
             try:
                 await job.prepare(preset, self._models.deployment(preset).sole_worker)
-                async with self._lease(job, preset) as worker:
-                    await job.start(preset, worker)
+                async with self._lease(job, preset) as worker, job.started(preset, worker):
                     while not job.finished:
                         try:
                             async with aclosing(job.stream(worker)) as checked_batches:

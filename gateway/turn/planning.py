@@ -42,4 +42,5 @@ async def completion_for(plan: Plan, worker: Worker, preset: Preset) -> Completi
         answer = await worker.connection.call("/tokenize", {"content": first})
         plain_tokens[first] = answer["tokens"]
     vocabulary = vocabulary_of(worker, plan.family)
-    return Completion(plan, vocabulary, worker.props.context_size, media, plain_tokens)
+    props = worker.props
+    return Completion(plan, vocabulary, props.context_size, media, plain_tokens, props.media_marker)

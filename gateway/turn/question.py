@@ -1,6 +1,7 @@
 """A job that generates no text: it asks a worker something, and has one result."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
 from backends.workers.worker import Worker
@@ -33,8 +34,10 @@ class Question(Generic[T]):
         if self._check:
             self._check(preset)
 
-    async def start(self, preset: Preset, worker: Worker) -> None:
+    @asynccontextmanager
+    async def started(self, preset: Preset, worker: Worker) -> AsyncIterator[None]:
         self._preset = preset
+        yield
 
     async def stream(self, worker: Worker) -> Batches:
         self.answer = await self._ask(worker, self._preset)

@@ -2,10 +2,13 @@
 
 import time
 from abc import ABC, abstractmethod
-from contextlib import aclosing
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import assert_never
 
+from backends.workers.prompts.keeper import CachedTurn
+from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
 from gateway.chat.events import Begin, ClientEvent, Event, Finish, Repair
 from gateway.chat.limits import check_size
@@ -14,6 +17,7 @@ from gateway.chat.trace import Trace
 from gateway.prepare.defaults import apply_profile
 from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox
+from gateway.turn.caching import count_priming, manages_own_cache
 from gateway.turn.choice import Choice
 from gateway.turn.job import AcceptEnd, AskAgain, Batches, GoOn, Retry, StartOver
 
@@ -46,6 +50,10 @@ class ReplyJob(ABC):
         self._discarded_tokens = 0
 
     @abstractmethod
+    async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
+        """Returns the prompt, if the worker's cache can keep track of it."""
+
+    @abstractmethod
     def _new_choice(self, request: ChatRequest) -> Choice: ...
 
     def conversation(self) -> str | None:
@@ -54,6 +62,16 @@ class ReplyJob(ABC):
     async def prepare(self, preset: Preset, likely: Worker | None) -> None:
         self._profile = preset.profile
         self._request = apply_profile(self._asked, preset.profile)
+
+    @asynccontextmanager
+    async def started(self, preset: Preset, worker: Worker) -> AsyncIterator[None]:
+        self._cached = CachedTurn()
+        prompt = await self._start(preset, worker)
+        if not prompt or not worker.prompts or manages_own_cache(self._request):
+            yield
+            return
+        async with worker.prompts.turn(prompt) as self._cached:
+            yield
 
     async def stream(self, worker: Worker) -> Batches:
         while self.choice < self._choices:
@@ -107,11 +125,14 @@ class ReplyJob(ABC):
         """Keep the trace up to date, and leave out the events that are only counted."""
         trace, events = self._trace, list[ClientEvent]()
         trace.first_token = trace.first_token or time.monotonic()
+        self._cached.tokens = self._cached.tokens or trace.usage.prompt
         for event in batch:
             if isinstance(event, Repair):
                 trace.repairs.append(event.kind)
                 continue
             if isinstance(event, Finish):
+                if self.choice == 0:
+                    count_priming(event, self._cached)
                 event.usage.output += self._discarded_tokens
                 event.repeats_prompt = self._repeats_prompt
                 trace.finishes.append(event)

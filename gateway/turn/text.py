@@ -1,11 +1,13 @@
 """The job of plain text: prompts that are completed as they are, with no template."""
 
+from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
 from gateway.dialects.plain import PlainText, TextRequest, schema_grammar
 from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox
+from gateway.turn.caching import plain_prompt
 from gateway.turn.checks import ReplyCheck
 from gateway.turn.choice import Choice
 from gateway.turn.model_text import vocabulary_of
@@ -23,8 +25,13 @@ class TextJob(ReplyJob):
         if (schema := self._request.schema) is not None:
             self._grammar = await self._sandbox.run(preset.worker.id, schema_grammar, schema)
 
-    async def start(self, preset: Preset, worker: Worker) -> None:
+    async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
         self._vocabulary = vocabulary_of(worker, None)
+        match self._text:
+            case TextRequest(path="/completion", prompts=[str(text)]):
+                return plain_prompt(text)
+            case _:
+                return None
 
     def _new_choice(self, request: ChatRequest) -> Choice:
         prompt = self._text.prompts[self.choice // request.choices]

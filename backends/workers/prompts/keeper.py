@@ -1,0 +1,190 @@
+"""One worker's prompt cache, from its load to its stop."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from backends.errors import BackendError, WorkerLost, WorkerRefused
+from backends.workers.connection import Json
+from backends.workers.prompts import policy, shape
+from backends.workers.prompts.parking import Parking
+from backends.workers.prompts.policy import Limits, Moves, Resident
+from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.slots import Slots
+from backends.workers.prompts.store import USUAL_DISK_SPEED
+
+logger = logging.getLogger(__name__)
+MAX_CHECKPOINTS = 32
+USUAL_SECONDS_PER_TOKEN = 0.001
+SHOWS_THE_SPEED = 64
+"""Tokens. The time for fewer is mostly that of reading the weights once."""
+
+
+@dataclass
+class CachedTurn:
+    """What the cache did for a turn, and what the turn tells it in return."""
+
+    primed_tokens: int = 0
+    primed_ms: float = 0
+    tokens: int = 0
+    """The prompt's, once the worker has processed it."""
+    timings: Json = field(default_factory=dict)
+
+
+class PromptCache:
+    """Owns the list of the conversations that the worker holds. With no `parking`, it only primes."""
+
+    def __init__(
+        self,
+        slots: Slots,
+        parking: Parking | None,
+        metadata: Mapping[str, Any],
+        options: Mapping[str, str],
+        context_size: int,
+    ) -> None:
+        self._slots = slots
+        self._parking = parking
+        self._metadata = metadata
+        self._options = options
+        self._context_size = context_size
+        self._needs_checkpoints = shape.needs_checkpoints(metadata, options)
+        self._residents: list[Resident] = []
+        self._seconds_per_token = USUAL_SECONDS_PER_TOKEN
+        # Several requests make up one move, and a turn that began between them would undo it.
+        self._moving = asyncio.Lock()
+
+    @property
+    def saves(self) -> bool:
+        return self._parking is not None
+
+    @asynccontextmanager
+    async def turn(self, prompt: Prompt) -> AsyncIterator[CachedTurn]:
+        """Make the worker ready for a prompt, which the block then sends whole, holding a slot."""
+        turn = CachedTurn()
+        if prompt.stable < policy.WORTH_A_FILE:
+            yield turn
+            return
+        moves = await self._make_room_and_restore(prompt)
+        try:
+            await self._prime(prompt, moves.prime, turn)
+            yield turn
+        finally:
+            if turn.tokens:
+                self._residents.append(self._resident(prompt, moves, turn))
+            elif moves.continues:
+                self._residents.append(moves.continues)
+
+    async def park_all(self) -> None:
+        """Before the worker stops: newest first, for as long as the store allows."""
+        if not self._parking:
+            return
+        store = self._parking.store
+        try:
+            async with asyncio.timeout(store.save_seconds):
+                async with store.parking[self._parking.key], self._moving:
+                    await self._park(self._residents[::-1], every_cut=True)
+        except (TimeoutError, WorkerLost) as error:
+            cause = str(error) or f"--slot-save-seconds is {store.save_seconds:g}"
+            logger.warning("%d conversations were not saved: %s", len(self._residents), cause)
+            self._residents.clear()
+
+    async def _make_room_and_restore(self, prompt: Prompt) -> Moves:
+        parking = self._parking
+        if parking:
+            async with parking.store.parking[parking.key]:
+                pass
+        async with self._moving:
+            saved = parking.saved if parking else []
+            usable = [state for state in saved if state.tokens < self._context_size]
+            moves = policy.before_turn(prompt, self._residents, usable, self._limits)
+            if parking and moves.restore and not await self._restored(parking, moves):
+                moves = policy.before_turn(prompt, self._residents, [], self._limits)
+            if not moves.restore:
+                await self._park_in_time(moves.park)
+                if moves.clear or self._parked_others(moves):
+                    with _only_a_miss("clear"):
+                        await self._slots.clear()
+            if moves.continues in self._residents:
+                self._residents.remove(moves.continues)
+        return moves
+
+    def _parked_others(self, moves: Moves) -> bool:
+        """Then one of those is in a slot, where the turn might take it for its own."""
+        return bool(self._parking and moves.park and moves.continues)
+
+    async def _restored(self, parking: Parking, moves: Moves) -> bool:
+        assert moves.restore
+        await self._park_in_time(moves.park)
+        with _only_a_miss("restore"):
+            # Restoring is only worth as long as computing would take.
+            async with asyncio.timeout(max(moves.restore.seconds, parking.store.save_seconds)):
+                await parking.restore(moves.restore)
+            return True
+        return False
+
+    async def _park_in_time(self, residents: list[Resident]) -> None:
+        if residents and self._parking:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._parking.store.save_seconds):
+                    await self._park(residents, every_cut=False)
+        self._residents = [each for each in self._residents if each not in residents]
+
+    async def _park(self, residents: list[Resident], every_cut: bool) -> None:
+        assert self._parking
+        latest = self._residents[-1] if self._residents else None
+        for resident in residents:
+            fits = resident.size <= self._parking.store.max_bytes
+            if fits and policy.is_worth_saving(resident, self._limits):
+                with _only_a_miss("save"):
+                    await self._parking.park(resident, resident is latest, every_cut)
+                latest = None
+            self._residents.remove(resident)
+
+    async def _prime(self, prompt: Prompt, cuts: list[int], turn: CachedTurn) -> None:
+        # The turn itself reports what is wrong with a prompt.
+        with suppress(WorkerRefused):
+            if cuts and await self._is_too_long(prompt):
+                return
+            for cut in cuts:
+                timings = await self._slots.prime(prompt, cut)
+                turn.primed_tokens += timings["prompt_n"]
+                turn.primed_ms += timings["prompt_ms"]
+
+    async def _is_too_long(self, prompt: Prompt) -> bool:
+        """The worker refuses such a prompt at once, but would spend minutes on its beginning."""
+        if len(prompt.text) < self._context_size:
+            return False
+        tokens = await self._slots.tokens_of(prompt.for_worker(len(prompt.text), ""))
+        return len(tokens) >= self._context_size
+
+    def _resident(self, prompt: Prompt, moves: Moves, turn: CachedTurn) -> Resident:
+        processed = turn.timings.get("prompt_n", 0)
+        if processed >= SHOWS_THE_SPEED:
+            self._seconds_per_token = turn.timings["prompt_ms"] / 1000 / processed
+        # The worker makes about two for each that we know of.
+        checkpoints = min(2 * len(moves.resumes), MAX_CHECKPOINTS) if self._needs_checkpoints else 0
+        size = shape.state_size(self._metadata, self._options, turn.tokens, checkpoints)
+        return Resident(prompt, moves.resumes, size, turn.tokens * self._seconds_per_token)
+
+    @property
+    def _limits(self) -> Limits:
+        limits = Limits(
+            self._needs_checkpoints, shape.room_for_states(self._options), USUAL_DISK_SPEED
+        )
+        if self._parking:
+            return replace(limits, disk_speed=self._parking.store.disk_speed)
+        return limits
+
+
+@contextmanager
+def _only_a_miss(what: str) -> Iterator[None]:
+    """A lost worker is the turn's to deal with."""
+    try:
+        yield
+    except WorkerLost:
+        raise
+    except (BackendError, OSError, LookupError) as error:
+        logger.info("could not %s a prompt cache: %s", what, str(error) or "it took too long")

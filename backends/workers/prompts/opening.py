@@ -1,0 +1,37 @@
+"""Sets up the prompt cache of a worker that has just started."""
+
+import logging
+from collections.abc import Mapping
+
+from backends.threads import in_background
+from backends.workers.prompts import shape
+from backends.workers.prompts.keeper import PromptCache
+from backends.workers.prompts.parking import Parking
+from backends.workers.prompts.slots import Slots
+from backends.workers.prompts.store import StateStore
+from backends.workers.worker import Worker
+
+logger = logging.getLogger(__name__)
+WAYS_OUT_WITH_A_PROJECTOR = "Get a newer build with `llama-gateway install`, or set `no-mmproj = true` if you send no images."
+
+
+async def open_prompt_cache(
+    worker: Worker, store: StateStore | None, binary: str, options: Mapping[str, str]
+) -> PromptCache:
+    """Nothing is restored yet: a state is, when its conversation's next turn arrives."""
+    slots, metadata = Slots(worker.connection), worker.info.metadata
+    parking = None
+    if store:
+        build = worker.props.raw.get("build_info")
+        key = await in_background(lambda: shape.state_key(binary, build, options, metadata))
+        parking = Parking(slots, store, key, shape.needs_checkpoints(metadata, options))
+        has_projector = any(worker.props.raw.get("modalities", {}).values())
+        if has_projector and await parking.is_refused():
+            parking = None
+            logger.warning(
+                "%s loses its prompt caches when it is unloaded, since this build of llama.cpp "
+                "cannot save them with a projector loaded. %s",
+                worker.spec.id,
+                WAYS_OUT_WITH_A_PROJECTOR,
+            )
+    return PromptCache(slots, parking, metadata, options, worker.props.context_size)

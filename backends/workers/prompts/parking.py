@@ -1,0 +1,89 @@
+"""Moves one worker's states to the store, and back."""
+
+import logging
+import time
+from contextlib import suppress
+from typing import Any
+
+from backends.errors import WorkerLost, WorkerRefused
+from backends.workers.prompts import policy
+from backends.workers.prompts.policy import Resident, Saved
+from backends.workers.prompts.prompt import Mark
+from backends.workers.prompts.slots import Slots, StateGone
+from backends.workers.prompts.store import StateStore
+
+logger = logging.getLogger(__name__)
+
+
+class Parking:
+    """Owns what has been learnt of this worker's files."""
+
+    def __init__(self, slots: Slots, store: StateStore, key: str, needs_checkpoints: bool) -> None:
+        self.store = store
+        self.key = key
+        self._slots = slots
+        self._whole_files: bool | None = None if needs_checkpoints else True
+        """Whether one file serves every place that the worker's own state does."""
+
+    @property
+    def saved(self) -> list[Saved]:
+        return self.store.states(self.key)
+
+    async def is_refused(self) -> bool:
+        """Whether the worker, which must be idle, will save nothing at all."""
+        try:
+            with suppress(OSError), self.store.partial(self.key) as scratch:
+                await self._slots.save(0, scratch)
+        except WorkerRefused as refusal:
+            return refusal.status == 501
+        return False
+
+    async def restore(self, state: Saved) -> None:
+        if not await self.store.is_sound(state):
+            raise StateGone("its file is damaged or gone")
+        slot = await self._slots.clear()
+        try:
+            await self._slots.restore(slot, self.store.file_of(state))
+        except WorkerLost:
+            self.store.remove(state)  # It may be what took the worker down.
+            raise
+
+    async def park(self, resident: Resident, in_slot: bool, every_cut: bool) -> None:
+        """Save it, unless that has been done. `every_cut` spoils the worker's own copy."""
+        prompt = resident.prompt
+        if policy.is_saved(prompt.mark(prompt.stable), self.saved):
+            return
+        if self._whole_files is None:
+            with self.store.partial(self.key) as scratch:
+                self._whole_files = await self._slots.files_keep_checkpoints(scratch)
+            in_slot = False
+        if not in_slot:
+            # Or the worker might cut back another conversation that begins alike.
+            await self._slots.clear()
+        if self._whole_files:
+            whole = prompt.for_worker(len(prompt.text), "")
+            await self._save(resident, whole, resident.resumes, keep=[prompt.stable])
+            return
+        cuts = policy.exact_cuts(resident)
+        for cut in cuts if every_cut else cuts[:1]:
+            if not policy.is_saved(prompt.mark(cut), self.saved):
+                tokens = await self._exact_tokens(resident, cut)
+                await self._save(resident, tokens, (prompt.mark(cut),), keep=cuts)
+
+    async def _exact_tokens(self, resident: Resident, cut: int) -> list[int]:
+        """Less the last, which may depend on what follows it, or be where a checkpoint is."""
+        return (await self._slots.tokens_of(resident.prompt.for_worker(cut, "")))[:-1]
+
+    async def _save(
+        self, resident: Resident, content: Any, resumes: tuple[Mark, ...], keep: list[int]
+    ) -> None:
+        slot, tokens = await self._slots.bring_to_slot(content)
+        began = time.monotonic()
+        with self.store.partial(self.key) as file:
+            if await self._slots.save(slot, file) != tokens:
+                raise StateGone("another request took its slot")
+            seconds = resident.seconds * resumes[-1].length / resident.prompt.stable
+            await self.store.add(file, Saved("", resumes, 0, seconds, tokens), began)
+        logger.debug("saved %d tokens in %.3f s", tokens, time.monotonic() - began)
+        for state in policy.outdated(resident.prompt, self.saved, keep):
+            self.store.remove(state)

@@ -1,0 +1,182 @@
+"""What to restore, prime and park. States and costs go in, and moves come out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from backends.workers.prompts.prompt import Mark, Prompt
+
+WORTH_A_FILE = 256
+"""Characters. Fewer are processed faster than a file is opened."""
+WORTH_A_ROUND_TRIP = 1024
+MAX_RESIDENTS = 256
+# How llama-server picks a state for a prompt. It takes a slot that has this share of the prompt,
+# or else a state in its memory of which this share would be kept. The rest of the state is lost.
+SHARE_OF_PROMPT, SHARE_OF_STATE = 0.1, 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Resident:
+    """A conversation whose state the worker holds, as far as we know."""
+
+    prompt: Prompt
+    """Its last one."""
+    resumes: tuple[Mark, ...]
+    """Where the worker can continue from, shortest first."""
+    size: int
+    """Bytes, estimated."""
+    seconds: float
+    """What it would take to process again."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A state in the store."""
+
+    name: str
+    resumes: tuple[Mark, ...]
+    size: int
+    seconds: float
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Limits:
+    needs_checkpoints: bool
+    """The model's memory cannot be cut back to any token."""
+    room: float
+    """Bytes for states in the worker's memory."""
+    disk_speed: float
+    """Bytes a second."""
+
+
+@dataclass
+class Moves:
+    """To be made in this order, before the prompt is sent."""
+
+    park: list[Resident] = field(default_factory=list)
+    """The worker is about to lose these. Each is saved if that pays, and then forgotten."""
+    clear: bool = False
+    """Have the worker put its slots' states aside, so that it spoils none for a worse match."""
+    restore: Saved | None = None
+    prime: list[int] = field(default_factory=list)
+    continues: Resident | None = None
+    """The turn takes this one's place."""
+    resumes: tuple[Mark, ...] = ()
+    """Of the state that the turn leaves."""
+
+
+def before_turn(
+    prompt: Prompt, residents: Sequence[Resident], saved: Sequence[Saved], limits: Limits
+) -> Moves:
+    """`residents` are oldest first, so the last is the one in a slot."""
+    moves = Moves()
+    source = _best_resident(prompt, residents)
+    known = source.resumes if source else ()
+    moves.restore = _worth_restoring(prompt, prompt.reach(known), saved, limits)
+    if source and _continues(prompt, source):
+        moves.continues = source
+    elif source and not moves.restore and _would_be_taken(prompt, source):
+        moves.park.append(source)
+    if moves.restore:
+        known = moves.restore.resumes
+    elif source and source is not residents[-1]:
+        others = (other for other in residents if other is not source)
+        moves.clear = any(_could_be_picked(prompt, other) for other in others)
+    staying = [each for each in residents if each is not moves.continues and each not in moves.park]
+    moves.park += _overflow(staying, limits.room)
+    moves.resumes = prompt.regular_marks
+    if limits.needs_checkpoints:
+        kept = [mark for mark in known if prompt.has(mark)]
+        moves.prime = _worth_priming(prompt, kept[-1].length if kept else 0)
+        moves.resumes = tuple(sorted({*kept, *map(prompt.mark, [*moves.prime, prompt.stable])}))
+    return moves
+
+
+def is_worth_saving(resident: Resident, limits: Limits) -> bool:
+    saving_and_restoring = 2 * resident.size / limits.disk_speed
+    return resident.prompt.stable >= WORTH_A_FILE and saving_and_restoring < resident.seconds
+
+
+def exact_cuts(resident: Resident) -> list[int]:
+    """Where to save a state, longest first, if a file can be continued only from its very end."""
+    prompt = resident.prompt
+    checkpoints = [mark.length for mark in resident.resumes]
+    cuts = [prompt.stable]
+    for parting in reversed(prompt.partings):
+        is_near = any(0 <= parting - length < WORTH_A_ROUND_TRIP for length in checkpoints)
+        if is_near and WORTH_A_ROUND_TRIP <= parting < cuts[-1]:
+            cuts.append(parting)
+    return cuts
+
+
+def is_saved(end: Mark, saved: Sequence[Saved]) -> bool:
+    return any(state.resumes[-1] == end for state in saved)
+
+
+def outdated(prompt: Prompt, saved: Sequence[Saved], keep: Sequence[int]) -> list[Saved]:
+    """The conversation's earlier states, less those that end at one of `keep`."""
+    return [
+        state
+        for state in saved
+        if prompt.has(state.resumes[-1]) and state.resumes[-1].length not in keep
+    ]
+
+
+def _best_resident(prompt: Prompt, residents: Sequence[Resident]) -> Resident | None:
+    """The prompt's own conversation, or else the most recent of those that match about as well."""
+    reaches = {resident: _shared(prompt, resident) for resident in reversed(residents)}
+    best = max(reaches.values(), default=0)
+    close = [each for each, reach in reaches.items() if reach and best - reach < WORTH_A_FILE]
+    own = [each for each in close if prompt.has(each.prompt.mark(each.prompt.asked))]
+    return next(iter(own or close), None)
+
+
+def _shared(prompt: Prompt, resident: Resident) -> int:
+    return prompt.reach(resident.prompt.regular_marks)
+
+
+def _continues(prompt: Prompt, resident: Resident) -> bool:
+    """Whether taking its state loses nothing that will be wanted again."""
+    earlier = resident.prompt
+    if earlier.stable - _shared(prompt, resident) < WORTH_A_ROUND_TRIP:
+        return True
+    return prompt.has(earlier.mark(earlier.asked)) and _would_be_taken(prompt, resident)
+
+
+def _would_be_taken(prompt: Prompt, resident: Resident) -> bool:
+    return _shared(prompt, resident) >= SHARE_OF_STATE * resident.prompt.stable
+
+
+def _could_be_picked(prompt: Prompt, resident: Resident) -> bool:
+    return _shared(prompt, resident) >= SHARE_OF_PROMPT * len(prompt.text)
+
+
+def _worth_restoring(
+    prompt: Prompt, held: int, saved: Sequence[Saved], limits: Limits
+) -> Saved | None:
+    def seconds_gained(state: Saved) -> float:
+        gain = prompt.reach(state.resumes) - held
+        if gain < WORTH_A_FILE:
+            return 0
+        return state.seconds * gain / state.resumes[-1].length - state.size / limits.disk_speed
+
+    paying = [state for state in saved if seconds_gained(state) > 0]
+    return max(paying, key=lambda state: (prompt.reach(state.resumes), -state.size), default=None)
+
+
+def _worth_priming(prompt: Prompt, start: int) -> list[int]:
+    cuts = []
+    for parting in prompt.partings:
+        if parting - start >= WORTH_A_ROUND_TRIP and parting < prompt.stable:
+            cuts.append(start := parting)
+    return cuts
+
+
+def _overflow(residents: Sequence[Resident], room: float) -> list[Resident]:
+    """Those that the worker will have no room for, newest first."""
+    leaving = []
+    for count, resident in enumerate(reversed(residents), 1):
+        room -= resident.size
+        if room < 0 or count >= MAX_RESIDENTS:
+            leaving.append(resident)
+    return leaving

@@ -1,0 +1,67 @@
+"""What a model's state depends on: which workers can share it, and how large it is."""
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from backends.placement.estimate import footprint, number
+from backends.programs.flags import known_flags
+
+_FILE_OPTIONS = ("model", "mmproj", "model-draft", "lora", "lora-scaled", "control-vector")
+# The flags that change a state's values or its layout. One that we do not know may, too.
+_BEARS_ON_STATE = re.compile(
+    r"model|mmproj|lora|control-vector|cache-type|rope|yarn|flash-attn|swa-full|override-kv"
+    r"|parallel|kv-unified|image-m|spec-type"
+)
+_NOT_CUT_ANYWHERE = re.compile(r"\.(ssm\.|wkv\.|shortconv\.|kda\.|full_attention_interval)")
+_DEFAULT_ROOM_MIB = 8192
+_USABLE_ROOM = 0.75
+"""Our sizes are estimates, and the worker also keeps replies and short prompts."""
+
+
+def state_key(
+    binary: str, build: object, options: Mapping[str, str], metadata: Mapping[str, Any]
+) -> str:
+    """Equal for workers that can restore each other's states. It blocks."""
+    bearing = {
+        name: value
+        for name, value in options.items()
+        if _BEARS_ON_STATE.search(name) or name not in known_flags()
+    }
+    if any(key.endswith("rope.scaling.original_context_length") for key in metadata):
+        bearing["ctx-size"] = options.get("ctx-size", "")  # It may choose the RoPE factors.
+    named = (part for name in _FILE_OPTIONS for part in re.split("[,:]", options.get(name, "")))
+    files = [os.stat(path) for path in (binary, *named) if os.path.exists(path)]
+    versions = [(status.st_size, status.st_mtime_ns) for status in files]
+    identity = repr((binary, build, versions, sorted(bearing.items())))
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+
+def needs_checkpoints(metadata: Mapping[str, Any], options: Mapping[str, str]) -> bool:
+    """Recurrent layers, and a sliding window, forget what came before their last token."""
+    if any(map(_NOT_CUT_ANYWHERE.search, metadata)):
+        return True
+    window = metadata.get(f"{metadata.get('general.architecture')}.attention.sliding_window")
+    return bool(window) and options.get("swa-full") != "true"
+
+
+def state_size(
+    metadata: Mapping[str, Any], options: Mapping[str, str], tokens: int, checkpoints: int
+) -> int:
+    def cache_for(context: int) -> int:
+        types = {name: value for name, value in options.items() if name.startswith("cache-type")}
+        return footprint(metadata, 0, types | {"ctx-size": str(context), "parallel": "1"}).cache
+
+    try:
+        return cache_for(max(tokens, 1)) + checkpoints * cache_for(1)
+    except (LookupError, TypeError, ValueError, ArithmeticError):
+        return 0
+
+
+def room_for_states(options: Mapping[str, str]) -> float:
+    if options.get("cache-ram") == "-1":
+        return math.inf
+    return _USABLE_ROOM * (number(options, "cache-ram", _DEFAULT_ROOM_MIB) << 20)

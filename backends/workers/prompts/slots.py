@@ -1,0 +1,85 @@
+"""The requests with which a llama-server's states are made, moved and saved."""
+
+import itertools
+import string
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from backends.errors import BackendError
+from backends.workers.connection import Connection, Json
+from backends.workers.prompts.prompt import Prompt
+
+MOST_TO_REDO = 1100
+"""Tokens. A worker that holds a state goes back less than this to reach a checkpoint."""
+_NO_REPLY = {"n_predict": 0, "response_fields": ["id_slot", "stop", "tokens_evaluated", "timings"]}
+
+
+class StateGone(BackendError):
+    """The worker does not hold what we thought, and would have to compute it."""
+
+
+class Slots:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._spares = itertools.cycle(string.ascii_letters)
+
+    async def prime(self, prompt: Prompt, length: int) -> Json:
+        """Have a checkpoint made just before `length`, and return the timings.
+
+        The worker makes one a few tokens before a prompt's end, so how the end is tokenized does
+        not matter. A spare letter follows, because build 9222 aborts on a prompt that ends exactly
+        at a checkpoint.
+        """
+        spare = next(letter for letter in self._spares if letter != prompt.text[length])
+        return dict((await self._process(prompt.for_worker(length, spare)))["timings"])
+
+    async def clear(self) -> int:
+        """An unrelated token makes the worker put idle states aside. Returns the slot it took."""
+        return int((await self._process([0]))["id_slot"])
+
+    async def tokens_of(self, content: Any) -> list[int]:
+        if isinstance(content, dict):
+            content = content["prompt_string"]
+        body = {"content": content, "add_special": True}
+        return list((await self._connection.call("/tokenize", body))["tokens"])
+
+    async def bring_to_slot(self, content: Any) -> tuple[int, int]:
+        """Make a slot hold exactly this prompt, which the worker has. Returns it and its tokens.
+
+        It names no slot, since build 9222 would then not look in its memory.
+        """
+        body = _NO_REPLY | {"prompt": content, "stream": True, "return_progress": True}
+        async with aclosing(self._connection.stream("/completion", body)) as reads:
+            async for payloads in reads:
+                for chunk in map(msgspec.json.decode, payloads):
+                    progress = chunk.get("prompt_progress")
+                    if progress and progress["total"] - progress["cache"] > MOST_TO_REDO:
+                        raise StateGone("the worker no longer has it")
+                    if chunk.get("stop"):
+                        return chunk["id_slot"], chunk["tokens_evaluated"]
+        raise StateGone("the worker did not take the prompt")
+
+    async def save(self, slot: int, file: Path) -> int:
+        """Returns the number of tokens saved."""
+        return int((await self._act(slot, "save", file))["n_saved"])
+
+    async def restore(self, slot: int, file: Path) -> None:
+        await self._act(slot, "restore", file)
+
+    async def files_keep_checkpoints(self, scratch: Path) -> bool:
+        """Whether a restored state can be continued from before its end. It tries a small one."""
+        tokens = list(range(10, 42))
+        slot = (await self._process(tokens))["id_slot"]
+        await self.save(slot, scratch)
+        await self.restore(slot, scratch)
+        return bool((await self._process([*tokens[:-2], 1, 2]))["timings"]["cache_n"] > 0)
+
+    async def _process(self, content: Any) -> Json:
+        return dict(await self._connection.call("/completion", _NO_REPLY | {"prompt": content}))
+
+    async def _act(self, slot: int, action: str, file: Path) -> Json:
+        path = f"/slots/{slot}?action={action}"
+        return dict(await self._connection.call(path, {"filename": file.name}))
