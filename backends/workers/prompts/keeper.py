@@ -35,7 +35,7 @@ class CachedTurn:
 
 
 class PromptCache:
-    """Owns the list of the conversations that the worker holds. With no `parking`, it only primes."""
+    """Owns the list of conversations that the worker holds. With no `parking`, none is saved."""
 
     def __init__(
         self,
@@ -52,6 +52,7 @@ class PromptCache:
         self._context_size = context_size
         self._needs_checkpoints = shape.needs_checkpoints(metadata, options)
         self._residents: list[Resident] = []
+        self._in_slot: Resident | None = None
         self._seconds_per_token = USUAL_SECONDS_PER_TOKEN
         # Several requests make up one move, and a turn that began between them would undo it.
         self._moving = asyncio.Lock()
@@ -65,6 +66,7 @@ class PromptCache:
         """Make the worker ready for a prompt, which the block then sends whole, holding a slot."""
         turn = CachedTurn()
         if prompt.stable < policy.WORTH_A_FILE:
+            self._in_slot = None
             yield turn
             return
         moves = await self._make_room_and_restore(prompt)
@@ -73,7 +75,8 @@ class PromptCache:
             yield turn
         finally:
             if turn.tokens:
-                self._residents.append(self._resident(prompt, moves, turn))
+                self._in_slot = self._resident(prompt, moves, turn)
+                self._residents.append(self._in_slot)
             elif moves.continues:
                 self._residents.append(moves.continues)
 
@@ -99,21 +102,18 @@ class PromptCache:
         async with self._moving:
             saved = parking.saved if parking else []
             usable = [state for state in saved if state.tokens < self._context_size]
-            moves = policy.before_turn(prompt, self._residents, usable, self._limits)
+            moves = policy.before_turn(prompt, self._residents, self._in_slot, usable, self._limits)
             if parking and moves.restore and not await self._restored(parking, moves):
-                moves = policy.before_turn(prompt, self._residents, [], self._limits)
+                moves = policy.before_turn(prompt, self._residents, None, [], self._limits)
             if not moves.restore:
                 await self._park_in_time(moves.park)
-                if moves.clear or self._parked_others(moves):
+                if moves.clear:
                     with _only_a_miss("clear"):
                         await self._slots.clear()
             if moves.continues in self._residents:
                 self._residents.remove(moves.continues)
+            self._in_slot = None
         return moves
-
-    def _parked_others(self, moves: Moves) -> bool:
-        """Then one of those is in a slot, where the turn might take it for its own."""
-        return bool(self._parking and moves.park and moves.continues)
 
     async def _restored(self, parking: Parking, moves: Moves) -> bool:
         assert moves.restore
@@ -134,13 +134,12 @@ class PromptCache:
 
     async def _park(self, residents: list[Resident], every_cut: bool) -> None:
         assert self._parking
-        latest = self._residents[-1] if self._residents else None
         for resident in residents:
             fits = resident.size <= self._parking.store.max_bytes
             if fits and policy.is_worth_saving(resident, self._limits):
                 with _only_a_miss("save"):
-                    await self._parking.park(resident, resident is latest, every_cut)
-                latest = None
+                    await self._parking.park(resident, resident is self._in_slot, every_cut)
+                self._in_slot = None
             self._residents.remove(resident)
 
     async def _prime(self, prompt: Prompt, cuts: list[int], turn: CachedTurn) -> None:

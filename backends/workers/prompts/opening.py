@@ -12,7 +12,10 @@ from backends.workers.prompts.store import StateStore
 from backends.workers.worker import Worker
 
 logger = logging.getLogger(__name__)
-WAYS_OUT_WITH_A_PROJECTOR = "Get a newer build with `llama-gateway install`, or set `no-mmproj = true` if you send no images."
+WAYS_OUT_WITH_A_PROJECTOR = (
+    "Get a newer build with `llama-gateway install`, "
+    "or set `no-mmproj = true` if you send no images."
+)
 
 
 async def open_prompt_cache(
@@ -24,7 +27,7 @@ async def open_prompt_cache(
     if store:
         build = worker.props.raw.get("build_info")
         key = await in_background(lambda: shape.state_key(binary, build, options, metadata))
-        parking = Parking(slots, store, key, shape.needs_checkpoints(metadata, options))
+        parking = Parking(slots, store, key, shape.has_whole_files(build, metadata, options))
         has_projector = any(worker.props.raw.get("modalities", {}).values())
         if has_projector and await parking.is_refused():
             parking = None

@@ -18,12 +18,11 @@ logger = logging.getLogger(__name__)
 class Parking:
     """Owns what has been learnt of this worker's files."""
 
-    def __init__(self, slots: Slots, store: StateStore, key: str, needs_checkpoints: bool) -> None:
+    def __init__(self, slots: Slots, store: StateStore, key: str, whole_files: bool | None) -> None:
         self.store = store
         self.key = key
         self._slots = slots
-        self._whole_files: bool | None = None if needs_checkpoints else True
-        """Whether one file serves every place that the worker's own state does."""
+        self._whole_files = whole_files
 
     @property
     def saved(self) -> list[Saved]:

@@ -66,9 +66,13 @@ class Moves:
 
 
 def before_turn(
-    prompt: Prompt, residents: Sequence[Resident], saved: Sequence[Saved], limits: Limits
+    prompt: Prompt,
+    residents: Sequence[Resident],
+    in_slot: Resident | None,
+    saved: Sequence[Saved],
+    limits: Limits,
 ) -> Moves:
-    """`residents` are oldest first, so the last is the one in a slot."""
+    """`residents` are oldest first. `in_slot` is the one that the worker ran last, if any."""
     moves = Moves()
     source = _best_resident(prompt, residents)
     known = source.resumes if source else ()
@@ -79,11 +83,14 @@ def before_turn(
         moves.park.append(source)
     if moves.restore:
         known = moves.restore.resumes
-    elif source and source is not residents[-1]:
+    elif source and source is not in_slot:
         others = (other for other in residents if other is not source)
-        moves.clear = any(_could_be_picked(prompt, other) for other in others)
+        has_rival = any(_could_be_picked(prompt, other) for other in others)
+        moves.clear = has_rival or limits.needs_checkpoints
     staying = [each for each in residents if each is not moves.continues and each not in moves.park]
-    moves.park += _overflow(staying, limits.room)
+    if overflow := _overflow(staying, limits.room):
+        moves.park += overflow
+        moves.clear = not moves.restore  # Parking leaves one of them in a slot.
     moves.resumes = prompt.regular_marks
     if limits.needs_checkpoints:
         kept = [mark for mark in known if prompt.has(mark)]

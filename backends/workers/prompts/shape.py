@@ -16,7 +16,9 @@ _BEARS_ON_STATE = re.compile(
     r"model|mmproj|lora|control-vector|cache-type|rope|yarn|flash-attn|swa-full|override-kv"
     r"|parallel|kv-unified|image-m|spec-type"
 )
-_NOT_CUT_ANYWHERE = re.compile(r"\.(ssm\.|wkv\.|shortconv\.|kda\.|full_attention_interval)")
+_RECURRENT_KEYS = re.compile(r"\.(ssm\.|wkv\.|shortconv\.|kda\.|full_attention_interval)")
+_SAVES_CHECKPOINTS = 12651
+"""The oldest build that we know to."""
 _DEFAULT_ROOM_MIB = 8192
 _USABLE_ROOM = 0.75
 """Our sizes are estimates, and the worker also keeps replies and short prompts."""
@@ -40,9 +42,26 @@ def state_key(
     return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
+def is_recurrent(metadata: Mapping[str, Any]) -> bool:
+    return any(map(_RECURRENT_KEYS.search, metadata))
+
+
+def has_whole_files(
+    build: object, metadata: Mapping[str, Any], options: Mapping[str, str]
+) -> bool | None:
+    """Whether one file serves every place that the worker's own state does. None: try it."""
+    numbered = re.match(r"b([0-9]{1,9})\b", str(build))
+    if not needs_checkpoints(metadata, options):
+        return True
+    if numbered and int(numbered[1]) >= _SAVES_CHECKPOINTS:
+        return True
+    # To try a sliding window would take a prompt that is longer than the window.
+    return None if is_recurrent(metadata) else False
+
+
 def needs_checkpoints(metadata: Mapping[str, Any], options: Mapping[str, str]) -> bool:
     """Recurrent layers, and a sliding window, forget what came before their last token."""
-    if any(map(_NOT_CUT_ANYWHERE.search, metadata)):
+    if is_recurrent(metadata):
         return True
     window = metadata.get(f"{metadata.get('general.architecture')}.attention.sliding_window")
     return bool(window) and options.get("swa-full") != "true"

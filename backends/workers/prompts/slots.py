@@ -2,13 +2,13 @@
 
 import itertools
 import string
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from backends.errors import BackendError
+from backends.errors import BackendError, WorkerRefused
 from backends.workers.connection import Connection, Json
 from backends.workers.prompts.prompt import Prompt
 
@@ -38,7 +38,11 @@ class Slots:
 
     async def clear(self) -> int:
         """An unrelated token makes the worker put idle states aside. Returns the slot it took."""
-        return int((await self._process([0]))["id_slot"])
+        slot = int((await self._process([0]))["id_slot"])
+        # Build 9222 can bring a sliding window back only into a cache that is quite empty.
+        with suppress(WorkerRefused):
+            await self._connection.call(f"/slots/{slot}?action=erase", {})
+        return slot
 
     async def tokens_of(self, content: Any) -> list[int]:
         if isinstance(content, dict):
@@ -70,7 +74,7 @@ class Slots:
         await self._act(slot, "restore", file)
 
     async def files_keep_checkpoints(self, scratch: Path) -> bool:
-        """Whether a restored state can be continued from before its end. It tries a small one."""
+        """Whether a restored recurrent state can be continued from before its end."""
         tokens = list(range(10, 42))
         slot = (await self._process(tokens))["id_slot"]
         await self.save(slot, scratch)
