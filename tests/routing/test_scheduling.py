@@ -1,7 +1,6 @@
 """Swapping, queueing, replicas and caches, on real workers."""
 
 import random
-import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -49,36 +48,6 @@ def test_many_clients_over_one_place_are_served_with_few_loads(tmp_path, models)
         )
         assert list(answers) == [f"I am model {name}." for name in names]
         assert sum(worker["loads"] for worker in workers(gateway)) <= len(names) / 5
-
-
-def test_a_swap_keeps_the_cache_and_a_damaged_file_is_a_miss(tmp_path, models):
-    messages, store = (
-        [{"role": "user", "content": "Many words. " * 250}],
-        tmp_path / "cache" / "slots",
-    )
-    env = {"LLAMA_GATEWAY_CACHE_DIR": str(store.parent)}
-    with GatewayServer(write_ini(tmp_path, models), "--models-max", "1", env=env) as gateway:
-        for name in "ab":
-            assert cached_share(gateway.chat(name, messages)) == 0
-        (saved,) = store.iterdir()
-        assert [stat.S_IMODE(path.stat().st_mode) for path in (store, saved)] == [0o700, 0o600]
-        assert cached_share(gateway.chat("a", messages)) > 0.95
-        gateway.chat("c")
-        for path in store.iterdir():
-            path.write_bytes(path.read_bytes()[:-9] + b"damaged!!")
-        assert cached_share(gateway.chat("a", messages)) == 0
-
-
-def test_the_store_keeps_to_its_cap(tmp_path, models):
-    messages, store = (
-        [{"role": "user", "content": "Many words. " * 400}],
-        tmp_path / "cache" / "slots",
-    )
-    env = {"LLAMA_GATEWAY_CACHE_DIR": str(store.parent), "LLAMA_GATEWAY_SLOT_CACHE_MIB": "1"}
-    with GatewayServer(write_ini(tmp_path, models), "--models-max", "1", env=env) as gateway:
-        for name in "abcd":
-            gateway.chat(name, messages)
-        assert 0 < sum(path.stat().st_size for path in store.iterdir()) <= 1 << 20
 
 
 def test_conversations_stay_with_their_replica(tmp_path, models):

@@ -58,7 +58,6 @@ def start(program, model, options=None, refused=None, **fields):
             started.StartedWorker,
             spec,
             plan(cache(), spec, str(program), spec.options),
-            0,
             Log(),
             None,
             30,

@@ -13,6 +13,8 @@ from tests.support import lab
 
 @contextmanager
 def app_client(preset, **fields):
+    if "cache_dir" not in fields:
+        fields["slot_cache_mib"] = 0  # It would fill the user's own.
     settings = Settings(
         models_preset=preset, llama_server=lab.llama_server(), admin_key="admin", **fields
     )

@@ -114,6 +114,8 @@ class GatewayServer(Server):
     def __init__(self, preset, *flags, build=lab.NEW_BUILD, env=None, port=None):
         argv = [GATEWAY, "serve", "--models-preset", preset, "--port", "{port}", *flags]
         env = {"LLAMA_GATEWAY_LLAMA_SERVER": lab.llama_server(build)} | (env or {})
+        if "LLAMA_GATEWAY_CACHE_DIR" not in env:
+            env.setdefault("LLAMA_GATEWAY_SLOT_CACHE_MIB", "0")  # It would fill the user's own.
         super().__init__(argv, preset.with_name(f"gateway-{time.monotonic_ns()}.log"), env, port)
 
     def openai(self, key="none"):

@@ -1,0 +1,201 @@
+"""Conversations across unloads, edits and restarts, on real workers."""
+
+import random
+import stat
+
+import pytest
+from tests.support.shaped_gguf import write_projector, write_shaped_gguf
+
+from backends.workers.prompts import store
+from backends.workers.prompts.slots import Slots
+from tests.support import lab
+from tests.support.in_process import app_client
+from tests.support.servers import CHAT, wait_until, write_ini
+
+REPLY = ["Let me see.\n", "</think>", "\n\nAll is well."]
+
+
+def filler(seed, size):
+    return "".join(random.Random(seed).choices("abcdefgh  ", k=size)).join("[]")
+
+
+def preset_for(folder, shape="hybrid", **keys):
+    model = folder / f"{shape}.gguf"
+    if not model.exists():
+        write_shaped_gguf(model, shape, REPLY, lab.template("Qwen3.5-4B"))
+    return write_ini(folder, {"*": {"threads": 1, "ctx-size": 8192}, "a": {"model": model} | keys})
+
+
+def serving(folder, shape="hybrid", keys=None, **settings):
+    return app_client(preset_for(folder, shape, **keys or {}), cache_dir=folder, **settings)
+
+
+class Chat:
+    def __init__(self, system="system", name="chat"):
+        self.name, self.messages = name, [{"role": "system", "content": filler(system, 2000)}]
+
+    def processed(self, client, size=100, **fields):
+        """Takes a turn, and returns the number of tokens that the worker processed for it."""
+        text = filler(f"{self.name}{len(self.messages)}", size)
+        self.messages.append({"role": "user", "content": text})
+        self.answer = client.post(CHAT, json={"model": "a", "messages": self.messages} | fields)
+        self.messages.append(self.answer.json()["choices"][0]["message"])
+        usage = self.answer.json()["usage"]
+        return usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
+
+
+def unload(client):
+    assert client.post("/models/unload", json={"model": "a", "wait": True}).status_code == 200
+
+
+def states(folder):
+    return sorted(folder.glob("slots/*.state"))
+
+
+@pytest.mark.parametrize("shape", ["dense", "hybrid", "sliding"])
+def test_a_turn_a_rewind_and_a_new_task_after_a_restart(tmp_path, shape):
+    chat = Chat()
+    with serving(tmp_path, shape) as client:
+        assert chat.processed(client, 1100) > 3100, "primed tokens count as processed"
+        assert chat.answer.json()["timings"]["prompt_n"] > 3100
+        assert chat.processed(client) < 150
+        assert not states(tmp_path), "an ordinary turn writes nothing"
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.glob("slots/*")}
+    assert (modes, stat.S_IMODE((tmp_path / "slots").stat().st_mode)) == ({0o600}, 0o700)
+    with serving(tmp_path, shape) as client:
+        assert chat.processed(client) < 150
+        del chat.messages[-4:]
+        chat.name = "rewound"
+        assert chat.processed(client) < 150
+        assert Chat(name="task").processed(client) < 150
+
+
+def test_subagents_with_one_system_prompt_take_turns(tmp_path):
+    agents = [Chat(name=name) for name in "xyz"]
+    with serving(tmp_path) as client:
+        assert [agent.processed(client, 1200) < 1300 for agent in agents] == [False, True, True]
+        assert max(agent.processed(client) for agent in agents) < 150
+        written = states(tmp_path)
+        assert max(agent.processed(client) for agent in agents * 2) < 150
+        assert states(tmp_path) == written
+
+
+def test_more_conversations_than_the_worker_has_memory_for(tmp_path):
+    chats = [Chat(system=name) for name in "xyz"]
+    with serving(tmp_path, "dense", {"cache-ram": 0}) as client:
+        assert min(chat.processed(client) for chat in chats) > 2000
+        assert max(chat.processed(client) for chat in chats) < 150
+
+
+def test_an_edit_keeps_the_states_that_it_leaves_valid(tmp_path):
+    def edit(**keys):
+        preset_for(tmp_path, **keys)
+        wait_until(lambda: client.get("/models").json()["data"][0]["context_length"] == keys["c"])
+
+    chat = Chat()
+    with serving(tmp_path) as client:
+        chat.processed(client)
+        edit(c=4096)
+        assert chat.processed(client) < 150
+        edit(c=6144, ctk="f32")
+        assert chat.processed(client) > 2000
+
+
+def test_a_forwarded_model_keeps_its_conversation(tmp_path):
+    chat = Chat()
+    with serving(tmp_path, "dense", {"dialect": "worker"}) as client:
+        chat.processed(client)
+        unload(client)
+        assert chat.processed(client) < 150
+
+
+def test_an_unchanged_state_is_not_written_again(tmp_path):
+    chat = Chat()
+    with serving(tmp_path, "dense") as client:
+        chat.processed(client)
+        unload(client)
+        written = states(tmp_path)
+        del chat.messages[1:]
+        assert chat.processed(client) < 10
+        unload(client)
+        assert states(tmp_path) == written
+        chat.processed(client)
+        unload(client)
+        assert len(states(tmp_path)) == 1, "the conversation's earlier state is replaced"
+
+
+@pytest.mark.parametrize("suffix", ["state", "json"])
+def test_a_damaged_file_is_only_a_miss(tmp_path, suffix):
+    chat = Chat()
+    with serving(tmp_path, "dense") as client:
+        chat.processed(client)
+    (damaged,) = tmp_path.glob(f"slots/*.{suffix}")
+    damaged.write_bytes(damaged.read_bytes()[:-9] + b"damaged!!")
+    from_the_first_release = tmp_path / "slots" / f"{'0' * 32}.0.1234abcd"
+    from_the_first_release.touch()
+    with serving(tmp_path, "dense") as client:
+        assert chat.processed(client) > 2000
+        assert not list(tmp_path.glob("slots/*"))
+
+
+@pytest.mark.parametrize("fault", ["full disk", "dying worker", "no time"])
+def test_a_failed_save_is_only_a_miss(tmp_path, monkeypatch, fault):
+    def no_space(*_):
+        raise OSError(28, "No space left on device")
+
+    async def dying(self, slot, file):
+        file.write_bytes(b"half")
+        await self._connection.close()
+        return await save(self, slot, file)
+
+    chat, save = Chat(), Slots.save
+    if fault == "full disk":
+        monkeypatch.setattr(store, "_private", no_space)
+    elif fault == "dying worker":
+        monkeypatch.setattr(Slots, "save", dying)
+    seconds = 1e-9 if fault == "no time" else 10
+    with serving(tmp_path, "dense", slot_save_seconds=seconds) as client:
+        chat.processed(client)
+        unload(client)
+        assert not list(tmp_path.glob("slots/*"))
+        assert chat.processed(client) > 2000
+
+
+def test_the_store_keeps_the_newest_within_its_cap(tmp_path):
+    chats = [Chat(system=number) for number in range(5)]
+    with serving(tmp_path, "dense", slot_cache_mib=1) as client:
+        for chat in chats:
+            chat.processed(client)
+        unload(client)
+        assert 0 < sum(path.stat().st_size for path in tmp_path.glob("slots/*")) <= 1 << 20
+        assert chats[-1].processed(client) < 150
+        assert chats[0].processed(client) > 2000
+
+
+def test_a_projector_keeps_the_cache_or_is_reported(tmp_path, caplog):
+    write_projector(tmp_path / "mmproj.gguf")
+    chat = Chat()
+    with serving(tmp_path, keys={"mmproj": tmp_path / "mmproj.gguf"}) as client:
+        chat.processed(client)
+        unload(client)
+        kept = chat.processed(client) < 150
+    assert kept is (lab.NEW_BUILD == lab.SOURCE_BUILD)
+    assert ("no-mmproj" in caplog.text) is not kept
+
+
+def test_a_restored_conversation_gives_a_real_models_cold_answer(tmp_path, smol_gguf):
+    story = "The red box holds a key. The blue box holds a coin. The green box is empty. " * 6
+    messages = [{"role": "system", "content": story}, {"role": "user", "content": "Hello."}]
+    later = [*messages, {"role": "assistant", "content": "Hi."}]
+    later.append({"role": "user", "content": "What does the red box hold?"})
+
+    def ask(messages, **fields):
+        body = {"messages": messages, "temperature": 0, "max_tokens": 6} | fields
+        return client.post(CHAT, json=body).json()
+
+    with app_client(write_ini(tmp_path, {"a": {"model": smol_gguf}}), cache_dir=tmp_path) as client:
+        ask(messages, max_tokens=1)
+        unload(client)
+        restored, cold = ask(later), ask(later, cache_prompt=False)
+    assert restored["timings"]["cache_n"] > 100 > cold["timings"]["cache_n"]
+    assert restored["choices"] == cold["choices"]
