@@ -1,7 +1,7 @@
 """The prompt cache's decisions, on random conversations."""
 
 import math
-import os
+from itertools import takewhile
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -47,7 +47,8 @@ def decided(world):
 @seeded
 @given(PROMPTS, PROMPTS)
 def test_marks_find_the_common_beginning_to_within_a_block(one, other):
-    common = min(len(os.path.commonprefix([one.text, other.text])), other.stable)
+    pairs = zip(one.text, other.text[: other.stable], strict=False)
+    common = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
     assert common - BLOCK < one.reach(other.regular_marks) <= common
 
 
