@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -134,9 +135,10 @@ class PromptCache:
 
     async def _park(self, residents: list[Resident], every_cut: bool) -> None:
         assert self._parking
+        room = self._parking.store.max_bytes
         for resident in residents:
-            fits = resident.size <= self._parking.store.max_bytes
-            if fits and policy.is_worth_saving(resident, self._limits):
+            if resident.size <= room and policy.is_worth_saving(resident, self._limits):
+                room -= resident.size
                 with _only_a_miss("save"):
                     await self._parking.park(resident, resident is self._in_slot, every_cut)
                 self._in_slot = None
@@ -166,7 +168,8 @@ class PromptCache:
         # The worker makes about two for each that we know of.
         checkpoints = min(2 * len(moves.resumes), MAX_CHECKPOINTS) if self._needs_checkpoints else 0
         size = shape.state_size(self._metadata, self._options, turn.tokens, checkpoints)
-        return Resident(prompt, moves.resumes, size, turn.tokens * self._seconds_per_token)
+        seconds = turn.tokens * self._seconds_per_token
+        return Resident(prompt, moves.resumes, size, seconds, time.time())
 
     @property
     def _limits(self) -> Limits:

@@ -82,7 +82,8 @@ class Parking:
             if await self._slots.save(slot, file) != tokens:
                 raise StateGone("another request took its slot")
             seconds = resident.seconds * resumes[-1].length / resident.prompt.stable
-            await self.store.add(file, Saved("", resumes, 0, seconds, tokens), began)
+            state = Saved("", resumes, 0, seconds, tokens)
+            await self.store.add(file, state, began, resident.used)
         logger.debug("saved %d tokens in %.3f s", tokens, time.monotonic() - began)
         for state in policy.outdated(resident.prompt, self.saved, keep):
             self.store.remove(state)

@@ -26,6 +26,8 @@ class Resident:
     """Bytes, estimated."""
     seconds: float
     """What it would take to process again."""
+    used: float = 0
+    """The time of its last turn, as a file's times are given."""
 
 
 @dataclass(frozen=True)

@@ -73,8 +73,11 @@ class StateStore:
         finally:
             _remove(path)
 
-    async def add(self, partial: Path, state: Saved, began: float) -> None:
-        """The state gets its name and size from the file. `began` is when its writing did."""
+    async def add(self, partial: Path, state: Saved, began: float, used: float) -> None:
+        """The state gets its name and size from the file, whose writing `began` then.
+
+        `used` decides its place in the queue, since newer conversations are saved first.
+        """
         state = replace(state, name=partial.stem, size=partial.stat().st_size)
         if state.size > self.max_bytes:
             return
@@ -83,6 +86,7 @@ class StateStore:
             self.disk_speed = (self.disk_speed + state.size / (time.monotonic() - began)) / 2
         with open(partial.with_suffix(".json"), "wb", opener=_private) as file:
             file.write(msgspec.json.encode(description))
+        os.utime(partial, (used, used))
         partial.rename(self.file_of(state))
         self._described[state.name] = description
         for name in await in_background(self._trim):
