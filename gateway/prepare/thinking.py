@@ -19,6 +19,18 @@ SWITCHES: dict[str, tuple[Any, Any]] = {
 }
 BUDGET_KWARG = "thinking_budget"
 
+PRESERVE_KWARG = "preserve_reasoning"
+"""llama.cpp's name for the wish to keep earlier turns' thoughts. The preset key sets it."""
+# The values of each kwarg for keeping those thoughts and for dropping them.
+PRESERVERS: dict[str, tuple[bool, bool]] = {
+    "preserve_thinking": (True, False),
+    "preserved_thinking": (True, False),
+    "keep_past_thinking": (True, False),
+    "clear_thinking": (False, True),
+    "drop_thinking": (False, True),
+    "truncate_history_thinking": (False, True),
+}
+
 
 class ThinkingSource(NamedTuple):
     """What the preset, or the request, says."""
@@ -46,12 +58,17 @@ def settle(wishes: list[ThinkingSource], traits: Traits, efforts: Efforts) -> Th
         translated = {} if stated == Thinking() else _translate(settled, traits, efforts)
         if stated.enabled is not None and efforts.kwarg not in translated:
             kwargs.pop(efforts.kwarg, None)
-        kwargs |= translated | {
+        explicit = {
             name: _accepted(name, value, traits, efforts) for name, value in wish.kwargs.items()
         }
-        sources |= dict.fromkeys(translated, f"{wish.source} thinking") | dict.fromkeys(
-            wish.kwargs, f"{wish.source} kwargs"
-        )
+        layers = {
+            "thinking": translated,
+            "reasoning-preserve": _preserving(wish.kwargs.get(PRESERVE_KWARG), traits),
+            "kwargs": explicit,
+        }
+        for origin, layer in layers.items():
+            kwargs |= layer
+            sources |= dict.fromkeys(layer, f"{wish.source} {origin}")
     return ThinkingKwargs(settled, kwargs, {name: sources[name] for name in kwargs})
 
 
@@ -59,7 +76,7 @@ def _with_booleans(wish: ThinkingSource) -> ThinkingSource:
     """A template would take the text "false" for true."""
     spelled = {
         name: value == "true"
-        for name in SWITCHES
+        for name in (*SWITCHES, PRESERVE_KWARG)
         if (value := wish.kwargs.get(name)) in ("true", "false")
     }
     return wish._replace(kwargs={**wish.kwargs, **spelled})
@@ -119,6 +136,16 @@ def _translate(thinking: Thinking, traits: Traits, efforts: Efforts) -> dict[str
         kwargs[efforts.kwarg] = effort and _nearest(effort, efforts.levels or traits.efforts)
     return {
         name: value for name, value in kwargs.items() if name in traits.inputs and value is not None
+    }
+
+
+def _preserving(preserve: object, traits: Traits) -> dict[str, Any]:
+    if not isinstance(preserve, bool):
+        return {}
+    return {
+        name: keep if preserve else drop
+        for name, (keep, drop) in PRESERVERS.items()
+        if name in traits.inputs
     }
 
 

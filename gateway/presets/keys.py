@@ -137,7 +137,12 @@ REQUEST_KEYS = (
         ALL_KWARGS,
         "Variables for the chat template, merged key by key.",
     ),
-    Key("reasoning-preserve", v.BOOLEAN, ("kwarg", "preserve_reasoning")),
+    Key(
+        "reasoning-preserve",
+        v.BOOLEAN,
+        ("kwarg", "preserve_reasoning"),
+        "Keep earlier turns' thoughts in the prompt.",
+    ),
     *_fields(v.NUMBER, "temperature top-p min-p typical-p top-n-sigma"),
     *_fields(v.NUMBER, "xtc-probability xtc-threshold dynatemp-range"),
     *_fields(v.NUMBER, "repeat-penalty presence-penalty frequency-penalty dry-multiplier dry-base"),
