@@ -18,7 +18,9 @@ from backends.programs.advice import slow_build_notices
 from backends.programs.binaries import binary_on_path, find_binary, present_binary, to_install
 from backends.programs.command import own_command
 from backends.programs.installs import finished_installs
+from backends.programs.instructions import build_number
 from backends.spec import WorkerSpec
+from backends.workers.prompts.opening import ways_out_with_a_projector
 from gateway.cli.options import read_settings, setting_options
 from gateway.cli.terminal import SEVERITY_COLOURS, print_line
 from gateway.presets.catalog import Catalog
@@ -27,6 +29,9 @@ from gateway.presets.model import PresetError, Problem
 from gateway.settings import Settings
 
 Json = dict[str, Any]
+# The builds of llama.cpp that have been seen to refuse, and to save, with a projector loaded.
+REFUSES_WITH_A_PROJECTOR = range(8224, 9222 + 1)
+SAVES_WITH_A_PROJECTOR = 12651
 
 
 @click.command()
@@ -103,10 +108,10 @@ def _worker(spec: WorkerSpec, settings: Settings, problems: list[Problem]) -> Js
     except BackendError as error:
         problems.append(Problem("error", f"[{spec.id}] {error}", model=spec.id))
         return {"binary": binary, "note": "cannot load"}
-    problems += [
-        Problem("warning", f"[{spec.id}] {text}", model=spec.id)
-        for text in _warnings(spec, placement)
-    ]
+    warnings = _warnings(spec, placement)
+    if settings.slot_cache_mib and spec.engine != "python":
+        warnings += _projector_warnings(placement.binary, options)
+    problems += [Problem("warning", f"[{spec.id}] {text}", model=spec.id) for text in warnings]
     where = {"binary": binary, "backend": placement.backend, "devices": placement.devices}
     if not options.get("model"):
         return where | {"note": "not downloaded yet, so its size is unknown"}
@@ -149,6 +154,27 @@ def _warnings(spec: WorkerSpec, placement: Placement) -> list[str]:
                 fix += ", or llama.cpp offloads less"
             found.append(f"needs {amount}, where {size_text(memory.free)} is free now; {fix}")
     return found
+
+
+def _projector_warnings(binary: str, options: Mapping[str, str]) -> list[str]:
+    if not (options.get("mmproj") or options.get("mmproj-url")):
+        return []
+    build = build_number(binary)
+    if build >= SAVES_WITH_A_PROJECTOR:
+        return []
+    if build in REFUSES_WITH_A_PROJECTOR:
+        trouble = (
+            f"loses its prompt caches when it is unloaded, since build {build} of llama.cpp "
+            "cannot save them with a projector loaded."
+        )
+    else:
+        trouble = (
+            "may lose its prompt caches when it is unloaded. With a projector loaded, build "
+            f"{REFUSES_WITH_A_PROJECTOR[-1]} of llama.cpp cannot save them and build "
+            f"{SAVES_WITH_A_PROJECTOR} can. The number that {binary} reports does not settle it; "
+            "the log says so at load if it cannot."
+        )
+    return [f"{trouble} {ways_out_with_a_projector()}"]
 
 
 def _print(report: Json) -> None:

@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from backends.hardware import drivers
 from gateway.cli.doctor import doctor
+from tests.support import lab
 from tests.support.servers import scripted, write_ini
 
 
@@ -63,3 +64,45 @@ def test_installs_nothing(run, tmp_path):
 def test_a_missing_binary(run):
     result = run({"a": {}}, "--llama-server", "absent")
     assert (result.exit_code, "was not found" in result.output) == (1, True)
+
+
+@pytest.fixture
+def projector_warnings(run, llama_server, tmp_path):
+    projector = tmp_path / "mmproj.gguf"
+    projector.touch()
+
+    def warnings():
+        sections = {"sees": {"mmproj": projector}, "reads": {}}
+        report = json.loads(run(sections, "--llama-server", llama_server, "--json").stdout)
+        return [each for each in report["problems"] if "prompt caches" in each["message"]]
+
+    return warnings
+
+
+@pytest.mark.parametrize(
+    ("build", "verdict"),
+    [(8224, "loses"), (9222, "loses"), (0, "may lose"), (1, "may lose"), (11000, "may lose")],
+)
+def test_a_projector_on_a_build_that_cannot_save(projector_warnings, monkeypatch, build, verdict):
+    monkeypatch.setattr("gateway.cli.doctor.build_number", lambda _: build)
+    monkeypatch.setattr("backends.workers.prompts.opening.own_command", lambda: "/env/gateway")
+    (warning,) = projector_warnings()
+    assert (warning["severity"], warning["model"]) == ("warning", "sees")
+    assert warning["message"].startswith(f"[sees] {verdict} its prompt caches")
+    assert "`/env/gateway install" in warning["message"]
+    assert "`no-mmproj = true`" in warning["message"]
+
+
+def test_a_projector_on_the_real_build(projector_warnings):
+    assert bool(projector_warnings()) is (lab.NEW_BUILD != lab.SOURCE_BUILD)
+
+
+def test_a_projector_on_a_build_that_saves(projector_warnings, monkeypatch):
+    monkeypatch.setattr("gateway.cli.doctor.build_number", lambda _: 12651)
+    assert projector_warnings() == []
+
+
+def test_a_projector_with_the_store_off(projector_warnings, monkeypatch):
+    monkeypatch.setattr("gateway.cli.doctor.build_number", lambda _: 9222)
+    monkeypatch.setenv("LLAMA_GATEWAY_SLOT_CACHE_MIB", "0")
+    assert projector_warnings() == []

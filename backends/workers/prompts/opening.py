@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 
+from backends.programs.command import own_command
 from backends.threads import in_background
 from backends.workers.prompts import shape
 from backends.workers.prompts.keeper import PromptCache
@@ -12,10 +13,14 @@ from backends.workers.prompts.store import StateStore
 from backends.workers.worker import Worker
 
 logger = logging.getLogger(__name__)
-WAYS_OUT_WITH_A_PROJECTOR = (
-    "Get a newer build with `llama-gateway install`, "
-    "or set `no-mmproj = true` if you send no images."
-)
+
+
+def ways_out_with_a_projector() -> str:
+    # `no-mmproj` only stops a repository's projector from being fetched.
+    return (
+        f"Use a newer build, such as `{own_command()} install --build latest` gets. "
+        "Or, if you send no images, remove any `mmproj` and set `no-mmproj = true`."
+    )
 
 
 async def open_prompt_cache(
@@ -35,6 +40,6 @@ async def open_prompt_cache(
                 "%s loses its prompt caches when it is unloaded, since this build of llama.cpp "
                 "cannot save them with a projector loaded. %s",
                 worker.spec.id,
-                WAYS_OUT_WITH_A_PROJECTOR,
+                ways_out_with_a_projector(),
             )
     return PromptCache(slots, parking, metadata, options, worker.props.context_size)
