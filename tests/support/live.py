@@ -4,7 +4,7 @@ import inspect
 
 from tests.support import lab
 
-STARTERS = ("GatewayServer", "app_client", "llama_server")
+STARTERS = ("GatewayServer", "app_client", "llama_server", "tokens_over_floor")
 # Their gateways start no llama-server.
 NO_WORKER = (
     "tests/engine/",

@@ -10,7 +10,9 @@ SIDE, PATCH, WIDTH = 32, 4, 32
 
 def write_projector(model):
     """A Gemma 3 projector beside `model`. It turns any image into four tokens."""
-    text_width = gguf.GGUFReader(model).get_field("llama.embedding_length").contents()
+    reader = gguf.GGUFReader(model)
+    architecture = reader.get_field("general.architecture").contents()
+    text_width = reader.get_field(f"{architecture}.embedding_length").contents()
     path = model.with_name(f"mmproj-{model.name}")
     writer = gguf.GGUFWriter(path, "clip")
     writer.add_bool("clip.has_vision_encoder", True)
