@@ -49,7 +49,8 @@ class AttachedWorker:
     async def _props_once_loaded(self) -> Props:
         while True:
             try:
-                return await asyncio.wait_for(Props.ask(self.connection), CONNECT_SECONDS)
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    return await Props.ask(self.connection)
             except WorkerRefused as refusal:
                 if refusal.status != 503 or "loading" not in str(refusal).lower():
                     raise

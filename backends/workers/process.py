@@ -97,7 +97,8 @@ class Process:
         if self.exit_status is None:
             self._signal(signal.SIGTERM)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._child.wait(), grace)
+                async with asyncio.timeout(grace):
+                    await self._child.wait()
         assert self._watchdog.stdin
         self._watchdog.stdin.close()
         if self.exit_status is None:

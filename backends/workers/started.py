@@ -157,7 +157,8 @@ class StartedWorker:
                 listening = await _listens(process, port)
             if listening:
                 try:
-                    self.props = await asyncio.wait_for(Props.ask(self.connection), 5)
+                    async with asyncio.timeout(5):
+                        self.props = await Props.ask(self.connection)
                     return True
                 except WorkerRefused as refusal:
                     if refusal.status == 503:  # "Loading model".

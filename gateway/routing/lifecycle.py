@@ -59,6 +59,7 @@ class Lifecycle:
         self._changed = changed
         self._see_memory = see_memory
         self._on_load = on_load
+        self._ending = False
         self._following: dict[Deployment, asyncio.Task[None]] = {}
         self._store: StateStore | None = None
         if size := settings.slot_cache_mib << 20:
@@ -91,6 +92,7 @@ class Lifecycle:
                 replica.alert_to(Event.STOP)
 
     async def end_all(self, deployments: Collection[Deployment]) -> None:
+        self._ending = True
         workers = [replica.worker for each in deployments for replica in each.replicas]
         caches = [worker.prompts for worker in workers if worker and worker.prompts]
         await asyncio.gather(*(cache.park_all() for cache in caches), return_exceptions=True)
@@ -165,6 +167,9 @@ class Lifecycle:
         lost: str | None = None
         try:
             await self._load(deployment, replica, worker)
+            # A cancellation that meets the end of a request to the worker can be swallowed.
+            if self._ending:
+                return
             lost = await supervise(replica, worker, self._settings.hang_seconds, self._changed)
             if lost:
                 self._lost(deployment, replica, lost)

@@ -36,14 +36,16 @@ async def _probe(
     while True:
         pause = hang_seconds / PROBES_IN_A_HANG if failing_since is None else RETRY_SECONDS
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(replica.alert.wait(), pause)
+            async with asyncio.timeout(pause):
+                await replica.alert.wait()
         replica.alert.clear()
         if replica.state is not State.LOADED:
             return None
         if replica.phase is Phase.STALLED:
             return "it stopped in the middle of an answer"
         try:
-            await asyncio.wait_for(worker.connection.call("/health"), hang_seconds)
+            async with asyncio.timeout(hang_seconds):
+                await worker.connection.call("/health")
         except TimeoutError:
             return f"it has not answered for {hang_seconds:g} s"
         except BackendError as error:

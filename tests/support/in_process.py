@@ -19,6 +19,6 @@ def app_client(preset, **fields):
         models_preset=preset, llama_server=lab.llama_server(), admin_key="admin", **fields
     )
     app = create_app(Gateway(settings, configured_catalog(settings)))
-    with TestClient(app, base_url="http://localhost") as client:
+    with TestClient(app, base_url="http://gateway.localhost") as client:
         client.headers["x-api-key"] = "admin"
         yield client
