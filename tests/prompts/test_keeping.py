@@ -82,7 +82,7 @@ def test_subagents_with_one_system_prompt_take_turns(tmp_path):
 
 def test_more_conversations_than_the_worker_has_memory_for(tmp_path):
     chats = [Chat(system=name) for name in "xyz"]
-    with serving(tmp_path, "dense", {"cache-ram": 0}) as client:
+    with serving(tmp_path, "dense", {"cache-ram": 0, "parallel": 2}) as client:
         assert min(chat.processed(client) for chat in chats) > 2000
         assert max(chat.processed(client) for chat in chats) < 150
 
@@ -107,6 +107,23 @@ def test_a_forwarded_model_keeps_its_conversation(tmp_path):
         chat.processed(client)
         unload(client)
         assert chat.processed(client) < 150
+
+
+def test_forwarded_agents_with_one_system_prompt_stay_apart(tmp_path):
+    agents = [Chat(name=name) for name in "xy"]
+    with serving(tmp_path, "dense", {"dialect": "worker"}) as client:
+        for agent in agents:
+            agent.processed(client, 1500)
+        assert max(agent.processed(client) for agent in agents) < 150
+
+
+def test_new_tasks_get_a_checkpoint_again_after_a_long_conversation(tmp_path):
+    chat = Chat()
+    with serving(tmp_path) as client:
+        for _ in range(36):
+            chat.processed(client, 20)
+        tasks = [Chat(name=name).processed(client) for name in "xyz"]
+        assert max(tasks[1:]) < 150
 
 
 def test_an_unchanged_state_is_not_written_again(tmp_path):

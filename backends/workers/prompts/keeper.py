@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from backends.errors import BackendError, WorkerLost, WorkerRefused
@@ -45,6 +45,7 @@ class PromptCache:
         metadata: Mapping[str, Any],
         options: Mapping[str, str],
         context_size: int,
+        slot_count: int,
     ) -> None:
         self._slots = slots
         self._parking = parking
@@ -52,6 +53,8 @@ class PromptCache:
         self._options = options
         self._context_size = context_size
         self._needs_checkpoints = shape.needs_checkpoints(metadata, options)
+        self._room = shape.room_for_states(options)
+        self._slot_count = slot_count
         self._residents: list[Resident] = []
         self._in_slot: Resident | None = None
         self._seconds_per_token = USUAL_SECONDS_PER_TOKEN
@@ -140,7 +143,8 @@ class PromptCache:
             if resident.size <= room and policy.is_worth_saving(resident, self._limits):
                 room -= resident.size
                 with _only_a_miss("save"):
-                    await self._parking.park(resident, resident is self._in_slot, every_cut)
+                    in_slot = resident is self._in_slot or not self._room
+                    await self._parking.park(resident, in_slot, every_cut)
                 self._in_slot = None
             self._residents.remove(resident)
 
@@ -173,12 +177,8 @@ class PromptCache:
 
     @property
     def _limits(self) -> Limits:
-        limits = Limits(
-            self._needs_checkpoints, shape.room_for_states(self._options), USUAL_DISK_SPEED
-        )
-        if self._parking:
-            return replace(limits, disk_speed=self._parking.store.disk_speed)
-        return limits
+        speed = self._parking.store.disk_speed if self._parking else USUAL_DISK_SPEED
+        return Limits(self._needs_checkpoints, self._room, speed, self._slot_count)
 
 
 @contextmanager

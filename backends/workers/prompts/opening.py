@@ -27,7 +27,9 @@ async def open_prompt_cache(
     worker: Worker, store: StateStore | None, binary: str, options: Mapping[str, str]
 ) -> PromptCache:
     """Nothing is restored yet: a state is, when its conversation's next turn arrives."""
-    slots, metadata = Slots(worker.connection), worker.info.metadata
+    metadata = worker.info.metadata
+    slides = shape.needs_checkpoints(metadata, options) and not shape.is_recurrent(metadata)
+    slots = Slots(worker.connection, slides)
     parking = None
     if store:
         build = worker.props.raw.get("build_info")
@@ -42,4 +44,6 @@ async def open_prompt_cache(
                 worker.spec.id,
                 ways_out_with_a_projector(),
             )
-    return PromptCache(slots, parking, metadata, options, worker.props.context_size)
+    return PromptCache(
+        slots, parking, metadata, options, worker.props.context_size, worker.props.slots
+    )

@@ -9,6 +9,10 @@ WORTH_A_FILE = 256
 """Characters. Fewer are processed faster than a file is opened."""
 WORTH_A_ROUND_TRIP = 1024
 MAX_RESIDENTS = 256
+RECENT_CHECKPOINTS = 14
+"""A worker keeps 32, and makes about two for each that we know of."""
+MICRO_BATCH = 2048
+"""Characters. Of older checkpoints, newer builds keep the first: this far before a primed place."""
 # How llama-server picks a state for a prompt. It takes a slot that has this share of the prompt,
 # or else a state in its memory of which this share would be kept. The rest of the state is lost.
 SHARE_OF_PROMPT, SHARE_OF_STATE = 0.1, 0.25
@@ -49,6 +53,7 @@ class Limits:
     """Bytes for states in the worker's memory."""
     disk_speed: float
     """Bytes a second."""
+    slots: int = 1
 
 
 @dataclass
@@ -90,14 +95,17 @@ def before_turn(
         has_rival = any(_could_be_picked(prompt, other) for other in others)
         moves.clear = has_rival or limits.needs_checkpoints
     staying = [each for each in residents if each is not moves.continues and each not in moves.park]
-    if overflow := _overflow(staying, limits.room):
+    if overflow := _overflow(staying, limits):
         moves.park += overflow
         moves.clear = not moves.restore  # Parking leaves one of them in a slot.
+    if not limits.room:
+        moves.clear = False  # The worker has nowhere to put a state aside.
     moves.resumes = prompt.regular_marks
     if limits.needs_checkpoints:
         kept = [mark for mark in known if prompt.has(mark)]
         moves.prime = _worth_priming(prompt, kept[-1].length if kept else 0)
-        moves.resumes = tuple(sorted({*kept, *map(prompt.mark, [*moves.prime, prompt.stable])}))
+        made = map(prompt.mark, [*moves.prime, prompt.stable])
+        moves.resumes = _surviving(prompt, sorted({*kept, *made}))
     return moves
 
 
@@ -149,7 +157,8 @@ def _continues(prompt: Prompt, resident: Resident) -> bool:
     earlier = resident.prompt
     if earlier.stable - _shared(prompt, resident) < WORTH_A_ROUND_TRIP:
         return True
-    return prompt.has(earlier.mark(earlier.asked)) and _would_be_taken(prompt, resident)
+    is_next_turn = earlier.asked > 0 and prompt.has(earlier.mark(earlier.asked))
+    return is_next_turn and _would_be_taken(prompt, resident)
 
 
 def _would_be_taken(prompt: Prompt, resident: Resident) -> bool:
@@ -181,11 +190,21 @@ def _worth_priming(prompt: Prompt, start: int) -> list[int]:
     return cuts
 
 
-def _overflow(residents: Sequence[Resident], room: float) -> list[Resident]:
+def _surviving(prompt: Prompt, checkpoints: list[Mark]) -> tuple[Mark, ...]:
+    recent = checkpoints[-RECENT_CHECKPOINTS:]
+    first = prompt.partings[0] - MICRO_BATCH if prompt.partings else 0
+    if recent != checkpoints and 0 < first < recent[0].length:
+        return (prompt.mark(first), *recent)
+    return tuple(recent)
+
+
+def _overflow(residents: Sequence[Resident], limits: Limits) -> list[Resident]:
     """Those that the worker will have no room for, newest first."""
-    leaving = []
+    leaving, room = [], limits.room
+    # With no memory for states, the worker leaves them in the slots that the turn does not need.
+    in_slots = 0 if room else limits.slots - 1
     for count, resident in enumerate(reversed(residents), 1):
         room -= resident.size
-        if room < 0 or count >= MAX_RESIDENTS:
+        if (room < 0 and count > in_slots) or count >= MAX_RESIDENTS:
             leaving.append(resident)
     return leaving

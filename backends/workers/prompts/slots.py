@@ -1,5 +1,6 @@
 """The requests with which a llama-server's states are made, moved and saved."""
 
+import asyncio
 import itertools
 import string
 from contextlib import aclosing, suppress
@@ -14,6 +15,8 @@ from backends.workers.prompts.prompt import Prompt
 
 MOST_TO_REDO = 1100
 """Tokens. A worker that holds a state goes back less than this to reach a checkpoint."""
+ERASE_SECONDS = 2
+"""If another turn has taken the slot, the worker would erase it only after that turn."""
 _NO_REPLY = {"n_predict": 0, "response_fields": ["id_slot", "stop", "tokens_evaluated", "timings"]}
 
 
@@ -22,7 +25,8 @@ class StateGone(BackendError):
 
 
 class Slots:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, has_sliding_window: bool) -> None:
+        self._has_sliding_window = has_sliding_window
         self._connection = connection
         self._spares = itertools.cycle(string.ascii_letters)
 
@@ -40,8 +44,10 @@ class Slots:
         """An unrelated token makes the worker put idle states aside. Returns the slot it took."""
         slot = int((await self._process([0]))["id_slot"])
         # Build 9222 can bring a sliding window back only into a cache that is quite empty.
-        with suppress(WorkerRefused):
-            await self._connection.call(f"/slots/{slot}?action=erase", {})
+        if self._has_sliding_window:
+            with suppress(WorkerRefused, TimeoutError):
+                async with asyncio.timeout(ERASE_SECONDS):
+                    await self._connection.call(f"/slots/{slot}?action=erase", {})
         return slot
 
     async def tokens_of(self, content: Any) -> list[int]:
