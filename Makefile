@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
+# Each of these starts a whole stack, or many gateways.
+SLOW := tests/deploy tests/cluster/test_nodes.py tests/prompts/test_sessions.py
 
-.PHONY: bench run test test-all test-source lint
+.PHONY: bench run test test-all test-slow test-source lint
 
 run: .venv/.run
 	$(BIN)/llama-gateway serve $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 --dist loadfile --ignore=tests/engine $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=,tests/engine $(SLOW)) $(ARGS)
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile $(SLOW) $(ARGS)
 
 test-all: .venv/.engine
 	$(BIN)/pytest $(ARGS)

@@ -4,13 +4,13 @@ import random
 import stat
 
 import pytest
-from tests.support.shaped_gguf import write_projector, write_shaped_gguf
 
 from backends.workers.prompts import store
 from backends.workers.prompts.slots import Slots
 from tests.support import lab
 from tests.support.in_process import app_client
 from tests.support.servers import CHAT, wait_until, write_ini
+from tests.support.shaped_gguf import write_projector, write_shaped_gguf
 
 REPLY = ["Let me see.\n", "</think>", "\n\nAll is well."]
 
