@@ -1,5 +1,6 @@
 """Conversations across unloads, edits and restarts, on real workers."""
 
+import base64
 import random
 import stat
 
@@ -9,8 +10,9 @@ from backends.workers.prompts import store
 from backends.workers.prompts.slots import Slots
 from tests.support import lab
 from tests.support.in_process import app_client
+from tests.support.projector import picture, write_projector
 from tests.support.servers import CHAT, wait_until, write_ini
-from tests.support.shaped_gguf import write_projector, write_shaped_gguf
+from tests.support.shaped_gguf import write_shaped_gguf
 
 REPLY = ["Let me see.\n", "</think>", "\n\nAll is well."]
 
@@ -190,9 +192,11 @@ def test_the_store_keeps_the_newest_within_its_cap(tmp_path):
 
 
 def test_a_projector_keeps_the_cache_or_is_reported(tmp_path, caplog):
-    write_projector(tmp_path / "mmproj.gguf")
-    chat = Chat()
-    with serving(tmp_path, keys={"mmproj": tmp_path / "mmproj.gguf"}) as client:
+    preset_for(tmp_path)
+    projector, chat = write_projector(tmp_path / "hybrid.gguf"), Chat()
+    image = {"type": "image_url", "image_url": {"url": base64.b64encode(picture()).decode()}}
+    chat.messages.append({"role": "user", "content": [image, {"type": "text", "text": "See."}]})
+    with serving(tmp_path, keys={"mmproj": projector}) as client:
         chat.processed(client)
         unload(client)
         kept = chat.processed(client) < 150
