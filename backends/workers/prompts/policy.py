@@ -200,11 +200,12 @@ def _surviving(prompt: Prompt, checkpoints: list[Mark]) -> tuple[Mark, ...]:
 
 def _overflow(residents: Sequence[Resident], limits: Limits) -> list[Resident]:
     """Those that the worker will have no room for, newest first."""
+    if not limits.room:
+        # They stay in the slots. When those run out, parking one changes which is taken next.
+        return list(reversed(residents)) if len(residents) >= limits.slots else []
     leaving, room = [], limits.room
-    # With no memory for states, the worker leaves them in the slots that the turn does not need.
-    in_slots = 0 if room else limits.slots - 1
     for count, resident in enumerate(reversed(residents), 1):
         room -= resident.size
-        if (room < 0 and count > in_slots) or count >= MAX_RESIDENTS:
+        if room < 0 or count >= MAX_RESIDENTS:
             leaving.append(resident)
     return leaving
