@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from backends.workers.prompts import store
+from backends.workers.prompts import policy, store
 from backends.workers.prompts.slots import Slots
 from tests.support import lab
 from tests.support.in_process import app_client
@@ -220,3 +220,22 @@ def test_a_restored_conversation_gives_a_real_models_cold_answer(tmp_path, smol_
         restored, cold = ask(later), ask(later, cache_prompt=False)
     assert restored["timings"]["cache_n"] > 100 > cold["timings"]["cache_n"]
     assert restored["choices"] == cold["choices"]
+
+
+def test_a_primed_prompt_gives_a_real_models_cold_answer(tmp_path, smol_gguf, monkeypatch):
+    # SmolLM2 is dense, and would not be primed.
+    monkeypatch.setattr("backends.workers.prompts.shape.needs_checkpoints", lambda *_: True)
+    monkeypatch.setattr(policy, "WORTH_A_ROUND_TRIP", 100)
+    story = "The red box holds a key. The blue box holds a coin. The green box is empty. " * 4
+    question = {"role": "user", "content": "What does the red box hold?"}
+    body = {"messages": [{"role": "system", "content": story}, question], "max_tokens": 6}
+    template = lab.templates_dir() / "Qwen-Qwen2.5-7B-Instruct.jinja"
+    preset = write_ini(tmp_path, {"a": {"model": smol_gguf, "chat-template-file": template}})
+    with app_client(preset) as client:
+        primed, cold = (
+            client.post(CHAT, json=body | {"temperature": 0, "cache_prompt": cache}).json()
+            for cache in (True, False)
+        )
+    assert primed["timings"]["prompt_n"] > cold["timings"]["prompt_n"], "priming adds a token"
+    assert primed["usage"] == cold["usage"]
+    assert primed["choices"] == cold["choices"]

@@ -9,20 +9,20 @@ function button(text, model, id, onclick) {
   return Object.assign(el("button", text), { id: `${id}-${model}`, ariaLabel: `${text} ${model}`, onclick });
 }
 
-function seatFacts(seat, several) {
-  const memory = Object.values(seat.memory_bytes).reduce((sum, bytes) => sum + bytes, 0);
+function replicaFacts(replica, several) {
+  const memory = Object.values(replica.memory_bytes).reduce((sum, bytes) => sum + bytes, 0);
   return facts({
-    ...(several && { Replica: `${seat.replica}, ${seat.state}` }),
-    Device: seat.devices.join(", ") || seat.backend,
+    ...(several && { Replica: `${replica.replica}, ${replica.state}` }),
+    Device: replica.devices.join(", ") || replica.backend,
     Memory: memory ? size(memory) : null,
-    "Busy slots": seat.state === "loaded" ? `${seat.busy} of ${seat.slots}` : null,
-    Queued: seat.queued,
-    Loads: seat.loads,
-    Restarts: seat.restarts,
+    "Busy slots": replica.state === "loaded" ? `${replica.busy} of ${replica.slots}` : null,
+    Queued: replica.queued,
+    Loads: replica.loads,
+    Restarts: replica.restarts,
   });
 }
 
-function card(model, seats) {
+function card(model, replicas) {
   const { id, status } = model;
   const running = ["loaded", "loading"].includes(status.value);
   const about = [model.dialect, model.context_length && `${model.context_length.toLocaleString()} tokens`, ...(model.aliases ?? [])];
@@ -36,8 +36,8 @@ function card(model, seats) {
     "article.card.stack",
     el("div", el("div.row", el("h2", id), badge(status.value)), el("p.dim", about.filter(Boolean).join(" · "))),
     status.error && el("p.bad", status.error),
-    ...seats.map((seat) => seatFacts(seat, seats.length > 1)),
-    seats.length > 0 && actions,
+    ...replicas.map((replica) => replicaFacts(replica, replicas.length > 1)),
+    replicas.length > 0 && actions,
   );
 }
 
@@ -68,7 +68,7 @@ $("log-close").onclick = () => {
 export async function showModels(models, admin) {
   const { workers = [], problems = [], reload_error } = admin ? await read("admin/workers") : {};
   say($("problems"), [reload_error, ...problems].filter(Boolean).join("\n"));
-  const seats = (model) => workers.filter((seat) => seat.models.includes(model.id));
-  draw($("cards"), [models, workers], () => models.map((model) => card(model, seats(model))));
+  const replicas = (model) => workers.filter((replica) => replica.models.includes(model.id));
+  draw($("cards"), [models, workers], () => models.map((model) => card(model, replicas(model))));
   if (logged) await showLog();
 }
