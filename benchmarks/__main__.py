@@ -7,10 +7,24 @@ from pathlib import Path
 
 import click
 
-from benchmarks import beside_ollama, overhead, peers, real_model, report
+from benchmarks import (
+    beside_ollama,
+    overhead,
+    peers,
+    prompt_tokens,
+    real_model,
+    report,
+    saved_state,
+)
 from benchmarks.results import LOOKS, settle
 
-PARTS = [*beside_ollama.PARTS, *real_model.PARTS, *overhead.PARTS]
+PARTS = [
+    *beside_ollama.PARTS,
+    *real_model.PARTS,
+    *saved_state.PARTS,
+    *prompt_tokens.PARTS,
+    *overhead.PARTS,
+]
 TARGETS = [target for part in PARTS for target in part.targets]
 NAMES = [target.name for target in TARGETS]
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"

@@ -2,7 +2,7 @@
 
 import contextlib
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,21 +23,24 @@ class Ollama(Server):
 
 
 @contextlib.contextmanager
-def ollama(folder: Path, model: Path) -> Iterator[Server]:
+def ollama(folder: Path, recipes: dict[str, str], more: Sequence[str] = ()) -> Iterator[Server]:
+    """`recipes` has each model's Modelfile, and `more` has further settings."""
     program = conda_tool(f"ollama =={OLLAMA_VERSION} cpu*", "ollama")
     # An empty environment and a scratch home keep the user's own Ollama out of it.
     settings = [f"HOME={folder}", f"OLLAMA_MODELS={folder / 'models'}", "OLLAMA_NO_CLOUD=1"]
+    settings += more
 
     def command(port: object, *words: object) -> list[str]:
         return ["env", "-i", *settings, f"OLLAMA_HOST=127.0.0.1:{port}", program, *map(str, words)]
 
-    recipe = folder / "Modelfile"
-    recipe.write_text(f'FROM "{model}"\nTEMPLATE """{k_quant.OLLAMA_TEMPLATE}"""\n')
+    modelfile = folder / "Modelfile"
     with Ollama(command("{port}", "serve"), folder / "ollama.log") as server:
         if not server.http.get("/api/status").json()["cloud"]["disabled"]:
             raise RuntimeError("Ollama left its cloud features on, despite OLLAMA_NO_CLOUD")
-        create = command(server.port, "create", MODEL, "-f", recipe)
-        subprocess.run(create, check=True, capture_output=True)
+        for name, recipe in recipes.items():
+            modelfile.write_text(f"{recipe}\n")
+            create = command(server.port, "create", name, "-f", modelfile)
+            subprocess.run(create, check=True, capture_output=True)
         yield server
 
 
@@ -80,7 +83,8 @@ class Asker:
 @contextlib.contextmanager
 def speeds(folder: Path) -> Iterator[dict[Target, Sampler]]:
     model = k_quant.model()
-    with ollama(folder, model) as theirs, as_installed(folder, MODEL, model) as gateway:
+    recipes = {MODEL: f'FROM "{model}"\nTEMPLATE """{k_quant.OLLAMA_TEMPLATE}"""'}
+    with ollama(folder, recipes) as theirs, as_installed(folder, MODEL, model) as gateway:
         rounds = Rounds({OLLAMA: Asker(theirs), OURS: Asker(gateway)}, Asker.ask)
         yield {REPLY: rounds.field("reply"), PROMPT: rounds.field("prompt")}
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from benchmarks.paced import paced
 from benchmarks.peers import (
     AUTHORIZATION,
     all_four,
@@ -18,6 +19,8 @@ from benchmarks.peers import (
     litellm_program,
     megabytes,
     ours,
+    whole_cpu_seconds,
+    worker,
 )
 from benchmarks.results import DIRECT, LITELLM, OURS, Part, Rounds, Sampler, Samples, Target
 from benchmarks.traffic import send, usage_of
@@ -37,12 +40,16 @@ STREAM = {"messages": HELLO, "stream": True, "stream_options": {"include_usage":
 
 LATENCY = Target("latency", "Latency added to a one-token request", "ms", LITELLM, 1 / 10)
 TOKEN_CPU = Target("token-cpu", "CPU per streamed token, 16 streams", "µs", LITELLM, 1 / 10)
-REQUEST_CPU = Target("request-cpu", "CPU for a 400 KB agent request", "ms", LITELLM, 1 / 5)
+REQUEST_CPU = Target(
+    "request-cpu", "CPU for a 400 KB agent request, with the worker's", "ms", DIRECT, 1
+)
 START = Target("start", "Time from start to health", "s", LITELLM, 1 / 3)
 IDLE = Target("idle-memory", "Idle memory", "MB", LITELLM, 1 / 3)
 PEAK = Target("peak-memory", "Peak memory with 1,000 open streams, none dropped", "MB", None, 250)
 SIZE = Target("tenfold-request", "CPU for ten times the request size", "times", None, 12)
-LENGTH = Target("tenfold-reply", "CPU for ten times the reply length", "times", None, 12)
+LENGTH = Target(
+    "tenfold-reply", "CPU for ten times the reply length, at a fixed rate", "times", None, 12
+)
 WAITERS = Target("tenfold-waiters", "CPU for ten times the waiters", "times", None, 12)
 MODELS = Target("tenfold-models", "CPU for ten times the models", "times", None, 12)
 
@@ -112,7 +119,10 @@ def per_request(folder: Path) -> Iterator[dict[Target, Sampler]]:
         )
 
     def cpu_per_request(server: Server) -> float:
-        return 1e3 * cpu_of(server, lambda: send(server, agent_request(), 3)) / 3
+        involved = (server, peers["agent"][DIRECT])
+        before = whole_cpu_seconds(*involved)
+        send(server, agent_request(), 3)
+        return 1e3 * (whole_cpu_seconds(*involved) - before) / 3
 
     with all_four(folder, models(folder)) as peers:
         fronts = {name: server for name, server in peers["tiny"].items() if name != DIRECT}
@@ -125,7 +135,7 @@ def per_request(folder: Path) -> Iterator[dict[Target, Sampler]]:
         yield {
             LATENCY: added,
             TOKEN_CPU: Rounds(fronts, cpu_per_token),
-            REQUEST_CPU: Rounds(fronts, cpu_per_request),
+            REQUEST_CPU: Rounds(peers["agent"], cpu_per_request),
         }
 
 
@@ -208,15 +218,33 @@ def scaling(folder: Path) -> Iterator[dict[Target, Sampler]]:
         tiny = STREAM | {"model": "tiny"}
         yield {
             SIZE: growth(lambda size: cost(agent_request(size), 5)),
-            LENGTH: growth(lambda size: cost(tiny | {"max_tokens": 300 * size}, 3)),
             WAITERS: growth(lambda size: cost(tiny | {"max_tokens": 1}, 100 * size, 100 * size)),
             MODELS: growth(many_models),
         }
+
+
+@contextlib.contextmanager
+def reply_length(folder: Path) -> Iterator[dict[Target, Sampler]]:
+    with (
+        worker(folder, "tiny", models(folder)["tiny"]) as tiny,
+        paced(tiny) as url,
+        ours(folder, {"tiny": {"url": url}}) as server,
+    ):
+
+        def cost(size: int) -> float:
+            tokens = 300 * size
+            before = cpu_seconds(server)
+            ((_, answer),) = send(server, STREAM | {"model": "tiny", "max_tokens": tokens})
+            assert usage_of(answer)["completion_tokens"] == tokens
+            return cpu_seconds(server) - before
+
+        yield {LENGTH: growth(cost)}
 
 
 PARTS = [
     Part([LATENCY, TOKEN_CPU, REQUEST_CPU], per_request),
     Part([START, IDLE], footprint),
     Part([PEAK], crowd),
-    Part([SIZE, LENGTH, WAITERS, MODELS], scaling),
+    Part([LENGTH], reply_length),
+    Part([SIZE, WAITERS, MODELS], scaling),
 ]

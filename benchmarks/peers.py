@@ -144,16 +144,19 @@ def _preset(folder: Path, sections: Sections) -> Path:
     return write_ini(folder, placed)
 
 
+def worker(folder: Path, name: str, keys: dict[str, object]) -> Server:
+    options = {"threads": 1} | ON_CPU | keys
+    flags = [word for key, value in options.items() for word in (f"--{key}", value)]
+    return Server([engine(), *flags, "--port", "{port}"], folder / f"{name}.log", ONE_THREAD)
+
+
 @contextlib.contextmanager
 def all_four(folder: Path, sections: Sections) -> Iterator[dict[str, dict[str, Server]]]:
     """By model, then by peer. The two proxies use the very worker that is measured directly."""
     with contextlib.ExitStack() as stack:
-        direct = {}
-        for name, keys in sections.items():
-            options = {"threads": 1} | ON_CPU | keys
-            flags = [word for key, value in options.items() for word in (f"--{key}", value)]
-            argv = [engine(), *flags, "--port", "{port}"]
-            direct[name] = stack.enter_context(Server(argv, folder / f"{name}.log", ONE_THREAD))
+        direct = {
+            name: stack.enter_context(worker(folder, name, keys)) for name, keys in sections.items()
+        }
         urls = {name: server.url for name, server in direct.items()}
         fronts = {
             ROUTER: stack.enter_context(router(folder, sections)),
@@ -175,8 +178,19 @@ def own_processes(server: Server) -> list[psutil.Process]:
 
 
 def cpu_seconds(server: Server) -> float:
-    """From Linux's CPU clock of each process, since the usual counters tick only every 10 ms."""
-    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in own_processes(server))
+    return sum(map(_cpu_clock, own_processes(server)))
+
+
+def whole_cpu_seconds(*servers: Server) -> float:
+    """With their workers, and each process once."""
+    parents = {psutil.Process(server.process.pid) for server in servers}
+    children = {child for parent in parents for child in parent.children(recursive=True)}
+    return sum(map(_cpu_clock, parents | children))
+
+
+def _cpu_clock(process: psutil.Process) -> float:
+    """Linux's CPU clock of a process, since the usual counters tick only every 10 ms."""
+    return time.clock_gettime(~process.pid << 3 | 2)
 
 
 def megabytes(server: Server) -> float:

@@ -19,7 +19,13 @@ from tests.support.servers import HELLO, Server
 
 ONE_STREAM = Target("one-stream", "SmolLM2, 1 stream", "tokens/s", DIRECT, 0.98, at_least=True)
 FOUR_STREAMS = Target("four-streams", "SmolLM2, 4 streams", "tokens/s", DIRECT, 0.98, at_least=True)
-THINKING = Target("thinking-switch", "A turn that switches thinking on or off", "s", ROUTER, 1 / 10)
+THINKING = Target(
+    "thinking-switch",
+    "A turn that switches thinking by model name (a router's client could send kwargs instead)",
+    "s",
+    ROUTER,
+    1 / 10,
+)
 TWO_MODELS = Target("model-swap", "A turn of two agents on two models", "s", ROUTER, 1 / 3)
 
 
@@ -77,8 +83,8 @@ class Turns:
         return seconds
 
 
-def talk(colour: str) -> list[dict[str, Any]]:
-    text = " ".join(f"Item {number} is {colour}." for number in range(390))
+def talk(colour: str, items: int = 390) -> list[dict[str, Any]]:
+    text = " ".join(f"Item {number} is {colour}." for number in range(items))
     return [{"role": "user", "content": text}]
 
 

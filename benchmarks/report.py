@@ -40,7 +40,7 @@ def cells(row: Row) -> dict[str, str]:
     result = row.verdict.value
     return {
         "Row": f"`{target.name}`",
-        "Work": f"{target.work}, {target.unit}",
+        "Work": _work(row),
         **{peer: _summary(row.samples.get(peer, [])) for peer in COLOURS},
         "Target": _comparison(row),
         "Rounds": str(row.rounds),
@@ -61,9 +61,18 @@ def update(page: Path, targets: Sequence[Target], row: Row, setup: str) -> None:
     page.with_suffix(".svg").write_text(_chart(entries))
 
 
+def _work(row: Row) -> str:
+    target = row.target
+    work = f"{target.work}, {target.unit}"
+    details = [f"{name} {figure(fmean(row.samples[name]))} {unit}" for name, unit in target.details]
+    return f"{work} ({', '.join(details)})" if details else work
+
+
 def _summary(values: Sequence[float]) -> str:
     if not values:
         return ""
+    if len(values) == 1:
+        return figure(values[0])
     return f"{figure(fmean(values))} ({figure(min(values))} to {figure(max(values))})"
 
 
@@ -78,7 +87,8 @@ def _comparison(row: Row) -> str:
     interval = f"{shown(low)} to {shown(high)}" if math.isfinite(low) else "unbounded"
     peer = f" of {target.against}" if target.against else ""
     side = "at least" if target.at_least else "at most"
-    return f"{shown(row.ratio)} [{interval}]{peer}; {side} {target.bound:.3g}"
+    ratio = shown(row.ratio) if target.exact else f"{shown(row.ratio)} [{interval}]"
+    return f"{ratio}{peer}; {side} {target.bound:.3g}"
 
 
 def _read(table: str) -> dict[str, Entry]:
@@ -103,13 +113,13 @@ def _table(entries: Sequence[Entry]) -> str:
 def _chart(entries: dict[Target, Entry]) -> str:
     shapes, y = [], 10
     for target, entry in entries.items():
-        if not target.against:
+        means = {peer: _mean(entry.cells[peer]) for peer in COLOURS if entry.cells[peer]}
+        if len(means) < 2:
             continue
         better = "more" if target.at_least else "less"
         title = f"{escape(target.work)} ({target.unit}; {better} is better)"
         shapes.append(f'<text x="12" y="{y + 14}" font-weight="bold">{title}</text>')
         y += 22
-        means = {peer: _mean(entry.cells[peer]) for peer in COLOURS if entry.cells[peer]}
         for peer, value in means.items():
             width = max(500 * value / max(means.values()), 1)
             bar = f'width="{width:.0f}" height="13" fill="{COLOURS[peer]}"'

@@ -50,6 +50,10 @@ class Target:
     at_least: bool = False
     seconds: float = 40
     """The time allowed for adding rounds."""
+    exact: bool = False
+    """It counts something that is the same every time, so it takes one round."""
+    details: tuple[tuple[str, str], ...] = ()
+    """The name and unit of each figure among the samples that is not a peer's."""
 
     def verdict(self, low: float, high: float) -> Verdict:
         if self.at_least:
@@ -84,6 +88,8 @@ class Row:
 
     @property
     def interval(self) -> tuple[float, float]:
+        if self.target.exact:
+            return self.ratio, self.ratio
         return ratio_interval(self.samples[OURS], self._base)
 
     @property
@@ -152,6 +158,8 @@ def settle(
     clock: Callable[[], float] = time.monotonic,
 ) -> Row:
     """Add rounds until there is a verdict, or the next look would pass a cap."""
+    if target.exact:
+        return Row(target, sampler(1))
     began = clock()
     rounds_before = len(sampler(0)[OURS])
     warm = clock()

@@ -57,21 +57,24 @@ class Client(ExitStack):
 
     def ask(self, request):
         self.requests.append(request)
-        return self._post(CHAT, request)["choices"][0]["message"]
+        return self.post(CHAT, request)["choices"][0]["message"]
 
     def floor(self):
         seen, total = {}, 0
         for request in sorted(self.requests, key=lambda request: request["model"]):
-            prompt = self._post("/apply-template", request)["prompt"]
-            body = {"model": request["model"], "content": prompt, "parse_special": True}
-            tokens = self._post("/tokenize", body)["tokens"]
+            tokens = self.tokens_of(request)
             earlier = seen.setdefault(request["model"].removesuffix("-fast"), [])
             shared = (common_start(tokens, old) for old in earlier)
             total += len(tokens) - max(shared, default=0)
             earlier.append(tokens)
         return total
 
-    def _post(self, path, body):
+    def tokens_of(self, request):
+        prompt = self.post("/apply-template", request)["prompt"]
+        body = {"model": request["model"], "content": prompt, "parse_special": True}
+        return self.post("/tokenize", body)["tokens"]
+
+    def post(self, path, body):
         response = self._server.http.post(path, json=body, timeout=120)
         assert response.status_code == 200, response.text
         return response.json()
@@ -85,7 +88,7 @@ class Agent:
         self.messages = [{"role": "system", "content": system or text(name, 5000)}]
         self._returned = ["role", "content", "tool_calls"]
         if returns_thoughts:
-            self._returned.append("reasoning_content")
+            self._returned += ["reasoning_content", "reasoning"]  # The second is Ollama's.
 
     def say(self, size=300):
         self._step({"role": "user", "content": self._new_text(size)})
@@ -237,6 +240,8 @@ def gateway(preset, program):
     env = {
         "LLAMA_GATEWAY_LLAMA_SERVER": str(program),
         "LLAMA_GATEWAY_CACHE_DIR": str(preset.with_name("cache")),
+        "OMP_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "1",
     }
     return GatewayServer(preset, "--models-max", 1, env=env)
 
