@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import report
-from benchmarks.results import OLLAMA, OURS, Row, Target
+from benchmarks.results import OLLAMA, OURS, Rounds, Row, Target, settle
 
 FIRST = Target("first", "First", "tokens/s", OLLAMA, 1, at_least=True)
 SECOND = Target("second", "Second", "tokens/s", OLLAMA, 2, at_least=True)
@@ -47,3 +47,19 @@ def test_a_row_replaces_only_itself_and_records_its_setup(page):
 def test_a_setup_goes_with_its_last_row(page):
     record(page, FIRST, [500] * 3, "Old build.")
     assert record(page, FIRST, [500] * 3, "New build.")[-2:] == ["", "1. New build."]
+
+
+def test_an_exact_row_takes_one_round_and_has_no_interval():
+    target = Target("count", "Count", "times", None, 1.15, exact=True)
+    rounds = Rounds({OLLAMA: iter([4.5]), OURS: iter([1.2])}, next, warm_up=False)
+    cells = report.cells(settle(target, rounds))
+    shown = [cells[column] for column in (OLLAMA, OURS, "Target", "Rounds", "Result")]
+    assert shown == ["4.5", "1.2", "1.2; at most 1.15", "1", "**missed**"]
+
+
+def test_figures_that_are_not_a_peers_stand_beside_the_work(page):
+    target = Target("save", "Saving", "s", "cold", 1, details=(("file", "MB"), ("cold", "s")))
+    row = Row(target, {OURS: [2] * 3, "file": [180] * 3, "cold": [8] * 3})
+    report.update(page, [target], row, "A build.")
+    assert "| Saving, s (file 180 MB, cold 8 s) |" in page.read_text()
+    assert "| 0.250 [0.250 to 0.250] of cold; at most 1 |" in page.read_text()
