@@ -44,6 +44,8 @@ class Guard:
     def _identify(self, context: RequestContext, address: str) -> None:
         if peer := self._cluster.peer_caller(context.headers):
             context.caller, context.from_peer = peer, True
+            # An error that the first gateway adds to a broken stream then names the same answer.
+            context.trace.id = context.headers.get("x-request-id", context.trace.id)
         elif not self._keys:
             context.caller = Caller(admin=is_local(address, context.headers, self._settings))
         elif caller := self._keys.caller(context.headers):

@@ -197,7 +197,9 @@ def test_losing_nodes_fails_no_request_that_had_not_begun(own_nodes):
             front.http.stream("POST", CHAT, json=ENDLESS) as stream,
         ):
             killed.process.kill()
-            assert sse(stream.read().decode())[-1]["error"]["code"] == "node_lost"
+            first, *_, last = sse(stream.read().decode())
+            assert last["error"]["code"] == "node_lost"
+            assert first["id"].endswith(stream.headers["x-request-id"])
             more_answers()
             frozen.process.send_signal(signal.SIGSTOP)
             more_answers()
