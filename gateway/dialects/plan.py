@@ -132,11 +132,11 @@ class Planner:
         if masked:
             history, tools, kwargs = mask.mask(history), mask.mask(tools), mask.mask(kwargs)
         preset = Thinking(profile.thinking, profile.effort, profile.thinking_budget)
-        wishes = [
+        sources = [
             ThinkingSource("preset", preset, profile.template_kwargs),
             ThinkingSource("request", request.thinking, kwargs),
         ]
-        plan = Plan(family.name if family else None, settle(wishes, self._traits, self._efforts))
+        plan = Plan(family.name if family else None, settle(sources, self._traits, self._efforts))
         plan.masked = masked and not kept
 
         history, prefill = split_prefill(history) if self._model.prefill else (history, None)

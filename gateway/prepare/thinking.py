@@ -20,7 +20,7 @@ SWITCHES: dict[str, tuple[Any, Any]] = {
 BUDGET_KWARG = "thinking_budget"
 
 PRESERVE_KWARG = "preserve_reasoning"
-"""llama.cpp's name for the wish to keep earlier turns' thoughts. The preset key sets it."""
+"""llama.cpp's name for keeping earlier turns' thoughts. The preset key sets it."""
 # The values of each kwarg for keeping those thoughts and for dropping them.
 PRESERVERS: dict[str, tuple[bool, bool]] = {
     "preserve_thinking": (True, False),
@@ -35,7 +35,7 @@ PRESERVERS: dict[str, tuple[bool, bool]] = {
 class ThinkingSource(NamedTuple):
     """What the preset, or the request, says."""
 
-    source: str
+    name: str
     thinking: Thinking
     kwargs: Mapping[str, Any]
 
@@ -47,44 +47,44 @@ class ThinkingKwargs:
     sources: dict[str, str]
 
 
-def settle(wishes: list[ThinkingSource], traits: Traits, efforts: Efforts) -> ThinkingKwargs:
-    """Later wishes beat earlier ones, and within one an explicit kwarg beats a translated one."""
+def settle(sources: list[ThinkingSource], traits: Traits, efforts: Efforts) -> ThinkingKwargs:
+    """Later sources beat earlier ones, and within one an explicit kwarg beats a translated one."""
     kwargs: dict[str, Any] = {}
-    sources: dict[str, str] = {}
+    origins: dict[str, str] = {}
     settled = Thinking()
-    for wish in map(_with_booleans, wishes):
-        stated = _stated(wish, efforts, settled)
+    for source in map(_with_booleans, sources):
+        stated = _stated(source, efforts, settled)
         settled = _over(settled, stated)
         translated = {} if stated == Thinking() else _translate(settled, traits, efforts)
         if stated.enabled is not None and efforts.kwarg not in translated:
             kwargs.pop(efforts.kwarg, None)
         explicit = {
-            name: _accepted(name, value, traits, efforts) for name, value in wish.kwargs.items()
+            name: _accepted(name, value, traits, efforts) for name, value in source.kwargs.items()
         }
         layers = {
             "thinking": translated,
-            "reasoning-preserve": _preserving(wish.kwargs.get(PRESERVE_KWARG), traits),
+            "reasoning-preserve": _preserving(source.kwargs.get(PRESERVE_KWARG), traits),
             "kwargs": explicit,
         }
         for origin, layer in layers.items():
             kwargs |= layer
-            sources |= dict.fromkeys(layer, f"{wish.source} {origin}")
-    return ThinkingKwargs(settled, kwargs, {name: sources[name] for name in kwargs})
+            origins |= dict.fromkeys(layer, f"{source.name} {origin}")
+    return ThinkingKwargs(settled, kwargs, {name: origins[name] for name in kwargs})
 
 
-def _with_booleans(wish: ThinkingSource) -> ThinkingSource:
+def _with_booleans(source: ThinkingSource) -> ThinkingSource:
     """A template would take the text "false" for true."""
     spelled = {
         name: value == "true"
         for name in (*SWITCHES, PRESERVE_KWARG)
-        if (value := wish.kwargs.get(name)) in ("true", "false")
+        if (value := source.kwargs.get(name)) in ("true", "false")
     }
-    return wish._replace(kwargs={**wish.kwargs, **spelled})
+    return source._replace(kwargs={**source.kwargs, **spelled})
 
 
-def _stated(wish: ThinkingSource, efforts: Efforts, below: Thinking) -> Thinking:
+def _stated(source: ThinkingSource, efforts: Efforts, below: Thinking) -> Thinking:
     """A kwarg in any family's spelling states the intent too."""
-    asked, kwargs = wish.thinking, wish.kwargs
+    asked, kwargs = source.thinking, source.kwargs
     effort, enabled = asked.effort, asked.enabled
     kwarg_effort = kwargs.get(efforts.kwarg, kwargs.get("reasoning_effort"))
     switched = _switched(kwargs)

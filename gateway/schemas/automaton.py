@@ -26,14 +26,19 @@ def union(ranges: Iterable[tuple[int, int]]) -> Chars:
 
 
 def common(first: Chars, second: Chars) -> Chars:
-    return tuple((max(a, c), min(b, d)) for a, b in first for c, d in second if a <= d and c <= b)
+    return tuple(
+        (max(low, other_low), min(high, other_high))
+        for low, high in first
+        for other_low, other_high in second
+        if low <= other_high and other_low <= high
+    )
 
 
 def others(chars: Chars) -> Chars:
-    starts, ends = [0, *(high + 1 for _, high in chars)], [*(low - 1 for low, _ in chars), 0x10FFFF]
-    return common(
-        tuple((low, high) for low, high in zip(starts, ends, strict=True) if low <= high), ANY
-    )
+    starts = [0, *(high + 1 for _, high in chars)]
+    ends = [*(low - 1 for low, _ in chars), 0x10FFFF]
+    gaps = tuple((low, high) for low, high in zip(starts, ends, strict=True) if low <= high)
+    return common(gaps, ANY)
 
 
 def chars_of(text: Iterable[str]) -> Chars:
@@ -52,8 +57,10 @@ class Automaton:
     ends: frozenset[int]
 
     def matches(self, text: str) -> bool:
+        if not self.moves:
+            return False
         state = 0
-        for char in text if self.moves else "":
+        for char in text:
             state = next((target for chars, target in self.moves[state] if holds(chars, char)), -1)
             if state < 0:
                 break
@@ -62,9 +69,9 @@ class Automaton:
     def __and__(self, other: "Automaton") -> "Automaton":
         def step(pair: tuple[int, int]) -> list[tuple[Chars, tuple[int, int]]]:
             return [
-                (common(a, b), (x, y))
-                for a, x in self.moves[pair[0]]
-                for b, y in other.moves[pair[1]]
+                (common(chars, other_chars), (target, other_target))
+                for chars, target in self.moves[pair[0]]
+                for other_chars, other_target in other.moves[pair[1]]
             ]
 
         if not self.moves or not other.moves:
@@ -82,12 +89,12 @@ class Automaton:
         """The texts of these lengths."""
 
         def step(pair: tuple[int, int]) -> list[tuple[Chars, tuple[int, int]]]:
-            count = min(pair[1] + 1, low) if high is None else pair[1] + 1
-            return (
-                []
-                if pair[1] == high
-                else [(chars, (target, count)) for chars, target in self.moves[pair[0]]]
-            )
+            state, length = pair
+            if length == high:
+                return []
+            # With no upper bound, all lengths from `low` on are alike.
+            length = min(length + 1, low) if high is None else length + 1
+            return [(chars, (target, length)) for chars, target in self.moves[state]]
 
         if not self.moves or (low == 0 and high is None):
             return self
@@ -118,6 +125,12 @@ def explore(
         if len(states) > MAX_STATES:
             raise Inexpressible
     ends = [number for number, state in enumerate(states) if is_end(state)]
+    return _without_dead_ends(rows, sources, ends)
+
+
+def _without_dead_ends(
+    rows: list[dict[int, Chars]], sources: dict[int, list[int]], ends: list[int]
+) -> Automaton:
     live, pending = set(ends), list(ends)
     while pending:
         fresh = set(sources.get(pending.pop(), ())) - live

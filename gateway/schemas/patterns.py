@@ -106,12 +106,7 @@ def automaton_of(pattern: str) -> Automaton | None:
         items = _parse(pattern)
         # A lookahead at the very start is one more pattern for the same text. Others are relaxed.
         conditions = []
-        while (
-            items[:1]
-            and str(items[0][1]) == "AT_BEGINNING"
-            and items[1:]
-            and _looks_ahead(*items[1])
-        ):
+        while len(items) > 1 and str(items[0][1]) == "AT_BEGINNING" and _looks_ahead(*items[1]):
             kind, (_, inside) = items.pop(1)
             condition = _Search([items[0], *inside]).automaton()
             conditions.append(condition if str(kind) == "ASSERT" else ~condition)
@@ -127,9 +122,8 @@ def as_run(pattern: str) -> tuple[Chars, int, int | None] | None:
         start, (kind, (low, high, ((inner, argument),))), end = _parse(pattern)
     except (Inexpressible, TypeError, ValueError):
         return None
-    if (str(start[1]), str(end[1])) != ("AT_BEGINNING", "AT_END") or not str(kind).endswith(
-        "REPEAT"
-    ):
+    anchored = (str(start[1]), str(end[1])) == ("AT_BEGINNING", "AT_END")
+    if not anchored or not str(kind).endswith("REPEAT"):
         return None
     chars = _chars(str(inner), argument)
     return (chars, low, None if high == _parser.MAXREPEAT else high) if chars else None
@@ -248,9 +242,8 @@ class _Search:
         return found
 
     def automaton(self) -> Automaton:
-        first = frozenset(
-            {self.start, self._node()}
-        )  # the spare node tells the start of the text from later places
+        # The spare node tells the start of the text from later places.
+        first = frozenset({self.start, self._node()})
 
         def passed(state: frozenset[int]) -> tuple[str, ...]:
             return () if state == first else ("AT_BEGINNING",)
@@ -266,13 +259,11 @@ class _Search:
             ]
             cuts = sorted({cut for (low, high), _ in spans for cut in (low, high + 1)})
             self._spend(len(cuts) * len(spans) // 16)
-            pieces = (
-                (
-                    ((low, stop - 1),),
-                    frozenset(target for span, target in spans if span[0] <= low <= span[1]),
-                )
-                for low, stop in itertools.pairwise(cuts)
-            )
-            return [piece for piece in pieces if piece[1]]
+            moves: list[tuple[Chars, frozenset[int]]] = []
+            for low, stop in itertools.pairwise(cuts):
+                targets = frozenset(target for span, target in spans if span[0] <= low <= span[1])
+                if targets:
+                    moves.append((((low, stop - 1),), targets))
+            return moves
 
         return explore(first, step, lambda state: self.end in self._closure(state, passed(state)))
