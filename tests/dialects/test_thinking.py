@@ -108,7 +108,7 @@ def test_every_template_gets_the_dialect_that_the_docs_list():
     documented = {name: row[1].strip(" `") for row in rows for name in row[2].strip().split(", ")}
     found = {
         path.stem: plan_for(path.stem, tools=TOOLS).family or "worker"
-        for path in lab.templates_dir().iterdir()
+        for path in lab.templates_dir().glob("*.jinja")
     }
     assert found == documented
     assert all(
