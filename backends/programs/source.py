@@ -33,6 +33,7 @@ _OPTIONS = (
     "-DBUILD_SHARED_LIBS=OFF",
     "-DGGML_NATIVE=ON",
 )
+_FROM_MAKE = re.compile(r"g?make\[[0-9]+\]: (Entering|Leaving|\*\*\* (\[|Waiting))")
 
 
 @dataclass(frozen=True)
@@ -163,5 +164,7 @@ def _run(step: str, command: list[str], log: Path) -> None:
             if percent := re.match(r"\[ *([0-9]+)%\]", line):
                 progress.show(int(percent[1]))
     if child.returncode:
-        last_lines = "\n".join(log.read_text().splitlines()[-12:])
+        # Each level of make reports the failure again, after the compiler's own words.
+        lines = [line for line in log.read_text().splitlines() if not _FROM_MAKE.match(line)]
+        last_lines = "\n".join(lines[-12:])
         raise BackendError(f"could not {step}; the whole log is {log}, and it ends:\n{last_lines}")
