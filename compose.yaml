@@ -26,6 +26,7 @@ services:
       LLAMA_GATEWAY_REDIS_URL: ${LLAMA_GATEWAY_REDIS_URL:-redis://redis:6379}
       # The address in `ports`. On loopback, and with no keys set, the host's users are admins.
       LLAMA_GATEWAY_PUBLISHED_HOST: ${BIND:-127.0.0.1}
+      LLAMA_API_KEY:
       LLAMA_GATEWAY_ADMIN_KEY:
       LLAMA_GATEWAY_ADVERTISE_URL:
       LLAMA_GATEWAY_ALLOWED_HOSTS:
@@ -69,7 +70,7 @@ services:
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=30d
     environment:
-      METRICS_KEY: ${METRICS_KEY:-${LLAMA_GATEWAY_API_KEY:-${LLAMA_GATEWAY_ADMIN_KEY:-}}}
+      METRICS_KEY: ${METRICS_KEY:-${LLAMA_GATEWAY_API_KEY:-${LLAMA_API_KEY:-${LLAMA_GATEWAY_ADMIN_KEY:-}}}}
     ports: ["${MONITORING_BIND:-127.0.0.1}:${PROMETHEUS_PORT:-9090}:9090"]
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro

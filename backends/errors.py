@@ -1,5 +1,10 @@
 """What can go wrong below the gateway."""
 
+import re
+
+_CACHE_FULL = "Context size has been exceeded"
+_DEVICE_FAILED = re.compile(r"Compute error|decode\(\) failed(?!: Invalid input batch)")
+
 
 class BackendError(Exception):
     """A worker, its program or its files failed.
@@ -12,8 +17,16 @@ class WorkerLost(BackendError):
     """The connection to a worker failed or broke off."""
 
 
-class WorkerStalled(WorkerLost):
+class WorkerBroken(WorkerLost):
+    """A worker still answers probes, and cannot be trusted with another request."""
+
+
+class WorkerStalled(WorkerBroken):
     """A worker fell silent in the middle of an answer."""
+
+
+class FilesChanged(WorkerBroken):
+    """A file that a worker has mapped was written over."""
 
 
 class WorkerRefused(BackendError):
@@ -25,5 +38,19 @@ class WorkerRefused(BackendError):
         self.error = error
 
 
+class CacheFull(WorkerRefused):
+    """The cache that a worker's slots share ran out, which ends all their requests."""
+
+
 class TooLarge(BackendError):
     """A model cannot fit, even with nothing else loaded."""
+
+
+def worker_fault(status: int, error: dict[str, object]) -> BackendError:
+    """What an error in llama-server's shape means."""
+    message = str(error.get("message"))
+    if status == 500 and _CACHE_FULL in message:
+        return CacheFull(status, error)
+    if status == 500 and _DEVICE_FAILED.match(message):
+        return WorkerBroken(f"it can no longer compute: {message}")
+    return WorkerRefused(status, error)

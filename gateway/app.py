@@ -88,7 +88,9 @@ def _dependencies(gateway: Gateway, peers: PeerProxy) -> dict[str, Provide]:
 
     def http(scope: Scope) -> Responder:
         capturing = gateway.inspector.capturing
-        return Responder(scope, gateway.settings, gateway.cluster.store, peers, capturing)
+        return Responder(
+            scope, gateway.settings, gateway.cluster.store, peers, gateway.sandbox, capturing
+        )
 
     def turn(scope: Scope) -> Turn:
         context = context_of(scope)
@@ -99,6 +101,7 @@ def _dependencies(gateway: Gateway, peers: PeerProxy) -> dict[str, Provide]:
         "pool": gateway.pool,
         "cluster": gateway.cluster,
         "watch": gateway.watch,
+        "keys": gateway.keys,
         "metrics": gateway.metrics,
         "inspector": gateway.inspector,
     }

@@ -18,6 +18,7 @@ from gateway.presets.watch import PresetWatch
 from gateway.routing.pool import Pool
 from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
+from gateway.store.edits import Edits
 
 
 class Gateway:
@@ -36,20 +37,29 @@ class Gateway:
         self.cluster = Cluster(settings, self.models)
         watched = [path for path in (settings.models_preset, settings.models_dir) if path]
         self.watch = PresetWatch(
-            watched, lambda: configured_catalog(settings, worker_args), catalog, self._apply
+            lambda: configured_catalog(settings, worker_args), catalog, self._apply
         )
+        self._edits = [Edits(watched, self.watch.reload)]
+        if self.keys.files:
+            self._edits.append(Edits(self.keys.files, self.keys.reload))
         self._tasks: set[asyncio.Task[None]] = set()
         self.metrics.expect(catalog.presets)
         self.metrics.watch(StateCollector(lambda: self.pool.deployments, self._preset_faults))
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self.spawn(self.watch.run())
+        for edits in self._edits:
+            self.spawn(edits.follow())
         self.spawn(self.cluster.run())
         try:
             yield
         finally:
             await self.close()
+
+    async def reload(self) -> None:
+        """Read the presets and keys again, changed or not."""
+        for edits in self._edits:
+            await edits.apply()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run this until it ends or the gateway closes."""

@@ -86,10 +86,10 @@ class Models:
             status["value"] = "disabled"
         return status
 
-    async def describe(self, presets: Iterable[Preset]) -> list[ListedModel]:
+    async def describe(self, presets: Iterable[Preset], caller: Caller) -> list[ListedModel]:
         """As /v1/models lists them. The first time, this reads the header of each model file."""
         listed = list(presets)
-        return await in_background(lambda: [self._described(preset) for preset in listed])
+        return await in_background(lambda: [self._described(preset, caller) for preset in listed])
 
     async def slow_builds(self) -> list[str]:
         """What users should hear about the programs that run their models."""
@@ -164,7 +164,7 @@ class Models:
         message = f"There is no model {name!r}. {hint}"
         return GatewayError(404, message, code="model_not_found", param="model")
 
-    def _described(self, preset: Preset) -> ListedModel:
+    def _described(self, preset: Preset, caller: Caller) -> ListedModel:
         deployment = self.deployment(preset)
         return {
             "id": preset.name,
@@ -172,7 +172,7 @@ class Models:
             "created": 0,
             "owned_by": "llama-gateway",
             "aliases": preset.aliases,
-            "worker": preset.worker.id,
+            "worker": preset.worker.id if caller.may_use(preset.worker.id) else preset.name,
             "status": self.status(preset),
             "dialect": dialect_of(preset, deployment.info),
             "context_length": deployment.context_size or preset.worker.context_size,

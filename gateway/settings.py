@@ -1,5 +1,6 @@
 """Settings of the gateway itself. Each is a LLAMA_GATEWAY_* variable, and most are flags too."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,12 +11,16 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from backends.cache import RELEASES_URL, Cache
 
 ENV_PREFIX = "LLAMA_GATEWAY_"
-WITHOUT_FLAG = ("cache_dir", "releases_url")
+WITHOUT_FLAG = ("cache_dir", "releases_url", "llama_api_key")
 
 
 def _split_commas(value: Any) -> Any:
     values = [value] if isinstance(value, str) else value
     return [part.strip() for text in values for part in str(text).split(",") if part.strip()]
+
+
+def _path_in(variable: str) -> Path | None:
+    return Path(os.environ[variable]) if os.environ.get(variable) else None
 
 
 CommaList = BeforeValidator(_split_commas)
@@ -41,6 +46,13 @@ class Settings(BaseSettings):
     )
     api_key: Annotated[list[SecretStr], NoDecode, CommaList] = Field(
         [], description="Keys that clients must send."
+    )
+    llama_api_key: Annotated[list[SecretStr], NoDecode, CommaList] = Field(
+        [], validation_alias="LLAMA_API_KEY", description="More keys, as llama-server reads them."
+    )
+    api_key_file: Path | None = Field(
+        default_factory=lambda: _path_in("LLAMA_ARG_API_KEY_FILE"),
+        description="File with one more key on each line, as llama-server reads it.",
     )
     admin_key: Annotated[list[SecretStr], NoDecode, CommaList] = Field(
         [], description="Keys that may also administer."

@@ -1,9 +1,9 @@
-"""Reads the key-value section of a GGUF. The gguf package takes seconds on a large vocabulary."""
+"""Reads the header of a GGUF. The gguf package takes seconds on a large vocabulary."""
 
 import mmap
 import struct
 from collections.abc import Container
-from typing import Any
+from typing import Any, NamedTuple
 
 SHORT_ARRAY = 256
 _SCALARS = {
@@ -22,10 +22,20 @@ _SCALARS = {
 _STRING, _ARRAY = 8, 9
 _MAX_DEPTH = 8
 _MAX_STRING = 1 << 27
+_MAX_DIMENSIONS = 8
+_USUAL_ALIGNMENT = 32
 
 
 class HeaderError(ValueError):
     """The bytes are not a whole GGUF header."""
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    kind: int
+    start: int
+    """In the file."""
 
 
 def read_header(data: mmap.mmap, long_arrays: Container[str]) -> dict[str, Any]:
@@ -33,13 +43,39 @@ def read_header(data: mmap.mmap, long_arrays: Container[str]) -> dict[str, Any]:
 
     An array longer than SHORT_ARRAY is left out unless its key is in `long_arrays`.
     """
+    return _read_values(data, long_arrays)[0]
+
+
+def read_tensors(data: mmap.mmap) -> list[Tensor]:
+    values, reader, count = _read_values(data, ())
+    listed = []
+    try:
+        for _ in range(count):
+            (name,) = reader.strings(1, keep=True)
+            (dimensions,) = reader.numbers("I")
+            if dimensions > _MAX_DIMENSIONS or not name:
+                raise HeaderError("its list of tensors is damaged")
+            listed.append(Tensor(name, reader.numbers(f"{dimensions}Q"), *reader.numbers("IQ")))
+    except (struct.error, OverflowError) as error:
+        raise HeaderError("it ends inside its header") from error
+    alignment = values.get("general.alignment") or _USUAL_ALIGNMENT
+    if not isinstance(alignment, int):
+        raise HeaderError("its alignment is not a number")
+    first = reader.offset + -reader.offset % alignment
+    return [tensor._replace(start=first + tensor.start) for tensor in listed]
+
+
+def _read_values(
+    data: mmap.mmap, long_arrays: Container[str]
+) -> tuple[dict[str, Any], "_Reader", int]:
+    """With the reader, which is then at the list of tensors, and that list's length."""
     if data[:4] != b"GGUF":
         raise HeaderError("it does not start with the GGUF signature")
     # A version is a small number, so its first byte is zero only in a big-endian file.
     reader = _Reader(data, ">" if data[4:5] == b"\0" else "<")
     values = {}
     try:
-        version, _, count = reader.numbers("IQQ")
+        version, tensors, count = reader.numbers("IQQ")
         if version not in (2, 3):
             raise HeaderError(f"its format version is {version}, not 2 or 3")
         for _ in range(count):
@@ -51,7 +87,7 @@ def read_header(data: mmap.mmap, long_arrays: Container[str]) -> dict[str, Any]:
                 values[key] = value
     except (struct.error, OverflowError) as error:
         raise HeaderError("it ends inside its header") from error
-    return values
+    return values, reader, tensors
 
 
 class _Reader:
@@ -59,6 +95,10 @@ class _Reader:
         self._data = data
         self._order = order
         self._at = 4
+
+    @property
+    def offset(self) -> int:
+        return self._at
 
     def numbers(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack_from(self._order + layout, self._data, self._advance(layout))

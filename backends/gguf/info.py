@@ -100,6 +100,7 @@ class ModelInfo:
     end_tokens: Mapping[str, int]
     size: int
     """Bytes in all shards."""
+    vocabulary_size: int = 0
 
 
 def read_info(path: str | Path) -> ModelInfo:
@@ -167,6 +168,7 @@ def _read(path: str, _modified: int, size: int) -> ModelInfo:
         user_tokens=user,
         end_tokens=ends,
         size=size,
+        vocabulary_size=len(tokens),
     )
 
 

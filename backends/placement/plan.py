@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from backends.cache import Cache
 from backends.errors import BackendError
+from backends.gguf.whole import gguf_paths, require_whole
 from backends.hardware.devices import Device, list_devices
 from backends.hardware.memory import HOST, Memory, host_memory
 from backends.hub.fetch import fetch_files
@@ -62,7 +63,11 @@ def place(
     options = dict(spec.options)
     if token := dict(spec.env).get("HF_TOKEN"):
         options.setdefault("hf-token", token)
-    return plan(cache, spec, binary, fetch_files(cache, options), host_limit)
+    local = fetch_files(cache, options)
+    for path in gguf_paths(local):
+        if os.path.exists(path):  # The worker may have yet to download it.
+            require_whole(path)
+    return plan(cache, spec, binary, local, host_limit)
 
 
 def plan(

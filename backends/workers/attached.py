@@ -7,6 +7,7 @@ from backends.errors import BackendError, WorkerRefused
 from backends.gguf.info import ModelInfo
 from backends.spec import WorkerSpec
 from backends.workers.connection import CONNECT_SECONDS, Connection
+from backends.workers.files import ModelFiles
 from backends.workers.model_info import info_of_attached, with_preset_template, with_workers_bos
 from backends.workers.prompts.keeper import PromptCache
 from backends.workers.prompts.opening import open_prompt_cache
@@ -21,10 +22,12 @@ class AttachedWorker:
     prompts: PromptCache | None = None
     can_chat = True
     pid = None
+    shared_tokens = 0
 
     def __init__(self, spec: WorkerSpec, url: str, stall_seconds: float) -> None:
         self.spec = spec
         self.log: list[str] = []
+        self.files = ModelFiles({})
         self.connection = Connection(url, spec.api_key, stall_seconds)
         self._address = urlsplit(url).netloc.rpartition("@")[2]
         self._is_local = urlsplit(url).hostname in ("127.0.0.1", "::1", "localhost")
@@ -32,6 +35,7 @@ class AttachedWorker:
     async def start(self) -> None:
         try:
             self.props = await self._props_once_loaded()
+            self.shared_tokens = self.props.shared_tokens(self.spec.options)
             path = self.spec.options.get("model")
             if not path and self._is_local:
                 path = self.props.raw.get("model_path")
@@ -59,6 +63,9 @@ class AttachedWorker:
     async def lost(self) -> str:
         never: asyncio.Future[str] = asyncio.Future()
         return await never
+
+    async def crashed(self) -> bool:
+        return False  # From here, a crash looks like a broken network.
 
     async def stop(self, force: bool = False) -> None:
         await self.connection.close()

@@ -9,6 +9,7 @@ is used twice.
 
 import asyncio
 import ssl
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from functools import cache
@@ -18,7 +19,7 @@ import aiohttp
 import httpx
 import msgspec
 
-from backends.errors import WorkerLost, WorkerRefused, WorkerStalled
+from backends.errors import WorkerLost, WorkerStalled, worker_fault
 
 Json = dict[str, Any]
 CONNECT_SECONDS = 10
@@ -26,6 +27,7 @@ CROWD = 8
 GATHER_SECONDS = 0.025
 """In a crowd, each answer is read only this often. Waking for a token costs more than parsing."""
 _STOPPED = "the worker has stopped"
+_SILENT = "the worker fell silent"
 
 
 class Connection:
@@ -36,6 +38,7 @@ class Connection:
         self._headers = {"Content-Type": "application/json", "Connection": "close"}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
+        self._stall_seconds = stall_seconds
         self._timeout = httpx.Timeout(stall_seconds, connect=CONNECT_SECONDS)
         self._calls: set[asyncio.Timeout] = set()
         self._streams: set[aiohttp.ClientResponse] = set()
@@ -60,13 +63,20 @@ class Connection:
     async def call(self, path: str, body: Json | None = None) -> Any:
         """GET, or POST if there is a body, and return the JSON answer."""
         try:
+            return msgspec.json.decode(await self.call_for_bytes(path, body))
+        except msgspec.DecodeError as error:
+            raise _lost(error) from error
+
+    async def call_for_bytes(self, path: str, body: Json | None = None) -> bytes:
+        """As `call`, for an answer that is only passed on."""
+        try:
             async with self._until_closed():
                 response = await _send(self._request(path, body))
-            if response.status_code != 200:
-                raise WorkerRefused(response.status_code, _error_in(response.content))
-            return msgspec.json.decode(response.content)
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, msgspec.DecodeError) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise _lost(error) from error
+        if response.status_code != 200:
+            raise worker_fault(response.status_code, _error_in(response.content))
+        return response.content
 
     async def stream(self, path: str, body: Json) -> AsyncGenerator[list[bytes], None]:
         """The JSON payloads of an answer, in one list for each read.
@@ -79,6 +89,7 @@ class Connection:
                     yield [await response.read()]
                     return
                 unended: list[bytes] = []
+                last_heard = time.monotonic()
                 while data := await response.content.readany():
                     unended.append(data)
                     if b"\n" in data:
@@ -86,6 +97,9 @@ class Connection:
                         unended = [rest] if rest else []
                         if payloads := [line[6:] for line in lines if line.startswith(b"data: {")]:
                             yield payloads
+                            last_heard = time.monotonic()
+                        elif time.monotonic() - last_heard > self._stall_seconds:
+                            raise WorkerStalled(_SILENT)  # Newer builds ping while they hang.
                     if len(self._streams) >= CROWD:
                         await _let_tokens_gather(response)
         except (aiohttp.ClientError, OSError) as error:
@@ -129,7 +143,7 @@ class Connection:
             self._streams.add(response)
             try:
                 if response.status != 200:
-                    raise WorkerRefused(response.status, _error_in(await response.read()))
+                    raise worker_fault(response.status, _error_in(await response.read()))
                 yield response
             finally:
                 self._streams.remove(response)
@@ -172,5 +186,5 @@ def _error_in(body: bytes) -> dict[str, object]:
 
 def _lost(error: Exception) -> WorkerLost:
     if isinstance(error, aiohttp.SocketTimeoutError | httpx.ReadTimeout | httpx.WriteTimeout):
-        return WorkerStalled("the worker fell silent")
+        return WorkerStalled(_SILENT)
     return WorkerLost(f"the connection to the worker failed: {str(error) or type(error).__name__}")

@@ -42,7 +42,13 @@ def equivalent_fields(body: Mapping[str, Any], context_size: int) -> dict[str, A
     """
     fields = dict(body)
     for name in _WINDOWS:
-        if fields.get(name) == -1 and context_size:
+        # A worker allocates the whole window, however little of it the context can fill.
+        window = fields.get(name, 0)
+        if (
+            type(window) in (int, float)
+            and context_size
+            and (window == -1 or window > context_size)
+        ):
             fields[name] = context_size
     for name, (low, high) in _BOUNDS.items():
         if type(fields.get(name)) in (int, float):

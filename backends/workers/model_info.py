@@ -64,13 +64,16 @@ async def info_of_attached(
         if stand_in and info.chat_template:
             return info
         return replace(info, chat_template=template, tool_template=tool_template)
-    control, single = await _special_tokens(connection)
+    size = (await connection.call("/v1/models"))["data"][0]["meta"]["n_vocab"]
+    control, single = await _special_tokens(connection, size)
     bos, eos = str(props.get("bos_token") or ""), str(props.get("eos_token") or "")
     ends = {text: token for text, token in control.items() if text == eos or text in END_TEXTS}
-    return ModelInfo({}, template, tool_template, bos, eos, False, control, single, ends, 0)
+    return ModelInfo({}, template, tool_template, bos, eos, False, control, single, ends, 0, size)
 
 
-async def _special_tokens(connection: Connection) -> tuple[dict[str, int], dict[str, int]]:
+async def _special_tokens(
+    connection: Connection, size: int
+) -> tuple[dict[str, int], dict[str, int]]:
     """Control tokens, and other marker-shaped tokens.
 
     The former are those that only `parse_special` finds.
@@ -80,7 +83,6 @@ async def _special_tokens(connection: Connection) -> tuple[dict[str, int], dict[
         body = {"content": text, "parse_special": special, "with_pieces": True}
         return list((await connection.call("/tokenize", body))["tokens"])
 
-    size = (await connection.call("/v1/models"))["data"][0]["meta"]["n_vocab"]
     line_break = (await tokens("\n", False))[-1:]
     candidates: set[str] = set()
     for first in range(0, size if line_break else 0, BATCH):

@@ -16,6 +16,10 @@ from backends.workers.log import Log
 
 logger = logging.getLogger(__name__)
 MAX_LINE_BYTES = 4000
+DYING_SECONDS = 1
+_KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# A wrapper script reports a signal as 128 and its number.
+_ENDED_FROM_OUTSIDE = {0, *(-kill for kill in _KILLS), *(128 + kill for kill in _KILLS)}
 
 # The shell blocks on a pipe that only we hold. However we end, SIGKILL included, the pipe closes
 # and the shell kills the child's whole process group, which covers wrapper scripts too.
@@ -92,6 +96,13 @@ class Process:
         if status < 0:
             return f"was killed by {signal.Signals(-status).name}"
         return f"exited with status {status}"
+
+    async def crashed(self) -> bool:
+        """Its sockets close a moment before its end is known, so this waits a little."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(DYING_SECONDS):
+                return await self._child.wait() not in _ENDED_FROM_OUTSIDE
+        return False
 
     async def stop(self, grace: float) -> None:
         if self.exit_status is None:

@@ -12,6 +12,7 @@ from functools import partial
 from backends.errors import BackendError, WorkerRefused
 from backends.gguf.info import ModelInfo, read_info
 from backends.hub.fetch import token_for_urls
+from backends.placement.choice import settings_from_variables
 from backends.placement.plan import Placement
 from backends.programs.advice import way_to_a_newer_build
 from backends.programs.flags import arguments, binary_flags
@@ -19,6 +20,7 @@ from backends.spec import WorkerSpec
 from backends.threads import in_background
 from backends.workers.connection import Connection
 from backends.workers.equivalents import equivalent_options
+from backends.workers.files import ModelFiles
 from backends.workers.log import Log
 from backends.workers.model_info import with_preset_template, with_workers_bos
 from backends.workers.process import Process
@@ -39,7 +41,8 @@ TEMPLATE_TROUBLE = re.compile(r"chat template|--no-jinja", re.IGNORECASE)
 PLAIN_TEMPLATE = ("--no-jinja", "--chat-template", "chatml")
 SILENT_LOAD_SECONDS = 600
 """A load that neither logs, answers nor computes for this long has hung."""
-PORT_TRIES = 5
+START_TRIES = 5
+QUICK_FAILURE_SECONDS = 5
 PORT_TROUBLE = re.compile(r"couldn't bind|address already in use", re.IGNORECASE)
 TOO_OLD = re.compile(
     r"unknown (model architecture|pre-tokenizer type|projector type)", re.IGNORECASE
@@ -52,6 +55,7 @@ class StartedWorker:
     props: Props
     info: ModelInfo
     prompts: PromptCache | None = None
+    shared_tokens = 0
 
     def __init__(
         self,
@@ -71,6 +75,7 @@ class StartedWorker:
         self._stall_seconds = stall_seconds
         self._refused_templates = refused_templates
         self._process: Process | None = None
+        self.files = ModelFiles(placement.options)
 
     @property
     def pid(self) -> int | None:
@@ -95,6 +100,9 @@ class StartedWorker:
             # It can still complete the prompts that the gateway renders.
             argv = (binary, *arguments(_without_template(options), flags), *PLAIN_TEMPLATE)
             await self._launch(argv)
+        self.shared_tokens = self.props.shared_tokens(
+            settings_from_variables(self._placement.env) | options
+        )
         self.can_chat = can_chat and self.props.raw.get("chat_route", True)
         info = await in_background(
             lambda: with_preset_template(read_info(self.props.raw["model_path"]), options)
@@ -126,18 +134,19 @@ class StartedWorker:
         }
         env |= self._placement.env
         env |= await in_background(lambda: token_for_urls(self.spec.options, env))
-        for _ in range(PORT_TRIES):
+        for _ in range(START_TRIES):
             port, key = _free_port(), secrets.token_urlsafe(24)
-            process = Process(self.spec.id, self._log)
+            process, began = Process(self.spec.id, self._log), time.monotonic()
             await process.start(
                 [*argv, "--host", "127.0.0.1", "--port", str(port)], env | {"LLAMA_API_KEY": key}
             )
-            self._process = process
+            self._process = self._last_process = process
             self.connection = Connection(f"http://127.0.0.1:{port}", key, self._stall_seconds)
             if await self._loads(process, port):
                 return
             cause = await self.lost()
-            if not any(map(PORT_TROUBLE.search, process.log)) and not _is_taken(port):
+            lost_its_port = any(map(PORT_TROUBLE.search, process.log)) or _is_taken(port)
+            if not lost_its_port and not _lost_its_last_words(process, began):
                 break
             await self.stop(force=True)
         if any(map(TOO_OLD.search, process.log)):
@@ -182,6 +191,9 @@ class StartedWorker:
         name = os.path.basename(self._placement.binary)
         return f"{name} {await self._process.ended()}:\n{_telling_lines(self._process.log)}"
 
+    async def crashed(self) -> bool:
+        return await self._last_process.crashed()
+
     async def stop(self, force: bool = False) -> None:
         if self._process:
             await self.connection.close()
@@ -193,6 +205,14 @@ def _without_template(options: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value for name, value in options.items() if "template" not in name and name != "jinja"
     }
+
+
+def _lost_its_last_words(process: Process, began: float) -> bool:
+    """llama-server logs from a thread that it does not wait for, so a busy machine may lose the
+    cause of a failure. One that came quickly is worth repeating to learn it.
+    """
+    is_quick = time.monotonic() - began < QUICK_FAILURE_SECONDS
+    return is_quick and process.exit_status == 1 and not any(map(TROUBLE.search, process.log))
 
 
 def _free_port() -> int:

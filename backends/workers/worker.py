@@ -1,5 +1,6 @@
 """What the gateway asks of any worker."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,7 +9,11 @@ from backends.gguf.info import ModelInfo
 from backends.spec import WorkerSpec
 from backends.workers.connection import Connection
 from backends.workers.equivalents import equivalent_fields
+from backends.workers.files import ModelFiles
 from backends.workers.prompts.keeper import PromptCache
+
+AUTOMATIC_SLOTS = 4
+"""Without `parallel`, llama-server has this many, and they share one cache."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,19 @@ class Props:
     def media_marker(self) -> str:
         return str(self.raw.get("media_marker") or "<__media__>")
 
+    def shared_tokens(self, options: Mapping[str, str]) -> int:
+        """The size of the one cache that all slots draw on, or 0 if each has its own.
+
+        /props does not tell, so for an attached server with no options this is a guess.
+        """
+        is_automatic = self.slots == AUTOMATIC_SLOTS and not options.get("parallel", "").isdecimal()
+        if self.slots == 1 or not (is_automatic or options.get("kv-unified") == "true"):
+            return 0
+        whole = options.get("ctx-size", "")
+        if "kv-unified-per-slot" in options and not whole:
+            return 0  # The cache is then sized for all slots.
+        return max(self.context_size, int(whole) if whole.isdecimal() else 0)
+
     def fitted(self, body: dict[str, Any]) -> dict[str, Any]:
         """A request for text, with the values that this worker might refuse replaced by
         their equivalents.
@@ -54,6 +72,9 @@ class Worker(Protocol):
     """With the template that the preset chooses."""
     prompts: PromptCache | None
     """None until it has started, and for an engine whose states we cannot reach."""
+    files: ModelFiles
+    shared_tokens: int
+    """See `Props.shared_tokens`."""
     can_chat: bool
     """Whether its own chat route knows the model's template."""
 
@@ -69,6 +90,9 @@ class Worker(Protocol):
 
     async def lost(self) -> str:
         """Wait until it is gone, and say why."""
+
+    async def crashed(self) -> bool:
+        """Once a request has lost it: whether it ended by its own fault, and not by a kill."""
 
     async def stop(self, force: bool = False) -> None:
         """Release everything. Safe after a failed or cancelled start."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from gateway.chat.request import Priority
+
 
 @dataclass(frozen=True, slots=True)
 class Caller:
@@ -15,6 +17,14 @@ class Caller:
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None
     concurrency: int | None = None
+    priority: Priority = "normal"
+    slots: int | None = None
+    """How many of its requests run at once. The rest wait."""
+
+    @property
+    def restricted(self) -> bool:
+        """It has a list of models or a limit, so it is one tenant among others."""
+        return not self.admin and self != Caller(self.name, self.id)
 
     def may_use(self, model: str) -> bool:
         """`model` is a preset's own name."""

@@ -2,16 +2,20 @@
 
 import base64
 import hashlib
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
+from backends.threads import in_background
 from gateway.access.caller import Caller
 from gateway.chat.errors import GatewayError
+from gateway.chat.request import Priority
 from gateway.settings import Settings
 
+logger = logging.getLogger(__name__)
 Limit = Annotated[int, msgspec.Meta(ge=1)] | None
 
 
@@ -22,27 +26,30 @@ class Entry(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
     requests_per_minute: Limit = None
     tokens_per_minute: Limit = None
     concurrency: Limit = None
+    priority: Priority = "normal"
+    slots: Limit = None
 
 
 class Keys:
     """Only digests are kept, and looking one up tells an observer nothing about a key."""
 
     def __init__(self, settings: Settings) -> None:
-        entries = {
-            f"key-{n}": Entry(key.get_secret_value()) for n, key in enumerate(settings.api_key, 1)
-        }
-        entries |= {
-            f"admin-{n}": Entry(key.get_secret_value(), admin=True)
-            for n, key in enumerate(settings.admin_key, 1)
-        }
-        named = list(entries.items())
-        if settings.keys_file:
-            named += _read(settings.keys_file).items()
-        self._callers: dict[str, Caller] = {}
-        for name, entry in named:
-            digest = _digest(entry.key)
-            limits = (entry.requests_per_minute, entry.tokens_per_minute, entry.concurrency)
-            self._callers[digest] = Caller(name, digest[:32], entry.admin, entry.models, *limits)
+        self._settings = settings
+        self._callers = _callers(settings)
+        self.files = [path for path in (settings.keys_file, settings.api_key_file) if path]
+        self.error: str | None = None
+        """Why the last edit of `files` was not applied."""
+
+    async def reload(self) -> None:
+        """A file that names no key is an error, so an edit can never open the gateway to all."""
+        try:
+            self._callers = await in_background(lambda: _callers(self._settings))
+        except GatewayError as error:
+            self.error = error.message
+            logger.error("the keys were not reloaded, and the last good ones stay: %s", self.error)
+        else:
+            self.error = None
+            logger.info("reloaded the keys: %d", len(self._callers))
 
     def __bool__(self) -> bool:
         return bool(self._callers)
@@ -55,6 +62,38 @@ class Keys:
         elif scheme.lower() == "basic":
             sent.append(_password(credentials))
         return next((caller for key in sent if (caller := self._callers.get(_digest(key)))), None)
+
+
+def _callers(settings: Settings) -> dict[str, Caller]:
+    """By the digests of their keys."""
+    plain = [key.get_secret_value() for key in (*settings.api_key, *settings.llama_api_key)]
+    if settings.api_key_file:
+        plain += _read_lines(settings.api_key_file)
+    named = [(f"key-{number}", Entry(key)) for number, key in enumerate(plain, 1)]
+    named += [
+        (f"admin-{number}", Entry(key.get_secret_value(), admin=True))
+        for number, key in enumerate(settings.admin_key, 1)
+    ]
+    if settings.keys_file:
+        named += _read(settings.keys_file).items()
+    callers = {}
+    for name, entry in named:
+        rights = msgspec.structs.asdict(entry)
+        digest = _digest(rights.pop("key"))
+        callers[digest] = Caller(name, digest[:32], **rights)
+    return callers
+
+
+def _read_lines(path: Path) -> list[str]:
+    try:
+        lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
+    except OSError as error:
+        raise GatewayError(500, f"cannot read the keys in {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise GatewayError(500, f"{path} is not UTF-8. Save it as that.") from None
+    if not (keys := [line for line in lines if line and not line.startswith("#")]):
+        raise GatewayError(500, f"{path} names no key. Write one on each line.")
+    return keys
 
 
 def _password(credentials: str) -> str:

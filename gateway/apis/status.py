@@ -33,9 +33,9 @@ async def list_models(
     caller: NamedDependency[Caller],
 ) -> ModelList:
     presets = [preset for name, preset in models.catalog.presets.items() if caller.may_use(name)]
-    data = await models.describe(presets) + cluster.remote_models(caller)
+    data = await models.describe(presets, caller) + cluster.remote_models(caller)
     listing: ModelList = {"object": "list", "data": data}
-    if watch.error:
+    if watch.error and not caller.restricted:  # It may name any model.
         listing["reload_error"] = watch.error
     return listing
 
@@ -51,7 +51,7 @@ async def show_model(
     for model in cluster.remote_models(caller):
         if model["id"] == name:
             return model
-    (own,) = await models.describe([models.find(name, caller)])
+    (own,) = await models.describe([models.find(name, caller)], caller)
     return own
 
 
@@ -61,8 +61,10 @@ async def health() -> Health:
 
 
 @get("/metrics", summary="Read the Prometheus series")
-async def show_metrics(metrics: NamedDependency[Metrics]) -> Response[bytes]:
-    return Response(metrics.exposition(), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
+async def show_metrics(
+    metrics: NamedDependency[Metrics], caller: NamedDependency[Caller]
+) -> Response[bytes]:
+    return Response(metrics.exposition(caller), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
 ROUTES = [list_models, show_model, health, show_metrics]

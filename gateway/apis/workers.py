@@ -9,12 +9,14 @@ from litestar.params import FromQuery
 from msgspec import Struct
 
 from gateway.access.caller import Caller
+from gateway.access.keys import Keys
 from gateway.chat.errors import bad_request
 from gateway.models import Models, disabled
 from gateway.presets.watch import PresetWatch
 from gateway.routing import policy
-from gateway.routing.deployment import Deployment, Replica
+from gateway.routing.deployment import Deployment
 from gateway.routing.pool import Pool
+from gateway.routing.replica import Replica
 from gateway.web.fields import convert
 from gateway.web.guard import ADMIN
 from gateway.web.openapi import shape
@@ -109,6 +111,7 @@ async def list_workers(
     models: NamedDependency[Models],
     pool: NamedDependency[Pool],
     watch: NamedDependency[PresetWatch],
+    keys: NamedDependency[Keys],
 ) -> WorkerList:
     names: dict[Deployment, list[str]] = {}
     for name, preset in models.catalog.presets.items():
@@ -120,6 +123,8 @@ async def list_workers(
     ]
     problems = [f"{problem.severity}: {problem}" for problem in models.catalog.problems]
     problems += [f"warning: {notice}" for notice in await models.slow_builds()]
+    if keys.error:
+        problems.append(f"error: the last good keys are still in use: {keys.error}")
     return {"workers": workers, "problems": problems, "reload_error": watch.error}
 
 

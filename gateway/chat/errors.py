@@ -45,6 +45,10 @@ class EndedEarly(Exception):
         self.kind = kind
 
 
+class NoRoomYet(Exception):
+    """A prompt, once known, does not fit in the worker's cache beside those that run."""
+
+
 def bad_request(message: str, param: str | None = None) -> GatewayError:
     return GatewayError(400, message, param=param)
 

@@ -6,6 +6,8 @@ from typing import Any, Literal
 from gateway.chat.messages import Message, Tool
 
 Json = dict[str, Any]
+Priority = Literal["high", "normal", "low"]
+PRIORITIES: tuple[Priority, ...] = ("high", "normal", "low")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # Where each `reasoning_format` puts the reasoning. The second half are llama-server's names.
 REASONING_FORMATS = {

@@ -2,9 +2,18 @@
 
 import re
 
-ESCAPES = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+_LONE = re.compile(
+    rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)"
+)
+_BACKSLASH, _STAND_IN = rb"\\", b"\xff\xff"  # No UTF-8 has that byte.
+
+
+def mend_surrogates(json_bytes: bytes) -> bytes:
+    """Each lone one becomes U+FFFD. The bytes must be UTF-8."""
+    masked = json_bytes.replace(_BACKSLASH, _STAND_IN)
+    return _LONE.sub(rb"\\ufffd", masked).replace(_STAND_IN, _BACKSLASH)
 
 
 def without_lone_surrogates(json_text: str) -> str:
-    """Each becomes U+FFFD."""
-    return ESCAPES.sub(lambda found: r"\ufffd" if found[1] else found[0], json_text)
+    mended = mend_surrogates(json_text.encode(errors="surrogatepass"))
+    return mended.decode(errors="surrogatepass")

@@ -17,6 +17,9 @@ class Trace:
     began: float = field(default_factory=time.monotonic)
     model: str = ""
     """The preset's own name, never the client's spelling."""
+    body_hash: int = 0
+    flex: bool = False
+    """It asked to wait for others, with `service_tier`."""
     fell_back: bool = False
     queue_seconds: float | None = None
     first_token: float | None = None

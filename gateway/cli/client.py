@@ -86,7 +86,8 @@ class Client:
 
 
 def _first_key() -> str:
-    keys = os.environ.get("LLAMA_GATEWAY_ADMIN_KEY") or os.environ.get("LLAMA_GATEWAY_API_KEY", "")
+    variables = ("LLAMA_GATEWAY_ADMIN_KEY", "LLAMA_GATEWAY_API_KEY", "LLAMA_API_KEY")
+    keys = next(filter(None, map(os.environ.get, variables)), "")
     return keys.split(",")[0].strip()
 
 

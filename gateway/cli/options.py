@@ -20,7 +20,8 @@ def setting_options(*names: str) -> Callable[[F], F]:
         for name in reversed(names or flagged):
             field, flag = Settings.model_fields[name], _flag(name)
             switch = field.annotation is bool
-            shown = f" [default: {field.default}]" if field.default else ""
+            has_default = field.default and not field.default_factory
+            shown = f" [default: {field.default}]" if has_default else ""
             command = click.option(
                 f"{flag}/--no-{flag[2:]}" if switch and field.default else flag,
                 *SHORT_FLAGS.get(name, []),

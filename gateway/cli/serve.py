@@ -46,7 +46,7 @@ def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
 
     def reload_on_hangup() -> None:
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGHUP, lambda: gateway.spawn(gateway.watch.reload()))
+        loop.add_signal_handler(signal.SIGHUP, lambda: gateway.spawn(gateway.reload()))
 
     app = create_app(gateway, lambda: print_banner(settings, gateway.models, bool(gateway.keys)))
     app.on_startup.append(reload_on_hangup)

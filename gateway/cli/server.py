@@ -1,24 +1,47 @@
 """uvicorn, set up for long streams and a clean drain."""
 
+import asyncio
 import gc
 import signal
 import socket
-from typing import Any
 
 import click
 import uvicorn
 from litestar import Litestar
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from gateway.cli.connections import ClientProtocol, accept, raise_file_limit
 from gateway.settings import Settings
-from gateway.web.context import ABORT
+
+BACKLOG = 4096
 
 
-class AbortableProtocol(HttpToolsProtocol):
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        scope: Any = self.scope
-        scope[ABORT] = self.transport.abort
+class Server(uvicorn.Server):
+    """Owns the listener, from which it takes connections itself."""
+
+    def __init__(self, config: uvicorn.Config, listener: socket.socket, settings: Settings) -> None:
+        super().__init__(config)
+        self._listener = listener
+        self._header_seconds = settings.slow_client_seconds
+        self._most_served = raise_file_limit()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._listener.setblocking(False)
+        self._listener.listen(BACKLOG)
+        await super().startup([])
+        connections = self.server_state.connections
+        self._accepting = asyncio.create_task(
+            accept(self._listener, self._protocol, lambda: len(connections), self._most_served)
+        )
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        await super().shutdown([self._listener])
+
+    def _protocol(self) -> ClientProtocol:
+        protocol = ClientProtocol(self.config, self.server_state, self.lifespan.state)
+        protocol.header_seconds = self._header_seconds
+        return protocol
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -37,7 +60,7 @@ def run(app: Litestar, listener: socket.socket, settings: Settings) -> None:
     config = uvicorn.Config(
         app,
         interface="asgi3",
-        http=AbortableProtocol,
+        http=ClientProtocol,
         lifespan="on",
         ws="none",
         log_config=None,
@@ -52,4 +75,4 @@ def run(app: Litestar, listener: socket.socket, settings: Settings) -> None:
         signal.signal(number, lambda *_: None)
     # What exists by now lives for good, and would be walked by every full collection.
     gc.freeze()
-    uvicorn.Server(config).run([listener])
+    Server(config, listener, settings).run()

@@ -7,6 +7,7 @@ import logging
 import socket
 
 from backends.threads import in_background
+from gateway.access.caller import Caller
 from gateway.access.origins import is_loopback
 from gateway.chat.request import Json
 from gateway.cluster.node import Entry
@@ -66,7 +67,8 @@ class Membership:
 
     async def _own_models(self) -> list[Json]:
         presets = self._models.catalog.presets.values()
-        listed = await self._models.describe(preset for preset in presets if not preset.disabled)
+        usable = [preset for preset in presets if not preset.disabled]
+        listed = await self._models.describe(usable, Caller())
         return [dict(model) for model in listed]
 
     async def _own_url(self) -> str:

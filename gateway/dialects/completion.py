@@ -60,6 +60,11 @@ def completion_fields(request: ChatRequest, vocabulary: Vocabulary) -> Json:
     return body
 
 
+def as_one_prompt(parts: list[str | int]) -> str | list[str | int]:
+    """A list of nothing but strings would be several prompts."""
+    return parts if any(isinstance(part, int) for part in parts) else "".join(map(str, parts))
+
+
 @dataclass(frozen=True)
 class Completion:
     """What all steps and choices of one request share."""
@@ -101,8 +106,7 @@ class Completion:
             start = place + 1
         # Ids keep the worker's cache, and keep a spelled-out marker from becoming a control token.
         parts += [text[start:], *(piece if token is None else token for piece, token in said)]
-        # A list of nothing but strings would be several prompts.
-        return parts if any(isinstance(part, int) for part in parts) else "".join(map(str, parts))
+        return as_one_prompt(parts)
 
     def grammar(self, place: Place) -> Json:
         grammar = self.plan.grammar

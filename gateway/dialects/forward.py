@@ -24,6 +24,7 @@ from gateway.dialects.generation import (
     Step,
     against_ending,
     broken_stream,
+    may_lose_grammar,
     refusal_in,
     summed_timings,
     with_bias,
@@ -31,6 +32,8 @@ from gateway.dialects.generation import (
 from gateway.dialects.plan import Plan
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.presets.model import Profile
+
+GRAMMAR_FIELDS = ("grammar", "response_format")
 
 
 def chat_body(request: ChatRequest, plan: Plan) -> Json:
@@ -60,6 +63,8 @@ def chat_body(request: ChatRequest, plan: Plan) -> Json:
 
 
 class Forwarded:
+    """Owns what one choice has said. The chat route continues it from a prefill."""
+
     def __init__(
         self, request: ChatRequest, profile: Profile, plan: Plan, vocabulary: Vocabulary
     ) -> None:
@@ -78,7 +83,12 @@ class Forwarded:
         self._calls: defaultdict[int, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         self._thought: list[str] = []
         self._sent_before = ""
+        self._text: list[str] = []
         self._answered = False
+        self._earlier_output = 0
+        """The tokens of the steps before this one. Until a step ends, each delta counts as one."""
+        self._prefilled_tokens = 0
+        self._plan = plan
         self._reason: str | None = None
         self._timings: Json = {}
         self._totals: Json = {}
@@ -90,6 +100,7 @@ class Forwarded:
         if self._done:
             return None
         self._reason, self._totals = None, {}
+        self._earlier_output = self.usage.output
         body = against_ending(self._body, self._vocabulary.ends, self._bias)
         if self._request.max_tokens is not None:
             body["max_tokens"] = self._request.max_tokens - self.usage.output
@@ -110,11 +121,14 @@ class Forwarded:
     def _read_choice(self, choice: Json) -> list[Event]:
         events: list[Event] = []
         delta = choice.get("delta") or choice.get("message") or {}
+        if any(map(delta.get, ("reasoning_content", "content", "tool_calls"))):
+            self.usage.output += 1
         if thought := self._unsent(delta.get("reasoning_content") or ""):
             self._thought.append(thought)
             events.append(Reasoning(thought))
         if text := delta.get("content"):
             self._answered = self._answered or not text.isspace()
+            self._text.append(text)
             events.append(Text(text))
         for position, call in enumerate(delta.get("tool_calls") or ()):
             name, arguments = self._calls[call.get("index", position)]
@@ -139,11 +153,9 @@ class Forwarded:
             raise broken_stream()
         counts, usage, limit = self._totals.get("usage") or {}, self.usage, self._request.max_tokens
         self._timings = summed_timings(self._timings, self._totals.get("timings") or {})
-        usage.prompt, usage.cached = (
-            counts.get("prompt_tokens", 0),
-            max(self._timings.get("cache_n", 0), 0),
-        )
-        usage.output += counts.get("completion_tokens", 0)
+        usage.prompt = max(counts.get("prompt_tokens", 0) - self._prefilled_tokens, 0)
+        usage.cached = min(max(self._timings.get("cache_n", 0), 0), usage.prompt)
+        usage.output = self._earlier_output + counts.get("completion_tokens", 0)
         # The worker does not count reasoning, and streams it a token at a time.
         usage.reasoning = min(len(self._thought), usage.output)
         unfinished = self._reason == "stop" and not self._answered and not self._calls
@@ -154,6 +166,38 @@ class Forwarded:
 
     def go_on(self, bias: float) -> None:
         self._bias, self._sent_before = bias, "".join(self._thought)
+
+    def can_be_taken_up(self, validated: bool) -> bool:
+        if not self._text:
+            return True
+        has_grammar = bool(self._body.keys() & GRAMMAR_FIELDS)
+        return self._plan.can_prefill and (
+            not has_grammar or may_lose_grammar(self._request, validated)
+        )
+
+    def take_up(self) -> list[Event]:
+        """Calls are held until the end, so they start again."""
+        self.usage.output -= sum(len(deltas) for _, deltas in self._calls.values())
+        self._calls.clear()
+        if not self._text:
+            self._sent_before, self.usage.output = "".join(self._thought), self._earlier_output
+            return []
+        self._prefilled_tokens = self.usage.output
+        self._body = self._with_reply_as_prefill()
+        if self._request.max_tokens is None or self.usage.output < self._request.max_tokens:
+            return []
+        self._reason = "length"
+        return self.accept_end()
+
+    def _with_reply_as_prefill(self) -> Json:
+        messages = self._plan.for_worker()["messages"]
+        if opening := self._plan.opening.answer:
+            messages = messages[:-1]
+        said = {"role": "assistant", "content": opening + "".join(self._text)}
+        if self._thought:
+            said["reasoning_content"] = "".join(self._thought)
+        body = {name: value for name, value in self._body.items() if name not in GRAMMAR_FIELDS}
+        return body | {"messages": [*messages, said]}
 
     def accept_end(self) -> list[Event]:
         self._done = True

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from backends.errors import WorkerLost, WorkerRefused
+from backends.errors import BackendError, WorkerLost, worker_fault
 from gateway.chat.events import Event, Usage
-from gateway.chat.request import Json
+from gateway.chat.request import ChatRequest, Json
 
 
 class Step(NamedTuple):
@@ -37,6 +37,16 @@ class Generation(Protocol):
 
     def accept_end(self) -> list[Event]:
         """The events that `end_step` would have given."""
+
+    def can_be_taken_up(self, validated: bool) -> bool:
+        """Whether another step could go on from a broken one.
+
+        A grammar cannot begin in the middle of an answer. Where that answer has been sent and
+        will be `validated`, the rest is written without one.
+        """
+
+    def take_up(self) -> list[Event]:
+        """Arrange that step, or return the last events if the reply has no room for one."""
 
 
 def with_bias(body: Json, tokens: Iterable[int], bias: float | bool) -> Json:
@@ -70,10 +80,15 @@ def against_ending(body: Json, ends: Iterable[int], bias: float | None) -> Json:
     return body if bias is None else with_bias(body, sorted(ends), bias)
 
 
+def may_lose_grammar(request: ChatRequest, validated: bool) -> bool:
+    """An unstreamed answer is better made again, and nothing checks a client's own grammar."""
+    return request.stream and validated and not request.fields.get("grammar")
+
+
 def broken_stream() -> WorkerLost:
     return WorkerLost("its answer broke off")
 
 
-def refusal_in(error: Json) -> WorkerRefused:
+def refusal_in(error: Json) -> BackendError:
     """For an error that a worker sends in the middle of a stream."""
-    return WorkerRefused(error.get("code", 500), error)
+    return worker_fault(error.get("code", 500), error)

@@ -11,6 +11,8 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
 
+from gateway.dialects.early_exits import with_early_exits
+
 DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
@@ -78,7 +80,7 @@ ENVIRONMENT.globals |= {
 
 @lru_cache(maxsize=64)
 def _compiled(source: str) -> jinja2.Template:
-    return ENVIRONMENT.from_string(source)
+    return ENVIRONMENT.from_string(with_early_exits(ENVIRONMENT.parse(source)))
 
 
 def render(source: str, variables: dict[str, Any]) -> str:

@@ -8,8 +8,8 @@ import msgspec
 from backends.errors import WorkerLost
 from gateway.chat.events import Event, Finish, Logprobs, Text, Usage, Verbatim
 from gateway.chat.request import ChatRequest, Json
-from gateway.dialects.completion import completion_fields
-from gateway.dialects.generation import Step, broken_stream, refusal_in
+from gateway.dialects.completion import as_one_prompt, completion_fields
+from gateway.dialects.generation import Step, broken_stream, may_lose_grammar, refusal_in
 from gateway.dialects.grammar import eager_grammar
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.families.table import PLAIN
@@ -31,7 +31,7 @@ def schema_grammar(schema: Json | bool) -> str:
 
 
 class PlainText:
-    """One step, whose chunks are also passed on as they came."""
+    """One step, unless it breaks. Its chunks are also passed on as they came."""
 
     interrupted = False
 
@@ -46,7 +46,12 @@ class PlainText:
         optional = {"n_predict": request.max_tokens, "stop": request.stop, "grammar": grammar}
         body = completion_fields(request, vocabulary) | {"prompt": prompt}
         body |= {name: value for name, value in optional.items() if value is not None}
-        self._step: Step | None = Step(path, body)
+        self._request = request
+        self._first = Step(path, body)
+        self._step: Step | None = self._first
+        self._said: list[str | int] = []
+        self._counted = 0
+        self._earlier_output = 0
         self._last: Json | None = None
         self.usage = Usage()
 
@@ -57,9 +62,9 @@ class PlainText:
     def read(self, payloads: list[bytes]) -> list[Event]:
         events: list[Event] = []
         for chunk in map(_decoded, payloads):
-            self.usage.prompt = chunk.get("tokens_evaluated", 0)
-            self.usage.output = chunk.get("tokens_predicted", 0)
+            self._count(chunk)
             if text := chunk.get("content"):
+                self._keep(text, chunk.get("tokens") or [])
                 events.append(Text(text))
             if tokens := chunk.get("completion_probabilities"):
                 events.append(Logprobs(tokens))
@@ -69,11 +74,51 @@ class PlainText:
                 events.append(Verbatim(chunk))
         return events
 
+    def _count(self, chunk: Json) -> None:
+        """After a break, the worker's counts are those of one step, and the client's of all."""
+        usage = self.usage
+        usage.prompt = usage.prompt or chunk.get("tokens_evaluated", 0)
+        usage.output = self._earlier_output + chunk.get("tokens_predicted", 0)
+        if self._earlier_output:
+            chunk |= {"tokens_evaluated": usage.prompt, "tokens_predicted": usage.output}
+
+    def _keep(self, text: str, tokens: list[int]) -> None:
+        is_one_token = len(tokens) == 1 and self.usage.output == self._counted + 1
+        # The worker holds back text that might become a stop string, apart from its token.
+        self._said.append(tokens[0] if is_one_token and not self._request.stop else text)
+        self._counted = self.usage.output
+
+    def can_be_taken_up(self, validated: bool) -> bool:
+        path, body = self._first
+        is_text = path == "/completion" and isinstance(body["prompt"], str | list)
+        has_grammar = bool(body.get("grammar"))
+        return not self._said or (
+            is_text and (not has_grammar or may_lose_grammar(self._request, validated))
+        )
+
+    def take_up(self) -> list[Event]:
+        self._step, self._last = self._first, None
+        self._earlier_output = self.usage.output = self._counted
+        if not self._said:
+            return []
+        path, body = self._first
+        start = body["prompt"] if isinstance(body["prompt"], list) else [body["prompt"]]
+        body = body | {"prompt": as_one_prompt([*start, *self._said]), "grammar": ""}
+        if (limit := self._request.max_tokens) is not None:
+            if self._counted >= limit:
+                self._step = None
+                self._last = {"content": "", "stop": True, "stop_type": "limit"}
+                self._count(self._last)
+                return self.end_step()
+            body["n_predict"] = limit - self._counted
+        self._step = Step(path, body)
+        return []
+
     def end_step(self) -> list[Event]:
         if (last := self._last) is None:
             raise broken_stream()
         timings = last.get("timings") or {}
-        self.usage.cached = max(timings.get("cache_n", 0), 0)
+        self.usage.cached = min(max(timings.get("cache_n", 0), 0), self.usage.prompt)
         cut = last.get("stop_type") == "limit"
         return [Finish("length" if cut else "stop", self.usage, timings, verbatim=last)]
 

@@ -65,6 +65,7 @@ class Plan:
     repairs: list[str] = field(default_factory=list)
     media: list[Media] = field(default_factory=list)
     masked: bool = False
+    can_prefill: bool = True
     opening: Opening = field(default_factory=Opening)
     prompt: str = ""
     plain_markers: list[int] = field(default_factory=list)
@@ -138,6 +139,7 @@ class Planner:
         ]
         plan = Plan(family.name if family else None, settle(sources, self._traits, self._efforts))
         plan.masked = masked and not kept
+        plan.can_prefill = self._model.prefill
 
         history, prefill = split_prefill(history) if self._model.prefill else (history, None)
         as_sent = history

@@ -8,9 +8,11 @@ from gateway.dialects.generation import (
     Step,
     against_ending,
     broken_stream,
+    may_lose_grammar,
     refusal_in,
     summed_timings,
 )
+from gateway.dialects.grammar import Place
 from gateway.dialects.parse.parser import Expectations, Parser
 from gateway.dialects.stops import Stops
 from gateway.families.table import BY_NAME
@@ -35,6 +37,11 @@ class Rendered:
         self._budget = plan.switch.thinking.budget
         self._bias: float | None = None
         self._said: Transcript = []
+        self._written: set[int] = set()
+        """Which pieces of the transcript we put in the model's mouth."""
+        self._settled = (0, 0, 0)
+        """The transcript's pieces, output and reasoning, when the parser last let something out."""
+        self._grammar_lost = False
         self._timings: Json = {}
         self._last = Chunk()
         self._over_budget = False
@@ -68,10 +75,8 @@ class Rendered:
         self._last, self.interrupted, self._over_budget = Chunk(), False, False
         body = self._completion.body(self._request, self._said)
         # A grammar starts at its root, so it cannot take over in the middle of a call.
-        if not self._parser.in_call:
-            body |= self._completion.grammar(
-                "thought" if self._parser.in_thought else "answer" if self._said else "start"
-            )
+        if not self._parser.in_call and not self._grammar_lost:
+            body |= self._completion.grammar(self._place)
         if self._request.max_tokens is not None:
             body["n_predict"] = self._request.max_tokens - self.usage.output
         if self._bias is not None:
@@ -81,6 +86,12 @@ class Rendered:
             # We may leave before the last event, which has the timings.
             body["timings_per_token"] = True
         return Step("/completion", body)
+
+    @property
+    def _place(self) -> Place:
+        if self._parser.in_thought:
+            return "thought"
+        return "answer" if self._said else "start"
 
     def read(self, payloads: list[bytes]) -> list[Event]:
         events: list[Event] = []
@@ -116,6 +127,8 @@ class Rendered:
                 self.interrupted = self._over_budget = self._has_room()
         if chunk.completion_probabilities and self._request.top_logprobs is not None:
             events.append(Logprobs(chunk.completion_probabilities))
+        if events:
+            self._settle()
         if self._stops:
             events = self._stops.filter(events)
             self.interrupted = self.interrupted or self._stops.hit is not None
@@ -159,7 +172,7 @@ class Rendered:
         if not (self._last.stop or self.interrupted):
             raise broken_stream()
         self._timings = summed_timings(self._timings, self._last.timings or {})
-        self.usage.cached = max(self._timings.get("cache_n", 0), 0)
+        self.usage.cached = min(max(self._timings.get("cache_n", 0), 0), self.usage.prompt)
         if self._stop_string or self._last.stop_type == "limit" or not self._has_room():
             return self._finish()
         if self._over_budget:
@@ -179,6 +192,37 @@ class Rendered:
         if self._owes_answer():
             return [*self._end_thought(), Repair("unended_thought")]
         return self._finish()
+
+    def can_be_taken_up(self, validated: bool) -> bool:
+        if self._request.fields.get("grammar"):
+            return not self._settled[0]
+        return not self._is_inside_grammar() or may_lose_grammar(self._request, validated)
+
+    def take_up(self) -> list[Event]:
+        """What the client has not seen is said again, so a held call starts from its opener."""
+        length, self.usage.output, self.usage.reasoning = self._settled
+        del self._said[length:]
+        self._parser = Parser(self._family, self._expectations())
+        for index, (text, token) in enumerate(self._said):
+            if index in self._written:
+                self._parser.write(text)
+            else:
+                self._parser.feed(text, control=token in self._vocabulary.control)
+        self._grammar_lost = self._is_inside_grammar()
+        if self._has_room():
+            return []
+        self._last = Chunk(stop_type="limit")
+        return self._finish()
+
+    def move_to(self, completion: Completion) -> None:
+        """Another worker has its own marker for media."""
+        self._completion = completion
+
+    def _settle(self) -> None:
+        self._settled = (len(self._said), self.usage.output, self.usage.reasoning)
+
+    def _is_inside_grammar(self) -> bool:
+        return self._forced and bool(self._parser.has_answer or self._parser.calls_sent)
 
     def _owes_answer(self) -> bool:
         return self._forced and self._unfinished() == "thought"
@@ -204,6 +248,8 @@ class Rendered:
         thought = self._family.thought
         assert thought
         text = last_words.removesuffix(thought.close) + thought.ending
+        self._written.add(len(self._said))
         self._said.append((text, None))
+        self._settle()
         self._budget = self._bias = None
         return self._parser.write(text)

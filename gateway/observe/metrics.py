@@ -1,18 +1,20 @@
 """Prometheus series. No label takes a value that a client chose."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Histogram,
+    Metric,
     ProcessCollector,
     disable_created_metrics,
     generate_latest,
 )
 from prometheus_client.registry import Collector
 
+from gateway.access.caller import Caller
 from gateway.chat.trace import Trace
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
@@ -40,6 +42,12 @@ class Metrics:
         self._schema_failures = self._counter(
             "schema_failures", "Replies that broke a response or strict tool schema."
         )
+        self._key_requests = self._counter(
+            "key_requests", "Requests that ended, by the name of their key.", "outcome", by="key"
+        )
+        self._key_tokens = self._counter(
+            "key_tokens", "Tokens, by the name of their key.", "kind", by="key"
+        )
         self._load = self._histogram(
             "load_duration_seconds", "Time to load a worker, under its first model's name."
         )
@@ -56,8 +64,8 @@ class Metrics:
             "time_to_first_token_seconds", "Time from arrival to the first token."
         )
 
-    def _counter(self, name: str, text: str, *labels: str) -> Counter:
-        return Counter(f"llama_gateway_{name}", text, ["model", *labels], registry=self._registry)
+    def _counter(self, name: str, text: str, *labels: str, by: str = "model") -> Counter:
+        return Counter(f"llama_gateway_{name}", text, [by, *labels], registry=self._registry)
 
     def _histogram(self, name: str, text: str, buckets: tuple[float, ...] = SECONDS) -> Histogram:
         return Histogram(
@@ -74,11 +82,13 @@ class Metrics:
             for outcome in OUTCOMES:
                 self._requests.labels(model, outcome)
 
-    def record(self, trace: Trace) -> None:
+    def record(self, trace: Trace, key_name: str) -> None:
         if trace.relayed:
             return  # the gateway that served it has counted it
         model = trace.model
         self._requests.labels(model, trace.outcome).inc()
+        if key_name:
+            self._key_requests.labels(key_name, trace.outcome).inc()
         self._duration.labels(model).observe(time.monotonic() - trace.began)
         for kind in trace.repairs:
             self._repairs.labels(model, kind).inc()
@@ -97,9 +107,32 @@ class Metrics:
         if (usage := trace.usage).prompt:
             for kind in ("prompt", "cached", "reasoning", "output"):
                 self._tokens.labels(model, kind).inc(getattr(usage, kind))
+                if key_name:
+                    self._key_tokens.labels(key_name, kind).inc(getattr(usage, kind))
 
     def record_load(self, worker: str, seconds: float) -> None:
         self._load.labels(worker).observe(seconds)
 
-    def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+    def exposition(self, caller: Caller) -> bytes:
+        if not caller.restricted:
+            return generate_latest(self._registry)
+        return generate_latest(_OwnSeries(self._registry, caller))
+
+
+class _OwnSeries(Collector):
+    """Those that name no other key, and no model that the caller may not use."""
+
+    def __init__(self, registry: CollectorRegistry, caller: Caller) -> None:
+        self._registry = registry
+        self._caller = caller
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._registry.collect():
+            family.samples = [sample for sample in family.samples if self._is_own(sample.labels)]
+            yield family
+
+    def _is_own(self, labels: dict[str, str]) -> bool:
+        caller, model = self._caller, labels.get("model") or labels.get("worker")
+        return labels.get("key", caller.name) == caller.name and (
+            not model or caller.may_use(model)
+        )

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest
+from gateway.prepare.sampling import check_sampling
 from gateway.presets.model import Profile
 from gateway.schemas.shape import has_open_list_of_choices
 
@@ -27,6 +28,7 @@ def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
         fields.pop("grammar", None)
     if has_open_list_of_choices(schema) and not (fields.keys() | request.fields.keys()) & PENALTIES:
         fields["frequency_penalty"] = LIST_PENALTY
+    check_sampling(fields | request.fields)
     max_tokens = profile.max_tokens if request.max_tokens is None else request.max_tokens
     return replace(
         request,

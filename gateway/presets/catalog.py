@@ -10,6 +10,7 @@ from gateway.presets.model import Preset, Problem
 from gateway.presets.patterns import compile_pattern, is_pattern, vagueness
 
 _LONGEST_COMPARED = 100
+_QUANTISATION = r"(?:[it]?q[0-9]\w{0,12}|b?fp?(?:16|32)|(?:mx|nv)fp4\w{0,12})"
 
 
 @dataclass
@@ -32,8 +33,8 @@ class Catalog:
         self._short: dict[str, Preset | None] = {}
         for name, preset in names:
             # A short form that two models share names neither.
-            short = _short(name)
-            self._short[short] = preset if self._short.get(short, preset) is preset else None
+            for short in {_short(name), _as_listed(name)}:
+                self._short[short] = preset if self._short.get(short, preset) is preset else None
 
     def find(self, name: str) -> Preset | None:
         if preset := self.named(name):
@@ -62,12 +63,10 @@ def fold(name: str) -> str:
 
 
 def _short(name: str) -> str:
-    """As llama.cpp's router lists a name.
+    """Without what does not tell models apart: `.gguf`, and the `UD-` of `repo:UD-Q4_K_XL`."""
+    return re.sub(rf":(?:ud|i1)[-.](?={_QUANTISATION}$)", ":", fold(name).removesuffix(".gguf"))
 
-    `repo:UD-Q4_K_XL` is `repo:Q4_K_XL`, and a file has no `.gguf`.
-    """
-    base, colon, tag = fold(name).removesuffix(".gguf").rpartition(":")
-    if not colon:
-        return tag
-    quantization = re.split(r"[-.]", tag)[-1] or tag
-    return f"{base}:{quantization}"
+
+def _as_listed(name: str) -> str:
+    """llama.cpp's router lists a tag that ends in a quantisation by that alone."""
+    return re.sub(rf":[^:]*[-.](?={_QUANTISATION}$)", ":", _short(name))

@@ -16,6 +16,12 @@ MAX_EXTENDS = 32
 EXTENDS: Target = ("preset", "extends")
 API_KEY: Target = ("worker", "api_key")
 
+_IDLE_KEYS = {
+    **{name: f"give `serve` --{name}" for name in ("host", "port", "api-key-file")},
+    "api-key": "set LLAMA_GATEWAY_API_KEY, or anyone may use the models",
+    **dict.fromkeys(("ssl-key-file", "ssl-cert-file"), "the gateway serves plain HTTP"),
+}
+
 
 @dataclass
 class Outline:
@@ -35,6 +41,7 @@ class Outline:
         layer = self.read(section)
         is_preamble = section.line is None
         if section.name == SHARED or is_preamble:
+            _warn_of_idle_keys(layer)
             self.router |= take_router_keys(layer)
         if is_preamble and not layer.settings and not layer.unknown:
             return
@@ -122,6 +129,16 @@ class Outline:
             layer.section.report("error", fault, link.line)
             break
         return chain[::-1]
+
+
+def _warn_of_idle_keys(layer: Layer) -> None:
+    """Someone who counts on these would serve without a key, or in the clear."""
+    for setting in layer.settings.values():
+        name = setting.key.name
+        is_for_a_url = name == "api-key" and ("worker", "urls") in layer.settings
+        if name in _IDLE_KEYS and not is_for_a_url:
+            message = f"{name} has no effect in a preset file; {_IDLE_KEYS[name]}"
+            layer.section.report("warning", message, setting.line)
 
 
 def take_router_keys(layer: Layer) -> dict[str, str]:

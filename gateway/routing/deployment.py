@@ -2,130 +2,32 @@
 
 import asyncio
 import math
-from collections import Counter, OrderedDict
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
-from itertools import count, islice
+from collections import Counter
+from collections.abc import Mapping
+from itertools import count
 
+from backends.errors import FilesChanged
 from backends.gguf.info import ModelInfo
 from backends.placement.plan import Placement
 from backends.spec import WorkerSpec
-from backends.workers.log import Log
+from backends.workers.files import ModelFiles
 from backends.workers.worker import Worker
-from gateway.chat.errors import GatewayError
+from gateway.routing.admission import Admission
+from gateway.routing.crashes import CrashRecord
 from gateway.routing.discovery import DNS_PREFIX
 from gateway.routing.policy import DeploymentView, ReplicaView, State
-from gateway.routing.states import SHOWN_AS, Event, Phase, after
+from gateway.routing.replica import Replica
+from gateway.routing.states import Event
 
 CRASH_LOOP = 5
 """Failures in a row, with no answer finished between them."""
 FIRST_BACK_OFF, MAX_BACK_OFF, MAX_ATTACH_BACK_OFF = 0.25, 30, 4
-REMEMBERED_CONVERSATIONS = 10_000
-LOOK_AHEAD = 32
-"""How far down the queue to look for a request whose own replica is free."""
 STATE_PRECEDENCE = (State.LOADED, State.LOADING, State.UNLOADING, State.UNLOADED)
 """A deployment shows the first of these that one of its replicas is in."""
 
 
-@dataclass(eq=False)
-class Replica:
-    """One copy of a worker, which outlasts its loads.
-
-    It owns its phase, which only `on` changes, and the count of the leases on it.
-    """
-
-    index: int
-    source: str = ""
-    """The preset's `url` that it comes from."""
-    url: str = ""
-    """Empty for an attached replica that stands for a name with no address yet."""
-    gone: bool = False
-    """DNS no longer lists it, so it finishes what it has and leaves."""
-    worker: Worker | None = None
-    life: asyncio.Task[None] | None = None
-    log: Log = field(default_factory=Log)
-    alert: asyncio.Event = field(default_factory=asyncio.Event)
-    """Wakes its supervisor."""
-    busy: int = 0
-    slotless_leases: int = 0
-    """Requests that need it loaded and take no slot."""
-    conversations: int = 0
-    wanted: bool = False
-    """It should load even if nobody waits for it."""
-    failures: int = 0
-    failure: str | None = None
-    retry_at: float = 0
-    _phase: Phase = field(default=Phase.UNLOADED, init=False)
-
-    def on(self, event: Event) -> None:
-        self._phase = after(self._phase, event)
-
-    @property
-    def phase(self) -> Phase:
-        return self._phase
-
-    @property
-    def state(self) -> State:
-        return SHOWN_AS[self._phase]
-
-    @property
-    def ready(self) -> bool:
-        return self._phase is Phase.SERVING and not self.gone
-
-    @property
-    def leases(self) -> int:
-        return self.busy + self.slotless_leases
-
-    @property
-    def slots(self) -> int:
-        return self.worker.props.slots if self.worker and self.state is State.LOADED else 0
-
-    def has_room(self, takes_slot: bool) -> bool:
-        return self.ready and (self.busy < self.slots or not takes_slot)
-
-    def take(self, takes_slot: bool) -> None:
-        if takes_slot:
-            self.busy += 1
-        else:
-            self.slotless_leases += 1
-
-    def release(self, takes_slot: bool) -> None:
-        if takes_slot:
-            self.busy -= 1
-        else:
-            self.slotless_leases -= 1
-
-    def alert_to(self, event: Event) -> None:
-        """Move, and have the supervisor act on it at once."""
-        self.on(event)
-        self.alert.set()
-
-    def forget_failures(self) -> None:
-        self.failures = 0
-        self.retry_at = 0
-
-
-@dataclass(eq=False)
-class Waiter:
-    since: float
-    takes_slot: bool
-    conversation: Hashable | None
-    granted: asyncio.Future[Replica]
-
-    @property
-    def replica(self) -> Replica | None:
-        """The one that it was granted, even if its request was cancelled before it woke."""
-        granted = self.granted
-        if not granted.done() or granted.cancelled() or granted.exception():
-            return None
-        return granted.result()
-
-
-Queue = OrderedDict[Waiter, None]
-
-
 class Deployment:
-    """Owns one worker's replicas, the requests that wait for them, and who is served by which."""
+    """Owns one worker's replicas, and the admission of requests to them."""
 
     def __init__(self, spec: WorkerSpec) -> None:
         self.spec = spec
@@ -148,9 +50,10 @@ class Deployment:
         self.context_size: int | None = None
         self.info: ModelInfo | None = None
         self.counts: Counter[str] = Counter()
-        # By whether they take a slot.
-        self._queues: dict[bool, Queue] = {True: OrderedDict(), False: OrderedDict()}
-        self._affinities: OrderedDict[Hashable, Replica] = OrderedDict()
+        self.admission = Admission(self.replicas)
+        self.crashes = CrashRecord()
+        self.changed_files: ModelFiles | None = None
+        """Those of an earlier load, which must settle before the next."""
 
     @property
     def state(self) -> State:
@@ -168,7 +71,7 @@ class Deployment:
 
     @property
     def waiting(self) -> int:
-        return sum(map(len, self._queues.values()))
+        return self.admission.waiting
 
     @property
     def failure(self) -> str | None:
@@ -215,14 +118,23 @@ class Deployment:
             pinned=spec.pin and not self.retired,
             needs_exclusive_memory=self.needs_exclusive_memory,
             busy=sum(replica.leases for replica in self.replicas),
-            waiting_since=min(
-                (next(iter(queue)).since for queue in self._queues.values() if queue), default=None
-            ),
+            waiting_since=self.admission.waiting_since,
             loaded_at=self.loaded_at,
             last_used=self.last_used,
             idle_limit=self.idle_limit,
             leave_after=math.inf if self.retired else self.leave_after,
         )
+
+    def leave_if_files_changed(self, newcomer: float) -> None:
+        """Those who came before `newcomer` may still use a file that was only replaced."""
+        for replica in self.replicas:
+            if replica.ready and replica.worker and replica.worker.files.changed:
+                try:
+                    replica.worker.files.check()
+                except FilesChanged as change:
+                    replica.condemn(str(change))
+                else:
+                    self.leave_after = self.leave_after or math.nextafter(newcomer, 0)
 
     def cancel_restarts(self) -> None:
         for replica in self.replicas:
@@ -262,66 +174,6 @@ class Deployment:
                 self.replicas.remove(replica)
             elif replica.state is State.LOADED:
                 replica.alert_to(Event.STOP)
-
-    def join(self, waiter: Waiter) -> None:
-        self._queues[waiter.takes_slot][waiter] = None
-
-    def leave(self, waiter: Waiter) -> None:
-        self._queues[waiter.takes_slot].pop(waiter, None)
-
-    def refuse_all(self, error: GatewayError) -> None:
-        for queue in self._queues.values():
-            while queue:
-                waiter, _ = queue.popitem(last=False)
-                if not waiter.granted.done():
-                    waiter.granted.set_exception(error)
-
-    def grant(self, cutoff: float, overdue: float) -> None:
-        """Give free slots to those who came by `cutoff`.
-
-        Nobody passes one who came before `overdue`.
-        """
-        for takes_slot, queue in self._queues.items():
-            while queue and next(iter(queue)).since <= cutoff:
-                free = [replica for replica in self.replicas if replica.has_room(takes_slot)]
-                if not free:
-                    break
-                waiter = self._next_served(queue, free, cutoff, overdue)
-                del queue[waiter]
-                if not waiter.granted.done():
-                    waiter.granted.set_result(self._assign(waiter, free))
-
-    def _next_served(
-        self, queue: Queue, free: list[Replica], cutoff: float, overdue: float
-    ) -> Waiter:
-        """The earliest that would lose no cached prefix on a free replica, or else the first."""
-        first = next(iter(queue))
-        if len(self.replicas) == 1 or first.since <= overdue:
-            return first
-        for waiter in islice(queue, LOOK_AHEAD):
-            affinity = self._affinities.get(waiter.conversation)
-            keeps_its_prefix = affinity is None or affinity in free
-            if keeps_its_prefix and waiter.since <= cutoff:
-                return waiter
-        return first
-
-    def _assign(self, waiter: Waiter, free: list[Replica]) -> Replica:
-        """The replica with the conversation's prefix if that is free, or else the least busy."""
-        replica = self._affinities.get(waiter.conversation)
-        if replica is None or replica not in free:
-            replica = min(free, key=lambda other: (other.busy / other.slots, other.conversations))
-        if waiter.conversation is not None and len(self.replicas) > 1:
-            self._remember(waiter.conversation, replica)
-        replica.take(waiter.takes_slot)
-        return replica
-
-    def _remember(self, conversation: Hashable, replica: Replica) -> None:
-        if self._affinities.get(conversation) is not replica:
-            replica.conversations += 1
-        self._affinities[conversation] = replica
-        self._affinities.move_to_end(conversation)
-        if len(self._affinities) > REMEMBERED_CONVERSATIONS:
-            self._affinities.popitem(last=False)
 
     def note_failure(self, replica: Replica, cause: str, now: float) -> None:
         replica.failure = cause

@@ -18,10 +18,11 @@ from backends.workers.templates import RefusedTemplates
 from backends.workers.worker import Worker
 from gateway.chat.errors import Unavailable
 from gateway.routing import discovery
-from gateway.routing.deployment import Deployment, Replica
+from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
+from gateway.routing.replica import Replica
 from gateway.routing.states import Event
-from gateway.routing.supervision import supervise
+from gateway.routing.supervision import supervise, trial
 from gateway.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -139,6 +140,9 @@ class Lifecycle:
 
     async def _place(self, deployment: Deployment) -> None:
         try:
+            if deployment.changed_files:
+                await deployment.changed_files.settle()
+                deployment.changed_files = None
             deployment.placement = await self._placement(deployment)
             deployment.needs = deployment.placement.needs
             self._see_memory(deployment.placement.memory)
@@ -171,7 +175,9 @@ class Lifecycle:
             if self._ending:
                 return
             lost = await supervise(replica, worker, self._settings.hang_seconds, self._changed)
-            if lost:
+            if worker.files.changed:
+                self._files_changed(deployment, worker, was_lost=lost is not None)
+            elif lost:
                 self._lost(deployment, replica, lost)
             elif worker.prompts:
                 await worker.prompts.park_all()
@@ -196,6 +202,9 @@ class Lifecycle:
             # A load is measured as a drop in free GPU memory, which evictions have changed since.
             placement = replace(placement, memory=(await self._placement(deployment)).memory)
         await worker.start()
+        if replica.needs_trial:
+            await trial(worker)
+            replica.needs_trial = False
         if placement and (pid := worker.pid):
             log = worker.log
             deployment.needs = await in_background(lambda: measure(placement, pid, log))
@@ -213,6 +222,15 @@ class Lifecycle:
         replica.on(Event.LOAD_FINISHED)
         self._changed()
 
+    def _files_changed(self, deployment: Deployment, worker: Worker, was_lost: bool) -> None:
+        """This is no failure. All replicas go, so that the new file is checked and sized first."""
+        logger.warning("the files of %s have changed, so it is loaded again", deployment.spec.id)
+        deployment.changed_files = worker.files
+        for replica in deployment.replicas:
+            replica.wanted = deployment.spec.pin and not deployment.retired
+            if was_lost:
+                replica.condemn("its files have changed")
+
     def _lost(self, deployment: Deployment, replica: Replica, cause: str) -> None:
         logger.error("lost %s: %s", deployment.spec.id, cause)
         now = time.monotonic()
@@ -222,7 +240,7 @@ class Lifecycle:
         replica.wanted = deployment.leave_after is None
         deployment.note_failure(replica, cause, now)
         if deployment.crash_looping:
-            deployment.refuse_all(crash_loop_error(deployment))
+            deployment.admission.refuse_all(crash_loop_error(deployment))
 
     def _failed_to_load(
         self, deployment: Deployment, replicas: list[Replica], error: Exception
@@ -250,4 +268,4 @@ class Lifecycle:
                 replica.wanted = True
             deployment.note_failure(replica, str(error), time.monotonic())
         if not others_run:
-            deployment.refuse_all(_load_error(name, error))
+            deployment.admission.refuse_all(_load_error(name, error))

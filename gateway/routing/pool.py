@@ -7,15 +7,19 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 
-from backends.errors import WorkerLost, WorkerStalled
+from backends.errors import BackendError, WorkerBroken, WorkerLost, WorkerStalled
 from backends.hardware.memory import Memory
 from backends.spec import WorkerSpec
 from backends.workers.worker import Worker
-from gateway.chat.errors import GatewayError, Unavailable
-from gateway.routing.deployment import Deployment, Waiter
+from gateway.chat.errors import GatewayError, NoRoomYet, Unavailable
+from gateway.routing.crashes import crash_refusal
+from gateway.routing.deployment import Deployment
 from gateway.routing.lifecycle import Lifecycle, crash_loop_error
 from gateway.routing.policy import Decisions, Limits, State, decide
+from gateway.routing.queue import Waiter
+from gateway.routing.replica import Replica
 from gateway.routing.states import Event
+from gateway.routing.ticket import Claim, Ticket
 from gateway.settings import Settings
 
 RETRY_AFTER_SECONDS = 5
@@ -35,6 +39,8 @@ class Pool:
         self._deployments: dict[Hashable, Deployment] = {}
         self._active: dict[Deployment, None] = {}
         self._capacity: dict[str, int] = {}
+        self._key_slots_taken: Counter[str] = Counter()
+        self._counting: dict[Claim, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
         self._change = asyncio.Event()
@@ -69,15 +75,14 @@ class Pool:
             self._advance()
 
     @asynccontextmanager
-    async def lease(
-        self, spec: WorkerSpec, *, slot: bool = True, conversation: Hashable | None = None
-    ) -> AsyncIterator[Worker]:
-        """A loaded worker, which stays until the block ends. With `slot`, one of its slots too."""
-        deployment = self._admitting(spec)
-        waiter = Waiter(
-            time.monotonic(), slot, conversation, asyncio.get_running_loop().create_future()
-        )
-        deployment.join(waiter)
+    async def lease(self, spec: WorkerSpec, ticket: Ticket) -> AsyncIterator[Worker]:
+        """A loaded worker, which stays until the block ends, and what else the ticket asks for."""
+        deployment = self._admitting(spec, ticket)
+        as_suspect = deployment.crashes.is_suspect(ticket.body_hash)
+        if as_suspect:
+            ticket.takes_slot = ticket.alone = True
+        waiter = Waiter(ticket, asyncio.get_running_loop().create_future())
+        deployment.admission.queue_of(ticket).join(waiter)
         self._active[deployment] = None
         replica = worker = None
         try:
@@ -85,26 +90,48 @@ class Pool:
             replica = await waiter.granted
             if not (worker := replica.worker):
                 raise WorkerLost("it stopped just before the request")
+            if deployment.crashes.is_guilty(ticket.body_hash):
+                raise crash_refusal(spec.id)
             yield worker
-            if slot:
+            if ticket.takes_slot:
                 replica.failures = 0
+                deployment.crashes.clear(ticket.body_hash)
         except WorkerLost as error:
-            if replica and replica.worker is worker:
-                stalled = isinstance(error, WorkerStalled)
-                replica.alert_to(Event.REQUEST_STALLED if stalled else Event.REQUEST_FAILED)
+            if replica and worker and await _report_loss(replica, worker, error):
+                deployment.crashes.note_crash(ticket.body_hash, as_suspect)
+                if as_suspect:
+                    await self._excuse(replica, worker)
+                    raise crash_refusal(spec.id) from error
             raise
         finally:
-            deployment.leave(waiter)
+            deployment.admission.queue_of(ticket).leave(waiter)
             if granted := waiter.replica:
-                granted.release(slot)
+                granted.release(ticket)
+                if ticket.takes_slot:
+                    self._key_slots_taken[ticket.key] -= 1
                 deployment.last_used = time.monotonic()
             self._advance()
 
-    def _admitting(self, spec: WorkerSpec) -> Deployment:
+    def require_room(self, ticket: Ticket) -> None:
+        """For a claim that was not known when its lease was granted. Raises NoRoomYet."""
+        for deployment in self._active:
+            for replica in deployment.replicas:
+                if ticket in replica.running and not replica.can_hold(replica.running):
+                    raise NoRoomYet
+
+    async def _excuse(self, replica: Replica, worker: Worker) -> None:
+        """The two crashes that a request caused do not count towards a crash loop."""
+        await self.until(lambda: replica.worker is not worker)
+        replica.failures = max(replica.failures - 2, 0)
+        replica.retry_at = 0
+
+    def _admitting(self, spec: WorkerSpec, ticket: Ticket) -> Deployment:
         if self._closed:
             raise GatewayError(503, "The gateway is shutting down.")
         deployment = self.find(spec) or self._retired_deployment(spec)
-        if deployment.waiting >= self._settings.queue_max:
+        if deployment.crashes.is_guilty(ticket.body_hash):
+            raise crash_refusal(spec.id)
+        if self._is_full(deployment, ticket):
             message = (
                 f"{deployment.waiting} requests already wait for {spec.id!r}. "
                 "Try again, or raise --queue-max."
@@ -113,7 +140,15 @@ class Pool:
             raise Unavailable(429, message, code="queue_full", headers=headers)
         if deployment.crash_looping and deployment.retry_at > time.monotonic():
             raise crash_loop_error(deployment)
+        deployment.leave_if_files_changed(ticket.since)
         return deployment
+
+    def _is_full(self, deployment: Deployment, ticket: Ticket) -> bool:
+        """A key that fills the queue does not shut out the others, nor a turn that has begun."""
+        places = self._settings.queue_max
+        if deployment.waiting < places or ticket.was_granted:
+            return False
+        return deployment.admission.queue_of(ticket).has_its_share(ticket, places)
 
     def _retired_deployment(self, spec: WorkerSpec) -> Deployment:
         """For a request that was resolved before an edit of the presets."""
@@ -131,7 +166,7 @@ class Pool:
                 replica.forget_failures()
         # A worker that is lost just after its load has still been loaded.
         with suppress(WorkerLost):
-            async with self.lease(spec, slot=False):
+            async with self.lease(spec, Ticket(takes_slot=False)):
                 pass
 
     def unload(self, spec: WorkerSpec) -> None:
@@ -157,7 +192,7 @@ class Pool:
         if self._timer:
             self._timer.cancel()
         for deployment in self._active:
-            deployment.refuse_all(GatewayError(503, "The gateway is shutting down."))
+            deployment.admission.refuse_all(GatewayError(503, "The gateway is shutting down."))
         await self._lifecycle.end_all(self._active)
 
     def _advance(self) -> None:
@@ -172,8 +207,13 @@ class Pool:
         limits = Limits(self.models_max, self._capacity, self._settings.patience_seconds)
         decisions = decide([deployment.view() for deployment in self._active], limits, now)
         self._carry_out(decisions)
-        for deployment in self._active:
-            deployment.grant(decisions.cutoffs.get(deployment, math.inf), now - limits.patience)
+        # Oldest first, since a key's slots may be wanted at several workers.
+        for deployment in sorted(self._active, key=lambda each: each.admission.waiting_since or 0):
+            cutoff = decisions.cutoffs.get(deployment, math.inf)
+            deployment.admission.grant(cutoff, now - limits.patience, self._key_slots_taken)
+            for claim, worker in deployment.admission.doubtful.items():
+                if claim not in self._counting:
+                    self._counting[claim] = asyncio.create_task(self._count(claim, worker))
         self._change.set()
         self._change.clear()
         if self._timer:
@@ -182,6 +222,19 @@ class Pool:
             self._timer = asyncio.get_running_loop().call_later(
                 decisions.wake_at - now + 0.001, self._advance
             )
+
+    async def _count(self, claim: Claim, worker: Worker) -> None:
+        """If it fails, the upper bound stays, and the turn itself reports the fault."""
+        assert claim.count
+        try:
+            with suppress(BackendError):
+                tokens = await claim.count(worker)
+                # The worker refuses such a prompt at once, so nobody need make room for it.
+                claim.prompt = 0 if tokens >= worker.props.context_size else tokens
+        finally:
+            claim.count = None
+            del self._counting[claim]
+            self._advance()
 
     def _carry_out(self, decisions: Decisions[Deployment]) -> None:
         for deployment in decisions.place:
@@ -195,7 +248,7 @@ class Pool:
                 f"Pinned models leave no room for {deployment.spec.id!r}. "
                 "Unpin one, or raise --models-max."
             )
-            deployment.refuse_all(Unavailable(503, message, code="no_room"))
+            deployment.admission.refuse_all(Unavailable(503, message, code="no_room"))
             deployment.placement = deployment.needs = None
 
     def _see_memory(self, memory: Mapping[str, Memory]) -> None:
@@ -208,3 +261,20 @@ class Pool:
         self._capacity |= {
             pool: min(size.total, size.free + ours[pool]) for pool, size in memory.items()
         }
+
+
+async def _report_loss(replica: Replica, worker: Worker, error: WorkerLost) -> bool:
+    """Tell the replica's supervisor, and return whether the worker has crashed."""
+    is_current = replica.worker is worker
+    if isinstance(error, WorkerBroken):
+        if is_current:
+            replica.needs_trial = not isinstance(error, WorkerStalled)
+            replica.condemn(str(error))
+        return False
+    if is_current:
+        replica.alert_to(Event.REQUEST_FAILED)
+    # A file that shrinks under a worker kills it, by no fault of the request.
+    worker.files.check()
+    crashed = await worker.crashed()
+    replica.needs_trial |= crashed
+    return crashed

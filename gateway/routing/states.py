@@ -1,6 +1,6 @@
 """The phases of a replica, and every legal move between them.
 
-    UNLOADED -> LOADING -> SERVING <-> SUSPECT -> STALLED
+    UNLOADED -> LOADING -> SERVING <-> SUSPECT -> BROKEN
         ^          |          |           |          |
         +----- UNLOADING <----+-----------+----------+
 
@@ -19,8 +19,8 @@ class Phase(Enum):
     SERVING = auto()
     SUSPECT = auto()
     """A request or a probe has failed, so it gets no requests until it has answered a probe."""
-    STALLED = auto()
-    """It stopped in the middle of an answer. Such a worker still answers probes, so none counts."""
+    BROKEN = auto()
+    """It hangs, cannot compute or has lost its files. It still answers probes, so none counts."""
     UNLOADING = auto()
 
 
@@ -29,7 +29,7 @@ class Event(Enum):
     NO_ADDRESS = auto()
     LOAD_FINISHED = auto()
     REQUEST_FAILED = auto()
-    REQUEST_STALLED = auto()
+    BROKE = auto()
     PROBE_FAILED = auto()
     PROBE_PASSED = auto()
     STOP = auto()
@@ -49,15 +49,15 @@ MOVES: Mapping[Phase, Mapping[Event, Phase]] = {
     Phase.SERVING: {
         Event.REQUEST_FAILED: Phase.SUSPECT,
         Event.PROBE_FAILED: Phase.SUSPECT,
-        Event.REQUEST_STALLED: Phase.STALLED,
+        Event.BROKE: Phase.BROKEN,
         Event.STOP: Phase.UNLOADING,
     },
     Phase.SUSPECT: {
         Event.PROBE_PASSED: Phase.SERVING,
-        Event.REQUEST_STALLED: Phase.STALLED,
+        Event.BROKE: Phase.BROKEN,
         Event.STOP: Phase.UNLOADING,
     },
-    Phase.STALLED: {
+    Phase.BROKEN: {
         Event.STOP: Phase.UNLOADING,
     },
     Phase.UNLOADING: {
@@ -66,9 +66,7 @@ MOVES: Mapping[Phase, Mapping[Event, Phase]] = {
     },
 }
 
-REPORTS = frozenset(
-    {Event.REQUEST_FAILED, Event.REQUEST_STALLED, Event.PROBE_FAILED, Event.PROBE_PASSED}
-)
+REPORTS = frozenset({Event.REQUEST_FAILED, Event.BROKE, Event.PROBE_FAILED, Event.PROBE_PASSED})
 """These may come late or twice, so they change nothing in a phase that does not list them."""
 
 SHOWN_AS: Mapping[Phase, State] = {
@@ -76,7 +74,7 @@ SHOWN_AS: Mapping[Phase, State] = {
     Phase.LOADING: State.LOADING,
     Phase.SERVING: State.LOADED,
     Phase.SUSPECT: State.LOADED,
-    Phase.STALLED: State.LOADED,
+    Phase.BROKEN: State.LOADED,
     Phase.UNLOADING: State.UNLOADING,
 }
 

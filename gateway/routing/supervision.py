@@ -5,14 +5,26 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from backends.errors import BackendError
+import msgspec
+
+from backends.errors import BackendError, WorkerRefused, worker_fault
 from backends.workers.worker import Worker
-from gateway.routing.deployment import Replica
 from gateway.routing.policy import State
+from gateway.routing.replica import Replica
 from gateway.routing.states import Event, Phase
 
 PROBES_IN_A_HANG = 5
 RETRY_SECONDS = 0.1
+TRIAL = {"prompt": "Hi", "n_predict": 1, "stream": True}
+
+
+async def trial(worker: Worker) -> None:
+    """Raises WorkerLost unless it can compute. One that only embeds refuses, and passes."""
+    with contextlib.suppress(WorkerRefused):
+        async for payloads in worker.connection.stream("/completion", TRIAL):
+            for chunk in map(msgspec.json.decode, payloads):
+                if error := chunk.get("error"):
+                    raise worker_fault(error.get("code", 500), error)
 
 
 async def supervise(
@@ -41,8 +53,8 @@ async def _probe(
         replica.alert.clear()
         if replica.state is not State.LOADED:
             return None
-        if replica.phase is Phase.STALLED:
-            return "it stopped in the middle of an answer"
+        if replica.phase is Phase.BROKEN:
+            return replica.fault
         try:
             async with asyncio.timeout(hang_seconds):
                 await worker.connection.call("/health")

@@ -103,9 +103,8 @@ def types_of(schema: Schema, root: Schema) -> frozenset[str]:
         def allows(names: frozenset[str], name: str) -> bool:
             return name in names or (name == "integer" and "number" in names)
 
-        return frozenset(
-            name for names in sets for name in names if all(allows(other, name) for other in sets)
-        )
+        named = frozenset[str]().union(*sets)
+        return frozenset(name for name in named if all(allows(other, name) for other in sets))
 
     def either(sets: list[frozenset[str] | None]) -> frozenset[str] | None:
         return None if None in sets else frozenset(name for names in sets for name in names or ())
@@ -139,11 +138,11 @@ def members_of(schema: Schema, root: Schema) -> Members:
         return mapping(node.get("properties")), required, others
 
     def merged(keyword: str, found: list[Members]) -> dict[str, Schema]:
-        names = dict.fromkeys(name for members in found for name in members[0])
-        return {
-            name: _joined(keyword, [each[0][name] for each in found if name in each[0]])
-            for name in names
-        }
+        schemas: dict[str, list[Schema]] = {}
+        for properties, _, _ in found:
+            for name, member in properties.items():
+                schemas.setdefault(name, []).append(member)
+        return {name: _joined(keyword, members) for name, members in schemas.items()}
 
     def both(found: list[Members]) -> Members:
         others = [each[2] for each in found if each[2] is not None]

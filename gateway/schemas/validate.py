@@ -12,10 +12,19 @@ import jsonschema_rs
 
 from gateway.chat.errors import bad_request
 from gateway.schemas.patterns import portable
-from gateway.schemas.refs import Schema, listed, mapping, resolve, subschemas, unresolved
+from gateway.schemas.refs import (
+    Schema,
+    listed,
+    mapping,
+    most_rules_for_one_value,
+    resolve,
+    subschemas,
+    unresolved,
+)
 from gateway.schemas.shape import ALIASES, declared_types
 
 MAX_SCHEMA_CHARS = 2_000_000
+MAX_RULES_FOR_ONE_VALUE = 1_000_000
 _MESSAGE_CHARS = 300
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 _TUPLE_STEP = re.compile(r"/items(?=/\d+(/|$))")
@@ -104,6 +113,11 @@ def _compiled(source: str) -> jsonschema_rs.Validator:
         for node in nodes:
             if "$ref" in node and resolve(node["$ref"], schema) is None:
                 raise bad_request(unresolved(node["$ref"]))
+    if most_rules_for_one_value(schema) > MAX_RULES_FOR_ONE_VALUE:
+        raise bad_request(
+            f"The schema's references apply over {MAX_RULES_FOR_ONE_VALUE:,} rules to one value. "
+            "Remove those that repeat."
+        )
     draft = next((name for name in _DRAFTS if name in str(mapping(schema).get("$schema"))), None)
     for node in nodes:
         _tolerate(node, draft)

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from backends.errors import WorkerLost
 from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
 from gateway.chat.conversation import conversation_of
@@ -9,13 +10,14 @@ from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
 from gateway.dialects.forward import Forwarded, chat_body
 from gateway.dialects.generation import Generation
+from gateway.dialects.plan import Plan
 from gateway.dialects.rendered import Rendered
 from gateway.prepare.markers import mask_for
 from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox
 from gateway.turn.caching import forwarded_prompt, rendered_prompt
-from gateway.turn.checks import ReplyCheck
 from gateway.turn.choice import Choice
+from gateway.turn.claims import chat_claim
 from gateway.turn.planning import Planned, completion_for, plan_for
 from gateway.turn.reply import ReplyJob
 from gateway.turn.unmask import Unmasker
@@ -29,28 +31,40 @@ class ChatJob(ReplyJob):
     def conversation(self) -> str | None:
         return conversation_of(self._asked)
 
-    async def prepare(self, preset: Preset, likely: Worker | None) -> None:
-        await super().prepare(preset, likely)
+    async def _prepare_for_preset(self, preset: Preset) -> None:
         self._planned = None
-        # Where the worker is known, a template runs before the lease, so a slow one holds no slot.
-        if likely:
-            self._planned = await plan_for(self._sandbox, likely, preset, self._request)
+
+    async def _prepare_for_worker(self, preset: Preset, worker: Worker) -> None:
+        """Where the worker is known, a template runs before the lease, and holds no slot."""
+        earlier = self._planned
+        if earlier and earlier.worker is worker:
+            return
+        if earlier and self._running and not _same_language(earlier.worker, worker):
+            raise WorkerLost("its successor has another vocabulary or template")
+        self._planned = await plan_for(self._sandbox, worker, preset, self._request)
+        if not earlier:
+            self.claim = chat_claim(self._request, self._planned.plan)
 
     async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
-        if not self._planned or self._planned.worker is not worker:
-            self._planned = await plan_for(self._sandbox, worker, preset, self._request)
+        assert self._planned
         plan = self._planned.plan
         self._markers = self._planned.model.markers
         self._completion = await completion_for(plan, worker, preset)
+        if not self._running:
+            self._record(plan)
+        elif isinstance(self._running.generation, Rendered):
+            self._running.generation.move_to(self._completion)
+        if plan.family:
+            return rendered_prompt(self._completion)
+        return await forwarded_prompt(worker, self._request, self._completion)
+
+    def _record(self, plan: Plan) -> None:
         self._trace.repairs += plan.repairs
         if capture := self._trace.capture:
             if plan.family:
                 capture.plan(plan.prompt, forwarded=False)
             else:
                 capture.plan(msgspec.json.encode(chat_body(self._request, plan)), forwarded=True)
-        if plan.family:
-            return rendered_prompt(self._completion)
-        return await forwarded_prompt(worker, self._request, self._completion)
 
     def _new_choice(self, request: ChatRequest) -> Choice:
         completion, profile, plan = self._completion, self._profile, self._completion.plan
@@ -63,5 +77,14 @@ class ChatJob(ReplyJob):
         if plan.masked:
             mask = mask_for(self._markers)
             prefill, unmasker = mask.unmask(prefill), Unmasker(mask)
-        check = ReplyCheck(request, prefill) if profile.validate else None
+        check = self._check(request, prefill)
         return Choice(generation, check, unmasker)
+
+
+def _same_language(one: Worker, other: Worker) -> bool:
+    """Whether what the one has said means the same to the other."""
+    first, second = (
+        (info.vocabulary_size, info.control_tokens, info.chat_template)
+        for info in (one.info, other.info)
+    )
+    return first == second

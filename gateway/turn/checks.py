@@ -3,12 +3,17 @@
 from gateway.chat.errors import GatewayError, SchemaViolation
 from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Finish, Repair, Text
 from gateway.chat.messages import Tool
-from gateway.chat.request import ChatRequest
+from gateway.chat.request import ChatRequest, Json
+from gateway.sandbox.parent import Sandbox, schema_overrun
 from gateway.schemas.validate import Violation, violation
 
 
 class ReplyCheck:
-    def __init__(self, request: ChatRequest, prefill: str) -> None:
+    """Owns the text and the call being checked. Validation runs in the sandbox, under `key`."""
+
+    def __init__(self, request: ChatRequest, prefill: str, sandbox: Sandbox, key: str) -> None:
+        self._sandbox, self._key = sandbox, key
+        self._unusable: set[str] = set()
         self._schema = request.schema
         self._tools = {tool.name: tool for tool in request.tools}
         self._text = [prefill]
@@ -16,7 +21,7 @@ class ReplyCheck:
         self._arguments: list[str] = []
         self.error: SchemaViolation | None = None
 
-    def filter(self, batch: list[Event]) -> list[Event]:
+    async def filter(self, batch: list[Event]) -> list[Event]:
         """The events up to the first that passes off a broken reply as good. That sets `error`."""
         events: list[Event] = []
         call_start = 0
@@ -28,23 +33,32 @@ class ReplyCheck:
             elif isinstance(event, CallArguments):
                 self._arguments.append(event.text)
             elif isinstance(event, CallEnd):
-                events += self._check_call()
+                events += await self._check_call()
                 if self.error:
                     return events[:call_start]
             elif isinstance(event, Finish) and event.reason == "stop" and self._schema is not None:
                 text = "".join(self._text)
-                if fault := violation(self._schema, text):
+                if fault := await self._violation(self._schema, text):
                     self.error = _broken("The answer", fault, text)
                     return events
             events.append(event)
         return events
 
-    def _check_call(self) -> list[Event]:
+    async def _violation(self, schema: Json | bool, text: str) -> Violation | None:
+        return await self._sandbox.run(self._key, violation, schema, text, overrun=schema_overrun)
+
+    async def _check_call(self) -> list[Event]:
         tool, text = self._tools.get(self._name, Tool(self._name)), "".join(self._arguments)
+        if tool.name in self._unusable:
+            return []
         try:
-            fault = violation(tool.parameters or True, text)
+            fault = await self._violation(tool.parameters or True, text)
         except GatewayError:
-            return []  # a tool that is not strict may have a schema that is none
+            if tool.strict:
+                raise
+            # A tool that is not strict may have a schema that is none.
+            self._unusable.add(tool.name)
+            return []
         if fault and tool.strict:
             self.error = _broken(f"The call to {self._name!r}", fault, text)
         return [Repair("invalid_arguments")] if fault else []

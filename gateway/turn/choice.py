@@ -25,6 +25,13 @@ class Choice:
     def accept_end(self) -> None:
         self._last_words = self.generation.accept_end()
 
+    @property
+    def can_be_taken_up(self) -> bool:
+        return self.generation.can_be_taken_up(validated=self._check is not None)
+
+    def take_up(self) -> None:
+        self._last_words = self.generation.take_up()
+
     async def stream(
         self, worker: Worker, capture: Capture | None
     ) -> AsyncGenerator[list[Event], None]:
@@ -34,7 +41,7 @@ class Choice:
                 if self._unmasker:
                     batch = self._unmasker.filter(batch)
                 if self._check:
-                    batch = self._check.filter(batch)
+                    batch = await self._check.filter(batch)
                 yield batch
                 if self._check and self._check.error:
                     raise self._check.error
@@ -49,12 +56,15 @@ class Choice:
         while step := generation.next_step():
             if capture:
                 capture.begin_step()
+            worker.files.check()
             body = worker.props.fitted(step.body)
             async with aclosing(worker.connection.stream(step.path, body)) as reads:
                 async for payloads in reads:
+                    worker.files.check(at_once=False)
                     if capture:
                         capture.hear(payloads)
                     yield generation.read(payloads)
                     if generation.interrupted:
                         break
+            worker.files.check()
             yield generation.end_step()

@@ -8,6 +8,7 @@ from typing import Protocol
 from backends.workers.worker import Worker
 from gateway.chat.events import ClientEvent
 from gateway.presets.model import Preset
+from gateway.routing.ticket import Claim
 
 Batches = AsyncGenerator[list[ClientEvent], None]
 """A turn's events, in one list for each read from the worker."""
@@ -35,7 +36,12 @@ class StartOver:
     """Begin the whole request again, on whatever worker the next lease gives."""
 
 
-Retry = GoOn | AcceptEnd | AskAgain | StartOver
+@dataclass(frozen=True)
+class TakeUp:
+    """Continue from what was said, on whatever worker the next lease gives."""
+
+
+Retry = GoOn | AcceptEnd | AskAgain | StartOver | TakeUp
 
 
 class Job(Protocol):
@@ -48,12 +54,18 @@ class Job(Protocol):
     """The client has seen part of the answer, which cannot be taken back."""
     choice: int
     finished: bool
+    claim: Claim
+    """`prepare` replaces it once the prompt is known."""
+
+    @property
+    def can_be_taken_up(self) -> bool:
+        """Whether it could go on from where a worker left it."""
 
     def conversation(self) -> str | None:
         """Its turns are to stay on one replica."""
 
     async def prepare(self, preset: Preset, likely: Worker | None) -> None:
-        """Do what needs no lease. `likely` is the worker that it will get, if that is known."""
+        """Do what needs no lease, unless it is done. `likely` is the worker, if that is known."""
 
     def started(self, preset: Preset, worker: Worker) -> AbstractAsyncContextManager[None]:
         """Do the rest of what comes before the first token, and tidy up after the last."""

@@ -8,13 +8,14 @@ from typing import TypeVar
 from backends.errors import WorkerLost, WorkerRefused
 from backends.workers.worker import Worker
 from gateway.access.caller import Caller
-from gateway.chat.errors import EndedEarly, SchemaViolation, Unavailable
+from gateway.chat.errors import EndedEarly, NoRoomYet, SchemaViolation, Unavailable
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
 from gateway.dialects.plain import TextRequest
 from gateway.models import Models
 from gateway.presets.model import Preset
 from gateway.routing.pool import Pool
+from gateway.routing.ticket import Ticket
 from gateway.sandbox.parent import Sandbox
 from gateway.turn.chat import ChatJob
 from gateway.turn.job import Batches, Job
@@ -55,12 +56,13 @@ class Turn:
     async def _run(self, job: Job) -> Batches:
         """From a name to an answer. The API's codec has decoded before, and encodes after."""
         presets = self._models.resolve(job.model, self._caller, self._trace)
-        retries = Retries(presets, job, self._trace)
+        ticket = self._ticket(job)
+        retries = Retries(presets, job, ticket, self._trace)
         while not job.finished:
             preset = retries.preset
             try:
                 await job.prepare(preset, self._models.deployment(preset).sole_worker)
-                async with self._lease(job, preset) as worker, job.started(preset, worker):
+                async with self._lease(job, preset, ticket) as worker, job.started(preset, worker):
                     while not job.finished:
                         try:
                             async with aclosing(job.stream(worker)) as checked_batches:
@@ -69,15 +71,25 @@ class Turn:
                         # A fault of the reply keeps its lease, and so its place in the cache.
                         except (EndedEarly, SchemaViolation) as fault:
                             job.resume(retries.after(fault))
-            except (WorkerLost, WorkerRefused, Unavailable) as fault:
+            except (WorkerLost, WorkerRefused, Unavailable, NoRoomYet) as fault:
                 job.resume(retries.after(fault))
 
+    def _ticket(self, job: Job) -> Ticket:
+        caller, trace = self._caller, self._trace
+        priority = "low" if trace.flex else caller.priority
+        return Ticket(job.takes_slot, caller.id, priority, caller.slots, trace.body_hash)
+
     @asynccontextmanager
-    async def _lease(self, job: Job, preset: Preset) -> AsyncIterator[Worker]:
+    async def _lease(self, job: Job, preset: Preset, ticket: Ticket) -> AsyncIterator[Worker]:
         queued = time.monotonic()
         has_choice = len(self._models.deployment(preset).replicas) > 1
-        conversation = job.conversation() if has_choice else None
-        lease = self._pool.lease(preset.worker, slot=job.takes_slot, conversation=conversation)
-        async with lease as worker:
-            self._trace.queue_seconds = time.monotonic() - queued
+        ticket.conversation = job.conversation() if has_choice else None
+        ticket.claim = job.claim
+        async with self._pool.lease(preset.worker, ticket) as worker:
+            trace = self._trace
+            trace.queue_seconds = (trace.queue_seconds or 0) + time.monotonic() - queued
+            await job.prepare(preset, worker)
+            if job.claim is not ticket.claim:
+                ticket.claim = job.claim
+                self._pool.require_room(ticket)
             yield worker

@@ -8,7 +8,7 @@ from gateway.chat.request import ChatRequest
 from gateway.dialects.completion import Completion
 from gateway.dialects.plan import ModelText, Plan, make_plan
 from gateway.presets.model import Preset
-from gateway.sandbox.parent import Sandbox
+from gateway.sandbox.parent import Sandbox, schema_overrun
 from gateway.schemas.validate import check_schemas
 from gateway.turn.media import inline_media
 from gateway.turn.model_text import model_text_of, vocabulary_of
@@ -26,7 +26,7 @@ async def plan_for(
 ) -> Planned:
     """It asks nothing of the worker, and so needs no lease."""
     if schemas := request.binding_schemas:
-        await sandbox.run(worker.spec.id, check_schemas, schemas)
+        await sandbox.run(worker.spec.id, check_schemas, schemas, overrun=schema_overrun)
     model = model_text_of(worker)
     plan = await sandbox.run(worker.spec.id, make_plan, model, request, preset.profile)
     return Planned(worker, model, plan)

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from backends.workers.worker import Worker
 from gateway.presets.model import Preset
+from gateway.routing.ticket import Claim
 from gateway.turn.job import Batches, Retry
 
 T = TypeVar("T")
@@ -19,11 +20,13 @@ class Question(Generic[T]):
     streamed = False
     has_sent = False
     choice = 0
+    can_be_taken_up = False
 
     def __init__(self, model: str, ask: Ask[T], takes_slot: bool, check: Check | None) -> None:
         self.model = model
         self.takes_slot = takes_slot
         self.finished = False
+        self.claim = Claim()
         self._ask = ask
         self._check = check
 
@@ -41,6 +44,7 @@ class Question(Generic[T]):
 
     async def stream(self, worker: Worker) -> Batches:
         self.answer = await self._ask(worker, self._preset)
+        worker.files.check()
         self.finished = True
         yield []
 

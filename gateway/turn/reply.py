@@ -10,16 +10,19 @@ from typing import assert_never
 from backends.workers.prompts.keeper import CachedTurn
 from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
-from gateway.chat.events import Begin, ClientEvent, Event, Finish, Repair
+from gateway.chat.events import Begin, ClientEvent, Event, Finish, Repair, Usage
 from gateway.chat.limits import check_size
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
 from gateway.prepare.defaults import apply_profile
+from gateway.prepare.sampling import check_grammar_tokens
 from gateway.presets.model import Preset
+from gateway.routing.ticket import Claim
 from gateway.sandbox.parent import Sandbox
 from gateway.turn.caching import count_priming, manages_own_cache
+from gateway.turn.checks import ReplyCheck
 from gateway.turn.choice import Choice
-from gateway.turn.job import AcceptEnd, AskAgain, Batches, GoOn, Retry, StartOver
+from gateway.turn.job import AcceptEnd, AskAgain, Batches, GoOn, Retry, StartOver, TakeUp
 
 RETRY_TEMPERATURE = 0.5
 
@@ -38,6 +41,8 @@ class ReplyJob(ABC):
         self.has_sent = False
         self.finished = False
         self.choice = 0
+        self.claim = Claim()
+        self._preset: Preset | None = None
         self._asked = request
         self._request = request
         """With the defaults of the preset that is being tried."""
@@ -50,6 +55,13 @@ class ReplyJob(ABC):
         self._discarded_tokens = 0
 
     @abstractmethod
+    async def _prepare_for_preset(self, preset: Preset) -> None: ...
+
+    @abstractmethod
+    async def _prepare_for_worker(self, preset: Preset, worker: Worker) -> None:
+        """It asks nothing of the worker. The first call for a preset makes the claim."""
+
+    @abstractmethod
     async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
         """Returns the prompt, if the worker's cache can keep track of it."""
 
@@ -59,9 +71,19 @@ class ReplyJob(ABC):
     def conversation(self) -> str | None:
         return None
 
+    @property
+    def can_be_taken_up(self) -> bool:
+        return not self._running or self._running.can_be_taken_up
+
     async def prepare(self, preset: Preset, likely: Worker | None) -> None:
-        self._profile = preset.profile
-        self._request = apply_profile(self._asked, preset.profile)
+        if preset is not self._preset:
+            self._profile = preset.profile
+            self._request = apply_profile(self._asked, preset.profile)
+            self._preset, self.claim = preset, Claim()
+            await self._prepare_for_preset(preset)
+        if likely:
+            check_grammar_tokens(self._request.fields, likely.info.vocabulary_size)
+            await self._prepare_for_worker(preset, likely)
 
     @asynccontextmanager
     async def started(self, preset: Preset, worker: Worker) -> AsyncIterator[None]:
@@ -93,6 +115,11 @@ class ReplyJob(ABC):
         if isinstance(retry, StartOver):
             self.choice, self._discarded_tokens = 0, 0
             self._running, self._held = None, []
+            self.claim.usage = Usage()
+            return
+        if isinstance(retry, TakeUp):
+            if self._running:
+                self._running.take_up()
             return
         assert self._running
         match retry:
@@ -107,6 +134,12 @@ class ReplyJob(ABC):
             case _:
                 assert_never(retry)
 
+    def _check(self, request: ChatRequest, prefill: str) -> ReplyCheck | None:
+        assert self._preset
+        if not self._profile.validate:
+            return None
+        return ReplyCheck(request, prefill, self._sandbox, self._preset.worker.id)
+
     @property
     def _repeats_prompt(self) -> bool:
         return self.choice % self._request.choices > 0
@@ -118,6 +151,7 @@ class ReplyJob(ABC):
         self._running = self._new_choice(request)
         usage, repeats = self._running.generation.usage, self._repeats_prompt
         self._trace.running = Finish("length", usage, repeats_prompt=repeats)
+        self.claim.usage = usage
         self._held.append([])
         return self._running
 

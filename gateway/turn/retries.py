@@ -4,21 +4,25 @@ import logging
 from dataclasses import dataclass, field
 from typing import assert_never
 
-from backends.errors import WorkerLost, WorkerRefused
+from backends.errors import CacheFull, FilesChanged, WorkerLost, WorkerRefused
 from gateway.chat.errors import (
     EndedEarly,
     GatewayError,
+    NoRoomYet,
     SchemaViolation,
     Unavailable,
     worker_error,
 )
 from gateway.chat.trace import Trace
 from gateway.presets.model import Preset
-from gateway.turn.job import AcceptEnd, AskAgain, GoOn, Job, Retry, StartOver
+from gateway.routing.ticket import Ticket
+from gateway.turn.job import AcceptEnd, AskAgain, GoOn, Job, Retry, StartOver, TakeUp
 
 logger = logging.getLogger(__name__)
 END_BIASES = (-15.0, -30.0)
-Fault = EndedEarly | SchemaViolation | WorkerLost | WorkerRefused | Unavailable
+FULL_CACHE_TRIES = 3
+"""Alone it has the whole cache, unless an attached server has other clients."""
+Fault = EndedEarly | SchemaViolation | WorkerLost | WorkerRefused | Unavailable | NoRoomYet
 
 
 @dataclass
@@ -33,13 +37,15 @@ class RecoveryBudget:
 class Retries:
     """Owns one request's tries: the presets that are left, and what has been spent."""
 
-    def __init__(self, presets: list[Preset], job: Job, trace: Trace) -> None:
+    def __init__(self, presets: list[Preset], job: Job, ticket: Ticket, trace: Trace) -> None:
         self._presets = list(presets)
         self._job = job
+        self._ticket = ticket
         self._trace = trace
         self._budget = RecoveryBudget()
         # Only once, so that a request that crashes workers cannot take down every replica.
         self._may_change_worker = True
+        self._full_cache_tries = FULL_CACHE_TRIES
 
     @property
     def preset(self) -> Preset:
@@ -58,6 +64,10 @@ class Retries:
                 return self._change_worker(fault)
             case Unavailable():
                 return self._fall_back(fault)
+            case NoRoomYet():
+                return TakeUp()
+            case CacheFull():
+                return self._go_on_alone(fault)
             case WorkerRefused():
                 raise worker_error(fault.status, fault.error) from fault
             case _:
@@ -79,10 +89,31 @@ class Retries:
     def _change_worker(self, fault: WorkerLost) -> Retry:
         message = f"The worker of {self.preset.worker.id!r} was lost: {fault}"
         error = GatewayError(502, message, code="worker_lost")
-        if self._job.has_sent or not self._may_change_worker:
+        # A changed file is another model, which must not finish this one's sentence.
+        can_go_on = self._job.can_be_taken_up and not isinstance(fault, FilesChanged)
+        if not self._may_change_worker or (self._job.has_sent and not can_go_on):
             return self._fall_back(error)
         self._may_change_worker = False
+        if can_go_on and self._job.has_sent:
+            return self._take_up("continued", error)
         return self._start_over("retry", error)
+
+    def _go_on_alone(self, fault: CacheFull) -> Retry:
+        error = worker_error(fault.status, fault.error)
+        if not self._full_cache_tries:
+            raise error
+        self._full_cache_tries -= 1
+        self._ticket.alone = True
+        if self._job.can_be_taken_up:
+            return self._take_up("cache_full", error)
+        if self._job.has_sent:
+            raise error
+        return self._start_over("cache_full", error)
+
+    def _take_up(self, kind: str, error: GatewayError) -> Retry:
+        logger.warning("request %s is continued after this: %s", self._trace.id, error.message)
+        self._trace.recoveries.append(kind)
+        return TakeUp()
 
     def _fall_back(self, error: GatewayError) -> Retry:
         if self._job.has_sent or len(self._presets) == 1:

@@ -6,10 +6,10 @@ from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
 from gateway.dialects.plain import PlainText, TextRequest, schema_grammar
 from gateway.presets.model import Preset
-from gateway.sandbox.parent import Sandbox
+from gateway.sandbox.parent import Sandbox, schema_overrun
 from gateway.turn.caching import plain_prompt
-from gateway.turn.checks import ReplyCheck
 from gateway.turn.choice import Choice
+from gateway.turn.claims import text_claim
 from gateway.turn.model_text import vocabulary_of
 from gateway.turn.reply import ReplyJob
 
@@ -19,11 +19,16 @@ class TextJob(ReplyJob):
         super().__init__(text.settings, sandbox, trace, len(text.prompts))
         self._text = text
 
-    async def prepare(self, preset: Preset, likely: Worker | None) -> None:
-        await super().prepare(preset, likely)
+    async def _prepare_for_preset(self, preset: Preset) -> None:
+        self.claim = text_claim(self._request, self._text.prompts)
         self._grammar: str | None = None
         if (schema := self._request.schema) is not None:
-            self._grammar = await self._sandbox.run(preset.worker.id, schema_grammar, schema)
+            self._grammar = await self._sandbox.run(
+                preset.worker.id, schema_grammar, schema, overrun=schema_overrun
+            )
+
+    async def _prepare_for_worker(self, preset: Preset, worker: Worker) -> None:
+        """Plain text is the same for every worker."""
 
     async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
         self._vocabulary = vocabulary_of(worker, None)
@@ -36,4 +41,4 @@ class TextJob(ReplyJob):
     def _new_choice(self, request: ChatRequest) -> Choice:
         prompt = self._text.prompts[self.choice // request.choices]
         generation = PlainText(request, self._text.path, prompt, self._grammar, self._vocabulary)
-        return Choice(generation, ReplyCheck(request, "") if self._profile.validate else None)
+        return Choice(generation, self._check(request, ""))

@@ -2,20 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
 
-import msgspec
-
-from gateway.chat.errors import GatewayError, bad_request
+from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
-from gateway.chat.surrogates import without_lone_surrogates
 from gateway.chat.trace import CLIENT_LEFT, Trace
+from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
+from gateway.web import json_text
 
-MAX_DEPTH = 128
-MAX_VALUES = 4_000_000
+LARGE_BYTES = 1 << 20
 CLOSE = {"connection": "close"}
-_decode = msgspec.json.Decoder(Json).decode
 
 
 async def read_body(
@@ -42,34 +38,17 @@ async def read_body(
     raise GatewayError(413, message_text, code="request_too_large", headers=CLOSE)
 
 
-def parse_body(raw: bytes, trace: Trace) -> Json:
-    # Small values take far more memory than their text, so they are counted before they are made.
-    if len(raw) > MAX_VALUES and sum(map(raw.count, (b",", b"[", b"{"))) > MAX_VALUES:
-        raise GatewayError(
-            413, f"The body has over {MAX_VALUES:,} commas and brackets.", code="request_too_large"
-        )
-    try:
-        try:
-            body = _decode(raw)
-        except msgspec.DecodeError:
-            body = _decode(without_lone_surrogates(raw.decode()))
-            trace.repairs.append("lone_surrogate")
-    except RecursionError:
-        raise _too_deep() from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise bad_request(f"The body must be a JSON object in UTF-8: {error}") from error
-    level: list[Any] = [body]
-    for _ in range(MAX_DEPTH):
-        level = [
-            v
-            for node in level
-            for v in (node.values() if type(node) is dict else node)
-            if type(v) in (dict, list)
-        ]
-        if not level:
-            return body
-    raise _too_deep()
+async def parse_body(raw: bytes, sandbox: Sandbox, trace: Trace) -> Json:
+    if len(raw) <= LARGE_BYTES:
+        body, mended = json_text.checked(raw)
+    else:
+        mended = await sandbox.run("bodies", json_text.vet, raw, overrun=_unreadable)
+        body = json_text.decode(mended or raw)
+    if mended:
+        trace.repairs.append("lone_surrogate")
+    return body
 
 
-def _too_deep() -> GatewayError:
-    return bad_request(f"The body is nested more than {MAX_DEPTH} deep.")
+def _unreadable() -> GatewayError:
+    message = "The body takes too long or too much memory to read. Send less at a time."
+    return GatewayError(413, message, code="request_too_large")

@@ -10,6 +10,8 @@ from gateway.chat.trace import Trace
 CONTEXT = "llama_gateway.context"
 ABORT = "llama_gateway.abort"
 """A key that a server may put in the scope: a function that ends the connection at once."""
+SURPLUS = "llama_gateway.surplus"
+"""Another: true if the process has no open files to spare for this connection's work."""
 
 
 @dataclass(slots=True)

@@ -63,7 +63,7 @@ class RequestMiddleware(MiddlewareProtocol):
         trace = context.trace
         # Polls of state would drown the rest.
         if method == "POST" or trace.model or trace.status >= 400:
-            self._metrics.record(trace)
+            self._metrics.record(trace, context.caller.name)
             log_request(trace, context.caller.name)
         if trace.for_model:
             self._inspector.record(trace, context.caller.name)

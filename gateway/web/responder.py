@@ -19,10 +19,11 @@ from gateway.chat.errors import GatewayError
 from gateway.chat.events import ClientEvent, fold
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import CLIENT_LEFT
+from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 from gateway.store.state import SharedState
 from gateway.web.body import parse_body, read_body
-from gateway.web.context import ABORT, context_of, query_of
+from gateway.web.context import ABORT, SURPLUS, context_of, query_of
 from gateway.web.encoder import Encoder
 from gateway.web.errors import error_body
 from gateway.web.output import ClientStalled, Output
@@ -42,12 +43,19 @@ class Responder:
     """Owns one request's body, its place in its key's limits, and the watch on its client."""
 
     def __init__(
-        self, scope: Any, settings: Settings, store: SharedState, peers: PeerProxy, capturing: bool
+        self,
+        scope: Any,
+        settings: Settings,
+        store: SharedState,
+        peers: PeerProxy,
+        sandbox: Sandbox,
+        capturing: bool,
     ) -> None:
         self._scope = scope
         self._settings = settings
         self._store = store
         self._peers = peers
+        self._sandbox = sandbox
         self._capturing = capturing
         self._context = context_of(scope)
         self.trace, self.caller = self._context.trace, self._context.caller
@@ -67,7 +75,7 @@ class Responder:
         if self.trace.capture:
             self.trace.capture.sent.add(self._raw)
         self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
-        return parse_body(self._raw, self.trace)
+        return await parse_body(self._raw, self._sandbox, self.trace)
 
     async def read_request(self) -> Json:
         """The body of a request for a model, once the key's limits allow it. `relay` follows."""
@@ -77,6 +85,11 @@ class Responder:
             await quota.admit(self._store, self.caller, self.trace.id)
         body = await self.read_json()
         self._asked = body.get("model") or self.query("model")
+        self.trace.flex = body.get("service_tier") == "flex"
+        self.trace.body_hash = hash(self._raw)
+        # Only now, since a connection that is closed with unread data loses its answer.
+        if self._scope.get(SURPLUS):
+            raise _out_of_files()
         return body
 
     async def relay(self, chat: ChatRequest | None = None, encoder: Encoder | None = None) -> None:
@@ -90,7 +103,10 @@ class Responder:
             raise Relayed
 
     async def send_json(self, value: object) -> None:
-        await self._output.whole(200, JSON_HEADERS, msgspec.json.encode(value))
+        await self.send_encoded(msgspec.json.encode(value))
+
+    async def send_encoded(self, json_bytes: bytes) -> None:
+        await self._output.whole(200, JSON_HEADERS, json_bytes)
 
     async def send_answer(
         self,
@@ -202,6 +218,14 @@ class Responder:
         if self._streaming and self._encoder and self._output.writes == writes:
             await self.stream(self._encoder.heartbeat())
         return False
+
+
+def _out_of_files() -> GatewayError:
+    message = (
+        "The gateway has as many connections as its limit on open files allows. "
+        "Try again, or raise the hard limit (`ulimit -Hn`)."
+    )
+    return GatewayError(503, message, code="too_many_connections", headers={"retry-after": "5"})
 
 
 def responding(handler: Handler) -> Callable[..., Coroutine[Any, Any, ASGIApp]]:

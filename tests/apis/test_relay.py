@@ -164,9 +164,14 @@ def test_a_bad_body_is_named(gateway, route, body, named):
     )
 
 
-def test_a_broken_stream_ends_with_an_error(tmp_path):
+def test_a_stream_that_cannot_be_continued_ends_with_an_error(tmp_path):
     preset = write_ini(tmp_path, {"long": {"model": scripted(tmp_path, "long", REPLY)}})
-    body = {"prompt": "a", "stream": True, "ignore_eos": True, "n": 128, "n_predict": 4000}
+    body = {
+        "prompt": "a",
+        "stream": True,
+        "n_predict": 8000,
+        "grammar": 'root ::= "a"{1000} "b"{1000} "c"{1000}',
+    }
     with (
         GatewayServer(preset) as server,
         server.http.stream("POST", "/v1/completions", json=body) as response,

@@ -11,6 +11,7 @@ from gateway.chat.errors import GatewayError
 from gateway.presets.values import urls
 from gateway.routing import discovery
 from gateway.routing.pool import Pool
+from gateway.routing.ticket import Ticket
 from gateway.settings import Settings
 from tests.support.servers import free_port, llama_server, scripted, wait_until
 
@@ -58,9 +59,9 @@ def test_replicas_follow_the_name(tmp_path, monkeypatch):
         with pytest.raises(GatewayError, match="resolves to no address"):
             await pool.load(spec)
         records[:] = ["127.0.0.1"]
-        async with pool.lease(spec) as first:
+        async with pool.lease(spec, Ticket()) as first:
             await serving("127.0.0.1", "127.0.0.2")
-            async with pool.lease(spec) as second:
+            async with pool.lease(spec, Ticket()) as second:
                 assert second is not first
             await serving("127.0.0.2")
             assert await first.connection.call("/health"), "a request outlasts its replica's record"
@@ -68,7 +69,7 @@ def test_replicas_follow_the_name(tmp_path, monkeypatch):
         records[:] = ["broken"]
         # The second lookup shows that the first has been acted on.
         await asyncio.to_thread(wait_until, lambda: len(failed_lookups) >= 2)
-        async with pool.lease(spec) as worker:
+        async with pool.lease(spec, Ticket()) as worker:
             assert worker is second
         await serving()
         with pytest.raises(GatewayError, match="resolves to no address"):

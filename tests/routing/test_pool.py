@@ -8,6 +8,7 @@ from backends.spec import WorkerSpec
 from gateway.chat.errors import Unavailable
 from gateway.routing.deployment import CRASH_LOOP
 from gateway.routing.pool import Pool
+from gateway.routing.ticket import Ticket
 from gateway.settings import Settings
 
 SPEC = WorkerSpec("a", {"model": "/missing/a.gguf"}, binary="/missing/llama-server")
@@ -19,7 +20,7 @@ def new_pool(**settings):
 
 async def refusal(pool):
     with pytest.raises(Unavailable) as caught:
-        async with pool.lease(SPEC):
+        async with pool.lease(SPEC, Ticket()):
             pass
     return caught.value.code
 

@@ -70,6 +70,7 @@ def test_conversations_stay_with_their_replica(tmp_path, models):
 def test_a_full_queue_is_refused_and_a_waiting_stream_is_kept_alive(tmp_path):
     endless = {
         "model": scripted(tmp_path, "e", "on and on we go ", PLAIN, loop=True),
+        "parallel": 1,
         "ctx-size": 131072,
     }
     body = {"model": "e", "messages": HELLO, "temperature": 0, "stream": True}
@@ -154,7 +155,7 @@ def test_the_routers_routes_and_the_commands(tmp_path, models):
         assert http.get("/props?model=a&autoload=false").status_code == 400
         assert http.post("/models/load", json={"model": "a"}).json() == {"success": True}
         assert http.post("/models/load", json={"model": "a"}).status_code == 400
-        assert http.get("/props?model=a").json()["total_slots"] == 1
+        assert http.get("/props?model=a").json()["total_slots"] == 4
         tokens = http.post("/tokenize", json={"model": "b", "content": "Hi"}).json()
         assert http.post("/detokenize", json=tokens | {"model": "b"}).json() == {"content": "Hi"}
         assert http.post("/models/unload", json={"model": "a"}).json() == {"success": True}

@@ -33,7 +33,7 @@ def test_a_replica_is_ready_only_when_loaded_and_cleared_of_every_failure(events
         if replica.state is not shown:
             assert event not in REPORTS and (shown, replica.state) in SHOWN_MOVES
             failed = stalled = False
-        elif event is Event.REQUEST_STALLED:
+        elif event is Event.BROKE:
             stalled = True
         elif event in REPORTS:
             failed = event is not Event.PROBE_PASSED

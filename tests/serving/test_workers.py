@@ -89,11 +89,14 @@ def test_a_disconnect_stops_the_generation(preset):
         assert gateway.chat("endless", max_tokens=3).json()["usage"]["completion_tokens"] == 3
 
 
-def test_a_broken_stream_ends_with_an_error_and_the_worker_comes_back(preset):
+def test_a_stream_that_breaks_twice_ends_with_an_error_and_the_worker_comes_back(preset):
     with GatewayServer(preset) as gateway:
         with gateway.http.stream("POST", CHAT, json=ENDLESS) as response:
             lines = response.iter_lines()
             next(lines)
+            gateway.workers()[0].kill()
+            wait_until(lambda: gateway.metric("worker_restarts_total"))
+            wait_until(lambda: gateway.metric("worker_busy_slots"))
             gateway.workers()[0].kill()
             text = "\n".join(lines)
         assert sse(text)[-1]["error"]["code"] == "worker_lost" and "[DONE]" not in text

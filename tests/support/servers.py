@@ -40,7 +40,7 @@ def scripted(folder, name, reply, template="Qwen3.5-4B", **options):
 
 
 def write_ini(folder, sections):
-    sections = {"*": {"ctx-size": 8192, "parallel": 1, "threads": 1}} | sections
+    sections = {"*": {"ctx-size": 8192, "threads": 1}} | sections
     lines = [
         line
         for name, keys in sections.items()

@@ -7,6 +7,7 @@ import click
 import pytest
 
 from backends.programs.flags import known_flags
+from gateway.access.caller import Caller
 from gateway.app import create_app
 from gateway.cli.main import main
 from gateway.core import Gateway
@@ -40,7 +41,7 @@ def commands():
 
 def settings():
     for name, field in Settings.model_fields.items():
-        yield f"{name} = {field.default}"
+        yield f"{name} = {field.get_default(call_default_factory=True)}"
 
 
 def preset_keys():
@@ -50,7 +51,7 @@ def preset_keys():
 
 
 def metrics():
-    lines = gateway().metrics.exposition().decode().splitlines()
+    lines = gateway().metrics.exposition(Caller()).decode().splitlines()
     return [line.removeprefix("# TYPE ") for line in lines if line.startswith("# TYPE llama_")]
 
 

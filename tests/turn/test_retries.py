@@ -2,12 +2,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from backends.errors import WorkerLost, WorkerRefused
+from backends.errors import CacheFull, FilesChanged, WorkerLost, WorkerRefused
 from backends.spec import WorkerSpec
 from gateway.chat.errors import EndedEarly, GatewayError, SchemaViolation, Unavailable
 from gateway.chat.trace import Trace
 from gateway.presets.model import Preset, Profile
-from gateway.turn.job import AcceptEnd, AskAgain, GoOn, StartOver
+from gateway.routing.ticket import Ticket
+from gateway.turn.job import AcceptEnd, AskAgain, GoOn, StartOver, TakeUp
 from gateway.turn.retries import Retries
 
 EARLY, LOST = EndedEarly("thought"), WorkerLost("it died")
@@ -17,9 +18,10 @@ FULL = Unavailable(429, "full", code="queue_full")
 
 def retries_of(names="a", recover="on", **job):
     presets = [Preset(name, WorkerSpec(name), Profile(recover=recover)) for name in names]
-    job = SimpleNamespace(**{"choice": 0, "streamed": False, "has_sent": False} | job)
+    fresh = {"choice": 0, "streamed": False, "has_sent": False, "can_be_taken_up": True}
+    job = SimpleNamespace(**fresh | job)
     trace = Trace()
-    return Retries(presets, job, trace), job, trace
+    return Retries(presets, job, Ticket(), trace), job, trace
 
 
 def outcomes(retries, faults):
@@ -41,6 +43,11 @@ def outcomes(retries, faults):
         ({}, [EARLY, EARLY, BROKEN, EARLY], [GoOn(-15), GoOn(-30), AskAgain(), GoOn(-15)]),
         ({"streamed": True}, [BROKEN], ["schema_violation"]),
         ({}, [LOST] * 2, [StartOver(), "worker_lost"]),
+        ({"has_sent": True}, [LOST] * 2, [TakeUp(), "worker_lost"]),
+        ({"has_sent": True, "can_be_taken_up": False}, [LOST], ["worker_lost"]),
+        ({"has_sent": True}, [FilesChanged("new")], ["worker_lost"]),
+        ({}, [CacheFull(500, {})] * 4, [TakeUp(), TakeUp(), TakeUp(), "worker_error"]),
+        ({"can_be_taken_up": False}, [CacheFull(500, {})], [StartOver()]),
         ({"names": "ab"}, [LOST] * 3, [StartOver(), StartOver(), "worker_lost"]),
         ({"names": "ab"}, [FULL] * 2, [StartOver(), "queue_full"]),
         ({"names": "ab", "has_sent": True}, [FULL], ["queue_full"]),

@@ -1,7 +1,5 @@
 """Completions, and llama-server's own questions, for the model that the request names."""
 
-from typing import Any
-
 from litestar import get, post
 from litestar.di import NamedDependency
 
@@ -48,7 +46,7 @@ async def tokens(
     body = await http.read_request()
     await http.relay()
     model = str(body.get("model") or http.query("model"))
-    await http.send_json(await _passed_on(http, turn, models, model, body))
+    await http.send_encoded(await _passed_on(http, turn, models, model, body))
 
 
 @get(
@@ -64,7 +62,7 @@ async def props(
     pool: NamedDependency[Pool],
 ) -> None:
     if model := http.query("model"):
-        await http.send_json(await _passed_on(http, turn, models, model, None))
+        await http.send_encoded(await _passed_on(http, turn, models, model, None))
         return
     as_router = {
         "role": "router",
@@ -80,7 +78,7 @@ async def props(
 
 async def _passed_on(
     http: Responder, turn: Turn, models: Models, model: str, body: Json | None
-) -> Any:
+) -> bytes:
     """The worker's answer on the same route, which needs the model loaded and takes no slot."""
 
     def require_loaded(preset: Preset) -> None:
@@ -89,7 +87,7 @@ async def _passed_on(
 
     return await turn.ask(
         model,
-        lambda worker, _: worker.connection.call(http.trace.route, body),
+        lambda worker, _: worker.connection.call_for_bytes(http.trace.route, body),
         before_lease=require_loaded if http.query("autoload") in ("false", "0") else None,
     )
 

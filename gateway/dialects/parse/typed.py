@@ -66,9 +66,10 @@ def with_schema_types(arguments: str, schema: Any) -> str:
     If nothing is wrong, the very same string comes back.
     """
     values = json.loads(arguments)
+    properties, _, others = members_of(schema, schema)
     changed = False
     for key, value in values.items():
-        types = types_of(member_schema(schema, schema, key), schema)
+        types = types_of(properties.get(key, others), schema)
         if fits(value, types):
             continue
         literal = as_literal(value) if isinstance(value, str) else None
