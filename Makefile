@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
-# Each of these starts a whole stack, or many gateways.
-SLOW := tests/deploy tests/cluster/test_nodes.py tests/prompts/test_sessions.py
+# Each of these starts a whole stack or many gateways, or sends very large requests.
+SLOW := tests/deploy tests/cluster/test_nodes.py tests/prompts/test_sessions.py \
+	tests/dialects/test_replays.py tests/sharing/test_costly_inputs.py
 
 .PHONY: bench run test test-all test-slow test-source lint
 

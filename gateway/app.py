@@ -94,7 +94,14 @@ def _dependencies(gateway: Gateway, peers: PeerProxy) -> dict[str, Provide]:
 
     def turn(scope: Scope) -> Turn:
         context = context_of(scope)
-        return Turn(gateway.models, gateway.pool, gateway.sandbox, context.caller, context.trace)
+        return Turn(
+            gateway.settings,
+            gateway.models,
+            gateway.pool,
+            gateway.sandbox,
+            context.caller,
+            context.trace,
+        )
 
     parts = {
         "models": gateway.models,

@@ -27,8 +27,16 @@ class Audio(Struct):
     format: str = "wav"
 
 
+class File(Struct):
+    """Any other attachment. `gateway.prepare.attachments` makes text or an image of it."""
+
+    name: str = ""
+    source: str = ""
+    """A data URL or bare base64. Empty for a file that is kept elsewhere."""
+
+
 Media = Image | Audio
-Part = TextPart | Media
+Part = TextPart | Media | File
 Content = str | list[Part]
 C = TypeVar("C", bound=Content, covariant=True)
 

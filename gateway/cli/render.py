@@ -65,7 +65,9 @@ async def _explain(settings: Settings, request: ChatRequest) -> Explanation:
             plan = await gateway.sandbox.run(spec.id, make_plan, model, with_defaults, profile)
             if plan.family:
                 return explanation(plan, plan.prompt)
-        turn = Turn(gateway.models, gateway.pool, gateway.sandbox, Caller(), Trace())
+        turn = Turn(
+            gateway.settings, gateway.models, gateway.pool, gateway.sandbox, Caller(), Trace()
+        )
         return await explain(turn, request)
     finally:
         await gateway.close()

@@ -18,7 +18,10 @@ FIELDS = {
     "id": "[a-zA-Z0-9]{9}",
     "quoted": '("true" | "false")',
     "type": '("string" | "number" | "integer" | "boolean" | "array" | "object" | "null")',
-    "header": '"<|channel|>commentary"? " "? "<|constrain|>"? " "? "json"? "<|message|>"',
+    "header": (
+        '("<|channel|>" [a-z]{1,12})? (" "? "<|constrain|>" " "? [a-z]{0,12} | " " [a-z]{0,12})? '
+        '"<|message|>"'
+    ),
 }
 PYTHON_WORDS = {"boolean": '"True" | "False"', "null": '"None"'}
 ELEMENT_DEPTH = 4

@@ -7,7 +7,8 @@ import secrets
 from msgspec.structs import replace
 
 from gateway.chat.messages import Assistant, TextMessage, ToolCall
-from gateway.families.syntax import Calls, Envelope, Family, Literals, first_text
+from gateway.dialects.call_writer import written_calls
+from gateway.families.syntax import Calls, Family, first_text
 
 NONCE = secrets.token_hex(8)
 TAG = re.compile(rf"_{NONCE}_(\d+)_")
@@ -16,23 +17,13 @@ OPENER_TO_TAG = 200
 
 
 def calls_as_text(syntax: Calls | None, calls: list[ToolCall]) -> str:
-    """In the family's own syntax where that is a plain list, since the model will imitate it."""
-    if syntax and syntax.arguments == Literals("python"):
-        written = [_as_python(call) for call in calls]
-    else:
-        written = [_as_json(call) for call in calls]
-    if syntax and syntax.start and isinstance(syntax.arguments, Envelope | Literals):
-        return syntax.open[0] + syntax.start + ", ".join(written) + syntax.close.replace("\n", "")
-    return "\n".join(written)
-
-
-def _as_python(call: ToolCall) -> str:
-    keywords = ", ".join(f"{key}={value!r}" for key, value in call.arguments.items())
-    return f"{call.name}({keywords})"
-
-
-def _as_json(call: ToolCall) -> str:
-    return json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
+    """In the family's own syntax, since the model will imitate it."""
+    if syntax:
+        return written_calls(syntax, calls)
+    return "\n".join(
+        json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
+        for call in calls
+    )
 
 
 def with_calls_in_text(message: TextMessage, syntax: Calls | None) -> TextMessage:

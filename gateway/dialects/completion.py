@@ -84,8 +84,7 @@ class Completion:
             "response_fields": RESPONSE_FIELDS,
         }
         if request.tools and request.tool_choice == "none":
-            openers = [self.vocabulary.markers.get(opener) for opener in self._openers]
-            body = with_bias(body, [token for token in openers if token is not None], False)
+            body = with_bias(body, self.vocabulary.ids_of(self._openers), False)
         return body
 
     def prompt(self, said: Transcript, length: int | None = None) -> Any:

@@ -1,15 +1,11 @@
 """The dialect that leaves rendering and parsing to the worker's own chat route."""
 
 import os
-from collections import defaultdict
 
 import msgspec
 
 from gateway.chat.errors import EndedEarly
 from gateway.chat.events import (
-    CallArguments,
-    CallEnd,
-    CallStart,
     Event,
     Finish,
     FinishReason,
@@ -20,15 +16,18 @@ from gateway.chat.events import (
     Usage,
 )
 from gateway.chat.request import ChatRequest, Json
+from gateway.dialects.forwarded_calls import ForwardedCalls
 from gateway.dialects.generation import (
     Step,
     against_ending,
     broken_stream,
     may_lose_grammar,
     refusal_in,
+    stops_loops,
     summed_timings,
     with_bias,
 )
+from gateway.dialects.loops import LoopWatch, Span
 from gateway.dialects.plan import Plan
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.presets.model import Profile
@@ -80,7 +79,9 @@ class Forwarded:
         # With a stop string or a prefill, an empty reply may be a whole one.
         self._may_be_empty = bool(request.stop or plan.opening.answer)
         self._bias: float | None = None
-        self._calls: defaultdict[int, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        self._calls = ForwardedCalls(request.parallel_tool_calls is not False, profile.stop_loops)
+        self._loops = LoopWatch() if stops_loops(request, profile) else None
+        self._repairs: list[Event] = []
         self._thought: list[str] = []
         self._sent_before = ""
         self._text: list[str] = []
@@ -116,7 +117,12 @@ class Forwarded:
                 self._totals |= chunk
             for choice in chunk.get("choices", ()):
                 events += self._read_choice(choice)
+            if self.interrupted:
+                break
         return events
+
+    def hurry(self) -> list[Event]:
+        return self._calls.hurry()
 
     def _read_choice(self, choice: Json) -> list[Event]:
         events: list[Event] = []
@@ -131,13 +137,23 @@ class Forwarded:
             self._text.append(text)
             events.append(Text(text))
         for position, call in enumerate(delta.get("tool_calls") or ()):
-            name, arguments = self._calls[call.get("index", position)]
-            name.append(call.get("function", {}).get("name") or "")
-            arguments.append(call.get("function", {}).get("arguments") or "")
+            events += self._calls.read(call.get("index", position), call.get("function", {}))
         if choice.get("logprobs"):
             events.append(Logprobs(choice["logprobs"]["content"]))
         self._reason = choice.get("finish_reason") or self._reason
+        self._leave_any_loop(delta)
         return events
+
+    def _leave_any_loop(self, delta: Json) -> None:
+        """The chat route cannot be made to end a thought, so a loop there ends the turn too."""
+        calls = (call.get("function", {}) for call in delta.get("tool_calls") or ())
+        texts = [delta.get("reasoning_content"), delta.get("content")]
+        text = "".join(filter(None, [*texts, *(call.get("arguments") for call in calls)]))
+        if self._calls.looping:
+            self._reason, self.interrupted = "tool_calls", True
+        elif self._loops and self._loops.sees_loop(text, Span.DATA) and not self._reason:
+            self._reason, self.interrupted = "length", True
+            self._repairs.append(Repair("loop"))
 
     def _unsent(self, thought: str) -> str:
         """The chat route cannot continue, so a try begins again. What it repeats is left out."""
@@ -155,7 +171,8 @@ class Forwarded:
         self._timings = summed_timings(self._timings, self._totals.get("timings") or {})
         usage.prompt = max(counts.get("prompt_tokens", 0) - self._prefilled_tokens, 0)
         usage.cached = min(max(self._timings.get("cache_n", 0), 0), usage.prompt)
-        usage.output = self._earlier_output + counts.get("completion_tokens", 0)
+        if "completion_tokens" in counts:
+            usage.output = self._earlier_output + counts["completion_tokens"]
         # The worker does not count reasoning, and streams it a token at a time.
         usage.reasoning = min(len(self._thought), usage.output)
         unfinished = self._reason == "stop" and not self._answered and not self._calls
@@ -168,8 +185,8 @@ class Forwarded:
         self._bias, self._sent_before = bias, "".join(self._thought)
 
     def can_be_taken_up(self, validated: bool) -> bool:
-        if not self._text:
-            return True
+        if self._calls.hurried or not self._text:
+            return not self._calls.hurried
         has_grammar = bool(self._body.keys() & GRAMMAR_FIELDS)
         return self._plan.can_prefill and (
             not has_grammar or may_lose_grammar(self._request, validated)
@@ -177,8 +194,7 @@ class Forwarded:
 
     def take_up(self) -> list[Event]:
         """Calls are held until the end, so they start again."""
-        self.usage.output -= sum(len(deltas) for _, deltas in self._calls.values())
-        self._calls.clear()
+        self.usage.output -= self._calls.forget()
         if not self._text:
             self._sent_before, self.usage.output = "".join(self._thought), self._earlier_output
             return []
@@ -201,29 +217,8 @@ class Forwarded:
 
     def accept_end(self) -> list[Event]:
         self._done = True
-        events = self._call_events()
-        called = any(isinstance(event, CallEnd) for event in events)
-        reason: FinishReason = (
-            "length" if self._reason == "length" else "tool_calls" if called else "stop"
-        )
-        return [*events, Finish(reason, self.usage, self._timings)]
-
-    def _call_events(self) -> list[Event]:
-        events: list[Event] = []
-        for position, (name, pieces) in enumerate(self._calls.values()):
-            arguments = "".join(pieces)
-            if self._reason == "length" and not _is_json(arguments):
-                events.append(Repair("cut_call"))
-            elif position and self._request.parallel_tool_calls is False:
-                events.append(Repair("extra_call"))
-            else:
-                events += [CallStart("".join(name)), CallArguments(arguments or "{}"), CallEnd()]
-        return events
-
-
-def _is_json(text: str) -> bool:
-    try:
-        msgspec.json.decode(text)
-    except msgspec.DecodeError:
-        return False
-    return True
+        was_cut = self._reason == "length"
+        events = self._calls.finish(was_cut)
+        reason: FinishReason = "tool_calls" if self._calls.any_sent else "stop"
+        finish = Finish("length" if was_cut else reason, self.usage, self._timings)
+        return [*self._repairs, *events, finish]

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from backends.errors import BackendError, WorkerLost, worker_fault
 from gateway.chat.events import Event, Usage
 from gateway.chat.request import ChatRequest, Json
+from gateway.presets.model import Profile
 
 
 class Step(NamedTuple):
@@ -25,6 +26,9 @@ class Generation(Protocol):
     def next_step(self) -> Step | None: ...
 
     def read(self, payloads: list[bytes]) -> list[Event]: ...
+
+    def hurry(self) -> list[Event]:
+        """The client has had nothing for long. Let out what there is of a call that is held."""
 
     def end_step(self) -> list[Event]:
         """The last events of a step. Those of the last step end with Finish.
@@ -83,6 +87,11 @@ def against_ending(body: Json, ends: Iterable[int], bias: float | None) -> Json:
 def may_lose_grammar(request: ChatRequest, validated: bool) -> bool:
     """An unstreamed answer is better made again, and nothing checks a client's own grammar."""
     return request.stream and validated and not request.fields.get("grammar")
+
+
+def stops_loops(request: ChatRequest, profile: Profile) -> bool:
+    """A client that ignores the end token wants its tokens, whatever they are."""
+    return profile.stop_loops and not request.fields.get("ignore_eos")
 
 
 def broken_stream() -> WorkerLost:

@@ -11,7 +11,7 @@ from gateway.schemas.gbnf import Rules, literal
 
 # After an opener, one of these shows that the model is only talking about it.
 # A space alone does not: the parser reads a call after it, which must not escape its schema.
-MENTION = r"[`'\".,:;)*?!] | [ ] [^{\x5b< \n\t\r]"
+MENTION = r"[`'\".,:;)*?!] | [ ] [^{\x5b< \n\t\r] | [ \n]? [<] [/]"
 Place = Literal["start", "thought", "answer"]
 """Where in the turn a step begins."""
 PLACES: tuple[Place, ...] = ("start", "thought", "answer")

@@ -28,6 +28,9 @@ def open_turn(
     ended = not family.lead and end.endswith((thought.close, thought.ending.strip()))
     if answer.lstrip().startswith(thought.open) and thought.close not in answer:
         answer, reasoning = "", answer.lstrip().removeprefix(thought.open).lstrip("\n")
+    elif is_open and answer.rstrip().endswith(thought.close):
+        # The client knows that the template opens the thought, and has only closed it.
+        answer, reasoning, think = "", answer.rstrip().removesuffix(thought.close), False
     must_be_closed = think is False and family.always_thinks
     if not is_open and not ended and (reasoning or must_be_closed):
         prompt, is_open = prompt + thought.open, True

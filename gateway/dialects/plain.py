@@ -122,6 +122,9 @@ class PlainText:
         cut = last.get("stop_type") == "limit"
         return [Finish("length" if cut else "stop", self.usage, timings, verbatim=last)]
 
+    def hurry(self) -> list[Event]:
+        return []  # It holds nothing back.
+
     def go_on(self, bias: float) -> None:
         """Plain text may end anywhere, so it never ends early."""
 

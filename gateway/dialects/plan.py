@@ -11,19 +11,23 @@ from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.dialects.call_text import with_calls_in_text
 from gateway.dialects.constraints import forwarded_format, forwarded_tools, turn_grammar
 from gateway.dialects.grammar import Grammar
+from gateway.dialects.masking import Masking, structure_tags
 from gateway.dialects.opening import Opening, open_turn
 from gateway.dialects.partings import Partings, find_partings
 from gateway.dialects.template import learn_traits, render_prompt
 from gateway.families.syntax import Efforts, Family
 from gateway.families.table import PLAIN, THINK, family_of
+from gateway.prepare.attachments import with_usable_attachments
 from gateway.prepare.history import (
     History,
     fit_history,
+    has_calls,
     has_text_beside_calls,
     split_prefill,
     text_before_calls,
+    with_call_ids,
+    with_schema_shown,
 )
-from gateway.prepare.markers import mask_for
 from gateway.prepare.messages import Normaliser
 from gateway.prepare.reasoning import lift_inline_thought
 from gateway.prepare.thinking import ThinkingKwargs, ThinkingSource, settle
@@ -55,6 +59,7 @@ class ModelText:
     """The texts that a client must not be able to write as tokens, with NUL between them."""
     chat_route: bool = True
     """Whether the worker can render and parse by itself."""
+    senses: frozenset[str] = frozenset({"vision", "audio"})
 
 
 @dataclass
@@ -65,6 +70,8 @@ class Plan:
     repairs: list[str] = field(default_factory=list)
     media: list[Media] = field(default_factory=list)
     masked: bool = False
+    tags: tuple[str, ...] = ()
+    """What is masked besides the model's control tokens."""
     can_prefill: bool = True
     opening: Opening = field(default_factory=Opening)
     prompt: str = ""
@@ -118,27 +125,33 @@ class Planner:
         if not profile.repair_history:
             self._traits = replace(self._traits, text_beside_calls=True)
         self._normaliser = Normaliser(MEDIA_NONCE)
+        self._prefill_has_closed = False
 
     def plan(self) -> Plan:
         request, profile, family = self._request, self._profile, self._family
         history = self._history()
         tools = normal_tools(request.tools)
         kwargs = request.template_kwargs
-        mask = mask_for(self._model.markers)
-        masked = profile.markers != "raw" and mask.finds([history, tools, kwargs])
+        tags = structure_tags(self._source, self._known)
+        masking = Masking(self._model.markers, tags, has_tools=bool(tools))
+        safe = None if profile.markers == "raw" else masking.masked(history, tools, kwargs)
+        masked = safe is not None
         # Only a prompt that we render, without media, can be sent as a mix of text and tokens.
         can_keep = family is not None and not self._normaliser.media
         kept = masked and can_keep and profile.markers == "keep"
         sent_tools = tools
-        if masked:
-            history, tools, kwargs = mask.mask(history), mask.mask(tools), mask.mask(kwargs)
+        if safe:
+            history, tools, kwargs = safe
+        if profile.repair_history and not self._traits.calls:
+            syntax = self._known.calls if self._known else None
+            history = [with_calls_in_text(message, syntax) for message in history]
         preset = Thinking(profile.thinking, profile.effort, profile.thinking_budget)
         sources = [
             ThinkingSource("preset", preset, profile.template_kwargs),
             ThinkingSource("request", request.thinking, kwargs),
         ]
         plan = Plan(family.name if family else None, settle(sources, self._traits, self._efforts))
-        plan.masked = masked and not kept
+        plan.masked, plan.tags = masked and not kept, tags
         plan.can_prefill = self._model.prefill
 
         history, prefill = split_prefill(history) if self._model.prefill else (history, None)
@@ -147,6 +160,8 @@ class Planner:
         if profile.repair_history:
             history, repairs = fit_history(history, self._traits)
             plan.repairs += repairs
+            if self._known and self._known.calls.call_id:
+                history = with_call_ids(history, self._known.calls.call_id)
         if masked:
             plan.repairs.append("marker")
         if not self._traits.text_beside_calls and any(map(has_text_beside_calls, history)):
@@ -157,26 +172,29 @@ class Planner:
         self._render_turn(plan, family, history, prefill, tools)
         plan.grammar = self._grammar(plan, family, sent_tools if kept else tools)
         if kept:
-            plan.prompt, plan.plain_markers = mask.unmask_with_places(plan.prompt)
+            plan.prompt, plan.plain_markers = masking.whole.unmask_with_places(plan.prompt)
         plan.partings = find_partings(plan.prompt, as_sent, family, self._normaliser.placeholder)
         return plan
 
     def _history(self) -> History:
-        history = self._normaliser.messages(self._request.messages)
-        if not self._profile.repair_history:
+        request, profile = self._request, self._profile
+        messages, notes = with_usable_attachments(
+            request.messages, self._model.senses, profile.fetch_media
+        )
+        history = self._normaliser.messages(messages)
+        self._normaliser.repairs += notes
+        if profile.schema_in_prompt and request.schema is not None:
+            history = with_schema_shown(history, request.schema)
+        thoughts = (self._known.thought if self._known else None, THINK)
+        tags = [(thought.open, thought.close) for thought in thoughts if thought]
+        if history and self._model.prefill and not has_calls(history[-1]):
+            lifted = lift_inline_thought(history[-1], tags)
+            self._prefill_has_closed = lifted is not history[-1]
+            history[-1] = lifted
+        if not profile.repair_history:
             return history
         if self._traits.reasoning_field:
-            tags = [
-                (t.open, t.close)
-                for t in (self._known.thought if self._known else None, THINK)
-                if t
-            ]
             history = [lift_inline_thought(message, tags) for message in history]
-        if not self._traits.calls:
-            history = [
-                with_calls_in_text(message, self._known.calls if self._known else None)
-                for message in history
-            ]
         return history
 
     def _render_turn(
@@ -191,6 +209,10 @@ class Planner:
         # A client's own grammar holds from the first token, which leaves no room for a thought.
         think = False if self._request.fields.get("grammar") else plan.switch.thinking.enabled
         prompt = self._render(family, history, tools, plan.switch.kwargs)
+        if not self._may_think_unasked(family):
+            family = replace(family, always_thinks=False)
+        if self._prefill_has_closed:
+            think = False
         prompt, plan.opening = open_turn(family, prompt, think, prefill)
         # The worker adds its own.
         plan.prompt = prompt.removeprefix(model.bos) if model.add_bos else prompt
@@ -199,6 +221,11 @@ class Planner:
                 normaliser.media[int(index)] for index in normaliser.placeholder.findall(prompt)
             ]
             plan.prompt = normaliser.placeholder.sub(lambda _: model.media_marker, plan.prompt)
+
+    def _may_think_unasked(self, family: Family) -> bool:
+        """A sibling that never thinks, or one with a switch of its own, needs no empty thought."""
+        knows_thoughts = family.thought is not None and family.thought.close in self._source
+        return knows_thoughts and not self._traits.effort_is_the_switch
 
     def _grammar(self, plan: Plan, family: Family, tools: list[Tool]) -> Grammar | None:
         marks_thoughts = family.thought is not None and REASONS.search(self._source) is not None

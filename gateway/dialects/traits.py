@@ -10,6 +10,7 @@ from typing import Any
 from gateway.chat.messages import Tool
 from gateway.chat.request import EFFORTS, Json
 from gateway.dialects.jinja import inputs_of, render
+from gateway.prepare.thinking import SWITCHES
 from gateway.prepare.traits import Traits
 from gateway.prepare.wire import tool_dict
 
@@ -73,11 +74,15 @@ class Probe:
         thinking = dict.fromkeys(self.inputs & {"enable_thinking", "thinking"}, True)
         self._variables = {"tools": [tool_dict(TOOL)], "bos_token": "", "eos_token": ""} | thinking
 
+    def prompt(self, *messages: Json, **kwargs: Any) -> str | None:
+        try:
+            return render(self.source, {"messages": list(messages)} | self._variables | kwargs)
+        except Exception:
+            return None
+
     def shows(self, names: str, *messages: Json, **kwargs: Any) -> bool:
         """Whether these messages render, with the named texts in this order."""
-        try:
-            prompt = render(self.source, {"messages": list(messages)} | self._variables | kwargs)
-        except Exception:
+        if (prompt := self.prompt(*messages, **kwargs)) is None:
             return False
         places = [prompt.find(f"Zq{name}") for name in names.split()]
         return -1 not in places and places == sorted(places)
@@ -93,7 +98,9 @@ def traits_of(source: str, effort_kwarg: str = "reasoning_effort") -> Traits:
     efforts = [level for level in EFFORTS if probe.shows("ask", ASK, **{effort_kwarg: level})]
     form = _call_form(probe)
     call = form.calling(call=FIRST_ID)
-    traits = Traits(probe.inputs, tuple(efforts))
+    off, on = (probe.prompt(ASK, **{effort_kwarg: level}) for level in ("none", "high"))
+    is_switch = probe.prompt(ASK) == off != on and not probe.inputs & SWITCHES.keys()
+    traits = Traits(probe.inputs, tuple(efforts), effort_is_the_switch=is_switch)
     traits = _with_calls(traits, probe, form)
     traits = _with_system(traits, probe, call)
     traits = _with_roles(traits, probe, call)
@@ -116,13 +123,14 @@ def _with_calls(traits: Traits, probe: Probe, form: CallForm) -> Traits:
     other_id = [ASK, form.calling(call=OTHER_ID), _result("result", OTHER_ID)]
     stray_after_user = shows("ask stray", ASK, STRAY)
     stray_after_answer = shows("ask answer stray again", ASK, ANSWER, STRAY, AGAIN)
+    text_keeps_its_place = shows("beside", *with_text) and not shows("result beside", *with_text)
     return replace(
         traits,
         calls=shows("ask call", ASK, call, RESULT),
         results=shows("ask result", ASK, call, RESULT),
         arguments_as_text=form.arguments_as_text,
         null_beside_calls=form.content is None,
-        text_beside_calls=shows("call", *with_text) and shows("beside", *with_text),
+        text_beside_calls=shows("call", *with_text) and text_keeps_its_place,
         parallel_calls=shows("ask call second result last", *parallel),
         any_call_id=shows("ask result", *other_id),
         user_after_result=shows("ask result again", ASK, call, RESULT, AGAIN),

@@ -20,6 +20,10 @@ class Vocabulary:
         """The control tokens that neither end a turn nor mark anything."""
         return sorted(self.control.keys() - self.ends - set(self.markers.values()))
 
+    def ids_of(self, texts: tuple[str, ...]) -> list[int]:
+        """Of the markers that are one token."""
+        return [self.markers[text] for text in texts if text in self.markers]
+
     @classmethod
     def of(
         cls,

@@ -18,6 +18,12 @@ class Thought:
     """What we write to end a thought that the model has not."""
     reopens: bool = False
     """A thought may also begin after the answer has."""
+    also_open: tuple[str, ...] = ()
+    """Slips of `open`."""
+
+    @property
+    def openers(self) -> tuple[str, ...]:
+        return (self.open, *self.also_open)
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,39 @@ class Calls:
     """The opener is never part of a draft, so it ends a thought."""
     bare: bool = False
     """A reply may also begin with a call that has no opener."""
+    tag_prefix: str = ""
+    """How each of its tags begins. Just before a call, any such tag is taken for the opener."""
+    call_id: str = ""
+    """The pattern of the ids that the model must see in a history."""
+
+    @property
+    def inner_opener(self) -> str:
+        """How a call begins if the model leaves out the block's opener, where that can be told."""
+        return "" if self.head.startswith("{") else first_text(self.head)
+
+    @property
+    def closers(self) -> tuple[str, ...]:
+        """The tags that end a call and a block, inner first."""
+        texts = (piece.value for piece in pieces(f"{self.tail}\n{self.close}"))
+        return tuple(text for text in texts if text.endswith(">"))
+
+    @property
+    def spare_closers(self) -> tuple[str, ...]:
+        """Those that may turn up alone. A list's closer goes with its bracket."""
+        return () if self.start else self.closers
+
+
+@dataclass(frozen=True)
+class Headers:
+    """Each message has a header, which names its channel and perhaps a recipient."""
+
+    starts: tuple[str, ...]
+    end: str
+    channel: str
+    """Matches a channel's name."""
+    thought_channel: str
+    recipient: str
+    """Matches the name of a tool, without any namespace."""
 
 
 @dataclass(frozen=True)
@@ -100,13 +139,18 @@ class Family:
     always_thinks: bool = False
     """The model opens a thought whatever the template is told."""
     efforts: Efforts = Efforts()
+    headers: Headers | None = None
+    result_tags: tuple[str, ...] = ()
+    """Around a tool's result, where the template puts them together from pieces."""
+    ends: tuple[str, ...] = ()
+    """Markers that end the turn, which the model may spell out in place of its end token."""
 
     @property
     def markup(self) -> str:
         """All its markers in one text, in which to look for a model's special tokens."""
         calls, thought = self.calls, self.thought
         parts = [*calls.open, calls.head, calls.tail, calls.close, *self.answer_open, *self.noise]
-        parts += [thought.open, thought.close] if thought else []
+        parts += [*thought.openers, thought.close] if thought else []
         parts += [value for value in vars(calls.arguments).values() if isinstance(value, str)]
         return " ".join([*parts, GEMMA_QUOTE if calls.arguments == Literals("gemma") else ""])
 

@@ -8,6 +8,7 @@ from gateway.families.syntax import (
     Elements,
     Envelope,
     Family,
+    Headers,
     Literals,
     Tags,
     Thought,
@@ -56,6 +57,7 @@ DSML = Calls(
     head='<｜DSML｜invoke name="{name}">',
     tail="</｜DSML｜invoke>",
     close="</｜DSML｜function_calls>",
+    tag_prefix="<｜DSML｜",
 )
 KIMI = Calls(
     ("<|tool_calls_section_begin|>",),
@@ -63,6 +65,7 @@ KIMI = Calls(
     head="<|tool_call_begin|>\nfunctions.{name}:{number}\n<|tool_call_argument_begin|>",
     tail="\n<|tool_call_end|>",
     close="<|tool_calls_section_end|>",
+    call_id="functions.{name}:{number}",
 )
 MISTRAL = Calls(("[TOOL_CALLS]",), Literals(), head="{name}[ARGS]")
 JSON_LIST = Calls(("[TOOL_CALLS]",), Envelope(id_key="id"), start="[", separator=",", close="]")
@@ -103,6 +106,13 @@ FAMILIES = (
         lead="<|start|>assistant",
         always_thinks=True,
         efforts=Efforts(levels=("low", "medium", "high"), off="low"),
+        headers=Headers(
+            starts=("<|start|>", "<|channel|>"),
+            end="<|message|>",
+            channel=r"<\|channel\|>\s*(\w+)",
+            thought_channel="analysis",
+            recipient=r"\bto\s*=\s*(?!(?:assistant|user|all)\b)(?:functions\.)?([\w.-]+)",
+        ),
     ),
     Family(
         "seed-oss",
@@ -120,8 +130,8 @@ FAMILIES = (
         ("<|START_ACTION|>", "<|START_TEXT|>"),
         COHERE,
         COHERE_THINK,
-        answer_open=("<|START_TEXT|>",),
-        noise=("<|END_TEXT|>",),
+        answer_open=("<|START_TEXT|>", "<|START_RESPONSE|>"),
+        noise=("<|END_TEXT|>", "<|END_RESPONSE|>"),
     ),
     Family(
         "command-r7b",
@@ -146,6 +156,10 @@ FAMILIES = (
         ),
         Thought("<think:opensource>", "</think:opensource>", "</think:opensource>"),
         efforts=Efforts(off="no_think", on="high"),
+        result_tags=tuple(
+            f"<{tag}:opensource>"
+            for tag in ("tool_response", "/tool_response", "tool_responses", "/tool_responses")
+        ),
     ),
     Family(
         "minimax-m3",
@@ -222,7 +236,7 @@ FAMILIES = (
         "gemma4",
         ("<|tool_call>", "<|channel>"),
         Calls(("<|tool_call>",), Literals("gemma"), head="call:{name}", tail="<tool_call|>"),
-        Thought("<|channel>thought", "<channel|>", "\n<channel|>"),
+        Thought("<|channel>thought", "<channel|>", "\n<channel|>", also_open=("<|channel>",)),
     ),
     Family(
         "mistral-small",
@@ -239,7 +253,10 @@ FAMILIES = (
     ),
     Family("mistral", ("[TOOL_CALLS]", "[ARGS]"), MISTRAL, MISTRAL_THINK),
     Family("mistral-nemo", ("[TOOL_CALLS]",), JSON_LIST),
-    Family("ling", ("<role>ASSISTANT</role>", "<arg_key>"), GLM, TIGHT_THINK),
+    Family(
+        "ling", ("<role>ASSISTANT</role>", "<arg_key>"), GLM, TIGHT_THINK, ends=("<|role_end|>",)
+    ),
+    Family("laguna", ("</assistant>", "<arg_key>"), GLM, TIGHT_THINK, ends=("</assistant>",)),
     Family("glm4", ("<tool_call>", "<arg_key>"), GLM, TIGHT_THINK),
     Family(
         "nemotron3",
@@ -256,7 +273,12 @@ FAMILIES = (
     Family("qwen3.5", ("<tool_call>", "<parameter=", "<think>"), QWEN_XML, THINK),
     Family("qwen3-coder", ("<tool_call>", "<parameter="), QWEN_XML, THINK),
     Family(
-        "lfm2.5", ("<|tool_call_start|>", "preserve_thinking"), LFM, TIGHT_THINK, always_thinks=True
+        "lfm2.5",
+        ("<|tool_call_start|>", "preserve_thinking"),
+        LFM,
+        TIGHT_THINK,
+        unless=("keep_past_thinking",),
+        always_thinks=True,
     ),
     Family("lfm2", ("List of tools: ", "<|im_start|>"), LFM, TIGHT_THINK, unless=("<tool_call>",)),
     Family("granite", ("<|start_of_role|>", "<tool_call>"), HERMES, THINK),

@@ -4,9 +4,10 @@ A repair looks only backwards, so adding a turn never changes how earlier turns 
 """
 
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby, zip_longest
+from itertools import count, groupby, zip_longest
 
 from msgspec.structs import replace
 
@@ -242,6 +243,29 @@ def fit_history(history: History, traits: Traits) -> tuple[History, list[str]]:
             kinds.append(kind)
     # A request that is all prefill leaves no message, which few templates take.
     return history or [User("")], list(dict.fromkeys(kinds))
+
+
+def with_call_ids(history: History, pattern: str) -> History:
+    """Ids as the model writes them, numbered through the whole conversation."""
+    numbers, renamed = count(), dict[str, str]()
+    result: History = []
+    for message in history:
+        if isinstance(message, Assistant) and message.calls:
+            ids = [pattern.format(name=call.name, number=next(numbers)) for call in message.calls]
+            pairs = list(zip(message.calls, ids, strict=True))
+            renamed = {call.id: new for call, new in pairs}
+            message = replace(message, calls=[replace(call, id=new) for call, new in pairs])
+        elif isinstance(message, ToolResult):
+            message = replace(message, call_id=renamed.get(message.call_id, message.call_id))
+        result.append(message)
+    return result
+
+
+def with_schema_shown(history: History, schema: object) -> History:
+    """At the end of the system prompt, where it stays the same from turn to turn."""
+    shown = f"Answer with JSON that fits this schema:\n{json.dumps(schema, ensure_ascii=False)}"
+    leading, rest = _split_leading_system(history)
+    return [*leading[:-1], _merged([*leading[-1:], System(shown)]), *rest]
 
 
 def text_before_calls(history: History) -> History:

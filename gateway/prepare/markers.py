@@ -7,7 +7,7 @@ always masked alike, so prompt caches hit.
 
 import re
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any, TypeVar, cast
 
@@ -27,14 +27,17 @@ class Mask:
         tokens = [token for token in tokens if not anywhere.search(token, 1)]
         self._maskable = _beginnings(tokens, f"{BAR}*")
         self._masked = _beginnings(tokens, f"{BAR}+")
-        self._in_json = _beginnings(
-            sorted(msgspec.json.encode(token)[1:-1].decode() for token in tokens), f"{BAR}*"
-        )
+        self._tokens = tokens
         self._firsts = {token[0] for token in tokens}
         self._partial = {token[:size] for token in tokens for size in range(1, len(token))}
 
+    @cached_property
+    def in_json(self) -> "Mask":
+        """For the same markers as they stand in a JSON string."""
+        return Mask(msgspec.json.encode(token)[1:-1].decode() for token in self._tokens)
+
     def finds(self, value: Any) -> bool:
-        return self._in_json.search(msgspec.json.encode(value).decode()) is not None
+        return self.in_json._maskable.search(msgspec.json.encode(value).decode()) is not None
 
     def mask(self, value: T) -> T:
         return _each_text(value, lambda text: self._maskable.sub(rf"\g<0>{BAR}", text))
@@ -63,9 +66,9 @@ class Mask:
 
 
 @lru_cache(maxsize=32)
-def mask_for(tokens: str) -> Mask:
+def mask_for(tokens: str, tags: tuple[str, ...] = ()) -> Mask:
     """`tokens` is one text, with NUL between them, which is cheap to hash and to send."""
-    return Mask([*tokens.split("\0"), OLD_MEDIA_MARKER])
+    return Mask([*tokens.split("\0"), *tags, OLD_MEDIA_MARKER])
 
 
 def _beginnings(tokens: list[str], gap: str) -> re.Pattern[str]:

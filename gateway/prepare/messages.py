@@ -8,6 +8,7 @@ from gateway.chat.messages import (
     Assistant,
     Audio,
     Content,
+    File,
     Image,
     Media,
     Message,
@@ -87,6 +88,8 @@ class Normaliser:
                     pieces.append(f"@{self._nonce}:{len(self.media)}@")
                     self.media.append(part)
                     after_text = False
+                case File():
+                    raise AssertionError("with_usable_attachments comes first")
                 case _:
                     assert_never(part)
         return "".join(pieces)

@@ -132,7 +132,8 @@ def _translate(thinking: Thinking, traits: Traits, efforts: Efforts) -> dict[str
         kwargs |= {BUDGET_KWARG: 0, efforts.kwarg: off}
     else:
         kwargs[BUDGET_KWARG] = thinking.budget or (-1 if thinking.enabled else None)
-        effort = thinking.effort or (efforts.on if thinking.enabled else None)
+        on = efforts.on or ("high" if traits.effort_is_the_switch else None)
+        effort = thinking.effort or (on if thinking.enabled else None)
         kwargs[efforts.kwarg] = effort and _nearest(effort, efforts.levels or traits.efforts)
     return {
         name: value for name, value in kwargs.items() if name in traits.inputs and value is not None

@@ -11,6 +11,8 @@ class Traits:
     """The variables that it reads."""
     efforts: tuple[str, ...] = EFFORTS
     """The levels that it does not raise on."""
+    effort_is_the_switch: bool = False
+    """It thinks only when it is given an effort."""
     system: bool = True
     system_after_result: bool = True
     """It keeps the system prompt when the last message is not the user's."""

@@ -8,8 +8,8 @@ from gateway.chat.messages import (
     Audio,
     Image,
     Json,
+    Media,
     OtherRole,
-    Part,
     System,
     TextMessage,
     TextPart,
@@ -26,7 +26,7 @@ def tool_dict(tool: Tool) -> Json:
     return {"type": "function", "function": function}
 
 
-def part_dict(part: Part) -> Json:
+def part_dict(part: TextPart | Media) -> Json:
     match part:
         case TextPart():
             return {"type": "text", "text": part.text}

@@ -99,6 +99,13 @@ OWN_KEYS = (
         ("profile", "validate"),
         "Check replies against the client's schemas.",
     ),
+    Key("stop-loops", v.BOOLEAN, ("profile", "stop_loops"), "End a reply that repeats itself."),
+    Key(
+        "schema-in-prompt",
+        v.BOOLEAN,
+        ("profile", "schema_in_prompt"),
+        "Show the model the schema of its answer.",
+    ),
     Key(
         "extends",
         v.TEXT,

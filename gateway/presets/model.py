@@ -39,6 +39,8 @@ class Profile:
     recover: Literal["off", "on", "sentences"] = "on"
     repair_history: bool = True
     validate: bool = True
+    stop_loops: bool = True
+    schema_in_prompt: bool = False
     fallback: str | None = None
 
 

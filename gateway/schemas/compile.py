@@ -12,7 +12,7 @@ from gateway.schemas.constraints import Demands, Expander, too_deep
 from gateway.schemas.exclusions import not_refused
 from gateway.schemas.gbnf import Rules, literal
 from gateway.schemas.notation import GEMMA, JSON, PYTHON, RAW, Notation
-from gateway.schemas.numbers import UNBOUNDED, numerals
+from gateway.schemas.numbers import UNBOUNDED, Range, numerals, scientific
 from gateway.schemas.objects import Objects
 from gateway.schemas.patterns import automaton_of
 from gateway.schemas.refs import Schema
@@ -150,11 +150,17 @@ class Compiler:
                 return self._spelling.strings.matching(demands.patterns(), low, high, allowed)
             case "integer" | "number":
                 span = demands.span(whole=name == "integer")
-                return UNBOUNDED.get(span) or self._unquoted.matching([], 0, None, numerals(span))
+                return UNBOUNDED.get(span) or self._bounded_number(span)
             case "boolean":
                 return self._one_of([True, False], demands)
             case _:
                 return self._one_of([None], demands)
+
+    def _bounded_number(self, span: Range) -> str | None:
+        plain = self._unquoted.matching([], 0, None, numerals(span))
+        if not (pattern := scientific(span)):
+            return plain
+        return self._rules.either([plain, self._unquoted.matching([pattern], 0, None)])
 
     def _one_of(self, values: list[bool | None], demands: Demands) -> str | None:
         allowed = [value for value in values if self._expander.meets(demands, value)]

@@ -4,12 +4,15 @@ import functools
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import product
 
 from gateway.schemas.automaton import Automaton, Chars, Inexpressible, chars_of, explore
 
 WHOLE_DIGITS = 20  # room for any 64-bit integer
 FRACTION_DIGITS = 17
 _EXACT_DIGITS = 15  # with more, a double may round onto an exclusive bound
+_EXPONENTS = range(-30, 31)
+_ALMOST_TEN = 10 - Fraction(1, 10**14)
 
 INTEGER = f'"-"? ("0" | [1-9] [0-9]{{0,{WHOLE_DIGITS - 1}}})'
 _FRACTION = f'("." [0-9]{{1,{FRACTION_DIGITS + 3}}})?'
@@ -33,6 +36,24 @@ class Range:
 
 
 UNBOUNDED = {Range(): NUMBER, Range(step=Fraction(1)): INTEGER}
+
+
+@functools.lru_cache(maxsize=256)
+def scientific(span: Range) -> str | None:
+    """A pattern for numbers of the range such as `1e-05`, if it has any.
+
+    It has each power of ten in the range, and all of each decade that lies wholly inside it.
+    """
+    forms: dict[str, list[str]] = {}
+    for sign, exponent in product(() if span.step else (1, -1), _EXPONENTS):
+        power = sign * Fraction(10) ** exponent
+        if span.holds(power):
+            digits = r"[1-9](\.\d{1,14})?" if span.holds(power * _ALMOST_TEN) else r"1(\.0)?"
+            mantissa = digits if sign > 0 else f"-{digits}"
+            written = f"-0?{-exponent}" if exponent < 0 else rf"\+?0?{exponent}"
+            forms.setdefault(mantissa, []).append(written)
+    choices = [f"{mantissa}[eE]({'|'.join(powers)})" for mantissa, powers in forms.items()]
+    return f"^({'|'.join(choices)})$" if choices else None
 
 
 def _places(value: Fraction) -> int:

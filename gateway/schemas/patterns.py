@@ -46,14 +46,20 @@ _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _LEAP_YEAR = r"([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)"
 _DATE = rf"([1-9]\d\d\d-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|{_LEAP_YEAR}-02-29)"  # noqa: E501
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_CLOCK})"
+_TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_CLOCK})?"
 # Hyphens go uncounted, so this stays short of the limit of 63.
-_LABEL = "[A-Za-z0-9](-?[A-Za-z0-9]){0,47}"
+_LABEL = "[A-Za-z0-9](-*[A-Za-z0-9]){0,47}"
 _HOST = rf"{_LABEL}(\.{_LABEL})"
-_URI_CHAR = r"([\w.~!$&'()*+,;=:@-]|%[0-9A-Fa-f]{2})"
-_URI_END = rf"(\?({_URI_CHAR}|[/?])*)?(#({_URI_CHAR}|[/?])*)?"
-_URI = rf"[a-z][a-z0-9+.-]*:(//([\w.~-]+(:\d{{1,5}})?)?|{_URI_CHAR}+)(/{_URI_CHAR}*)*{_URI_END}"
-_SPAN = r"T(\d+H(\d+M(\d+S)?)?|\d+M(\d+S)?|\d+S)"
+# What browsers, pydantic and zod take for a URL, which is more than RFC 3986 allows.
+_URI_CHAR = r'[^\x00-\x20\x7f"<>\\]'
+_URI_TEXT = r'[^\x00-\x1f\x7f"<>\\]'
+_URI_REST = rf"([/?#]{_URI_TEXT}*)?"
+_NAME_CHAR = r"[^\x00-\x2c/:-@\[-^`{-}\x7f]"
+_AUTHORITY = rf"([\w.~%!$&'()*+,;=:-]+@)?({_NAME_CHAR}+|\[[0-9a-fA-F:.]{{2,45}}\])(:\d{{1,5}})?"
+_AFTER_SCHEME = rf"//{_AUTHORITY}{_URI_REST}|///{_URI_TEXT}*|/?[\w~+%.-]{_URI_CHAR}*"
+_URI = rf"[a-zA-Z][a-zA-Z0-9+.-]*:({_AFTER_SCHEME})"
+_SECONDS = r"\d+([.,]\d+)?S"
+_SPAN = rf"T(\d+H(\d+M)?({_SECONDS})?|\d+M({_SECONDS})?|{_SECONDS})"
 _GROUP = "[0-9a-fA-F]{1,4}"
 _SHORT_IPV6 = (
     (f"({_GROUP}:){{{left}}}:" if left else "::")
@@ -64,14 +70,14 @@ FORMATS = {
     "date": _DATE,
     "time": _TIME,
     "date-time": f"{_DATE}T{_TIME}",
-    "duration": rf"P(\d+W|{_SPAN}|(\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D)({_SPAN})?)",
+    "duration": rf"P(\d+W|{_SPAN}|(\d+Y(\d+M)?(\d+D)?|\d+M(\d+D)?|\d+D)({_SPAN})?)",
     "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
     "email": rf"[\w%+'-](\.?[\w%+'-]){{0,55}}@{_HOST}+",
     "hostname": f"{_HOST}*",
     "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
     "ipv6": "|".join([f"{_GROUP}(:{_GROUP}){{7}}", *_SHORT_IPV6]),
     "uri": _URI,
-    "uri-reference": rf"{_URI}|[\w.~-]*(/{_URI_CHAR}+)*/?{_URI_END}",
+    "uri-reference": rf"{_URI}|[\w.~-]*{_URI_REST}",
     "json-pointer": "(/([^~/]|~[01])*)*",
 }
 

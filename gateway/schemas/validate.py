@@ -4,14 +4,14 @@ import functools
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import jsonschema_rs
 
 from gateway.chat.errors import bad_request
-from gateway.schemas.patterns import portable
+from gateway.schemas.patterns import FORMATS, portable
 from gateway.schemas.refs import (
     Schema,
     listed,
@@ -129,8 +129,24 @@ def _compiled(source: str) -> jsonschema_rs.Validator:
         )
         schema["$schema"] = template.format(draft)
     return jsonschema_rs.validator_for(
-        schema, validate_formats=True, offline=True, pattern_options=_PATTERNS
+        schema,
+        validate_formats=True,
+        formats=_format_checks(),
+        offline=True,
+        pattern_options=_PATTERNS,
     )
+
+
+@functools.cache
+def _format_checks() -> dict[str, Callable[[str], bool]]:
+    """A value passes if the standard allows it, or our grammar does."""
+
+    def check(name: str) -> Callable[[str], bool]:
+        ours = re.compile(FORMATS[name], re.ASCII)
+        standard = jsonschema_rs.validator_for({"format": name}, validate_formats=True)
+        return lambda text: standard.is_valid(text) or ours.fullmatch(text) is not None
+
+    return {name: check(name) for name in FORMATS}
 
 
 def _tolerate(node: dict[str, Any], draft: str | None) -> None:

@@ -24,8 +24,12 @@ from gateway.turn.unmask import Unmasker
 
 
 class ChatJob(ReplyJob):
-    def __init__(self, request: ChatRequest, sandbox: Sandbox, trace: Trace) -> None:
+    def __init__(
+        self, request: ChatRequest, sandbox: Sandbox, trace: Trace, keep_alive_seconds: float
+    ) -> None:
         super().__init__(request, sandbox, trace, prompts=1)
+        if request.stream:
+            self.patience = keep_alive_seconds
         self._planned: Planned | None = None
 
     def conversation(self) -> str | None:
@@ -48,8 +52,7 @@ class ChatJob(ReplyJob):
     async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
         assert self._planned
         plan = self._planned.plan
-        self._markers = self._planned.model.markers
-        self._completion = await completion_for(plan, worker, preset)
+        self._completion = await completion_for(self._sandbox, plan, worker)
         if not self._running:
             self._record(plan)
         elif isinstance(self._running.generation, Rendered):
@@ -75,7 +78,8 @@ class ChatJob(ReplyJob):
             generation = Forwarded(request, profile, plan, completion.vocabulary)
         prefill, unmasker = plan.opening.answer, None
         if plan.masked:
-            mask = mask_for(self._markers)
+            assert self._planned
+            mask = mask_for(self._planned.model.markers, plan.tags)
             prefill, unmasker = mask.unmask(prefill), Unmasker(mask)
         check = self._check(request, prefill)
         return Choice(generation, check, unmasker)

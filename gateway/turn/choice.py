@@ -1,5 +1,6 @@
 """One choice in the making: a dialect's steps, sent to a worker and checked."""
 
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -33,10 +34,13 @@ class Choice:
         self._last_words = self.generation.take_up()
 
     async def stream(
-        self, worker: Worker, capture: Capture | None
+        self, worker: Worker, capture: Capture | None, patience: float
     ) -> AsyncGenerator[list[Event], None]:
-        """Raises EndedEarly, or SchemaViolation once the events before the violation are out."""
-        async with aclosing(self._unchecked(worker, capture)) as batches:
+        """Raises EndedEarly, or SchemaViolation once the events before the violation are out.
+
+        A call is held back for at most `patience` seconds.
+        """
+        async with aclosing(self._unchecked(worker, capture, patience)) as batches:
             async for batch in batches:
                 if self._unmasker:
                     batch = self._unmasker.filter(batch)
@@ -47,9 +51,10 @@ class Choice:
                     raise self._check.error
 
     async def _unchecked(
-        self, worker: Worker, capture: Capture | None
+        self, worker: Worker, capture: Capture | None, patience: float
     ) -> AsyncGenerator[list[Event], None]:
         generation = self.generation
+        last_event: float | None = None
         if self._last_words:
             events, self._last_words = self._last_words, []
             yield events
@@ -63,7 +68,12 @@ class Choice:
                     worker.files.check(at_once=False)
                     if capture:
                         capture.hear(payloads)
-                    yield generation.read(payloads)
+                    events = generation.read(payloads)
+                    if events or last_event is None:
+                        last_event = time.monotonic()
+                    elif time.monotonic() - last_event > patience:
+                        events = generation.hurry()
+                    yield events
                     if generation.interrupted:
                         break
             worker.files.check()

@@ -59,7 +59,7 @@ async def _prompt(
 ) -> tuple[Plan, str]:
     request = apply_profile(asked, preset.profile)
     plan = (await plan_for(sandbox, worker, preset, request)).plan
-    await completion_for(plan, worker, preset)  # It checks the media, and fetches it.
+    await completion_for(sandbox, plan, worker)  # It checks the media, and fetches it.
     if plan.family:
         return plan, plan.prompt
     rendered = await worker.connection.call("/apply-template", chat_body(request, plan))

@@ -9,6 +9,8 @@ import httpx
 
 from gateway.chat.errors import bad_request
 from gateway.chat.messages import Image, Media
+from gateway.prepare.images import as_png, is_webp
+from gateway.sandbox.parent import Sandbox
 
 MAX_BYTES = 20 << 20
 FETCH_SECONDS = 20
@@ -16,18 +18,13 @@ MAX_REDIRECTS = 10
 MAX_PORT = 65535
 
 
-async def inline_media(part: Media, may_fetch: bool) -> str:
-    """The part's data. A part that gave a URL is changed to hold the data."""
+async def inline_media(part: Media, sandbox: Sandbox) -> str:
+    """The part's data, which the part is changed to hold. The plan has allowed any URL."""
     text = part.source
     if not text:
         kind = "image_url" if isinstance(part, Image) else "input_audio"
         raise bad_request(f"An `{kind}` part has no data.", "messages")
     if text.startswith(("http://", "https://")):
-        if not may_fetch:
-            raise bad_request(
-                "Send media as a base64 data URL, or set `fetch-media = true` in the preset.",
-                "messages",
-            )
         data = await _fetch(text)
     elif text.startswith("data:") and ";base64," in text:
         data = _canonical(text.partition(";base64,")[2])
@@ -37,6 +34,8 @@ async def inline_media(part: Media, may_fetch: bool) -> str:
         )
     else:
         data = _canonical(text)
+    if is_webp(data):
+        data = await sandbox.run("images", as_png, data)
     # llama-server tells the real format from the bytes.
     part.source = f"data:image/png;base64,{data}" if isinstance(part, Image) else data
     return data

@@ -1,6 +1,7 @@
 """What the dialects need to know of a model, drawn from its GGUF."""
 
 import re
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from backends.gguf.info import ModelInfo
@@ -37,5 +38,7 @@ def vocabulary_of(worker: Worker, family: str | None) -> Vocabulary:
 def model_text_of(worker: Worker) -> ModelText:
     if worker not in _texts:
         marker = worker.props.media_marker
-        _texts[worker] = model_text(worker.spec, worker.info, marker, worker.can_chat)
+        text = model_text(worker.spec, worker.info, marker, worker.can_chat)
+        modalities = worker.props.raw.get("modalities", {})
+        _texts[worker] = replace(text, senses=frozenset(filter(modalities.get, modalities)))
     return _texts[worker]

@@ -17,6 +17,7 @@ from gateway.presets.model import Preset
 from gateway.routing.pool import Pool
 from gateway.routing.ticket import Ticket
 from gateway.sandbox.parent import Sandbox
+from gateway.settings import Settings
 from gateway.turn.chat import ChatJob
 from gateway.turn.job import Batches, Job
 from gateway.turn.question import Ask, Check, Question
@@ -30,16 +31,23 @@ class Turn:
     """One caller's request, on its way to a worker. It owns nothing that outlasts the request."""
 
     def __init__(
-        self, models: Models, pool: Pool, sandbox: Sandbox, caller: Caller, trace: Trace
+        self,
+        settings: Settings,
+        models: Models,
+        pool: Pool,
+        sandbox: Sandbox,
+        caller: Caller,
+        trace: Trace,
     ) -> None:
         self.sandbox = sandbox
+        self._keep_alive_seconds = settings.keep_alive_seconds
         self._models = models
         self._pool = pool
         self._caller = caller
         self._trace = trace
 
     def chat(self, request: ChatRequest) -> Batches:
-        return self._run(ChatJob(request, self.sandbox, self._trace))
+        return self._run(ChatJob(request, self.sandbox, self._trace, self._keep_alive_seconds))
 
     def text(self, request: TextRequest) -> Batches:
         return self._run(TextJob(request, self.sandbox, self._trace))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from backends.workers.worker import Worker
-from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest
 from gateway.dialects.completion import Completion
 from gateway.dialects.plan import ModelText, Plan, make_plan
@@ -32,11 +31,8 @@ async def plan_for(
     return Planned(worker, model, plan)
 
 
-async def completion_for(plan: Plan, worker: Worker, preset: Preset) -> Completion:
-    if plan.media and not any(worker.props.raw.get("modalities", {}).values()):
-        message = f"Model {preset.name!r} takes no images or audio. Its preset needs an `mmproj`."
-        raise bad_request(message, "messages")
-    media = [await inline_media(part, preset.profile.fetch_media) for part in plan.media]
+async def completion_for(sandbox: Sandbox, plan: Plan, worker: Worker) -> Completion:
+    media = [await inline_media(part, sandbox) for part in plan.media]
     plain_tokens = {}
     for first in {plan.prompt[place] for place in plan.plain_markers}:
         answer = await worker.connection.call("/tokenize", {"content": first})

@@ -1,5 +1,6 @@
 """What chat and plain text share: choices, one after another, and what the client sees of them."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
@@ -33,6 +34,8 @@ class ReplyJob(ABC):
     """
 
     takes_slot = True
+    patience = math.inf
+    """Seconds for which a call may be held back."""
 
     def __init__(self, request: ChatRequest, sandbox: Sandbox, trace: Trace, prompts: int) -> None:
         check_size(request)
@@ -98,7 +101,9 @@ class ReplyJob(ABC):
     async def stream(self, worker: Worker) -> Batches:
         while self.choice < self._choices:
             running = self._running or self._begin_choice(self._choice_request())
-            async with aclosing(running.stream(worker, self._trace.capture)) as batches:
+            async with aclosing(
+                running.stream(worker, self._trace.capture, self.patience)
+            ) as batches:
                 async for batch in batches:
                     events = self._for_client(batch)
                     if not self.streamed:

@@ -42,7 +42,11 @@ def preset(tmp_path_factory):
     endless = scripted(folder, "endless", words, "Qwen3-Coder", loop=True, piece_size=2000)
     a = {"model": scripted(folder, "a", "Hello there.", "Qwen3-Coder"), "alias": "first"}
     return write_ini(
-        folder, {"a": a, "endless": {"model": endless, "ctx-size": 131072, "parallel": 2}}
+        folder,
+        {
+            "a": a,
+            "endless": {"stop-loops": "false", "model": endless, "ctx-size": 131072, "parallel": 2},
+        },
     )
 
 

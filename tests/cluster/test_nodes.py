@@ -52,7 +52,11 @@ def cluster(tmp_path_factory, redis):
         "LLAMA_GATEWAY_REDIS_URL": redis.url,
         "LLAMA_GATEWAY_KEYS_FILE": str(folder / "keys.yaml"),
     }
-    endless = {"model": scripted(folder, "endless", REPLY, PLAIN, loop=True), "ctx-size": 65536}
+    endless = {
+        "model": scripted(folder, "endless", REPLY, PLAIN, loop=True),
+        "ctx-size": 65536,
+        "stop-loops": "false",
+    }
     with ExitStack() as stack:
         worker = llama_server(scripted(folder, "a", REPLY, PLAIN))
         stack.enter_context(worker)

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 from gateway.families.table import BY_NAME
+from gateway.presets.model import Profile
 from tests.schemas.grammar import Grammar
 from tests.support.cases import TOOLS
 from tests.support.dialects import TEMPLATES, parse, parser_for, plan_for, result_of
@@ -53,7 +54,7 @@ def block(name, call):
         return head + json.dumps(arguments)
     calls = [{"id": "abcdefgh0", "function": {"name": tool, "arguments": arguments}}]
     turns = [{"role": "assistant", "tool_calls": calls}, {"role": "tool", "content": "Zq"}]
-    prompt = plan_for(name, [*HELLO, *turns], tools=TOOLS).prompt
+    prompt = plan_for(name, [*HELLO, *turns], Profile(markers="raw"), tools=TOOLS).prompt
     text = prompt[prompt.rindex("Go.") : prompt.index("Zq")]
     text = text[text.index('{"name"' if family.calls.bare else family.calls.open[0]) :]
     closer = (family.calls.close or family.calls.tail or "}").split("\n")[-1]

@@ -12,7 +12,12 @@ from gateway.families.table import FAMILIES
 from tests.support.cases import function, load_cases, trimmed
 from tests.support.dialects import parse, parser_for, plan_for, result_of
 
-CASES = load_cases("dialects")
+HABITS = [
+    {"request": {}} | case
+    for case in load_cases("habits")
+    if "route" not in case and "{EOS}" not in case["reply"]
+]
+CASES = load_cases("dialects") + HABITS
 WHOLE = [case for case in CASES if case["expect"]["finish"] != "length"]
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -59,7 +64,7 @@ def test_a_limit_anywhere_never_makes_a_wrong_call(case):
         assert "Paris" not in result["content"] and "007" not in result["content"]
 
 
-@settings(seeded, max_examples=1500)
+@settings(seeded, max_examples=500)
 @given(st.data())
 def test_any_chunking_of_a_damaged_reply_gives_one_result(data):
     case = data.draw(st.sampled_from(WHOLE))

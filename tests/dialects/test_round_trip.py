@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.families.table import BY_NAME
+from gateway.presets.model import Profile
 from tests.support.cases import STRING, function
 from tests.support.dialects import TEMPLATES, parse, plan_for
 from tests.support.servers import HELLO
@@ -78,7 +79,9 @@ def test_round_trip(name, data):
     results = [
         {"role": "tool", "tool_call_id": call["id"], "content": "Zq result"} for call in calls
     ]
-    prompt = plan_for(name, [*HELLO, turn, *results], tools=[TOOL], think=True).prompt
+    prompt = plan_for(
+        name, [*HELLO, turn, *results], Profile(markers="raw"), tools=[TOOL], think=True
+    ).prompt
     written = prompt[prompt.rindex("Go.") + 3 : prompt.index("Zq result")]
 
     starts = [*family.calls.open, '{"name"', *([family.thought.open] if "Zr" in written else [])]

@@ -72,6 +72,7 @@ def test_a_full_queue_is_refused_and_a_waiting_stream_is_kept_alive(tmp_path):
         "model": scripted(tmp_path, "e", "on and on we go ", PLAIN, loop=True),
         "parallel": 1,
         "ctx-size": 131072,
+        "stop-loops": "false",
     }
     body = {"model": "e", "messages": HELLO, "temperature": 0, "stream": True}
     with (

@@ -101,7 +101,10 @@ def test_a_dead_worker_comes_back_by_itself_until_it_is_a_crash_loop(tmp_path, m
 
 def test_a_request_that_kills_workers_is_retried_only_once(tmp_path):
     endless = scripted(tmp_path, "e", "on and on we go ", PLAIN, loop=True)
-    preset = write_ini(tmp_path, {"e": {"model": endless, "replicas": 3, "ctx-size": 131072}})
+    preset = write_ini(
+        tmp_path,
+        {"e": {"stop-loops": "false", "model": endless, "replicas": 3, "ctx-size": 131072}},
+    )
     with GatewayServer(preset) as gateway, ThreadPoolExecutor() as threads:
         request, killed = threads.submit(gateway.chat, "e"), set()
         while not request.done():
@@ -133,7 +136,7 @@ def test_attached_workers_are_dropped_and_taken_back(tmp_path, model):
 
 def test_edits_apply_live_and_restart_only_what_changed(tmp_path, model):
     endless = scripted(tmp_path, "e", "on and on we go ", PLAIN, loop=True)
-    sections = {"a": {"model": model}, "e": {"model": endless}}
+    sections = {"a": {"model": model}, "e": {"stop-loops": "false", "model": endless}}
     with GatewayServer(preset := write_ini(tmp_path, sections)) as gateway:
         gateway.chat("a")
         body = {

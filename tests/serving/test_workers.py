@@ -34,7 +34,7 @@ def preset(tmp_path):
     (tmp_path / "bad.gguf").write_bytes(b"not a model, just text")
     more = {
         "a-quick": {"model": sections["a"]["model"], "reasoning": "off"},
-        "endless": {"model": endless, "ctx-size": 131072},
+        "endless": {"stop-loops": "false", "model": endless, "ctx-size": 131072},
         "bad": {"model": tmp_path / "bad.gguf"},
     }
     return write_ini(tmp_path, sections | more)

@@ -27,6 +27,7 @@ def gateway(tmp_path_factory):
         "endless": scripted(folder, "endless", ROUND, "Qwen-Qwen2.5-7B-Instruct", loop=True),
     }
     sections = {name: {"model": path, "ctx-size": CONTEXT} for name, path in models.items()}
+    sections["endless"]["stop-loops"] = "false"
     with GatewayServer(write_ini(folder, sections)) as server:
         yield server
 

@@ -35,7 +35,13 @@ DEADLY = {
 
 def test_a_request_that_kills_a_worker_twice_is_refused_and_hurts_nobody(tmp_path):
     preset = write_ini(
-        tmp_path, {"m": {"model": scripted(tmp_path, "m", ROUND, TEMPLATE, loop=True)}}
+        tmp_path,
+        {
+            "m": {
+                "model": scripted(tmp_path, "m", ROUND, TEMPLATE, loop=True),
+                "stop-loops": "false",
+            }
+        },
     )
     with GatewayServer(preset, build="9222") as gateway, ThreadPoolExecutor(1) as thread:
 
@@ -99,7 +105,9 @@ def test_a_stream_whose_file_is_written_over_ends_in_an_error(tmp_path):
             file.seek(model.stat().st_size // 2)
             file.write(np.random.default_rng(0).random(2000, np.float32).tobytes())
 
-    with GatewayServer(write_ini(tmp_path, {"m": {"model": model}})) as gateway:
+    with GatewayServer(
+        write_ini(tmp_path, {"m": {"model": model, "stop-loops": "false"}})
+    ) as gateway:
         chunks = streamed_with_a_break(gateway, "m", 2, scramble)
     assert "m.gguf was written over" in chunks[-1]["error"]["message"]
 

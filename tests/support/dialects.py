@@ -34,6 +34,7 @@ TEMPLATES = {
     "mistral": "unsloth-mistral-Devstral-Small-2507",
     "mistral-nemo": "mistralai-Mistral-Nemo-Instruct-2407",
     "ling": "inclusionai-ling-3.0-flash",
+    "laguna": "poolside-Laguna-XS-2.1",
     "glm4": "GLM-4.7-Flash",
     "nemotron3": "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16",
     "stepfun": "StepFun3.5-Flash",

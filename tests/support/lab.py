@@ -29,19 +29,24 @@ def _installed(build):
     return str(install_from_conda(cache(), "cpu", build).program)
 
 
-@functools.cache
 def templates_dir():
     """llama.cpp's chat templates. They are other people's, so we download and never commit them."""
-    folder = cache().folder / "test-templates" / TEMPLATE_SOURCE
+    return _from_source("test-templates", "vendor/llama.cpp/models/templates")
+
+
+def vocabularies_dir():
+    return _from_source("test-vocabularies", "vendor/llama.cpp/models")
+
+
+@functools.cache
+def _from_source(name, within):
+    folder = cache().folder / name / TEMPLATE_SOURCE
     with locked(folder):
         if folder.exists():
             return folder
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            unpacked = Path(scratch, "templates")
-            unpack(
-                source.source_archive(cache()), unpacked, within="vendor/llama.cpp/models/templates"
-            )
-            shutil.move(unpacked, folder)
+            unpack(source.source_archive(cache()), Path(scratch, name), within=within)
+            shutil.move(Path(scratch, name), folder)
     return folder
 
 

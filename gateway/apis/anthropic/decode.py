@@ -186,8 +186,8 @@ def _parts(block: Block, trace: Trace) -> list[typed.Part]:
             inner = [*_blocks(block.title), *_blocks(content)]
             return [part for each in inner for part in _parts(each, trace)]
         case "image" | "document" | "container_upload", _:
-            kind = source.media_type if source.type == "base64" else source.type
-            raise refusal(f"{block.type} source", kind, "messages")
+            inline = f"data:{source.media_type};base64,{source.data}" if source.data else ""
+            return [typed.File(block.title or "", inline)]
         case _:
             # Traces of hosted tools and encrypted thoughts, in a history from another provider.
             left_out(trace, "block", block.type)

@@ -6,6 +6,7 @@ from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.messages import (
     Audio,
     Content,
+    File,
     Image,
     Json,
     Media,
@@ -62,6 +63,8 @@ def _parts_and_thought(content: list[Any], position: int) -> tuple[list[Part], s
             thoughts.append(_thought(part.get(kind) or part.get("text") or "", position))
         elif kind in MEDIA_PARTS:
             parts.append(_media(part))
+        elif kind == "file":
+            parts.append(_file(part.get("file")))
         elif kind != "redacted_thinking":
             raise _unusable(kind, position)
     return parts, "\n".join(thoughts)
@@ -98,6 +101,11 @@ def _media(part: Json) -> Media:
     if part["type"] == "image_url":
         return Image(source)
     return Audio(source, str(fields.get("format", "wav")))
+
+
+def _file(sent: object) -> File:
+    fields = sent if isinstance(sent, dict) else {}
+    return File(str(fields.get("filename") or ""), str(fields.get("file_data") or ""))
 
 
 def _unusable(kind: object, position: int) -> GatewayError:

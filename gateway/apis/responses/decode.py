@@ -31,6 +31,8 @@ class Part(Struct):
     text: str | None = None
     refusal: str | None = None
     image_url: str | None = None
+    filename: str | None = None
+    file_data: str | None = None
 
 
 class Item(Struct):
@@ -201,6 +203,8 @@ def _parts(content: str | list[Part] | None) -> list[typed.Part]:
 def _part(part: Part) -> typed.Part:
     if part.image_url:
         return typed.Image(part.image_url)
+    if part.type in ("input_file", "input_image"):
+        return typed.File(part.filename or "", part.file_data or "")
     if part.text is None and part.refusal is None:
         raise refusal("content part", part.type, "input")
     return typed.TextPart(part.text or part.refusal or "")

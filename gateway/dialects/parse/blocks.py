@@ -6,6 +6,7 @@ from typing import Any
 from gateway.chat.events import Event, Repair
 from gateway.dialects.parse.call_events import CallEvents
 from gateway.dialects.parse.calls import CallReader
+from gateway.dialects.parse.loose import skip_spare_closers
 from gateway.dialects.parse.scanner import Malformed, Reader, Scanner
 from gateway.dialects.parse.writer import TextWriter
 from gateway.families.syntax import Calls
@@ -47,7 +48,10 @@ class BlockReader:
         except Malformed:
             self._give_up_block(start, body_start)
         else:
-            yield from self._space_after_calls()
+            yield from self._after_calls()
+            if self._syntax.bare and (yield from self._scan.take(self._syntax.separator)):
+                yield from self._scan.space()
+                yield from self.bare()
 
     def in_thought(self, start: int, closer: str) -> Reader[bool]:
         """Read blocks inside a thought. They are calls if they end the turn, and else reasoning.
@@ -84,8 +88,9 @@ class BlockReader:
             except Malformed:
                 self._give_up_bare_call(start)
                 return
-            yield from self._space_after_calls()
+            yield from self._after_calls()
             yield from scan.take(self._syntax.separator)
+            yield from scan.space()
 
     def _adjacent_blocks(self) -> Reader[int | None]:
         """Read blocks until something else follows. Returns where one broke, if any did."""
@@ -104,6 +109,7 @@ class BlockReader:
         scan, syntax = self._scan, self._syntax
         reader = self._call_reader()
         self._last_call_end = None
+        yield from self._doubled_openers()
         yield from self._call(reader, start=syntax.start)
         if not syntax.close:
             return
@@ -115,6 +121,17 @@ class BlockReader:
             yield from scan.take(syntax.separator)
             yield from scan.space()
             yield from self._call(reader)
+
+    def _doubled_openers(self) -> Reader[None]:
+        scan = self._scan
+        self.after_opener = True
+        while True:
+            start = scan.offset
+            yield from scan.space()
+            if not (yield from scan.take(*self._syntax.open)):
+                scan.go_to(start)
+                return
+            self._events.append(Repair("stray_marker"))
 
     def _call(self, reader: CallReader, *, start: str = "", bare: bool = False) -> Reader[None]:
         scan = self._scan
@@ -165,8 +182,8 @@ class BlockReader:
         self._events.append(Repair("cut_call"))
         self._scan.go_to(self._scan.size)
 
-    def _space_after_calls(self) -> Reader[None]:
-        if (yield from self._scan.space()):
+    def _after_calls(self) -> Reader[None]:
+        if (yield from skip_spare_closers(self._scan, self._syntax, self._calls)):
             self._text.answer.separate()
 
     def _call_reader(self) -> CallReader:

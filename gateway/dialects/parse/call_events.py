@@ -5,18 +5,25 @@ from gateway.chat.surrogates import without_lone_surrogates
 from gateway.dialects.parse.expectations import Expectations
 from gateway.dialects.parse.typed import with_schema_types
 
+CALLS_IN_A_LOOP = 8
+
 
 class CallEvents:
-    """Owns the call being read, the drafts, and the count of calls sent."""
+    """Owns the call being read, the drafts, the repeats held back, and the count of calls sent."""
 
     def __init__(self, expected: Expectations, events: list[Event]) -> None:
         self._expected = expected
         self._events = events
         self._pieces: list[str] = []
+        self._unsent_from = 0
         self._streaming = False
         self._dropped = 0
         self._drafting = False
         self._drafts: list[tuple[str, str]] = []
+        self._last: tuple[str, str] | None = None
+        self._repeats = 0
+        self._hurried = expected.stream_arguments
+        self.looping = False
         self.sent = 0
         self.name: str | None = None
         """Of the call being read."""
@@ -46,40 +53,90 @@ class CallEvents:
     def begin(self, name: str) -> None:
         self.name = name
         self._pieces = []
-        may_stream = self._expected.stream_arguments and not self._drafting
-        self._streaming = may_stream and not self._objection(name)
-        if self._streaming:
-            self._events.append(CallStart(name))
+        self._unsent_from = 0
+        self._streaming = False
+        self._stream_if_due()
+
+    def hurry(self) -> None:
+        """From now on, send arguments as they are written."""
+        self._hurried = True
+        self._stream_if_due()
+
+    def repair(self, kind: str) -> None:
+        self._events.append(Repair(kind))
 
     def write(self, json_piece: str) -> None:
         self._pieces.append(json_piece)
-        # A closing brace waits, so that a call that is cut off is never valid JSON.
-        if self._streaming and json_piece != "}":
-            self._flush()
+        self._stream_if_due()
 
     def end(self) -> None:
         assert self.name is not None
+        arguments = "".join(self._pieces)
         if self._streaming:
-            self._flush()
-            self._events.append(CallEnd())
+            self._events += [CallArguments("".join(self._pieces[self._unsent_from :])), CallEnd()]
+            self._last = (self.name, arguments)
             self.sent += 1
         elif self._drafting:
-            self._drafts.append((self.name, "".join(self._pieces)))
+            self._drafts.append((self.name, arguments))
         else:
-            self.send(self.name, "".join(self._pieces))
+            self.send(self.name, arguments)
         self.name = None
 
     def send(self, name: str, arguments: str) -> None:
-        if objection := self._objection(name):
-            self._events.append(Repair(objection))
-            self._dropped += 1
+        if self.looping:
             return
+        if objection := self._objection(name):
+            self.repair(objection)
+            self._dropped += 1
+        elif (name, arguments) == self._last and self._expected.stop_loops:
+            self._hold_repeat()
+        else:
+            self.release_repeats()
+            self._emit(name, arguments)
+
+    def release_repeats(self) -> None:
+        """Fewer equal calls than make a loop may be meant."""
+        repeats, self._repeats = self._repeats, 0
+        for _ in range(repeats):
+            assert self._last
+            self._emit(*self._last)
+
+    def _hold_repeat(self) -> None:
+        self._repeats += 1
+        if self._repeats + 1 == CALLS_IN_A_LOOP:
+            self.repair("call_loop")
+            self.looping, self._repeats = True, 0
+
+    def _emit(self, name: str, arguments: str) -> None:
+        self._last = (name, arguments)
         arguments = without_lone_surrogates(arguments)
         typed = with_schema_types(arguments, self._expected.tools[name])
         if typed is not arguments:
-            self._events.append(Repair("argument_type"))
+            self.repair("argument_type")
         self._events += [CallStart(name), CallArguments(typed), CallEnd()]
         self.sent += 1
+
+    def _stream_if_due(self) -> None:
+        name = self.name
+        if not self._hurried or self._drafting or name is None or self._objection(name):
+            return
+        if not self._streaming:
+            if self._may_be_a_repeat(name):
+                return
+            self.release_repeats()
+            self._events.append(CallStart(name))
+            self._streaming = True
+        # A closing brace waits, so that a call that is cut off is never valid JSON.
+        end = len(self._pieces) - self._pieces[-1:].count("}")
+        if text := "".join(self._pieces[self._unsent_from : end]):
+            self._events.append(CallArguments(text))
+            self._unsent_from = end
+
+    def _may_be_a_repeat(self, name: str) -> bool:
+        if not self._last or self._last[0] != name or not self._expected.stop_loops:
+            return False
+        self._pieces = ["".join(self._pieces[:-1]), *self._pieces[-1:]]
+        return self._last[1].startswith("".join(self._pieces))
 
     def _objection(self, name: str) -> str | None:
         if name not in self._expected.allowed:
@@ -87,7 +144,3 @@ class CallEvents:
         if self.sent and not self._expected.parallel:
             return "extra_call"
         return None
-
-    def _flush(self) -> None:
-        self._events.append(CallArguments("".join(self._pieces)))
-        self._pieces = []

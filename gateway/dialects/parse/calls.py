@@ -14,7 +14,7 @@ from gateway.schemas.shape import items_of, members_of, types_of
 
 MAX_FIELD = 256
 WORD = re.compile(r"[\w-]*")
-FIELD_RUNS = {"header": re.compile(r"[\w<|> ]*")}
+FIELD_RUNS = {"header": re.compile(r"[^{\n]*")}
 STRING = frozenset({"string"})
 ARGUMENT_KEYS = ("arguments", "parameters")
 
@@ -23,6 +23,8 @@ class CallSink(Protocol):
     def begin(self, name: str) -> None: ...
 
     def write(self, json_piece: str) -> None: ...
+
+    def repair(self, kind: str) -> None: ...
 
 
 class CallReader:
@@ -37,14 +39,18 @@ class CallReader:
         self._sink = sink
         self._name_run = re.compile(rf"[\w.\-{re.escape(''.join(set(''.join(tools))))}]*")
         self._root: Any = True
+        self._given: set[str] = set()
 
     def read(self, bare: bool = False) -> Reader[bool]:
-        """Read a call, and say whether its closing marker came."""
+        """Read a call, and say whether its closing marker came. A bare one must name a tool."""
         arguments = self._syntax.arguments
         if isinstance(arguments, Envelope):
             yield from self._envelope(arguments, bare)
         else:
-            self._begin((yield from self.pattern(self._syntax.head))["name"])
+            name = (yield from self.pattern(self._syntax.head))["name"]
+            if bare and name not in self._tools:
+                raise Malformed
+            self._begin(name)
             if isinstance(arguments, Literals):
                 yield from self._literal(arguments.notation)
             elif isinstance(arguments, Tags):
@@ -94,17 +100,25 @@ class CallReader:
             self._scan.go_to(start + len(name))
         if not name.strip(". "):
             raise Malformed
+        unqualified = name.rpartition(".")[2]
+        if name not in self._tools and unqualified in self._tools:
+            self._sink.repair("tool_namespace")
+            return unqualified
         return name
 
     def _begin(self, name: str) -> None:
         self._root = self._tools.get(name, True)
+        self._given = set()
         self._sink.begin(name)
 
     def _literal(self, notation: str) -> Reader[None]:
         opener, closer = "()" if notation == "python" else "{}"
         yield from self._scan.space()
         yield from self._scan.need(opener)
-        yield from LiteralReader(self._scan, notation).members(self._sink.write, closer)
+        reader = LiteralReader(self._scan, notation, first_text(self._syntax.tail))
+        yield from reader.members(self._sink.write, closer)
+        if reader.left_open:
+            self._sink.repair("unclosed_value")
 
     def _envelope(self, envelope: Envelope, bare: bool) -> Reader[None]:
         reader = LiteralReader(self._scan)
@@ -170,6 +184,7 @@ class CallReader:
             fields = yield from self.pattern(tags.open)
             write(f'{separator}"{escape(fields["key"])}": ')
             separator = ", "
+            self._given.add(fields["key"])
             types = types_of(member_schema(self._root, self._root, fields["key"]), self._root)
             said_string = fields.get("quoted") == "true" or fields.get("type") == "string"
             if types == STRING or (said_string and (not types or "string" in types)):
@@ -187,16 +202,43 @@ class CallReader:
         scan = self._scan
         if tags.padding and not (yield from scan.sees(tags.padding + tags.close)):
             yield from scan.take(tags.padding)
-        closers = markers(tags.padding + tags.close, tags.close)
-        followers = (first_text(tags.open), first_text(self._syntax.tail), self._syntax.close)
-        while closer := (yield from scan.until(closers, sink)):
+        key_start, tail = first_text(tags.open), first_text(self._syntax.tail)
+        padded = [tags.padding + text for text in (tags.close, key_start, tail)]
+        stops = markers(*padded, tags.close, tail)
+        while stop := (yield from scan.until(stops, sink)):
             end = scan.offset
-            yield from scan.space()
-            if (yield from scan.sees(*followers)):
-                return
+            if stop.endswith(tags.close):
+                yield from scan.space()
+                if (yield from scan.sees(key_start, tail, self._syntax.close)):
+                    return
+            else:
+                start = end - len(stop.removeprefix(tags.padding))
+                scan.go_to(start)
+                is_over = yield from (
+                    self._ends_turn() if stop.endswith(tail) else self._new_key(tags)
+                )
+                if is_over:
+                    scan.go_to(start)
+                    self._sink.repair("unclosed_value")
+                    return
             scan.go_to(end)
-            sink(closer)
+            sink(stop)
         raise Malformed
+
+    def _new_key(self, tags: Tags) -> Reader[bool]:
+        """Whether an argument begins here that the tool takes and the call has not given."""
+        try:
+            key = (yield from self.pattern(tags.open))["key"]
+        except Malformed:
+            return False
+        declared, _, others = members_of(self._root, self._root)
+        return key not in self._given and (key in declared or (not declared and others is not None))
+
+    def _ends_turn(self) -> Reader[bool]:
+        for closer in self._syntax.closers:
+            yield from self._scan.take(closer)
+            yield from self._scan.space()
+        return (yield from self._scan.only_space_is_left())
 
     def _elements(self, syntax: Elements, schema: Any, closer: str, depth: int) -> Reader[None]:
         """The children of an element, up to its closing tag."""

@@ -35,7 +35,10 @@ def escape(text: str) -> str:
 
 
 class LiteralReader:
-    def __init__(self, scan: Scanner, notation: str = "json") -> None:
+    def __init__(self, scan: Scanner, notation: str = "json", tail: str = "") -> None:
+        """`tail` ends the call. Where it also ends the text, it ends a Gemma string left open."""
+        self._tail = tail
+        self.left_open = False
         self._scan = scan
         self._notation = notation
         self._quotes = QUOTES[notation]
@@ -103,11 +106,19 @@ class LiteralReader:
         write("]")
 
     def _string(self, quote: str, write: Sink) -> Reader[None]:
-        stops = markers(quote) if quote == GEMMA_QUOTE else markers(quote, "\\")
+        last_words = "}" + self._tail if self._tail else ""
+        stops = markers(quote, last_words if quote == GEMMA_QUOTE else "\\")
         may_hold_its_quote = quote == "'" or self._notation == "python"
         while found := (yield from self._scan.until(stops, lambda text: write(escape(text)))):
             if found == "\\":
                 write((yield from self._escape()))
+            elif found == last_words:
+                start = self._scan.offset - len(found)
+                if (yield from self._scan.only_space_is_left()):
+                    self._scan.go_to(start)
+                    self.left_open = True
+                    return
+                write(escape(found))
             elif may_hold_its_quote and not (yield from self._ends_here()):
                 write(escape(quote))
             else:

@@ -5,6 +5,7 @@ says what that marker means where it stands: the same characters may open a call
 be quoted in another.
 """
 
+import re
 from enum import Enum, auto
 from functools import partial
 from typing import assert_never
@@ -13,6 +14,8 @@ from gateway.chat.events import Event, Repair
 from gateway.dialects.parse.blocks import BlockReader
 from gateway.dialects.parse.call_events import CallEvents
 from gateway.dialects.parse.expectations import Expectations
+from gateway.dialects.parse.headers import read_header
+from gateway.dialects.parse.loose import LooseCalls
 from gateway.dialects.parse.origins import Origins
 from gateway.dialects.parse.prose import Prose
 from gateway.dialects.parse.scanner import Markers, Reader, Scanner, markers
@@ -24,6 +27,10 @@ __all__ = ["Expectations", "Parser"]
 BARE_STARTS = ('\n{"name"', '\n{"type"')
 """Where a call with no opener may follow text."""
 SENTENCE_GOES_ON = ",:;([{<"
+XML_CLOSER = re.compile(r"</\w+>")
+ONE_LINE = re.compile(r"[^\n]*")
+SPOKEN_OF = re.compile(r" [a-z]|[.,;:)`\"'].?")
+"""The two characters after a marker that is part of a sentence."""
 
 
 class Meaning(Enum):
@@ -34,6 +41,10 @@ class Meaning(Enum):
     THOUGHT = auto()
     CALLS = auto()
     MAYBE_BARE_CALLS = auto()
+    MAYBE_LOOSE_CALLS = auto()
+    MAYBE_STRAY = auto()
+    """A closer that closes nothing, or a late thought's opener. What follows decides."""
+    END = auto()
     NESTED_OPENER = auto()
     """An answer's opener inside the answer, such as `<response>` in XML. It is text."""
     NESTED_CLOSER = auto()
@@ -57,12 +68,22 @@ class Parser:
         self._blocks = BlockReader(
             self._scan, family.calls, expected.tools, self._calls, self._text, self._events
         )
+        self._loose = LooseCalls(self._scan, family.calls, expected, self._calls)
 
         self._call_openers = family.calls.open if expected.tools else ()
         self._call_openers_in_thought = self._call_openers
         self._bare_starts = BARE_STARTS if family.calls.bare and expected.tools else ()
+        loose = (family.calls.inner_opener, family.calls.tag_prefix)
+        self._loose_starts = tuple(filter(None, loose)) if expected.allowed else ()
+        self._block_closers = family.calls.spare_closers[-1:] if expected.tools else ()
+        self._header_starts = family.headers.starts if family.headers else ()
         self._nested_answers = 0
+        self._mentioned_openers = 0
+        self._marker_start = 0
         self.in_thought = False
+        self.mentions = 0
+        """How many markers were only spoken of. A grammar would take each for the real thing."""
+        self._said_its_end = False
 
         self._reader = self._turn()
         self.write(expected.lead)
@@ -89,6 +110,28 @@ class Parser:
         last = self._text.answer.last_character
         return self._text.in_code or last.isalnum() or last in SENTENCE_GOES_ON
 
+    @property
+    def after_backtick(self) -> bool:
+        return self._text.answer.fences.after_backtick
+
+    @property
+    def after_colon(self) -> bool:
+        return self._text.answer.last_character in (":", "：")
+
+    @property
+    def in_code(self) -> bool:
+        return self._text.in_code or self._expected.json
+
+    @property
+    def ended(self) -> bool:
+        """Nothing more that the model says can be of use."""
+        return self._said_its_end or self._calls.looping
+
+    def hurry(self) -> list[Event]:
+        """From now on, a call's arguments are sent as they are written."""
+        self._calls.hurry()
+        return self.feed("")
+
     def feed(self, text: str, control: bool = False) -> list[Event]:
         """`control` says that the text is one sampled control token."""
         if control:
@@ -111,75 +154,179 @@ class Parser:
 
     def _turn(self) -> Reader[None]:
         family, thought = self._family, self._family.thought
-        thought_markers = (thought.open, thought.close) if thought else ()
-        wanted = markers(
-            *thought_markers,
+        own = (
+            *((*thought.openers, thought.close) if thought else ()),
             *self._call_openers,
-            *self._bare_starts,
+            *self._loose_starts,
+            *self._block_closers,
+            *self._header_starts,
             *family.answer_open,
             *family.noise,
+            *family.ends,
         )
+        wanted = markers(*own, *self._bare_starts)
         if self._bare_starts:
             yield from self._blocks.bare()
-        while marker := (yield from self._text_up_to(wanted, self._text.answer)):
+        while not self._said_its_end:
+            yield from self._calls_as_whole_reply(own)
+            if not (marker := (yield from self._text_up_to(wanted, self._text.answer))):
+                break
             while marker:
                 marker = yield from self._follow(marker)
-        if not self._calls.sent:
+        self._calls.release_repeats()
+        if not self._calls.sent and not self._said_its_end:
             self._text.answer.flush()
+
+    def _calls_as_whole_reply(self, own_markers: tuple[str, ...]) -> Reader[None]:
+        scan, expected = self._scan, self._expected
+        if self.has_answer or self.has_calls or expected.json or not expected.allowed:
+            return
+        start = scan.offset
+        yield from scan.space()
+        if (yield from scan.sees(*own_markers)) or not (yield from self._loose.whole_reply()):
+            scan.go_to(start)
 
     def _text_up_to(self, wanted: Markers, prose: Prose) -> Reader[str]:
         """Send text up to the next real marker, and return that. At the end it is empty."""
-        send = partial(self._text.write, prose)
-        while marker := (yield from self._scan.until(wanted, send)):
-            if self._origins.is_real(marker, self._scan.offset - len(marker)):
+        scan, send = self._scan, partial(self._text.write, prose)
+        while marker := (yield from scan.until(wanted, send)):
+            start, end = scan.offset - len(marker), scan.offset
+            self._marker_start = start
+            is_real = marker in self._family.ends or self._origins.is_real(marker, start)
+            if not is_real:
+                send(marker)
+            elif prose.fences.after_quote and start >= len(self._expected.lead):
+                self._mention(prose, marker)
+            elif not marker.startswith(self._header_starts) or self._text.in_json_string:
                 break
-            send(marker)
+            elif usual := (yield from read_header(scan, self._family, start)):
+                return usual
+            elif scan.exhausted and prose is self._text.answer and not self.has_answer:
+                return ""  # The turn ended inside a header.
+            else:
+                scan.go_to(end)
+                break
         return marker
+
+    def _mention(self, prose: Prose, marker: str) -> None:
+        """The marker that has just been taken is text."""
+        if marker not in self._loose_starts:
+            self.mentions += 1
+        self._text.write_since(prose, self._marker_start)
 
     def _meaning(self, marker: str) -> Meaning:
         family, thought = self._family, self._family.thought
+        fences = self._text.answer.fences
         nothing_said = not self.has_answer and not self._calls.sent
+        opens_thought = thought is not None and marker in thought.openers
+        closes_thought = thought is not None and marker == thought.close
 
         if self._text.in_json_string:
             return Meaning.TEXT
-        if thought and marker == thought.open and (nothing_said or thought.reopens):
+        if thought and opens_thought and (nothing_said or thought.reopens):
             return Meaning.THOUGHT
-        if marker in self._call_openers and not self._text.in_code:
-            return Meaning.CALLS
-        if marker in self._bare_starts and not self._text.in_code and not self._expected.json:
-            return Meaning.MAYBE_BARE_CALLS
         if marker in family.answer_open:
             inside_the_answer = self.has_answer and not family.lead and not self.has_calls
             return Meaning.NESTED_OPENER if inside_the_answer else Meaning.NOTHING
         if marker in family.noise:
             return Meaning.NESTED_CLOSER if self._nested_answers else Meaning.NOTHING
-        if thought and marker == thought.close and nothing_said:
+        if closes_thought and nothing_said:
             return Meaning.NOTHING  # it closes a thought that was never opened
+        if self._text.in_code:
+            return Meaning.TEXT
+        if marker in self._call_openers:
+            return Meaning.CALLS
+        if marker in self._bare_starts and not self._expected.json:
+            return Meaning.MAYBE_BARE_CALLS
+        if fences.in_backticks:
+            return Meaning.TEXT
+        if marker in family.ends:
+            return Meaning.END
+        # A word, such as Gemma's `call:`, is too common to count anywhere but at a line's start.
+        if marker in self._loose_starts and (fences.at_line_start or not marker[0].isalpha()):
+            return Meaning.MAYBE_LOOSE_CALLS
+        is_a_tag = opens_thought or closes_thought or marker in self._block_closers
+        if is_a_tag and not fences.mid_sentence and not self._mentioned_openers:
+            return Meaning.MAYBE_STRAY
         return Meaning.TEXT
 
     def _follow(self, marker: str) -> Reader[str]:
         """Act on a marker outside a thought. Returns the next one, if that has been taken too."""
-        start = self._scan.offset - len(marker)
+        start, answer = self._marker_start, self._text.answer
         match meaning := self._meaning(marker):
             case Meaning.THOUGHT:
                 return (yield from self._thought())
             case Meaning.CALLS:
+                calls_before = self.has_calls
                 yield from self._blocks.in_answer(start)
+                if self.has_calls == calls_before and not self._calls.sent:
+                    self._mentioned_openers += 1
             case Meaning.MAYBE_BARE_CALLS:
                 yield from self._bare_calls_or_text(marker, start)
+            case Meaning.MAYBE_LOOSE_CALLS:
+                yield from self._loose_calls_or_text(marker, start)
+            case Meaning.MAYBE_STRAY:
+                yield from self._stray_or_text(marker, start)
+            case Meaning.END:
+                self._said_its_end = True
+                self._calls.repair("spelled_end")
             case Meaning.NESTED_OPENER:
                 self._nested_answers += 1
-                self._text.write_since(self._text.answer, start)
+                self._text.write_since(answer, start)
             case Meaning.NESTED_CLOSER:
                 self._nested_answers -= 1
-                self._text.write_since(self._text.answer, start)
+                self._text.write_since(answer, start)
             case Meaning.TEXT:
-                self._text.write_since(self._text.answer, start)
+                self._as_text(marker)
             case Meaning.NOTHING:
                 pass
             case _:
                 assert_never(meaning)
         return ""
+
+    def _as_text(self, marker: str) -> None:
+        thought = self._family.thought
+        if thought and marker in thought.openers:
+            self._mentioned_openers += 1
+        if marker in self._call_openers and not self._expected.json:
+            self._mention(self._text.answer, marker)
+        else:
+            self._text.write_since(self._text.answer, self._marker_start)
+
+    def _loose_calls_or_text(self, marker: str, start: int) -> Reader[None]:
+        self._scan.go_to(start)
+        if (yield from self._loose.block()):
+            self._text.answer.separate()
+        else:
+            self._scan.go_to(start + len(marker))
+            self._as_text(marker)
+
+    def _stray_or_text(self, marker: str, start: int) -> Reader[None]:
+        """A stray closer, or an empty thought, is dropped unless a sentence goes on from it."""
+        scan, thought, end = self._scan, self._family.thought, self._scan.offset
+        if thought and marker in thought.openers:
+            yield from scan.space()
+            is_stray = bool((yield from scan.take(thought.close)))
+        else:
+            is_stray = yield from self._closer_is_stray(marker)
+        after = scan.offset
+        is_stray = is_stray and not SPOKEN_OF.fullmatch((yield from scan.run(ONE_LINE, 2)))
+        scan.go_to(after if is_stray else end)
+        if is_stray:
+            self._calls.repair("stray_marker")
+        else:
+            self._as_text(marker)
+
+    def _closer_is_stray(self, marker: str) -> Reader[bool]:
+        """One that touches text may be that text's own XML, unless it is none or a call follows."""
+        is_thoughts = marker not in self._block_closers
+        if self._text.answer.fences.at_line_start or (is_thoughts and not XML_CLOSER.match(marker)):
+            return True
+        end = self._scan.offset
+        yield from self._scan.space()
+        is_before_a_call = yield from self._scan.sees(*self._call_openers)
+        self._scan.go_to(end)
+        return bool(is_before_a_call)
 
     def _bare_calls_or_text(self, marker: str, start: int) -> Reader[None]:
         self._scan.go_to(start)  # this marker is the beginning of the call itself
@@ -197,7 +344,8 @@ class Parser:
         self._text.reasoning.separate()
         yield from self._scan.space()
         # A model may repeat the opener that the prompt wrote.
-        yield from self._scan.take(thought.open)
+        while (yield from self._scan.take(*thought.openers)):
+            yield from self._scan.space()
 
         marker = yield from self._reasoning_up_to(thought.close)
         if not marker:
@@ -215,12 +363,14 @@ class Parser:
         family = self._family
         while True:
             openers = self._call_openers_in_thought
-            wanted = markers(closer, family.lead, *family.answer_open, *openers)
-            marker = yield from self._text_up_to(wanted, self._text.reasoning)
+            enders = (closer, family.lead, *family.answer_open, *self._header_starts)
+            marker = yield from self._text_up_to(markers(*enders, *openers), self._text.reasoning)
             opens_a_draft = marker in openers and not family.calls.ends_thought
             if not opens_a_draft:
                 return marker
-            start = self._scan.offset - len(marker)
+            start, fences = self._marker_start, self._text.reasoning.fences
+            if fences.mid_sentence or fences.inside:
+                self.mentions += 1
             stayed_inside = yield from self._blocks.in_thought(start, closer)
             if not stayed_inside:
                 # Its text is read again, and that must not happen for every opener in it.

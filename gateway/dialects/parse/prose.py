@@ -1,6 +1,7 @@
 """Writes reasoning or answer text, without the line breaks that only set off markup."""
 
 from gateway.chat.events import Event, Reasoning, Text
+from gateway.dialects.parse.fences import Fences
 
 
 class Prose:
@@ -11,6 +12,7 @@ class Prose:
         self._events = events
         self._held_breaks = 0
         self._begun = False
+        self.fences = Fences()
         self.last_character = ""
         self.spoken = False
         """More than white space has been written."""

@@ -145,6 +145,14 @@ class Scanner:
     def space(self) -> Reader[str]:
         return self.run(SPACE)
 
+    def only_space_is_left(self) -> Reader[bool]:
+        """Whether the model ends its turn here. It takes nothing."""
+        start = self.offset
+        yield from self.space()
+        is_last = self.exhausted and not self.cut
+        self.go_to(start)
+        return is_last
+
     @property
     def exhausted(self) -> bool:
         return self.ended and self._position == len(self._text)

@@ -2,7 +2,6 @@
 
 from gateway.chat.events import Event, Reasoning, Repair, Text
 from gateway.dialects.parse.expectations import Expectations
-from gateway.dialects.parse.fences import Fences
 from gateway.dialects.parse.origins import Origins
 from gateway.dialects.parse.prose import Prose
 from gateway.dialects.parse.quotes import Quotes
@@ -22,15 +21,14 @@ class TextWriter:
         self._origins = origins
         self._events = events
         self._lead_size = len(expected.lead)
-        self._fences = Fences()
+        self._is_json = expected.json
         self._quotes = Quotes()
-        self._enclosures = self._quotes if expected.json else self._fences
         self.reasoning = Prose(Reasoning, events)
         self.answer = Prose(Text, events)
 
     @property
     def in_code(self) -> bool:
-        return self._fences.inside
+        return self.answer.fences.inside
 
     @property
     def in_json_string(self) -> bool:
@@ -39,16 +37,17 @@ class TextWriter:
     def write(self, prose: Prose, text: str) -> None:
         """Send the text that the scanner has just passed."""
         start = self._scan.offset - len(text)
-        if prose is self.answer:
-            self._enclosures.feed(text)
+        # Where a control token is quoted, the model means its text.
+        is_quoted = prose.fences.inside or prose.fences.in_backticks or prose.fences.after_quote
+        (self._quotes if self._is_json and prose is self.answer else prose.fences).feed(text)
         if start < self._lead_size:
             in_prompt = self._lead_size - start
             prose.skip(text[:in_prompt])
             text = text[in_prompt:]
             start = self._lead_size
-        text, strays = self._origins.without_control_tokens(text, start)
-        for _ in range(strays):
-            self._events.append(Repair("control_token"))
+        if not is_quoted:
+            text, strays = self._origins.without_control_tokens(text, start)
+            self._events += [Repair("control_token") for _ in range(strays)]
         prose.write(text)
 
     def write_since(self, prose: Prose, start: int) -> None:

@@ -1,0 +1,45 @@
+"""Notices when a model says the same thing over and over."""
+
+from enum import IntEnum
+
+LEAST_REPEATS = 4
+LONGEST_PERIOD = 4096
+LOOK_EVERY = 128
+SAMPLE = 1024
+"""Characters. The last so many are looked for in the text before them."""
+KEPT = LEAST_REPEATS * LONGEST_PERIOD
+
+
+class Span(IntEnum):
+    """How many characters of exact repetition make a loop."""
+
+    THOUGHT = 2048
+    PROSE = 4096
+    DATA = 8192
+    """Code, a call, JSON, a table, or anything without a letter."""
+
+
+class LoopWatch:
+    """Owns the end of the text. Its work for each character is constant."""
+
+    def __init__(self) -> None:
+        self._backwards = ""
+        self._new: list[str] = []
+        self._new_size = 0
+
+    def sees_loop(self, text: str, span: Span) -> bool:
+        self._new.append(text)
+        self._new_size += len(text)
+        if self._new_size < LOOK_EVERY:
+            return False
+        # Backwards, since only a forward search is sure to take linear time.
+        recent = self._backwards = ("".join(self._new)[::-1] + self._backwards)[:KEPT]
+        self._new, self._new_size = [], 0
+        period = recent.find(recent[:SAMPLE], 1, LONGEST_PERIOD + SAMPLE)
+        if period < 0:
+            return False
+        unit = recent[:period]
+        if span is Span.PROSE and ("|" in unit or not any(map(str.isalpha, unit))):
+            span = Span.DATA
+        size = max(span, LEAST_REPEATS * period)
+        return len(recent) >= size and recent[period:size] == recent[: size - period]
