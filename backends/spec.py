@@ -27,6 +27,8 @@ class WorkerSpec:
     engine: str = "llama-server"
     env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     """Variables for the worker's process."""
+    max_context: int = 0
+    """Without `ctx-size`, the model gets its trained context, but no more than this."""
     replicas: int = 1
     pin: bool = False
     sleep_idle_seconds: float = 0
@@ -35,7 +37,7 @@ class WorkerSpec:
     @cached_property
     def identity(self) -> Hashable:
         """Equal for two specs if one process could serve both. Such models share a worker."""
-        launch = (self.binary, self.backend, self.engine, self.env)
+        launch = (self.binary, self.backend, self.engine, self.env, self.max_context)
         return (frozenset(self.options.items()), self.urls, self.api_key, *launch)
 
     @cached_property

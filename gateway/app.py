@@ -12,7 +12,7 @@ from litestar.types import Scope
 
 from gateway.access.caller import Caller
 from gateway.access.origins import Origins
-from gateway.apis import status, workers
+from gateway.apis import library, status, workers
 from gateway.apis.anthropic import routes as anthropic
 from gateway.apis.ollama import routes as ollama
 from gateway.apis.openai_chat import routes as openai_chat
@@ -34,7 +34,7 @@ from gateway.web.peer_proxy import PeerProxy
 from gateway.web.responder import Responder
 
 logger = logging.getLogger(__name__)
-APIS = (openai_chat, responses, anthropic, ollama, plain, status, workers, console)
+APIS = (openai_chat, responses, anthropic, ollama, plain, status, workers, library, console)
 
 
 def create_app(
@@ -104,6 +104,7 @@ def _dependencies(gateway: Gateway, peers: PeerProxy) -> dict[str, Provide]:
         )
 
     parts = {
+        "settings": gateway.settings,
         "models": gateway.models,
         "pool": gateway.pool,
         "cluster": gateway.cluster,

@@ -13,7 +13,6 @@ from gateway.observe.inspector import Inspector
 from gateway.observe.metrics import Metrics
 from gateway.observe.workers import StateCollector
 from gateway.presets.catalog import Catalog
-from gateway.presets.configured import configured_catalog
 from gateway.presets.watch import PresetWatch
 from gateway.routing.pool import Pool
 from gateway.sandbox.parent import Sandbox
@@ -33,12 +32,11 @@ class Gateway:
         self.metrics = Metrics()
         self.inspector = Inspector(settings.capture)
         self.pool = Pool(settings, (), self.metrics.record_load)
-        self.models = Models(settings, catalog, self.pool)
+        self.watch = PresetWatch(settings, worker_args, catalog)
+        self.watch.on_change = self._apply
+        self.models = Models(settings, catalog, self.pool, self.watch)
         self.cluster = Cluster(settings, self.models)
         watched = [path for path in (settings.models_preset, settings.models_dir) if path]
-        self.watch = PresetWatch(
-            lambda: configured_catalog(settings, worker_args), catalog, self._apply
-        )
         self._edits = [Edits(watched, self.watch.reload)]
         if self.keys.files:
             self._edits.append(Edits(self.keys.files, self.keys.reload))

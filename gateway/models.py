@@ -14,6 +14,7 @@ from gateway.chat.trace import Trace
 from gateway.presets.catalog import Catalog
 from gateway.presets.dialect import dialect_of
 from gateway.presets.model import Preset
+from gateway.presets.watch import PresetWatch
 from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool
@@ -41,12 +42,20 @@ class ListedModel(TypedDict):
 class Models:
     """Owns the catalog in use, and keeps the pool in step with it."""
 
-    def __init__(self, settings: Settings, catalog: Catalog, pool: Pool) -> None:
+    def __init__(
+        self, settings: Settings, catalog: Catalog, pool: Pool, watch: PresetWatch
+    ) -> None:
+        self._watch = watch
         self.catalog = catalog
         self._settings = settings
         self._pool = pool
         self._loads: set[asyncio.Task[None]] = set()
         self._configure_pool()
+
+    async def look_for(self, name: str) -> None:
+        """A model that is not known may have been downloaded since the last look."""
+        if name and not self.catalog.find(name):
+            await self._watch.look_again()
 
     def find(self, name: str, caller: Caller) -> Preset:
         """The preset that a client means."""

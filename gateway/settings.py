@@ -34,11 +34,14 @@ class Settings(BaseSettings):
     host: str = Field("127.0.0.1", description="Address to listen on.")
     port: int = Field(8080, ge=0, le=65535, description="Port to listen on.")
     published_host: str = Field("", description="Address on which a container's port is published.")
-    models_preset: Path | None = Field(
-        None, description="INI or YAML preset file. With no models given, the starter."
-    )
+    models_preset: Path | None = Field(None, description="INI or YAML preset file.")
     models_dir: Path | None = Field(
         None, description="Folder of GGUF files, each served under its file name."
+    )
+    model: Path | None = Field(None, description="One GGUF file to serve.")
+    hf_repo: str | None = Field(None, description="One USER/REPO[:QUANT] to fetch and serve.")
+    discover: bool | None = Field(
+        None, description="Serve the models in other programs' stores. On if none are named."
     )
     models_max: int = Field(4, ge=0, description="Most workers loaded at once. 0 is no limit.")
     llama_server: str | None = Field(

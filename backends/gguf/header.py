@@ -1,8 +1,10 @@
 """Reads the header of a GGUF. The gguf package takes seconds on a large vocabulary."""
 
 import mmap
+import os
 import struct
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 SHORT_ARRAY = 256
@@ -38,12 +40,26 @@ class Tensor(NamedTuple):
     """In the file."""
 
 
+@contextmanager
+def mapped(path: str) -> Iterator[mmap.mmap]:
+    with open(path, "rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            raise HeaderError("it is empty")
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            yield data
+
+
 def read_header(data: mmap.mmap, long_arrays: Container[str]) -> dict[str, Any]:
     """Values by key.
 
     An array longer than SHORT_ARRAY is left out unless its key is in `long_arrays`.
     """
     return _read_values(data, long_arrays)[0]
+
+
+def read_first_values(data: mmap.mmap) -> dict[str, Any]:
+    """Those before the vocabulary, which takes all the time."""
+    return _read_values(data, (), until="tokenizer.")[0]
 
 
 def read_tensors(data: mmap.mmap) -> list[Tensor]:
@@ -66,7 +82,7 @@ def read_tensors(data: mmap.mmap) -> list[Tensor]:
 
 
 def _read_values(
-    data: mmap.mmap, long_arrays: Container[str]
+    data: mmap.mmap, long_arrays: Container[str], until: str | None = None
 ) -> tuple[dict[str, Any], "_Reader", int]:
     """With the reader, which is then at the list of tensors, and that list's length."""
     if data[:4] != b"GGUF":
@@ -82,6 +98,8 @@ def _read_values(
             (key,) = reader.strings(1, keep=True)
             if not key:
                 raise HeaderError("it has an empty key")
+            if until and key.startswith(until):
+                break
             value = reader.value(reader.numbers("I")[0], key in long_arrays)
             if value is not None:
                 values[key] = value

@@ -1,15 +1,14 @@
 """What a GGUF's header says about its model: templates, special tokens and metadata."""
 
-import mmap
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from backends.errors import BackendError
-from backends.gguf.header import SHORT_ARRAY, HeaderError, read_header
+from backends.gguf.header import SHORT_ARRAY, HeaderError, mapped, read_header
 from backends.gguf.shards import shard_names
 
 _TOKENS, _TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
@@ -105,10 +104,19 @@ class ModelInfo:
 
 def read_info(path: str | Path) -> ModelInfo:
     """Read a model's header, or recall it while the file is unchanged."""
+    return _recalled(path, _read_whole)
+
+
+def read_summary(path: str | Path) -> ModelInfo:
+    """As `read_info`, with no tokens. It is several times quicker, and fit for listings."""
+    return _recalled(path, _read_summary)
+
+
+def _recalled(path: str | Path, read: Callable[[str, int, int], ModelInfo]) -> ModelInfo:
     try:
         shards = shard_names(os.path.abspath(path))
         stats = [os.stat(shard) for shard in shards]
-        return _read(shards[0], stats[0].st_mtime_ns, sum(stat.st_size for stat in stats))
+        return read(shards[0], stats[0].st_mtime_ns, sum(stat.st_size for stat in stats))
     except OSError as error:
         raise BackendError(
             f"cannot read {error.filename or path}: {error.strerror}; "
@@ -121,11 +129,18 @@ def read_info(path: str | Path) -> ModelInfo:
 
 
 @lru_cache(maxsize=64)
-def _read(path: str, _modified: int, size: int) -> ModelInfo:
-    if not size:
-        raise HeaderError("it is empty")
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        header = read_header(data, long_arrays=(_TOKENS, _TYPES))
+def _read_whole(path: str, _modified: int, size: int) -> ModelInfo:
+    return _read(path, size, (_TOKENS, _TYPES))
+
+
+@lru_cache(maxsize=2048)
+def _read_summary(path: str, _modified: int, size: int) -> ModelInfo:
+    return _read(path, size, ())
+
+
+def _read(path: str, size: int, long_arrays: tuple[str, ...]) -> ModelInfo:
+    with mapped(path) as data:
+        header = read_header(data, long_arrays)
     tokens, types = _array(header, _TOKENS, str), _array(header, _TYPES, int)
     if types and len(types) < len(tokens):
         raise HeaderError("it has fewer token types than tokens")

@@ -1,13 +1,12 @@
 """Tells from a GGUF's header whether the whole file is there."""
 
 import math
-import mmap
 import os
 import time
 from collections.abc import Mapping
 
 from backends.errors import BackendError
-from backends.gguf.header import HeaderError, Tensor, read_tensors
+from backends.gguf.header import HeaderError, Tensor, mapped, read_tensors
 from backends.gguf.shards import shard_names
 
 SETTLE_SECONDS = 1
@@ -62,9 +61,8 @@ def require_whole(path: str) -> None:
 
 
 def _check(path: str) -> None:
-    if not (size := os.path.getsize(path)):
-        raise HeaderError("it is empty")
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with mapped(path) as data:
+        size = len(data)
         needed = max(map(_end_of, read_tensors(data)), default=0)
     if size < needed:
         raise HeaderError(f"it is truncated, at {size:,} of {needed:,} bytes")

@@ -15,6 +15,7 @@ from backends.cache import Cache, locked
 from backends.errors import BackendError
 from backends.hub.convert_vocab import pre_tokenizer, write_vocab
 from backends.hub.repo import Repo
+from backends.job import Progress
 
 _USE_GGUF = "point `hf-repo` at a GGUF repository of this model"
 _FILE_TYPES = {"Q8_0": gguf.LlamaFileType.MOSTLY_Q8_0, "F16": gguf.LlamaFileType.MOSTLY_F16}
@@ -145,8 +146,9 @@ def _write_tensors(
 ) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     rotated = dict(zip(("q_proj", "k_proj"), _heads(config), strict=True))
+    progress = Progress("converting", sum(file.stat().st_size for file in files))
     for file in files:
-        for source, values in _read_safetensors(file):
+        for source, values in _read_safetensors(file, progress):
             if source.endswith("rotary_emb.inv_freq"):
                 continue
             name = names.get_name(source, try_suffixes=(".weight", ".bias"))
@@ -168,7 +170,7 @@ def _write_tensors(
             writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
 
 
-def _read_safetensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+def _read_safetensors(path: Path, progress: Progress) -> Iterator[tuple[str, NDArray[np.float32]]]:
     with path.open("rb") as file:
         (length,) = struct.unpack("<Q", file.read(8))
         header = json.loads(file.read(length))
@@ -187,3 +189,4 @@ def _read_safetensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
                 # numpy has no bfloat16, which is the upper half of a float32.
                 values = (values.astype(np.uint32) << 16).view(np.float32)
             yield name, values.astype(np.float32, copy=False)
+            progress.add(end - start)

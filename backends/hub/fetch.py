@@ -66,16 +66,14 @@ def fetch_files(cache: Cache, options: Mapping[str, str]) -> dict[str, str]:
     local = {key: value for key, value in options.items() if key not in _HUB_KEYS}
     spec_type, draft_file = options.get("spec-type", ""), options.get("model-draft", "")
     if options.get("hf-repo"):
-        # Beside a repository, llama.cpp reads `model` and `model-draft` as files
-        # of that repository.
-        model = _Wanted.named(
-            options["hf-repo"], options.get("hf-file") or options.get("model", "")
-        )
-        has_projector = options.get("mmproj") or options.get("mmproj-url")
-        projector = options.get("mmproj-auto") != "false" and not has_projector
-        local |= _obtain(cache, replace(model, projector=projector), options)
+        model = _wanted_model(options)
+        local |= _obtain(cache, model, options)
         if "draft-" in spec_type and not draft_file and not options.get("hf-repo-draft"):
-            local |= _obtain(cache, replace(model, role="companion", spec_type=spec_type), options)
+            local |= _obtain(
+                cache,
+                replace(model, projector=False, role="companion", spec_type=spec_type),
+                options,
+            )
     if options.get("hf-repo-draft") and not os.path.isfile(draft_file):
         draft = _Wanted.named(options["hf-repo-draft"], draft_file)
         local |= _obtain(cache, replace(draft, role="draft", spec_type=spec_type), options)
@@ -83,6 +81,21 @@ def fetch_files(cache: Cache, options: Mapping[str, str]) -> dict[str, str]:
         vocoder = _Wanted.named(options["hf-repo-v"], options.get("hf-file-v", ""))
         local["model-vocoder"] = _obtain(cache, vocoder, options)["model"]
     return local
+
+
+def cached_files(cache: Cache, options: Mapping[str, str]) -> dict[str, str]:
+    """The options with the model's local files if it has been fetched, and else with none."""
+    if not options.get("hf-repo"):
+        return dict(options)
+    others = {key: value for key, value in options.items() if key != "model"}
+    return others | (_read_receipt(_wanted_model(options).receipt(cache)) or {})
+
+
+def _wanted_model(options: Mapping[str, str]) -> _Wanted:
+    # Beside a repository, llama.cpp reads `model` and `model-draft` as files of that repository.
+    model = _Wanted.named(options["hf-repo"], options.get("hf-file") or options.get("model", ""))
+    has_projector = options.get("mmproj") or options.get("mmproj-url")
+    return replace(model, projector=options.get("mmproj-auto") != "false" and not has_projector)
 
 
 def token_for_urls(options: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:

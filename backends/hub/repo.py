@@ -3,10 +3,12 @@ huggingface-hub's cache.
 """
 
 import hashlib
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import huggingface_hub as hf
@@ -16,8 +18,21 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from backends.cache import locked
 from backends.errors import BackendError
+from backends.job import Progress
 
 _LISTING_TIMEOUT = 30
+
+
+class _Reporting(io.BufferedWriter):
+    """A file that is appended to, and says how far it has got."""
+
+    def __init__(self, path: Path, step: str, total: int) -> None:
+        super().__init__(io.FileIO(path, "ab"))
+        self._progress = Progress(step, total, self.tell())
+
+    def write(self, data: Any, /) -> int:
+        self._progress.add(written := super().write(data))
+        return written
 
 
 class Repo:
@@ -65,6 +80,7 @@ class Repo:
         if self._snapshot:
             return self._snapshot / file
         try:
+            Progress(f"downloading {file}", 0)
             self._download_blob(file)
             return Path(hf.hf_hub_download(self.name, file))
         except BackendError:
@@ -109,7 +125,7 @@ class Repo:
                 path.unlink(missing_ok=True)
             blob.parent.mkdir(parents=True, exist_ok=True)
             partial = blob.with_suffix(".resume.incomplete")
-            with partial.open("ab") as out:
+            with _Reporting(partial, f"downloading {file}", size) as out:
                 if out.tell() < size:
                     http_get(
                         remote.location,

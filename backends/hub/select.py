@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from backends.errors import BackendError
 from backends.gguf.shards import model_stem, shard_names
 
-_DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
+DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 _COMPANIONS = ("mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-")
 # What the name of each `spec-type`'s draft file contains.
 # Where no type is given, the first that is there wins.
@@ -35,7 +35,7 @@ def pick_model(files: Sequence[str], quant: str, file: str) -> list[str]:
     elif quant:
         matches = _with_quant(models, quant)
     else:
-        usual = [name for default in _DEFAULT_QUANTS for name in _with_quant(models, default)]
+        usual = [name for default in DEFAULT_QUANTS for name in _with_quant(models, default)]
         matches = usual or models
     if not matches:
         choices = ", ".join(dict.fromkeys(shard_names(name)[0] for name in models))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from backends.errors import BackendError
-from backends.gguf.info import read_info
+from backends.gguf.info import read_summary
 from backends.hardware.memory import MIB
 
 PROCESS = 96 * MIB
@@ -67,7 +67,7 @@ def number(options: Mapping[str, str], name: str, default: int = 0) -> int:
 
 def estimate(options: Mapping[str, str]) -> Footprint:
     try:
-        info = read_info(options["model"])
+        info = read_summary(options["model"])
         return footprint(info.metadata, info.size, options)
     except (BackendError, LookupError, TypeError, ValueError, ArithmeticError):
         return Footprint()  # The worker says what is wrong with the file.

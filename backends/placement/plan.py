@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from backends.cache import Cache
 from backends.errors import BackendError
+from backends.gguf.purpose import with_model_defaults
 from backends.gguf.whole import gguf_paths, require_whole
 from backends.hardware.devices import Device, list_devices
 from backends.hardware.memory import HOST, Memory, host_memory
@@ -83,7 +84,7 @@ def plan(
     if choice.devices:  # Their free memory has changed since the last listing.
         choice = choose_devices(spec, binary, fresh=True)
     devices = choice.devices
-    options = {**options, **choice.flags}
+    options = with_model_defaults(options, spec.max_context) | dict(choice.flags)
     settings = settings_from_variables(env) | options
     memory = {device.pool: device.memory for device in devices}
     memory[HOST] = host_memory(host_limit)

@@ -26,6 +26,7 @@ class AttachedWorker:
 
     def __init__(self, spec: WorkerSpec, url: str, stall_seconds: float) -> None:
         self.spec = spec
+        self.options = spec.options
         self.log: list[str] = []
         self.files = ModelFiles({})
         self.connection = Connection(url, spec.api_key, stall_seconds)

@@ -67,6 +67,7 @@ class StartedWorker:
         refused_templates: RefusedTemplates,
     ) -> None:
         self.spec = spec
+        self.options = placement.options
         self.can_chat = True
         self._placement = placement
         self._log = log

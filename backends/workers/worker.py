@@ -66,6 +66,8 @@ class Worker(Protocol):
     """One life of a server that completes text: started once, stopped once."""
 
     spec: WorkerSpec
+    options: Mapping[str, str]
+    """Those of the spec, with local files and our defaults."""
     connection: Connection
     props: Props
     info: ModelInfo

@@ -11,7 +11,7 @@ from gateway.access.caller import Caller
 from gateway.cluster.cluster import Cluster
 from gateway.models import ListedModel, Models
 from gateway.observe.metrics import Metrics
-from gateway.presets.watch import PresetWatch
+from gateway.presets.watch import LISTING_SECONDS, PresetWatch
 from gateway.web.guard import PUBLIC
 
 
@@ -32,6 +32,7 @@ async def list_models(
     watch: NamedDependency[PresetWatch],
     caller: NamedDependency[Caller],
 ) -> ModelList:
+    await watch.look_again(LISTING_SECONDS)
     presets = [preset for name, preset in models.catalog.presets.items() if caller.may_use(name)]
     data = await models.describe(presets, caller) + cluster.remote_models(caller)
     listing: ModelList = {"object": "list", "data": data}

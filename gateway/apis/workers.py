@@ -8,6 +8,7 @@ from litestar.di import NamedDependency
 from litestar.params import FromQuery
 from msgspec import Struct
 
+from backends.job import Job, running_jobs
 from gateway.access.caller import Caller
 from gateway.access.keys import Keys
 from gateway.chat.errors import bad_request
@@ -44,6 +45,8 @@ class ListedReplica(TypedDict):
     slots: int
     busy: int
     queued: int
+    leaving: bool
+    """It stops once its running answers have ended."""
     pid: int | None
     loads: int
     restarts: int
@@ -51,7 +54,17 @@ class ListedReplica(TypedDict):
     models: list[str]
 
 
+class ListedJob(TypedDict):
+    id: str
+    what: str
+    worker: str
+    step: str
+    done_bytes: int
+    total_bytes: int
+
+
 class WorkerList(TypedDict):
+    jobs: list[ListedJob]
     workers: list[ListedReplica]
     problems: list[str]
     reload_error: str | None
@@ -72,6 +85,7 @@ async def load_model(
     http: NamedDependency[Responder], models: NamedDependency[Models], pool: NamedDependency[Pool]
 ) -> None:
     command = convert(await http.read_json(), Command)
+    await models.look_for(command.model)
     preset = models.find(command.model, http.caller)
     http.trace.model = preset.name
     if preset.disabled:
@@ -125,7 +139,8 @@ async def list_workers(
     problems += [f"warning: {notice}" for notice in await models.slow_builds()]
     if keys.error:
         problems.append(f"error: the last good keys are still in use: {keys.error}")
-    return {"workers": workers, "problems": problems, "reload_error": watch.error}
+    jobs = [_describe_job(job) for job in running_jobs()]
+    return {"jobs": jobs, "workers": workers, "problems": problems, "reload_error": watch.error}
 
 
 @get("/admin/logs", opt=ADMIN, summary="Read a worker's last lines")
@@ -135,6 +150,17 @@ async def show_logs(
     preset = models.find(model, caller)
     logs = [replica.log for replica in models.deployment(preset).replicas]
     return {"replicas": [{"lines": list(log.lines), "total": log.total} for log in logs]}
+
+
+def _describe_job(job: Job) -> ListedJob:
+    return {
+        "id": job.id,
+        "what": job.what,
+        "worker": job.owner,
+        "step": job.step,
+        "done_bytes": job.done,
+        "total_bytes": job.total,
+    }
 
 
 def describe_replica(deployment: Deployment, replica: Replica, names: list[str]) -> ListedReplica:
@@ -149,6 +175,7 @@ def describe_replica(deployment: Deployment, replica: Replica, names: list[str])
         "slots": replica.slots,
         "busy": replica.busy,
         "queued": deployment.waiting,
+        "leaving": resident and deployment.leave_after is not None,
         "pid": replica.worker.pid if replica.worker else None,
         "loads": deployment.counts["load"],
         "restarts": deployment.counts["restart"],

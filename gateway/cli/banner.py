@@ -1,10 +1,12 @@
 """What `serve` prints when it is ready."""
 
 import json
+import re
 import shlex
 
 import click
 
+from gateway.cli.terminal import printable
 from gateway.models import Models
 from gateway.settings import Settings
 
@@ -20,13 +22,13 @@ async def print_banner(settings: Settings, models: Models, has_keys: bool) -> No
     width = max(map(len, states), default=0)
     for name, status in list(states.items())[:MODELS_SHOWN]:
         reason = status.get("error", "").partition("\n")[0]
-        lines.append(f"  {name:{width}}  {status['value']}  {reason}".rstrip())
+        lines.append(printable(f"  {name:{width}}  {status['value']}  {reason}".rstrip()))
     if len(states) > MODELS_SHOWN:
         lines.append(f"  and {len(states) - MODELS_SHOWN} more")
     for notice in notices:
         lines += ["", click.style(notice, fg="yellow")]
     if usable := [name for name, status in states.items() if not status.get("failed")]:
-        model = min(usable, key=lambda name: states[name]["value"] != "loaded")
+        model = min(usable, key=lambda name: _effort(models, name))
         body = json.dumps(
             {
                 "model": model,
@@ -38,3 +40,13 @@ async def print_banner(settings: Settings, models: Models, has_keys: bool) -> No
         curl = f"curl {url} {kind}{key} -d {shlex.quote(body)}"
         lines += ["", "Try it:", f"  {curl}"]
     click.echo("\n".join(lines) + "\n")
+
+
+def _effort(models: Models, name: str) -> tuple[bool, ...]:
+    """A loaded model is best to try, and then one that needs no download and seems to chat."""
+    preset = models.catalog.presets[name]
+    return (
+        models.status(preset)["value"] != "loaded",
+        preset.source == "preset",
+        re.search("embed|rerank|minilm|bge", name, re.IGNORECASE) is not None,
+    )

@@ -21,7 +21,7 @@ from gateway.presets.model import PresetError, Problem
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.argument("file", type=click.Path(path_type=Path, readable=False), default="models.ini")
 @click.argument("worker_args", nargs=-1, metavar="[-- LLAMA-SERVER FLAGS]")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option(

@@ -18,12 +18,17 @@ TIMEOUT = httpx.Timeout(None, connect=30)
 KEY_HINT = "Commands read their key from LLAMA_GATEWAY_ADMIN_KEY or LLAMA_GATEWAY_API_KEY."
 
 
+class NoGateway(click.ClickException):
+    """Nothing answers at the address."""
+
+
 class Client:
     """Owns the gateway's address and key, and turns each failure into a message for the user."""
 
     def __init__(self, url: str | None) -> None:
         port = os.environ.get("LLAMA_GATEWAY_PORT") or 8080
         self.url = (url or f"http://127.0.0.1:{port}").rstrip("/")
+        self.was_named = bool(url)
         headers = {"Content-Type": "application/json"}
         if key := _first_key():
             headers["Authorization"] = f"Bearer {key}"
@@ -75,7 +80,7 @@ class Client:
             return self._http.send(request, stream=True)
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             message = f"no gateway answers at {self.url} ({error}). Start one, or give --url."
-            raise click.ClickException(message) from error
+            raise NoGateway(message) from error
 
     def _refusal(self, response: httpx.Response) -> str:
         try:

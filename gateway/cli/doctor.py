@@ -21,7 +21,7 @@ from backends.programs.installs import finished_installs
 from backends.programs.instructions import build_number
 from backends.spec import WorkerSpec
 from backends.workers.prompts.opening import ways_out_with_a_projector
-from gateway.cli.options import read_settings, setting_options
+from gateway.cli.options import MODEL_SETTINGS, read_settings, setting_options
 from gateway.cli.terminal import SEVERITY_COLOURS, print_line
 from gateway.presets.catalog import Catalog
 from gateway.presets.configured import configured_catalog
@@ -35,7 +35,7 @@ SAVES_WITH_A_PROJECTOR = 12651
 
 
 @click.command()
-@setting_options("models_preset", "models_dir", "llama_server", "memory_limit_mib")
+@setting_options(*MODEL_SETTINGS, "llama_server", "memory_limit_mib")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 def doctor(as_json: bool, **flags: Any) -> None:
     """Show binaries, devices and memory, and where each model would run.
@@ -62,6 +62,11 @@ def _report(settings: Settings) -> Json:
     except PresetError as error:
         problems.append(error.problem)
     problems += catalog.problems
+    problems += [
+        Problem("warning", f"[{name}] cannot be served: {preset.disabled}", model=name)
+        for name, preset in catalog.presets.items()
+        if preset.disabled and preset.source != "preset"
+    ]
     enabled = {
         name: preset.worker for name, preset in catalog.presets.items() if not preset.disabled
     }

@@ -10,8 +10,9 @@ from gateway.presets.model import PresetError
 
 # Command to module. Each is imported only when it runs, so that small commands start at once.
 COMMANDS = {
-    **{name: name for name in ("serve", "check", "doctor", "install", "pull", "chat", "render")},
-    **dict.fromkeys(("ps", "load", "unload", "logs"), "workers"),
+    **{name: name for name in ("serve", "check", "doctor", "install", "init", "chat", "render")},
+    **dict.fromkeys(("ls", "pull", "rm"), "library"),
+    **dict.fromkeys(("ps", "load", "unload", "logs", "cancel"), "workers"),
     "connect": "connect",
     "import": "importer",
 }

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from gateway.settings import ENV_PREFIX, WITHOUT_FLAG, Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
-SHORT_FLAGS = {"verbose": ["-v"]}
+SHORT_FLAGS = {"verbose": ["-v"], "model": ["-m"], "hf_repo": ["-hf"]}
+MODEL_SETTINGS = ("models_preset", "models_dir", "discover")
 
 
 def setting_options(*names: str) -> Callable[[F], F]:
@@ -19,11 +20,11 @@ def setting_options(*names: str) -> Callable[[F], F]:
         flagged = [name for name in Settings.model_fields if name not in WITHOUT_FLAG]
         for name in reversed(names or flagged):
             field, flag = Settings.model_fields[name], _flag(name)
-            switch = field.annotation is bool
+            switch = field.annotation in (bool, bool | None)
             has_default = field.default and not field.default_factory
             shown = f" [default: {field.default}]" if has_default else ""
             command = click.option(
-                f"{flag}/--no-{flag[2:]}" if switch and field.default else flag,
+                f"{flag}/--no-{flag[2:]}" if switch and field.default is not False else flag,
                 *SHORT_FLAGS.get(name, []),
                 is_flag=switch or None,
                 default=None,

@@ -14,7 +14,7 @@ from gateway.access.caller import Caller
 from gateway.apis.openai_chat.decode import decode
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
-from gateway.cli.options import read_settings, setting_options
+from gateway.cli.options import MODEL_SETTINGS, read_settings, setting_options
 from gateway.core import Gateway
 from gateway.dialects.plan import make_plan
 from gateway.prepare.defaults import apply_profile
@@ -28,7 +28,7 @@ from gateway.turn.path import Turn
 @click.command()
 @click.argument("model")
 @click.option("--json", "as_json", is_flag=True, help="Print what POST /apply-template returns.")
-@setting_options("models_preset", "models_dir", "llama_server")
+@setting_options(*MODEL_SETTINGS, "llama_server")
 def render(model: str, as_json: bool, **flags: Any) -> None:
     """Print the prompt for the chat request on standard input. Its kwargs go to standard error."""
     try:

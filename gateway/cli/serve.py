@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+from pathlib import Path
 from typing import Any
 
 import click
@@ -17,7 +18,7 @@ from gateway.cli.banner import print_banner
 from gateway.cli.options import read_settings, setting_options
 from gateway.core import Gateway
 from gateway.observe.log import set_up_logging
-from gateway.presets.catalog import Catalog
+from gateway.presets.catalog import REPOSITORY, Catalog, reference_of
 from gateway.presets.configured import configured_catalog
 from gateway.settings import Settings
 
@@ -26,10 +27,17 @@ logger = logging.getLogger(__name__)
 
 @click.command()
 @setting_options()
-@click.argument("worker_args", nargs=-1, metavar="[-- LLAMA_SERVER_FLAGS]")
-def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
-    """Serve the models of a preset file. Flags after -- go to every worker."""
-    settings = read_settings(flags)
+@click.argument("words", nargs=-1, metavar="[FILE | FOLDER | USER/REPO] [-- LLAMA_SERVER_FLAGS]")
+def serve(words: tuple[str, ...], **flags: Any) -> None:
+    """Serve the models that are named, or else all that are on this machine.
+
+    FILE is a GGUF or a preset file. Flags after -- go to every worker.
+    """
+    has_target = bool(words) and not words[0].startswith("-")
+    worker_args = words[1:] if has_target else words
+    settings = read_settings(flags | (_setting_for(words[0]) if has_target else {}))
+    if settings.model and not settings.model.expanduser().is_file():
+        raise click.UsageError(f"there is no file {settings.model}")
     set_up_logging(settings.verbose)
     listener = server.bind(settings.host, settings.port)
     settings = settings.model_copy(update={"port": listener.getsockname()[1]})
@@ -51,6 +59,19 @@ def serve(worker_args: tuple[str, ...], **flags: Any) -> None:
     app = create_app(gateway, lambda: print_banner(settings, gateway.models, bool(gateway.keys)))
     app.on_startup.append(reload_on_hangup)
     server.run(app, listener, settings)
+
+
+def _setting_for(target: str) -> dict[str, str]:
+    path = Path(target).expanduser()
+    if path.is_dir():
+        return {"models_dir": target}
+    if path.is_file():
+        with path.open("rb") as file:
+            return {"model" if file.read(4) == b"GGUF" else "models_preset": target}
+    is_a_file_name = path.suffix.lower() in (".gguf", ".ini", ".yaml", ".yml")
+    if is_a_file_name or not REPOSITORY.fullmatch(reference_of(target)):
+        raise click.UsageError(f"{target} is no file, no folder and no USER/REPO[:QUANT]")
+    return {"hf_repo": target}
 
 
 def _catalog_with_binary(settings: Settings, worker_args: tuple[str, ...]) -> Catalog:

@@ -1,6 +1,7 @@
 """Text from a file, a driver or a model must not reach the terminal as control codes."""
 
 import unicodedata
+from collections.abc import Sequence
 
 import click
 
@@ -24,3 +25,11 @@ def printable(text: str, *, prose: bool = False) -> str:
 
 def print_line(text: str, *, bold: bool = False, fg: str | None = None, err: bool = False) -> None:
     click.secho(printable(text), bold=bold, fg=fg, err=err)
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        click.echo("  ".join(padded).rstrip())

@@ -1,14 +1,16 @@
-"""`ps`, `load`, `unload` and `logs`."""
+"""`ps`, `load`, `unload`, `logs` and `cancel`."""
 
 import json
 import time
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
 import click
 
+from backends.hardware.memory import size_text
 from gateway.cli.client import Client, with_client
-from gateway.cli.terminal import printable
+from gateway.cli.terminal import print_line, print_table, printable
 
 
 @click.command()
@@ -22,11 +24,11 @@ def ps(client: Client, as_json: bool) -> None:
         return
     rows: list[tuple[str, ...]] = [("MODELS", "STATE", "DEVICE", "MEMORY", "BUSY", "QUEUED")]
     rows += [_row(worker) for worker in report["workers"]]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
+    print_table(rows)
+    for job in report.get("jobs", ()):
+        share = f" {job['done_bytes'] / job['total_bytes']:.0%}" if job["total_bytes"] else ""
+        size = f" of {size_text(job['total_bytes'])}" if share else ""
+        print_line(f"{job['id']}  {job['what']}: {job['step'] or 'starting'}{share}{size}")
     notes = [
         f"{worker['worker']}: {worker['error']}" for worker in report["workers"] if worker["error"]
     ]
@@ -41,7 +43,7 @@ def _row(worker: dict[str, Any]) -> tuple[str, ...]:
     size = sum(worker["memory_bytes"].values())
     failed = worker["error"] and worker["state"] == "unloaded"
     return (
-        printable(", ".join(worker["models"]) or f"{worker['worker']} (old)"),
+        ", ".join(worker["models"]) or f"{worker['worker']} (old)",
         "failed" if failed else worker["state"],
         ",".join(worker["devices"]) or worker["backend"] or "-",
         f"{size >> 20:,} MiB" if size else "-",
@@ -60,12 +62,38 @@ def load(client: Client, model: str) -> None:
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", required=False)
+@click.option("--all", "every", is_flag=True, help="Unload every model.")
 @with_client
-def unload(client: Client, model: str) -> None:
+def unload(client: Client, model: str | None, every: bool) -> None:
     """Unload a model once its running answers have ended."""
-    client.call("/models/unload", {"model": model, "wait": True})
-    click.echo(f"{model} is unloaded")
+    if every == bool(model):
+        raise click.UsageError("name a model, or give --all")
+    for name in [model] if model else _running_models(client):
+        client.call("/models/unload", {"model": name, "wait": True})
+        print_line(f"{name} is unloaded")
+
+
+def _running_models(client: Client) -> Iterator[str]:
+    """One name for each worker, asked for anew since an unload takes time."""
+    seen = set()
+    while True:
+        workers = client.call("/admin/workers")["workers"]
+        running = (each for each in workers if each["state"] in ("loading", "loaded"))
+        names = [name for each in running for name in each["models"][:1] if name not in seen]
+        if not names:
+            return
+        seen.add(names[0])
+        yield names[0]
+
+
+@click.command()
+@click.argument("id")
+@with_client
+def cancel(client: Client, id: str) -> None:
+    """Cancel a download or a conversion that `ps` lists."""
+    client.call("/admin/cancel", {"id": id})
+    print_line(f"{id} is cancelled")
 
 
 @click.command()

@@ -9,6 +9,8 @@ from backends.spec import WorkerSpec
 from gateway.presets.model import Preset, Problem
 from gateway.presets.patterns import compile_pattern, is_pattern, vagueness
 
+HUB_PREFIX = re.compile(r"^(?:https?://)?(?:hf|huggingface)\.co/", re.IGNORECASE)
+REPOSITORY = re.compile(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?")
 _LONGEST_COMPARED = 100
 _QUANTISATION = r"(?:[it]?q[0-9]\w{0,12}|b?fp?(?:16|32)|(?:mx|nv)fp4\w{0,12})"
 
@@ -62,9 +64,15 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
+def reference_of(name: str) -> str:
+    """Ollama's clients add `:latest` to any name, and `hf.co/` to a repository's."""
+    return HUB_PREFIX.sub("", name).removesuffix(":latest")
+
+
 def _short(name: str) -> str:
     """Without what does not tell models apart: `.gguf`, and the `UD-` of `repo:UD-Q4_K_XL`."""
-    return re.sub(rf":(?:ud|i1)[-.](?={_QUANTISATION}$)", ":", fold(name).removesuffix(".gguf"))
+    bare = reference_of(fold(name)).removesuffix(".gguf")
+    return re.sub(rf":(?:ud|i1)[-.](?={_QUANTISATION}$)", ":", bare)
 
 
 def _as_listed(name: str) -> str:

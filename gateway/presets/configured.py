@@ -1,12 +1,21 @@
 """The catalog that the settings point at."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from backends.hub.fetch import cached_files
 from backends.programs.binaries import find_binary
-from gateway.presets.catalog import Catalog
+from backends.stores.every import discover
+from backends.stores.folder import of_file
+from backends.stores.found import Findings, Found
+from gateway.presets.catalog import Catalog, reference_of
 from gateway.presets.load import load_catalog
 from gateway.settings import Settings
+
+FOUND_CONTEXT = 32768
+"""Many models are trained for more than a machine has the memory for."""
+STARTER_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def starter_preset() -> Path:
@@ -15,10 +24,59 @@ def starter_preset() -> Path:
     return in_wheel if in_wheel.exists() else package.parent / "presets" / "starter.ini"
 
 
-def configured_catalog(settings: Settings, worker_args: Sequence[str] = ()) -> Catalog:
-    return load_catalog(
-        settings.models_preset or (None if settings.models_dir else starter_preset()),
+def names_no_models(settings: Settings) -> bool:
+    return not (settings.models_preset or settings.models_dir or settings.model or settings.hf_repo)
+
+
+def discovers(settings: Settings) -> bool:
+    return names_no_models(settings) if settings.discover is None else settings.discover
+
+
+def configured_catalog(
+    settings: Settings, worker_args: Sequence[str] = (), offered: Collection[str] = ()
+) -> Catalog:
+    """`offered` are repositories that were pulled while the gateway ran."""
+    findings = discover(settings.cache) if discovers(settings) else Findings()
+    has_own = any(not (found.fault or _is_starters(found)) for found in findings.models)
+    named = _named_models(settings)
+    if not discovers(settings):
+        pulled = map(_on_the_hub, offered)
+        named += [each for each in pulled if "model" in cached_files(settings.cache, each.keys)]
+    models = [with_capped_context(found) for found in (*named, *findings.models)]
+    catalog = load_catalog(
+        settings.models_preset or (starter_preset() if names_no_models(settings) else None),
         models_dir=settings.models_dir,
         worker_args=worker_args,
         binary=find_binary(settings.cache, settings.llama_server),
+        findings=Findings(models, findings.skipped),
     )
+    return _without_startup_loads(catalog) if has_own and names_no_models(settings) else catalog
+
+
+def with_capped_context(found: Found) -> Found:
+    return replace(found, keys={**found.keys, "max-ctx-size": str(FOUND_CONTEXT)})
+
+
+def _is_starters(found: Found) -> bool:
+    return found.name.startswith(f"{STARTER_REPOSITORY}:")
+
+
+def _named_models(settings: Settings) -> list[Found]:
+    """Those of `-m` and `-hf`, which load at once as they do in llama-server."""
+    named = [of_file(settings.model.expanduser().absolute())] if settings.model else []
+    named += [_on_the_hub(settings.hf_repo)] if settings.hf_repo else []
+    return [replace(found, keys={**found.keys, "load-on-startup": "true"}) for found in named]
+
+
+def _on_the_hub(name: str) -> Found:
+    reference = reference_of(name)
+    return Found(reference, "huggingface", {"hf-repo": reference}, (reference.partition(":")[0],))
+
+
+def _without_startup_loads(catalog: Catalog) -> Catalog:
+    workers = {id: replace(spec, load_on_startup=False) for id, spec in catalog.workers.items()}
+    presets = {
+        name: replace(preset, worker=workers[preset.worker.id])
+        for name, preset in catalog.presets.items()
+    }
+    return replace(catalog, presets=presets, workers=workers)

@@ -46,6 +46,7 @@ OWN_KEYS = (
     ),
     Key("engine", v.choice("llama-server", "python"), ("worker", "engine"), "What runs the model."),
     Key("env", v.VARIABLES, ("worker", "env"), "Variables for the worker, as NAME=value words."),
+    Key("max-ctx-size", v.INTEGER, ("worker", "max_context"), "A cap on the trained context."),
     Key("replicas", v.COUNT, ("worker", "replicas"), "How many copies of the worker run."),
     Key("pin", v.BOOLEAN, ("worker", "pin"), "Never evict the worker."),
     Key(

@@ -7,11 +7,14 @@ from typing import Any
 from backends.errors import BackendError
 from backends.programs.flags import Flags, binary_flags, known_flags
 from backends.spec import WorkerSpec
+from backends.stores.folder import in_folder
+from backends.stores.found import Findings, Found
 from gateway.presets.catalog import Catalog, fold
 from gateway.presets.keys import Scope
 from gateway.presets.layer import Layer, Severity
 from gateway.presets.model import Preset, Problem, Profile
 from gateway.presets.outline import Outline, take_router_keys
+from gateway.presets.patterns import is_pattern
 from gateway.presets.resolve import Resolved, no_source, resolve
 from gateway.presets.sources import argument_section, file_sections
 
@@ -23,6 +26,7 @@ def load_catalog(
     worker_args: Sequence[str] = (),
     binary: str | None = None,
     missing_file: Severity = "error",
+    findings: Findings | None = None,
 ) -> Catalog:
     """Reads no model and starts no server. An error disables only the models that it touches.
 
@@ -33,14 +37,19 @@ def load_catalog(
     outline = Outline(missing_file)
     for section in file_sections(path) if path else ():
         outline.add(section)
+    skipped = list(findings.skipped if findings else ())
     if folder := models_dir or outline.router.get("models-dir"):
         try:
-            outline.add_folder(Path(folder).expanduser())
+            in_it = in_folder(Path(folder).expanduser())
+            outline.add_found(in_it.models)
+            skipped += in_it.skipped
         except (OSError, RuntimeError) as error:
             cause = getattr(error, "strerror", error)
             problems.append(
                 Problem(missing_file, f"cannot list the models folder: {cause}", str(folder))
             )
+    outline.add_found(findings.models if findings else ())
+    problems += [Problem("warning", f"skipped: {each.reason}", str(each.path)) for each in skipped]
     if not outline.router.get("models-max", "0").isdecimal():
         del outline.router["models-max"]
         problems.append(
@@ -57,14 +66,21 @@ def load_catalog(
         message = "the file names no model; add one, or give --models-dir"
         problems.append(Problem("warning", message, str(path)))
 
-    aliases = _aliases(models, problems)
+    aliases = _with_found_aliases(_aliases(models, problems), outline.found)
     workers = _workers(models)
     presets = {
-        name: Preset(name, workers[name], _profile(model), aliases[name], _fault(model))
+        name: _preset(name, model, workers[name], aliases[name], outline.found.get(name))
         for name, model in models.items()
     }
     problems += [problem for section in outline.sections for problem in section.problems]
-    problems += [problem for model in models.values() for problem in model.problems]
+    # A model that was only found is listed with its fault, which is no error of the user's.
+    faulty = {name for name, found in outline.found.items() if found.fault}
+    problems += [
+        problem
+        for name, model in models.items()
+        if name not in faulty
+        for problem in model.problems
+    ]
     problems = sorted(
         dict.fromkeys(problems), key=lambda problem: (problem.file or "", problem.line or 0)
     )
@@ -113,6 +129,28 @@ def _values(model: Resolved, scope: Scope) -> dict[str, Any]:
 
 def _fault(model: Resolved) -> str | None:
     return next((str(problem) for problem in model.problems if problem.severity == "error"), None)
+
+
+def _preset(
+    name: str, model: Resolved, worker: WorkerSpec, aliases: tuple[str, ...], found: Found | None
+) -> Preset:
+    fault = (found and found.fault) or _fault(model)
+    return Preset(
+        name, worker, _profile(model), aliases, fault, found.source if found else "preset"
+    )
+
+
+def _with_found_aliases(
+    aliases: dict[str, tuple[str, ...]], found: dict[str, Found]
+) -> dict[str, tuple[str, ...]]:
+    """They take only the names that nothing else has."""
+    taken = {fold(name) for owner, names in aliases.items() for name in (owner, *names)}
+    for name in filter(aliases.__contains__, found):
+        for alias in found[name].aliases:
+            if fold(alias) not in taken and not is_pattern(alias):
+                taken.add(fold(alias))
+                aliases[name] += (alias,)
+    return aliases
 
 
 def _profile(model: Resolved) -> Profile:

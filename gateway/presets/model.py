@@ -54,6 +54,8 @@ class Preset:
     aliases: tuple[str, ...] = ()
     disabled: str | None = None
     """Why this model cannot be served, if it cannot."""
+    source: str = "preset"
+    """Or the store in which its files were found."""
 
 
 class PresetError(Exception):

@@ -1,21 +1,24 @@
 """Arranges sections into the shared layer and one layer per model, and follows `extends`."""
 
 import difflib
-from dataclasses import dataclass, field
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 from backends.programs.flags import known_flags
+from backends.stores.found import Found
 from gateway.presets.catalog import fold
 from gateway.presets.document import SHARED, Section
 from gateway.presets.keys import Target
 from gateway.presets.layer import Layer, Severity, interpret
-from gateway.presets.sources import folder_sections
+from gateway.presets.sources import found_section
 
 MAX_EXTENDS = 32
 EXTENDS: Target = ("preset", "extends")
 API_KEY: Target = ("worker", "api_key")
 
+_SOURCES = {("option", "model"), ("option", "hf-repo"), ("worker", "urls")}
 _IDLE_KEYS = {
     **{name: f"give `serve` --{name}" for name in ("host", "port", "api-key-file")},
     "api-key": "set LLAMA_GATEWAY_API_KEY, or anyone may use the models",
@@ -29,6 +32,8 @@ class Outline:
     shared: Layer = field(default_factory=lambda: Layer(Section(SHARED)))
     models: dict[str, Layer] = field(default_factory=dict)
     router: dict[str, str] = field(default_factory=dict)
+    found: dict[str, Found] = field(default_factory=dict)
+    """Of the models whose files were found, and not named."""
     sections: list[Section] = field(default_factory=list)
     """Every section read, with those that were replaced, for their problems."""
     _advice: dict[str, str] = field(default_factory=dict)
@@ -69,28 +74,20 @@ class Outline:
                     setting.line,
                 )
 
-    def add_folder(self, folder: Path) -> None:
-        """Each file becomes a model, or supplies the files of the sections named after it."""
+    def add_found(self, models: Iterable[Found]) -> None:
+        """Each becomes a model, or supplies the files of the sections named after it."""
         named: dict[str, list[Layer]] = {}
         for name, layer in self.models.items():
             named.setdefault(_stem(name), []).append(layer)
-        for section in folder_sections(folder):
-            found = self.read(section)
-            file = (
-                Path(found.settings["option", "model"].value)
-                if ("option", "model") in found.settings
-                else folder
-            )
-            layers = named.get(_stem(section.name)) or named.get(_stem(file.name), [])
-            for layer in layers:
-                if not layer.settings.keys() & {
-                    ("option", "model"),
-                    ("option", "hf-repo"),
-                    ("worker", "urls"),
-                }:
-                    layer.settings = found.settings | layer.settings
-            if _stem(section.name) not in named:
-                self.models.setdefault(section.name, found)
+        for found in models:
+            own = self.read(found_section(found))
+            name, file = own.section.name, os.path.basename(found.keys.get("model", ""))
+            for layer in named.get(_stem(name)) or named.get(_stem(file), []):
+                if not layer.settings.keys() & _SOURCES:
+                    layer.settings = own.settings | layer.settings
+                    self.found[layer.section.name] = replace(found, aliases=())
+            if _stem(name) not in named and name not in self.models:
+                self.models[name], self.found[name] = own, found
 
     @cached_property
     def _folded(self) -> dict[str, Layer]:

@@ -1,18 +1,17 @@
-"""Where sections come from: the preset file, the models folder and the command line."""
+"""Where sections come from: the preset file, the models that were found and the command line."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from backends.programs.flags import Flags, known_flags
+from backends.stores.found import Found
 from gateway.presets.document import SHARED, Entry, Section, read_text
 from gateway.presets.ini import read_ini
 from gateway.presets.model import PresetError
 
 COMMAND_LINE = "the flags after --"
 
-_DRAFTS = ("mtp-", "dspark-", "dflash-")
-_SHARD = re.compile(r"-([0-9]{5})-of-[0-9]{5}$")
 _PER_MODEL = ("model", "hf-repo", "mmproj", "alias")
 REPEATABLE = (
     "reverse-prompt",
@@ -47,36 +46,10 @@ def file_sections(path: Path) -> list[Section]:
     return read_ini(text, str(path))
 
 
-def folder_sections(folder: Path) -> list[Section]:
-    """A model for each GGUF in the folder, and for each subfolder with one and its companions."""
-    sections = []
-    for item in sorted(folder.iterdir()):
-        try:
-            is_folder = item.is_dir()
-            files = sorted(item.iterdir()) if is_folder else [item]
-        except OSError:
-            continue  # such as lost+found
-        roles = {_role(file): file for file in reversed(files) if _is_gguf(file)}
-        if "model" in roles:
-            name = item.name if is_folder else _SHARD.sub("", item.stem)
-            entries = [Entry(role, str(file)) for role, file in roles.items() if role]
-            sections.append(
-                Section(name.encode(errors="replace").decode(), str(item), entries=entries)
-            )
-    return sections
-
-
-def _is_gguf(file: Path) -> bool:
-    return file.suffix.lower() == ".gguf" and not file.name.startswith(".")
-
-
-def _role(file: Path) -> str | None:
-    if "mmproj" in file.name:
-        return "mmproj"
-    if file.name.startswith(_DRAFTS):
-        return "model-draft"
-    shard = _SHARD.search(file.stem)
-    return None if shard and int(shard[1]) != 1 else "model"
+def found_section(found: Found) -> Section:
+    entries = [Entry(key, value) for key, value in found.keys.items()]
+    name = found.name.encode(errors="replace").decode()
+    return Section(name, found.keys.get("model"), entries=entries)
 
 
 def argument_section(words: Sequence[str], flags: Flags) -> Section:

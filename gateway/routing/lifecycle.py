@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from backends.errors import BackendError, TooLarge
 from backends.hardware.memory import Memory
+from backends.job import OWNER
 from backends.placement.plan import Placement, is_out_of_memory, measure, place
 from backends.threads import in_background
 from backends.workers.attached import AttachedWorker
@@ -139,6 +140,7 @@ class Lifecycle:
         )
 
     async def _place(self, deployment: Deployment) -> None:
+        OWNER.set(deployment.spec.id)
         try:
             if deployment.changed_files:
                 await deployment.changed_files.settle()
@@ -147,6 +149,7 @@ class Lifecycle:
             deployment.needs = deployment.placement.needs
             self._see_memory(deployment.placement.memory)
         except Exception as error:
+            deployment.leave_after = None
             self._failed_to_load(deployment, deployment.replicas, error)
         finally:
             deployment.placing = None

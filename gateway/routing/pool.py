@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 from backends.errors import BackendError, WorkerBroken, WorkerLost, WorkerStalled
 from backends.hardware.memory import Memory
+from backends.job import running_jobs
 from backends.spec import WorkerSpec
 from backends.workers.worker import Worker
 from gateway.chat.errors import GatewayError, NoRoomYet, Unavailable
@@ -170,8 +171,11 @@ class Pool:
                 pass
 
     def unload(self, spec: WorkerSpec) -> None:
-        """Stop a worker once it has served those who have already come."""
+        """Stop a worker once it has served those who have already come. A fetch is cancelled."""
         if deployment := self.find(spec):
+            for job in running_jobs():
+                if deployment.placing and job.owner == deployment.spec.id:
+                    job.cancel()
             deployment.leave_after = time.monotonic()
             deployment.cancel_restarts()
             self._advance()

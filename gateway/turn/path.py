@@ -63,6 +63,7 @@ class Turn:
 
     async def _run(self, job: Job) -> Batches:
         """From a name to an answer. The API's codec has decoded before, and encodes after."""
+        await self._models.look_for(job.model)
         presets = self._models.resolve(job.model, self._caller, self._trace)
         ticket = self._ticket(job)
         retries = Retries(presets, job, ticket, self._trace)

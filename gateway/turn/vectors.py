@@ -59,7 +59,7 @@ def _longest_input(worker: Worker) -> int:
     if metadata.get(f"{metadata.get('general.architecture')}.attention.causal", True):
         return limit
     # An encoder sees its whole input at once, in one batch.
-    batch = worker.spec.options.get("ubatch-size", "")
+    batch = worker.options.get("ubatch-size", "")
     return min(limit, int(batch) if batch.isdecimal() else DEFAULT_UBATCH)
 
 

@@ -137,12 +137,12 @@ class Responder:
         else:
             await self.send_json(whole)
 
-    async def stream(self, data: bytes) -> None:
+    async def stream(self, data: bytes, last: bool = False) -> None:
         assert self._encoder
         if not self._output.started:
             headers = {"content-type": self._encoder.media_type} | STREAM_HEADERS
             await self._output.start(200, headers)
-        await self._output.write(data)
+        await self._output.write(data, last)
 
     async def run(self, handler: Callable[[], Awaitable[None]], receive: Any, send: Any) -> None:
         self._receive = receive

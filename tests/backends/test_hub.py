@@ -3,9 +3,7 @@
 import hashlib
 import json
 import random
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -15,9 +13,9 @@ from backends.hub.fetch import fetch_files
 from backends.hub.select import pick_model, pick_projector
 from backends.job import cancel_jobs
 from tests.support.cache import cache
+from tests.support.hub import local_hub
 from tests.support.servers import wait_until
 
-COMMIT = "c" * 40
 SHARDS = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
 NAMES = [
     "m-BF16.gguf",
@@ -29,61 +27,16 @@ NAMES = [
 ]
 
 
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *args):
-        pass
-
-    def do_GET(self):
-        hub = self.server
-        hub.requests.append((self.command, self.path, self.headers))
-        name = self.path.partition("/resolve/main/")[2]
-        if self.path == "/api/models/org/m":
-            listing = {
-                "id": "org/m",
-                "sha": COMMIT,
-                "siblings": [{"rfilename": file} for file in hub.files],
-            }
-            body = json.dumps(listing).encode()
-        elif name in hub.files:
-            body = hub.files[name]
-        else:
-            self.send_error(404)
-            return
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        self.send_response(206 if start else 200)
-        if start:
-            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
-        self.send_header("Content-Length", len(body) - start)
-        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
-        self.send_header("X-Repo-Commit", COMMIT)
-        self.end_headers()
-        if self.command == "HEAD":
-            return
-        if name == hub.stall:
-            self.wfile.write(body[:-1000])
-            hub.release.wait(60)
-        else:
-            self.wfile.write(body[::-1] if name == hub.damage else body[start:])
-
-    do_HEAD = do_GET
-
-
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.files = {name: name.encode() for name in NAMES + SHARDS}
-    server.requests, server.stall, server.damage, server.release = [], None, None, threading.Event()
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hf/hub"))
     monkeypatch.setenv("LLAMA_GATEWAY_CACHE_DIR", str(tmp_path / "cache"))
     for name in ("HF_TOKEN", "HF_HUB_OFFLINE"):
         monkeypatch.delenv(name, raising=False)
-    yield server
-    server.release.set()
-    server.shutdown()
-    server.server_close()
+    with local_hub({name: name.encode() for name in NAMES + SHARDS}) as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        yield server
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """Models as Ollama describes them. Nothing here loads one, but it reads their files' headers."""
 
 import hashlib
+import math
 import os
 import re
 import time
+from collections.abc import Callable
 
 from backends.errors import BackendError
-from backends.gguf.info import ModelInfo, read_info
+from backends.gguf.info import ModelInfo, read_info, read_summary
+from backends.gguf.purpose import quantisation_of, with_model_defaults
 from backends.hardware.memory import HOST
 from backends.workers.model_info import with_preset_template
 from gateway.apis.ollama.answers import Details, RunningModel, Shown, Tag
@@ -16,7 +19,6 @@ from gateway.models import ListedModel
 from gateway.presets.model import Preset
 from gateway.routing.deployment import Deployment
 
-QUANTISATION = re.compile(r"(?<![A-Z0-9])(?:I?Q\d(?:_[A-Z0-9]{1,3})*|B?F16|F32|MXFP4)(?![A-Z0-9])")
 THINKS = re.compile(r"think|reasoning|<\|channel", re.IGNORECASE)
 DEFAULT_FAMILY = "llama"
 
@@ -44,11 +46,12 @@ def listing(name: str) -> Tag:
 def tag(preset: Preset, deployment: Deployment) -> Tag:
     entry, options = listing(preset.name), preset.worker.options
     file = options.get("model") or options.get("hf-file") or options.get("hf-repo", "")
-    quantisation = QUANTISATION.search(os.path.basename(file).upper())
-    entry["details"]["quantization_level"] = quantisation[0] if quantisation else ""
+    info = _info(preset, deployment, read_summary)
+    quantisation = quantisation_of(os.path.basename(file), info.metadata if info else {})
+    entry["details"]["quantization_level"] = quantisation
     if os.path.isfile(file):
         entry["modified_at"] = timestamp(os.path.getmtime(file))
-    if info := _info(preset, deployment):
+    if info:
         family, size = _family(info), str(info.metadata.get("general.size_label", ""))
         entry["details"] |= {"family": family, "families": [family], "parameter_size": size}
         entry["size"] = info.size
@@ -74,7 +77,7 @@ def running(preset: Preset, deployment: Deployment) -> RunningModel:
 
 
 def shown(preset: Preset, deployment: Deployment) -> Shown:
-    entry, info = tag(preset, deployment), _info(preset, deployment)
+    entry, info = tag(preset, deployment), _info(preset, deployment, read_info)
     metadata, family = info.metadata if info else {}, _family(info)
     facts = {
         key: value
@@ -86,7 +89,7 @@ def shown(preset: Preset, deployment: Deployment) -> Shown:
     if (
         context := deployment.context_size
         or preset.worker.context_size
-        or metadata.get(f"{family}.context_length")
+        or min(metadata.get(f"{family}.context_length", 0), preset.worker.max_context or math.inf)
     ):
         facts[f"{family}.context_length"] = context
     settings = {
@@ -124,7 +127,7 @@ def shown_remote(model: ListedModel) -> Shown:
 
 
 def _capabilities(preset: Preset, deployment: Deployment, info: ModelInfo | None) -> list[str]:
-    options = preset.worker.options
+    options = with_model_defaults(preset.worker.options, 0)
     if any(
         options.get(key) == "true" for key in ("embeddings", "embedding", "reranking", "rerank")
     ):
@@ -150,10 +153,12 @@ def _capabilities(preset: Preset, deployment: Deployment, info: ModelInfo | None
     return [name for name, present in has.items() if present]
 
 
-def _info(preset: Preset, deployment: Deployment) -> ModelInfo | None:
+def _info(
+    preset: Preset, deployment: Deployment, read: Callable[[str], ModelInfo]
+) -> ModelInfo | None:
     try:
         return deployment.info or with_preset_template(
-            read_info(preset.worker.options["model"]), preset.worker.options
+            read(preset.worker.options["model"]), preset.worker.options
         )
     except (KeyError, BackendError):
         return None

@@ -11,10 +11,12 @@ from gateway.apis.ollama import describe, replies
 from gateway.apis.ollama.answers import RunningModels, Shown, Tags, Version
 from gateway.apis.ollama.decode import Named
 from gateway.apis.ollama.embed import embed_texts
+from gateway.apis.ollama.pull import pull
 from gateway.chat.errors import GatewayError
 from gateway.cluster.cluster import Cluster
 from gateway.models import Models
 from gateway.presets.model import Preset
+from gateway.presets.watch import LISTING_SECONDS, PresetWatch
 from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
 from gateway.web.fields import convert
@@ -23,9 +25,7 @@ from gateway.web.responder import Responder, responding
 
 # Clients switch features on by Ollama's version, so this is one that has all that we serve.
 API_VERSION = "0.12.11"
-MANAGEMENT = [
-    f"/api/{name}" for name in ("pull", "push", "create", "copy", "delete", "blobs/{digest:str}")
-]
+MANAGEMENT = [f"/api/{name}" for name in ("push", "create", "copy", "delete", "blobs/{digest:str}")]
 
 
 @post("/api/show", summary="Show a model, as Ollama does", opt=shape(Named, Shown))
@@ -49,8 +49,10 @@ async def show(
 async def tags(
     models: NamedDependency[Models],
     cluster: NamedDependency[Cluster],
+    watch: NamedDependency[PresetWatch],
     caller: NamedDependency[Caller],
 ) -> Tags:
+    await watch.look_again(LISTING_SECONDS)
     own = _usable(models, caller)
     entries = await in_background(lambda: [describe.tag(*model) for model in own])
     remote = [describe.listing(model["id"]) for model in cluster.remote_models(caller)]
@@ -79,7 +81,7 @@ async def version() -> Version:
 async def manage(scope: Scope) -> None:
     message = (
         f"/api/{scope['path'].split('/')[2]} is not supported. "
-        "Models come from the preset file, and `llama-gateway pull` fetches them."
+        "Models come from the preset file and the stores on this machine."
     )
     raise GatewayError(400, message, code="unsupported")
 
@@ -92,4 +94,4 @@ def _usable(models: Models, caller: Caller) -> list[tuple[Preset, Deployment]]:
     ]
 
 
-ROUTES = [replies.chat, replies.generate, embed_texts, show, tags, running, version, manage]
+ROUTES = [replies.chat, replies.generate, embed_texts, show, tags, running, version, pull, manage]

@@ -41,6 +41,13 @@ function card(model, replicas) {
   );
 }
 
+function jobCard(job) {
+  const bar = Object.assign(el("progress"), { ariaLabel: job.what }, job.total_bytes && { max: job.total_bytes, value: job.done_bytes });
+  const amount = job.total_bytes ? `, ${size(job.done_bytes)} of ${size(job.total_bytes)}` : "";
+  const cancel = button("Cancel", job.id, "cancel", () => command("admin/cancel", { id: job.id }));
+  return el("article.card.row", el("p", `${job.what}: ${job.step || "starting"}${amount}`), bar, cancel);
+}
+
 async function openLog(model) {
   logged = model;
   await showLog();
@@ -66,9 +73,10 @@ $("log-close").onclick = () => {
 };
 
 export async function showModels(models, admin) {
-  const { workers = [], problems = [], reload_error } = admin ? await read("admin/workers") : {};
+  const { workers = [], jobs = [], problems = [], reload_error } = admin ? await read("admin/workers") : {};
   say($("problems"), [reload_error, ...problems].filter(Boolean).join("\n"));
   const replicas = (model) => workers.filter((replica) => replica.models.includes(model.id));
+  draw($("jobs"), jobs, () => jobs.map(jobCard));
   draw($("cards"), [models, workers], () => models.map((model) => card(model, replicas(model))));
   if (logged) await showLog();
 }

@@ -1,0 +1,119 @@
+"""Hugging Face's cache, llama.cpp's, and the models that we converted from the former."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from backends.cache import Cache
+from backends.hub.select import DEFAULT_QUANTS
+from backends.stores.found import Findings, Found
+from backends.stores.pairing import Paired, folders_under, pair
+
+HUGGING_FACE, LLAMA_CPP, CONVERTED = "huggingface", "llama.cpp", "converted"
+_TAG = re.compile(r"[-.]([A-Za-z0-9_]+)$")
+_CONVERTED = re.compile(r"(.+?)--(.+)-[0-9a-f]{12}-(\w+)")
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+
+
+def hub_folder() -> Path:
+    """As huggingface-hub finds it, which takes longer to import than a start may."""
+    home = os.environ.get("HF_HOME") or user_cache() / "huggingface"
+    named = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
+    return Path(named or Path(home, "hub")).expanduser().absolute()
+
+
+def in_hub_cache(root: Path, source: str = HUGGING_FACE) -> Findings:
+    """Named `owner/repository:TAG`, as llama-server's router does."""
+    findings = Findings()
+    for repository in sorted(root.glob("models--*")):
+        files: dict[Path, Path] = {}
+        for snapshot in _snapshots(repository):
+            for _, ggufs in folders_under(snapshot, findings.skipped):
+                files |= {file.relative_to(snapshot): file for file in ggufs}
+        models = pair([files[name] for name in sorted(files)], findings.skipped, one_model=True)
+        name = repository.name.removeprefix("models--").replace("--", "/")
+        findings.models += _tagged(name, models, source)
+    return findings
+
+
+def _snapshots(repository: Path) -> list[Path]:
+    """The current one last."""
+    current = ""
+    with suppress(OSError, ValueError):
+        current = (repository / "refs" / "main").read_text().strip()
+    found = [path for path in repository.glob("snapshots/*") if path.is_dir()]
+    return sorted(found, key=lambda path: (path.name == current, path.stat().st_mtime))
+
+
+def _tagged(repository: str, models: list[Paired], source: str) -> list[Found]:
+    by_tag: dict[str, Paired] = {}
+    for model in models:
+        tag = last_word[1].upper() if (last_word := _TAG.search(model.stem)) else ""
+        by_tag[model.stem if tag in by_tag or (not tag and len(models) > 1) else tag] = model
+    usual = next((tag for tag in (*DEFAULT_QUANTS, *by_tag) if tag in by_tag), None)
+    return [
+        Found(
+            f"{repository}:{tag}".rstrip(":"),
+            source,
+            model.keys,
+            (repository,) if tag == usual else (),
+            model.fault,
+        )
+        for tag, model in by_tag.items()
+    ]
+
+
+def in_llama_cpp_cache() -> Findings:
+    """Newer builds lay it out as Hugging Face does. Older ones kept files and manifests in it."""
+    on_mac = Path("~/Library/Caches/llama.cpp").expanduser()
+    usual = on_mac if on_mac.is_dir() else user_cache() / "llama.cpp"
+    root = Path(os.environ.get("LLAMA_CACHE") or usual).expanduser().absolute()
+    findings = Findings() if root == hub_folder() else in_hub_cache(root, LLAMA_CPP)
+    listed = [found for path in sorted(root.glob("manifest=*.json")) if (found := _listed(path))]
+    taken = {path for found in listed for path in found.keys.values()}
+    others = [file for file in sorted(root.glob("*.gguf")) if str(file) not in taken]
+    findings.models += listed
+    findings.models += [
+        Found(model.stem, LLAMA_CPP, model.keys, fault=model.fault)
+        for model in pair(others, findings.skipped, one_model=False)
+        if str(model.file) not in taken
+    ]
+    return findings
+
+
+def _listed(manifest: Path) -> Found | None:
+    """Without a usable manifest, a file is still found under its own name."""
+    try:
+        _, owner, name, tag = manifest.stem.split("=")
+        entries = json.loads(manifest.read_bytes())
+        keys = {
+            key: str(manifest.with_name(f"{owner}/{name}/{file['rfilename']}".replace("/", "_")))
+            for key, entry in (("model", "ggufFile"), ("mmproj", "mmprojFile"))
+            if (file := entries.get(entry))
+        }
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+    keys = {key: path for key, path in keys.items() if os.path.exists(path)}
+    reference = f"{owner}/{name}:{tag}".removesuffix(":latest")
+    return Found(reference, LLAMA_CPP, keys, (f"{owner}/{name}",)) if "model" in keys else None
+
+
+def converted_by_us(cache: Cache) -> Findings:
+    files = sorted(cache.folder.glob("models/*.gguf"), key=os.path.getmtime)
+    by_repository: dict[str, dict[str, Paired]] = {}
+    for file in files:
+        if named := _CONVERTED.fullmatch(file.stem):
+            forms = by_repository.setdefault(f"{named[1]}/{named[2]}", {})
+            forms[named[3]] = Paired(file, {"model": str(file)}, None)
+    return Findings(
+        [
+            found
+            for repository, forms in by_repository.items()
+            for found in _tagged(repository, list(forms.values()), CONVERTED)
+        ]
+    )

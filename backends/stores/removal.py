@@ -1,0 +1,73 @@
+"""Deletes a model from Hugging Face's cache or our own."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from backends.errors import BackendError
+from backends.gguf.whole import gguf_paths
+from backends.stores.found import Found
+from backends.stores.hugging_face import CONVERTED, HUGGING_FACE, hub_folder
+
+
+@dataclass(frozen=True)
+class Removal:
+    paths: list[Path]
+    """Links before what they lead to."""
+    repository: Path | None
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.paths if not path.is_symlink())
+
+    def carry_out(self) -> None:
+        self.require_unused()
+        for path in self.paths:
+            path.unlink(missing_ok=True)
+        if self.repository and not _files_of(self.repository):
+            unfinished = any(self.repository.glob("blobs/*"))
+            if not unfinished:
+                shutil.rmtree(self.repository)
+
+    def require_unused(self) -> None:
+        """Whichever gateway or server has it loaded, it is on that process's command line."""
+        real = {os.path.realpath(path) for path in self.paths}
+        for process in psutil.process_iter(["cmdline"]):
+            named = [word for word in process.info["cmdline"] or () if word.endswith(".gguf")]
+            if process.pid != os.getpid() and not real.isdisjoint(map(os.path.realpath, named)):
+                raise BackendError(f"it is loaded, by process {process.pid}; unload it first")
+
+
+def plan_removal(model: Found, everything: Sequence[Found]) -> Removal:
+    """A projector or a draft stays for as long as another model uses it."""
+    if model.source not in (HUGGING_FACE, CONVERTED):
+        raise BackendError(
+            f"{model.name} is in the {model.source} store, which is not ours to change; "
+            "remove it with the program that put it there"
+        )
+    others = [other for other in everything if other is not model and other.source == model.source]
+    kept = {path for other in others for path in gguf_paths(other.keys)}
+    own = [Path(path) for path in gguf_paths(model.keys) if path not in kept]
+    own = [path for path in own if path.exists()]
+    if model.source == CONVERTED:
+        return Removal(own, None)
+    repository = hub_folder() / own[0].relative_to(hub_folder()).parts[0]
+    names = {_within_snapshot(path, repository) for path in own}
+    files = _files_of(repository)
+    links = [path for path in files if _within_snapshot(path, repository) in names]
+    still_linked = {path.resolve() for path in files if path not in links}
+    blobs = {path.resolve() for path in links if path.is_symlink()} - still_linked
+    inside = [blob for blob in blobs if blob.parent == (repository / "blobs").resolve()]
+    return Removal([*links, *filter(Path.exists, inside)], repository)
+
+
+def _files_of(repository: Path) -> list[Path]:
+    return [path for path in (repository / "snapshots").rglob("*") if not path.is_dir()]
+
+
+def _within_snapshot(path: Path, repository: Path) -> tuple[str, ...]:
+    return path.relative_to(repository).parts[2:]

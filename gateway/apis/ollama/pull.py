@@ -1,0 +1,100 @@
+"""/api/pull: success for a model that is served, and a download for one on Hugging Face."""
+
+import asyncio
+import hashlib
+import os
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+import msgspec
+from litestar import post
+from litestar.di import NamedDependency
+
+from backends.errors import BackendError
+from backends.hub.fetch import fetch_files
+from backends.job import OWNER, Job, running_jobs
+from backends.threads import in_background
+from gateway.apis.ollama.decode import Named
+from gateway.apis.ollama.encode import OllamaEncoder
+from gateway.chat.errors import GatewayError
+from gateway.chat.request import Json
+from gateway.models import Models
+from gateway.presets.catalog import HUB_PREFIX, REPOSITORY, reference_of
+from gateway.presets.watch import PresetWatch
+from gateway.settings import Settings
+from gateway.web.fields import convert
+from gateway.web.responder import Responder, responding
+
+PROGRESS_SECONDS = 0.1
+SUCCESS = {"status": "success"}
+
+
+class Pull(Named):
+    stream: bool | None = None
+
+
+@post("/api/pull", summary="Ollama's pull, which can stream")
+@responding
+async def pull(
+    http: NamedDependency[Responder],
+    settings: NamedDependency[Settings],
+    models: NamedDependency[Models],
+    watch: NamedDependency[PresetWatch],
+) -> None:
+    body = convert(await http.read_json(), Pull)
+    name, streamed = body.asked, body.stream is not False
+    await models.look_for(name)
+    is_new = HUB_PREFIX.match(name) and not models.catalog.named(name)
+    if not is_new or not REPOSITORY.fullmatch(reference_of(name)):
+        models.find(name, http.caller)
+        await http.send_encoded(msgspec.json.encode(SUCCESS) + b"\n")
+        return
+    if not http.caller.admin:
+        raise GatewayError(403, "Only an admin key may download a model.", code="admin_only")
+    await http.relay(encoder=OllamaEncoder(name, http.trace.began, False, None))
+    async with aclosing(_download(settings, reference_of(name), http.trace.id)) as statuses:
+        async for status in statuses:
+            if streamed:
+                await http.stream(msgspec.json.encode(status) + b"\n")
+    await watch.offer(reference_of(name))
+    if streamed:
+        await http.stream(msgspec.json.encode(SUCCESS) + b"\n", last=True)
+    else:
+        await http.send_json(SUCCESS)
+
+
+async def _download(settings: Settings, reference: str, owner: str) -> AsyncGenerator[Json, None]:
+    """A client that leaves cancels it, as in Ollama."""
+
+    def own_jobs() -> list[Job]:
+        return [job for job in running_jobs() if job.owner == owner]
+
+    OWNER.set(owner)
+    yield {"status": "pulling manifest"}
+    fetching = asyncio.create_task(
+        in_background(lambda: fetch_files(settings.cache, {"hf-repo": reference}))
+    )
+    totals: dict[str, int] = {}
+    try:
+        while not (await asyncio.wait([fetching], timeout=PROGRESS_SECONDS))[0]:
+            for job in own_jobs():
+                if job.total:
+                    totals[job.step] = job.total
+                    yield _progress(job.step, job.done, job.total)
+        files = fetching.result()
+    except BackendError as error:
+        raise GatewayError(502, str(error), code="model_load_failed") from error
+    finally:
+        fetching.cancel()
+        for job in own_jobs():
+            job.cancel()
+    for step, total in (totals or {reference: os.path.getsize(files["model"])}).items():
+        yield _progress(step, total, total)
+    yield {"status": "writing manifest"}
+
+
+def _progress(step: str, done: int, total: int) -> Json:
+    """Ollama's clients keep one bar for each digest, so each step has its own."""
+    digest = hashlib.sha256(step.encode()).hexdigest()
+    status = f"pulling {digest[:12]}"
+    return {"status": status, "digest": f"sha256:{digest}", "total": total, "completed": done}

@@ -1,0 +1,81 @@
+"""`llama-gateway init`: a preset file for the models that are on this machine."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import click
+import jinja2
+
+from backends.errors import BackendError
+from backends.gguf.info import read_summary
+from backends.gguf.whole import require_whole
+from backends.programs.command import own_command
+from backends.stores.every import discover
+from backends.stores.found import Found
+from gateway.cli.options import read_settings
+from gateway.cli.terminal import printable
+from gateway.dialects.jinja import inputs_of
+from gateway.prepare.thinking import SWITCHES
+from gateway.presets.configured import FOUND_CONTEXT, starter_preset
+
+HEADER = f"""\
+; The models that were found on this machine. Their files stay where they are.
+; Rename a section to change the name that clients ask for. Any llama-server flag is a key.
+
+; For every model. Set `ctx-size` in a section to give that model another context.
+[*]
+max-ctx-size = {FOUND_CONTEXT}
+"""
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path), default="models.ini")
+def init(file: Path) -> None:
+    """Write a preset file for the models on this machine. It never overwrites one."""
+    if file.suffix.lower() in (".yaml", ".yml", ".json"):
+        raise click.UsageError("this writes INI, so give the file the ending .ini")
+    models = discover(read_settings({}).cache).models
+    blocks = [_block(found) for found in models]
+    has_models = any("\n[" in block for block in blocks)
+    text = "\n".join([HEADER if has_models else starter_preset().read_text(), *blocks])
+    try:
+        with file.open("x", encoding="utf-8") as written:
+            written.write(text)
+    except FileExistsError:
+        raise click.ClickException(f"{file} exists, and is left as it is; name another") from None
+    except (OSError, UnicodeError) as error:
+        raise click.ClickException(f"cannot write {file}: {error}") from error
+    click.echo(f"Wrote {file}, with {len(models) if has_models else 'the starter'} models.")
+    click.echo(f"Next: {own_command()} serve {file}", err=True)
+
+
+def _block(found: Found) -> str:
+    name = re.sub(r"[][]", "_", printable(found.name))
+    if fault := found.fault or _fault_of_file(found):
+        return f"; {name} is left out, since {printable(fault)}.\n"
+    lines = [f"; From the {found.source} store.", f"[{name}]"]
+    lines += [f"{key} = {_value(value)}" for key, value in found.keys.items()]
+    if _has_thinking_switch(found.keys["model"]):
+        lines += ["reasoning = off", "", "; The same worker, with thinking on."]
+        lines += [f"[{name}-think]", f"extends = {_value(name)}", "reasoning = on"]
+    return "\n".join(lines) + "\n"
+
+
+def _fault_of_file(found: Found) -> str | None:
+    try:
+        require_whole(found.keys["model"])
+    except BackendError as error:
+        return str(error)
+    return None if all(map(str.isprintable, found.keys.values())) else "its path is not plain text"
+
+
+def _value(text: str) -> str:
+    needs_quotes = re.search(r"""[;#]|^["'\s]|\s$""", text)
+    return '"' + text.replace('"', '\\"') + '"' if needs_quotes else text
+
+
+def _has_thinking_switch(path: str) -> bool:
+    with suppress(BackendError, jinja2.TemplateError):
+        return not inputs_of(read_summary(path).chat_template).isdisjoint(SWITCHES)
+    return False
