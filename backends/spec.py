@@ -4,6 +4,9 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+PORT, PID = "${PORT}", "${PID}"
+"""What a command line may hold in place of its port and its process id."""
+
 
 @dataclass(frozen=True)
 class WorkerSpec:
@@ -21,6 +24,16 @@ class WorkerSpec:
     """Running servers to attach to, in place of starting one."""
     api_key: str | None = field(default=None, repr=False)
     """The key that the servers at `urls` ask for."""
+    remote_model: str = ""
+    """The model's name at a server that has several."""
+    command: tuple[str, ...] = field(default=(), repr=False)
+    """The user's own command line, in place of our llama-server."""
+    stop_command: tuple[str, ...] = field(default=(), repr=False)
+    command_url: str = f"http://127.0.0.1:{PORT}"
+    health_path: str = ""
+    memory: int = 0
+    gpu_memory: int = 0
+    """With `memory`, the bytes that `command` is declared to take."""
     load_on_startup: bool = False
     stop_timeout: float = 10.0
     backend: str = "auto"
@@ -38,7 +51,14 @@ class WorkerSpec:
     def identity(self) -> Hashable:
         """Equal for two specs if one process could serve both. Such models share a worker."""
         launch = (self.binary, self.backend, self.engine, self.env, self.max_context)
-        return (frozenset(self.options.items()), self.urls, self.api_key, *launch)
+        command = (self.command, self.stop_command, self.command_url, self.health_path)
+        server = (self.urls, self.api_key, self.remote_model)
+        return (frozenset(self.options.items()), *server, *launch, *command)
+
+    @property
+    def is_external(self) -> bool:
+        """Its program and its files are the user's business."""
+        return bool(self.urls or self.command)
 
     @cached_property
     def load_key(self) -> Hashable:

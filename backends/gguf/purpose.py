@@ -57,7 +57,9 @@ def with_model_defaults(options: Mapping[str, str], max_context: int) -> dict[st
         trained = int(own_value(read_summary(options["model"]).metadata, "context_length") or 0)
     except (BackendError, KeyError, OSError, TypeError, ValueError):
         return dict(options)
-    defaults = {"ctx-size": str(min(trained or max_context, max_context))} if max_context > 0 else {}
+    defaults = (
+        {"ctx-size": str(min(trained or max_context, max_context))} if max_context > 0 else {}
+    )
     switches = [options.get(name) for name in ("embeddings", "reranking")]
     if purpose != "chat" and not any(switches):
         defaults["reranking" if purpose == "reranking" else "embeddings"] = "true"

@@ -22,7 +22,7 @@ def slow_build_notices(
     distinct = {
         (spec.binary, spec.backend, spec.env, spec.options.get("device")): spec
         for spec in specs
-        if not spec.urls and spec.engine != "python"
+        if not spec.is_external and spec.engine != "python"
     }
     chosen: dict[str, None] = {}
     for spec in distinct.values():

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,9 @@ from gateway.cli.terminal import SEVERITY_COLOURS, print_line
 from gateway.presets.catalog import Catalog
 from gateway.presets.load import load_catalog
 from gateway.presets.model import PresetError, Problem
+
+_SECRET_FLAG = re.compile(r"--[\w-]*(key|token|password)|-hft", re.IGNORECASE)
+_SECRET_VALUE = re.compile(r"([\w-]*(?:key|token|password))=.*", re.IGNORECASE)
 
 
 @click.command()
@@ -68,7 +73,7 @@ def _report(catalog: Catalog, binary: str | None) -> dict[str, Any]:
             "profile": {
                 key: value
                 for key, value in asdict(preset.profile).items()
-                if value not in (None, "", {})
+                if value not in (None, "", {}, ())
             },
         }
     return {
@@ -91,11 +96,19 @@ def _worker(worker: WorkerSpec, default_binary: str | None) -> dict[str, Any]:
 
 
 def _command(worker: WorkerSpec, binary: str | None) -> list[str]:
+    if worker.command:
+        return _without_secrets(worker.command)
     try:
         flags = binary_flags(binary) if binary else known_flags()
     except BackendError:
         flags = known_flags()  # The catalog has reported it.
     return [binary or "llama-server", *arguments(worker.options, flags)]
+
+
+def _without_secrets(words: Sequence[str]) -> list[str]:
+    shown = [_SECRET_VALUE.sub(r"\1=(hidden)", word) for word in words]
+    after_flags = {at + 1 for at, word in enumerate(words) if _SECRET_FLAG.fullmatch(word)}
+    return ["(hidden)" if at in after_flags else word for at, word in enumerate(shown)]
 
 
 def _print(report: dict[str, Any]) -> None:

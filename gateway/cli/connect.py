@@ -179,7 +179,7 @@ def _from_preset(path: Path, model: str | None) -> tuple[str, int | None]:
 def _slot_context(spec: WorkerSpec) -> int | None:
     """The trained context is llama-server's default for all slots, and its limit for each."""
     # A size in the preset is good enough where the header would cost a download.
-    if spec.urls or (spec.context_size and spec.options.get("hf-repo")):
+    if spec.is_external or (spec.context_size and spec.options.get("hf-repo")):
         return spec.context_size
     path = fetch_files(read_settings({}).cache, spec.options).get("model")
     metadata = read_info(path).metadata if path else {}

@@ -58,7 +58,9 @@ async def _explain(settings: Settings, request: ChatRequest) -> Explanation:
     try:
         preset = gateway.models.resolve(request.model, Caller(), Trace())[0]
         spec, profile = preset.worker, preset.profile
-        if not spec.urls and (path := fetch_files(settings.cache, spec.options).get("model")):
+        if not spec.is_external and (
+            path := fetch_files(settings.cache, spec.options).get("model")
+        ):
             info = with_preset_template(read_info(path), spec.options)
             model = model_text(spec, info, "<__media__>", spec.engine != "python")
             with_defaults = apply_profile(request, profile)

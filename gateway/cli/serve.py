@@ -79,7 +79,11 @@ def _catalog_with_binary(settings: Settings, worker_args: tuple[str, ...]) -> Ca
     catalog = configured_catalog(settings, worker_args)
     specs = (preset.worker for preset in catalog.presets.values() if not preset.disabled)
     needy = next(
-        (spec for spec in specs if not spec.urls and not spec.binary and spec.engine != "python"),
+        (
+            spec
+            for spec in specs
+            if not spec.is_external and not spec.binary and spec.engine != "python"
+        ),
         None,
     )
     if needy and find_binary(settings.cache, settings.llama_server) is None:

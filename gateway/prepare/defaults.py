@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from gateway.chat.errors import bad_request
-from gateway.chat.request import ChatRequest
+from gateway.chat.request import ChatRequest, Thinking
 from gateway.prepare.sampling import check_sampling
+from gateway.prepare.thinking import BUDGET_KWARG, SWITCHES
 from gateway.presets.model import Profile
 from gateway.schemas.shape import has_open_list_of_choices
 
@@ -15,6 +16,8 @@ LIST_PENALTY = 0.3
 
 
 def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
+    if profile.forced:
+        request = _without_forced(request, profile)
     fields = dict(profile.fields)
     stop = fields.pop("stop", ())
     schema = fields.pop("json_schema", None)
@@ -36,4 +39,32 @@ def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
         schema=schema,
         stop=tuple(stop) if request.stop is None else request.stop,
         max_tokens=None if max_tokens == -1 else max_tokens,
+    )
+
+
+def _without_forced(request: ChatRequest, profile: Profile) -> ChatRequest:
+    """What the client said of these is left open, for the profile or the worker to fill in."""
+    forced, thinking = set(profile.forced), request.thinking
+    ignored_kwargs = set()
+    if "template_kwargs" in forced:
+        ignored_kwargs |= request.template_kwargs.keys()
+        forced |= {"thinking"} if profile.template_kwargs.keys() & SWITCHES.keys() else set()
+        forced |= {"effort"} if "reasoning_effort" in profile.template_kwargs else set()
+    if "thinking" in forced:  # An effort or a budget switches it too.
+        thinking = Thinking()
+        ignored_kwargs |= {*SWITCHES, "reasoning_effort", BUDGET_KWARG}
+    if "effort" in forced:
+        thinking = replace(thinking, effort=None)
+        ignored_kwargs.add("reasoning_effort")
+    if "thinking_budget" in forced:
+        thinking = replace(thinking, budget=None)
+        ignored_kwargs.add(BUDGET_KWARG)
+    kwargs = request.template_kwargs
+    return replace(
+        request,
+        fields={name: value for name, value in request.fields.items() if name not in forced},
+        thinking=thinking,
+        template_kwargs={name: kwargs[name] for name in kwargs if name not in ignored_kwargs},
+        max_tokens=None if "max_tokens" in forced else request.max_tokens,
+        stop=None if "stop" in forced else request.stop,
     )

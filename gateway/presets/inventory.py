@@ -55,7 +55,7 @@ def _item(preset: Preset, settings: Settings, memory: int) -> Item:
     path = options.get("model")
     item: Item = {
         "name": preset.name,
-        "source": "attached" if spec.urls else preset.source,
+        "source": "attached" if spec.urls else "command" if spec.command else preset.source,
         "path": path,
         "size": None,
         "quantisation": quantisation_of(os.path.basename(path or options.get("hf-repo", "")), {}),
@@ -63,10 +63,10 @@ def _item(preset: Preset, settings: Settings, memory: int) -> Item:
         "purpose": None,
         "context": spec.context_size,
         "fits": None,
-        "state": "unloaded" if path or spec.urls else "not downloaded",
+        "state": "unloaded" if path or spec.is_external else "not downloaded",
         "reason": preset.disabled,
     }
-    if path and not spec.urls:
+    if path and not spec.is_external:
         try:
             _add_header(item, preset, with_model_defaults(options, spec.max_context), memory)
         except (BackendError, OSError, ValueError) as error:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from backends.programs.flags import known_flags
 from gateway.chat.request import REASONING_FORMATS
 from gateway.families.table import BY_NAME, FORWARD
 from gateway.presets import values as v
@@ -23,8 +24,14 @@ class Key:
 
 
 OWN_KEYS = (
-    Key("url", v.URLS, ("worker", "urls"), "Running llama-servers to attach to."),
+    Key("url", v.URLS, ("worker", "urls"), "Running servers to attach to."),
     Key("api-key", v.TEXT, ("worker", "api_key"), "The key sent to the servers at `url`."),
+    Key("remote-model", v.TEXT, ("worker", "remote_model"), "The model's name at that server."),
+    Key("cmd", v.COMMAND, ("worker", "command"), "The command line that starts the server."),
+    Key("cmd-stop", v.COMMAND, ("worker", "stop_command"), "The command line that ends it."),
+    Key("health-path", v.ROUTE, ("worker", "health_path"), "It answers 200 there once ready."),
+    Key("memory", v.SIZE, ("worker", "memory"), "The main memory that `cmd` takes."),
+    Key("gpu-memory", v.SIZE, ("worker", "gpu_memory"), "The GPU memory that `cmd` takes."),
     Key("binary", v.PROGRAM, ("worker", "binary"), "The llama-server that runs this model."),
     Key(
         "load-on-startup",
@@ -115,6 +122,15 @@ OWN_KEYS = (
         inherited=False,
     ),
     Key("alias", v.NAMES, ("preset", "aliases"), "Other names for this model.", inherited=False),
+    Key(
+        "display-name",
+        v.TEXT,
+        ("profile", "display_name"),
+        "The name that a client shows.",
+        inherited=False,
+    ),
+    Key("description", v.TEXT, ("profile", "description"), "A note for the list.", inherited=False),
+    Key("unlisted", v.BOOLEAN, ("profile", "unlisted"), "Leave it out of the lists of models."),
     Key("tags", v.NAMES, ("preset", "tags"), "Accepted; has no effect."),
     Key("dedup-cache-models", v.BOOLEAN, ("preset", "dedup"), "Accepted; has no effect."),
 )
@@ -184,7 +200,33 @@ ROUTER_KEYS = tuple(
     for name in _ROUTER.split()
 )
 
-KEYS = {key.name: key for key in (*OWN_KEYS, *REQUEST_KEYS, *ROUTER_KEYS)}
+_FORCEABLE = {
+    spelling.replace("_", "-"): key.target[1] or "template_kwargs"
+    for key in REQUEST_KEYS
+    for spelling in (key.name, key.target[1])
+    if spelling and key.target[1] not in ("grammar", "json_schema", "preserve_reasoning")
+} | {"max-completion-tokens": "max_tokens", "enable-thinking": "thinking"}
+
+
+def _forced(value: object) -> tuple[str, ...]:
+    """The names of the request's fields, from those of keys, flags or fields."""
+    fields = []
+    for name in v.items(value, ", "):
+        spelling = name.lower().replace("_", "-")
+        flag = known_flags().get(spelling)
+        if not (field := _FORCEABLE.get(flag.name if flag else spelling)):
+            raise ValueError(f"a list of per-request keys such as temp and top-p; {name} is none")
+        fields.append(field)
+    return tuple(fields)
+
+
+FORCE = Key(
+    "force",
+    v.Type(_forced, v.NAMES.schema),
+    ("profile", "forced"),
+    "The per-request keys for which the client's value is ignored.",
+)
+KEYS = {key.name: key for key in (*OWN_KEYS, FORCE, *REQUEST_KEYS, *ROUTER_KEYS)}
 
 _SAME_MEANING: tuple[tuple[Target, Target], ...] = (
     (("profile", "thinking"), ("kwarg", "enable_thinking")),

@@ -40,8 +40,13 @@ class Profile:
     repair_history: bool = True
     validate: bool = True
     stop_loops: bool = True
+    forced: tuple[str, ...] = ()
+    """The fields, of the request or of this profile, for which the client has no say."""
     schema_in_prompt: bool = False
     fallback: str | None = None
+    display_name: str = ""
+    description: str = ""
+    unlisted: bool = False
 
 
 @dataclass(frozen=True)

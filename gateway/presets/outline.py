@@ -18,7 +18,7 @@ MAX_EXTENDS = 32
 EXTENDS: Target = ("preset", "extends")
 API_KEY: Target = ("worker", "api_key")
 
-_SOURCES = {("option", "model"), ("option", "hf-repo"), ("worker", "urls")}
+_SOURCES = {("option", "model"), ("option", "hf-repo"), ("worker", "urls"), ("worker", "command")}
 _IDLE_KEYS = {
     **{name: f"give `serve` --{name}" for name in ("host", "port", "api-key-file")},
     "api-key": "set LLAMA_GATEWAY_API_KEY, or anyone may use the models",

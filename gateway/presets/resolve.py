@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from backends.errors import BackendError
 from backends.programs.flags import Flags, binary_flags, known_flags
+from backends.spec import PORT
 from backends.workers.equivalents import equivalent_options
 from gateway.presets.document import Section
 from gateway.presets.keys import Key, Target
@@ -15,7 +16,9 @@ from gateway.presets.outline import API_KEY
 from gateway.presets.values import TEXT
 
 URLS: Target = ("worker", "urls")
+COMMAND: Target = ("worker", "command")
 BINARY: Target = ("worker", "binary")
+_OF_A_COMMAND = ("stop_command", "memory", "gpu_memory")
 _REMOTE = ("hf-repo", "model-url", "docker-repo")
 _FILES = ("model", "mmproj", "model-draft", "chat-template-file", "lora")
 _REPOSITORY = re.compile(r"[\w.-]+/[\w.-]+(:[\w.-]+|(?<=gguf))", re.IGNORECASE)
@@ -31,11 +34,15 @@ class Resolved:
     problems: list[Problem] = field(default_factory=list)
 
     @property
+    def is_external(self) -> bool:
+        return URLS in self.settings or COMMAND in self.settings
+
+    @property
     def has_source(self) -> bool:
         options = (name for scope, name in self.settings if scope == "option")
         # Flags such as `gpt-oss-20b-default` choose a model too.
         built_in = re.compile(r"(?!spec-).*-default|fim-.*-spec")
-        return URLS in self.settings or any(
+        return self.is_external or any(
             n in ("model", *_REMOTE) or built_in.fullmatch(n) for n in options
         )
 
@@ -60,7 +67,8 @@ def resolve(
     extras = [_judge_unknown(model, layer, flags, missing_file) for layer in layers]
     model.settings = _without_idle_switches(stack([*extras, model.settings]), flags)
     model.problems += [problem for layer in layers for problem in layer.section.problems]
-    if URLS in model.settings:
+    _settle_command(model)
+    if model.is_external:
         return model
     if key := model.settings.pop(API_KEY, None):
         model.report(
@@ -77,6 +85,29 @@ def resolve(
     return model
 
 
+def _settle_command(model: Resolved) -> None:
+    """Beside `cmd`, `url` says where that server listens, and attaches to nothing."""
+    command, url = model.settings.get(COMMAND), model.settings.get(URLS)
+    if not command:
+        for name in _OF_A_COMMAND:
+            if idle := model.settings.pop(("worker", name), None):
+                message = f"{idle.key.name} is ignored in a section with no `cmd`"
+                model.report("warning", message, idle.section, idle.line)
+        if url and any(PORT in address for address in url.value):
+            model.report("error", f"url can hold {PORT} only beside `cmd`", url.section, url.line)
+        return
+    if url:
+        del model.settings[URLS]
+        model.settings["worker", "command_url"] = replace(url, value=url.value[0])
+        if len(url.value) > 1 or not url.value[0].startswith("http"):
+            model.report("error", "beside `cmd`, url is one address", url.section, url.line)
+    variables = model.settings.get(("worker", "env"))
+    words = [*command.value, *(value for _, value in (variables.value if variables else ()))]
+    if not any(PORT in word for word in words) and (not url or PORT in url.value[0]):
+        message = f"cmd needs {PORT} where its port goes, or a `url` with the port that it uses"
+        model.report("error", message, command.section, command.line)
+
+
 def no_source(name: str) -> str:
     advice = "; settings for every model go in [*]" if name.lower() in _SHARED_NAMES else ""
     return (
@@ -86,7 +117,7 @@ def no_source(name: str) -> str:
 
 
 def _flags(model: Resolved, default: Flags, missing_file: Severity) -> Flags:
-    if URLS in model.settings:
+    if model.is_external:
         return known_flags()
     if binary := model.settings.get(BINARY):
         try:

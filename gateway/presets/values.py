@@ -13,10 +13,13 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from backends.spec import PORT
 from gateway.presets.document import MAX_BYTES
 
 _BOOLEANS = dict.fromkeys(("true", "on", "1", "enabled", "yes"), True)
 _BOOLEANS |= dict.fromkeys(("false", "off", "0", "disabled", "no"), False)
+_SHELL_WORDS = frozenset(("|", "||", "&", "&&", ">", ">>", "2>&1"))
+_UNITS = {"M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
 
 
@@ -99,7 +102,7 @@ def items(value: Any, separators: str = ",") -> tuple[str, ...]:
 def urls(value: Any) -> tuple[str, ...]:
     found = items(value)
     try:
-        parts = [urlsplit(url) for url in found]
+        parts = [urlsplit(url.replace(PORT, "1")) for url in found]
         schemes = ("http", "https", "dns+http")
         valid = all(
             p.scheme in schemes and p.hostname and p.port != 0 and not p.query for p in parts
@@ -181,6 +184,35 @@ def variables(value: Any) -> tuple[tuple[str, str], ...]:
     return tuple(sorted({name: setting for name, _, setting in pairs}.items()))
 
 
+def command(value: Any) -> tuple[str, ...]:
+    """A YAML list, or words as a shell would split them. It may have comment lines."""
+    if isinstance(value, list):
+        words = strings(value)
+    else:
+        lines = [line for line in text(value).splitlines() if not line.lstrip().startswith("#")]
+        try:
+            words = shlex.split("\n".join(lines).replace("\\\n", " "))
+        except ValueError:
+            raise ValueError("a command line whose quotes are closed") from None
+    if not words or (isinstance(value, str) and _SHELL_WORDS.intersection(words)):
+        raise ValueError("one program with its arguments; for a shell, write sh -c '...'")
+    return (program(words[0]), *words[1:])
+
+
+def size(value: Any) -> int:
+    if not (
+        found := re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]+)?) *([MGT])(?:I?B)?", text(value).upper())
+    ):
+        raise ValueError("a size with its unit, such as 8GiB or 500MiB")
+    return int(float(found[1]) * _UNITS[found[2]])
+
+
+def route(value: Any) -> str:
+    if not re.fullmatch(r"/\S*", text(value)):
+        raise ValueError("a path such as /health")
+    return str(value)
+
+
 def choice(*words: str) -> Type:
     """Where `on` and `off` are among the words, any boolean stands for one of them."""
     spellings = (
@@ -209,6 +241,9 @@ VARIABLES = Type(variables, {"type": ["string", "array", "object"]})
 NUMBER = Type(number, _or_variable({"type": "number"}))
 SECONDS = Type(seconds, NUMBER.schema)
 PROGRAM = Type(program, TEXT.schema)
+COMMAND = Type(command, _LIST)
+SIZE = Type(size, TEXT.schema)
+ROUTE = Type(route, TEXT.schema)
 NAMES = Type(items, _LIST)
 URLS = Type(urls, _LIST)
 STRINGS = Type(strings, _LIST)

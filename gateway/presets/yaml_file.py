@@ -4,6 +4,7 @@ It works on YAML's nodes, which keep their lines and their text: `reasoning: off
 named `3.10` stay as they were typed.
 """
 
+import copy
 import os
 import re
 from collections.abc import Iterator
@@ -19,6 +20,12 @@ MAX_NODES = 200_000
 MAX_DEPTH = 64
 MAX_TEXT = 32 * 1024 * 1024
 
+_OF_LLAMA_SWAP = re.compile(
+    "macros|groups|hooks|peers|healthCheckTimeout|startPort|logLevel|apiKeys|globalTTL|"
+    "proxy|ttl|aliases|name|cmdStop|checkEndpoint|useModelName|filters|concurrencyLimit"
+)
+_COMMAND_KEYS = ("cmd", "cmd-stop")
+_PLACEHOLDER = re.compile(r"(?<!\$)\$\{(PORT|PID)\}")
 _VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
@@ -56,13 +63,18 @@ def read_yaml(text: str, file: str) -> list[Section]:
             )
         elif name not in ("models", "version", "$schema") and not name.startswith("x-"):
             sections.append(_section(SHARED if name == "defaults" else name, key, node, file))
-    for entry in (entry for section in sections for entry in section.entries if entry.key == "cmd"):
-        message = (
-            "`cmd` belongs to llama-swap's format; "
-            f"convert the file with `llama-gateway import {file}`"
-        )
-        raise PresetError(message, file, entry.line)
+    _refuse_llama_swap(sections, file)
     return sections
+
+
+def _refuse_llama_swap(sections: list[Section], file: str) -> None:
+    """Both formats have `cmd`, so it takes one of llama-swap's own keys beside it."""
+    keys = [(entry.key, entry.line) for section in sections for entry in section.entries]
+    if any(key == "cmd" for key, _ in keys):
+        for key, line in [*((section.name, section.line) for section in sections), *keys]:
+            if _OF_LLAMA_SWAP.fullmatch(key):
+                fix = f"convert the file with `llama-gateway import {file}`"
+                raise PresetError(f"`{key}` belongs to llama-swap's format; {fix}", file, line)
 
 
 def compose(text: str, file: str) -> Node | None:
@@ -143,7 +155,12 @@ def _name(node: Node, file: str | None) -> str:
 def _section(name: str, key: Node, body: Node, file: str) -> Section:
     section = Section(name, file, _line(key))
     if isinstance(body, MappingNode):
-        for setting, (line, node) in pairs(body, section).items():
+        settings = pairs(body, section)
+        for setting, (line, node) in settings.items():
+            if setting.replace("_", "-") in _COMMAND_KEYS or (
+                setting == "url" and "cmd" in settings
+            ):
+                node = _with_placeholders_kept(node)
             value = _expand(node, section) if isinstance(node, ScalarNode) else _data(node, section)
             section.entries.append(Entry(setting, "" if node.tag == _NULL else value, line))
     elif body.tag != _NULL:
@@ -153,6 +170,16 @@ def _section(name: str, key: Node, body: Node, file: str) -> Section:
             _line(key),
         )
     return section
+
+
+def _with_placeholders_kept(node: Node) -> Node:
+    """In a command, they are filled in at each start, and are no variables."""
+    kept = copy.copy(node)
+    if isinstance(node, ScalarNode):
+        kept.value = _PLACEHOLDER.sub(r"$\g<0>", node.value)
+    elif isinstance(node, SequenceNode):
+        kept.value = list(map(_with_placeholders_kept, node.value))
+    return kept
 
 
 def pairs(node: MappingNode, section: Section) -> dict[str, tuple[int, Node]]:

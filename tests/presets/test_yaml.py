@@ -71,7 +71,7 @@ def test_doubtful_values_are_named(load):
         (BOMB, "aliases expanded"),
         ("a: &a [*a]", "aliases expanded"),
         ("a: " + "[" * 100 + "]" * 100, "levels deep"),
-        ("models:\n  a:\n    cmd: llama-server\n", ":3: .*llama-swap"),
+        ("models:\n  a:\n    ttl: 5\n    cmd: llama-server\n", ":3: .*llama-swap"),
         ("a:\n\tm: x\n", ":2: .*tabs"),
         ("```yaml\na: {}\n```\n", "remove the ```"),
         ("*:\n  c: 1\n", "with its quotes"),
