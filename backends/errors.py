@@ -32,10 +32,11 @@ class FilesChanged(WorkerBroken):
 class WorkerRefused(BackendError):
     """A worker answered with an error."""
 
-    def __init__(self, status: int, error: dict[str, object]) -> None:
+    def __init__(self, status: int, error: dict[str, object], retry_after: str = "") -> None:
         super().__init__(str(error.get("message") or f"the worker answered with status {status}"))
         self.status = status
         self.error = error
+        self.retry_after = retry_after
 
 
 class CacheFull(WorkerRefused):
@@ -46,11 +47,11 @@ class TooLarge(BackendError):
     """A model cannot fit, even with nothing else loaded."""
 
 
-def worker_fault(status: int, error: dict[str, object]) -> BackendError:
+def worker_fault(status: int, error: dict[str, object], retry_after: str = "") -> BackendError:
     """What an error in llama-server's shape means."""
     message = str(error.get("message"))
     if status == 500 and _CACHE_FULL in message:
         return CacheFull(status, error)
     if status == 500 and _DEVICE_FAILED.match(message):
         return WorkerBroken(f"it can no longer compute: {message}")
-    return WorkerRefused(status, error)
+    return WorkerRefused(status, error, retry_after)

@@ -26,6 +26,8 @@ class WorkerSpec:
     """The key that the servers at `urls` ask for."""
     remote_model: str = ""
     """The model's name at a server that has several."""
+    likely_remote_model: str = ""
+    """The name of its section, unless several sections of their own share this worker."""
     command: tuple[str, ...] = field(default=(), repr=False)
     """The user's own command line, in place of our llama-server."""
     stop_command: tuple[str, ...] = field(default=(), repr=False)
@@ -63,7 +65,7 @@ class WorkerSpec:
     @cached_property
     def load_key(self) -> Hashable:
         """The identity and the number of copies. An edit that keeps both restarts nothing."""
-        return (self.identity, self.replicas)
+        return (self.identity, self.replicas, self.urls and self.likely_remote_model)
 
     @property
     def context_size(self) -> int | None:

@@ -1,18 +1,20 @@
 """The Litestar app: its routes, what they are given, and its lifespan."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from litestar import Litestar, Request, Response
+from litestar.datastructures import State
 from litestar.di import Provide
 from litestar.exceptions import HTTPException
 from litestar.types import Scope
 
 from gateway.access.caller import Caller
 from gateway.access.origins import Origins
-from gateway.apis import library, status, workers
+from gateway.apis import library, model_events, status, upstream, workers
 from gateway.apis.anthropic import routes as anthropic
 from gateway.apis.ollama import routes as ollama
 from gateway.apis.openai_chat import routes as openai_chat
@@ -34,7 +36,8 @@ from gateway.web.peer_proxy import PeerProxy
 from gateway.web.responder import Responder
 
 logger = logging.getLogger(__name__)
-APIS = (openai_chat, responses, anthropic, ollama, plain, status, workers, library, console)
+APIS = (openai_chat, responses, anthropic, ollama, plain, upstream)
+MANAGEMENT = (status, model_events, workers, library, console)
 
 
 def create_app(
@@ -48,6 +51,7 @@ def create_app(
         settings = Settings()  # type: ignore[call-arg]  # Every field has a default.
         gateway = Gateway(settings, configured_catalog(settings))
     peers = PeerProxy(gateway.cluster, gateway.settings.hang_seconds)
+    draining = asyncio.Event()  # The server sets it, so that streams with no end do end.
 
     async def load_startup_workers() -> None:
         specs = gateway.models.catalog.workers.values()
@@ -62,11 +66,12 @@ def create_app(
             yield
             await peers.close()
 
-    routes = [route for api in APIS for route in api.ROUTES]
+    routes = [route for api in (*APIS, *MANAGEMENT) for route in api.ROUTES]
     app = Litestar(
         route_handlers=[*routes, schema_route()],
         guards=[Guard(gateway.settings, gateway.keys, gateway.cluster).check],
-        dependencies=_dependencies(gateway, peers),
+        dependencies=_dependencies(gateway, peers, draining),
+        state=State({"draining": draining}),
         lifespan=[lifespan],
         exception_handlers={Exception: _error_response},
         openapi_config=None,  # It cannot see what a `Responder` reads and sends.
@@ -80,7 +85,9 @@ def create_app(
     return app
 
 
-def _dependencies(gateway: Gateway, peers: PeerProxy) -> dict[str, Provide]:
+def _dependencies(
+    gateway: Gateway, peers: PeerProxy, draining: asyncio.Event
+) -> dict[str, Provide]:
     """What a route can ask for, by the name of its parameter."""
 
     def caller(scope: Scope) -> Caller:
@@ -112,6 +119,7 @@ def _dependencies(gateway: Gateway, peers: PeerProxy) -> dict[str, Provide]:
         "keys": gateway.keys,
         "metrics": gateway.metrics,
         "inspector": gateway.inspector,
+        "draining": draining,
     }
     makers: dict[str, Callable[..., object]] = {"caller": caller, "http": http, "turn": turn}
     makers |= {name: _constant(part) for name, part in parts.items()}

@@ -104,6 +104,7 @@ class Models:
         """What users should hear about the programs that run their models."""
         specs = [preset.worker for preset in self.catalog.presets.values() if not preset.disabled]
         running = [each.placement.binary for each in self._pool.deployments if each.placement]
+        running = list(filter(None, running))  # A command has none.
         cache, binary = self._settings.cache, self._settings.llama_server
         return await in_background(lambda: slow_build_notices(cache, specs, binary, running))
 

@@ -10,22 +10,24 @@ is used twice.
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from functools import cache
 from typing import Any
+from urllib.parse import urlencode
 
 import aiohttp
 import httpx
 import msgspec
 
-from backends.errors import WorkerLost, WorkerStalled, worker_fault
+from backends.errors import BackendError, WorkerLost, WorkerStalled, worker_fault
 
 Json = dict[str, Any]
 CONNECT_SECONDS = 10
 CROWD = 8
 GATHER_SECONDS = 0.025
 """In a crowd, each answer is read only this often. Waking for a token costs more than parsing."""
+_DATA = (b"data: {", b"data:{")
 _STOPPED = "the worker has stopped"
 _SILENT = "the worker fell silent"
 
@@ -33,7 +35,15 @@ _SILENT = "the worker fell silent"
 class Connection:
     """Owns the requests that are open to one worker."""
 
-    def __init__(self, url: str, api_key: str | None, stall_seconds: float) -> None:
+    is_watched = True
+    """Whether it is probed while nothing has gone wrong."""
+
+    def __init__(
+        self, url: str, api_key: str | None, stall_seconds: float, model: str = ""
+    ) -> None:
+        """`model` is named in every request, for a server that has several."""
+        self.model = model
+        self._query = urlencode({"model": model, "autoload": "true"}) if model else ""
         self._url = url.rstrip("/").removesuffix("/v1")
         self._headers = {"Content-Type": "application/json", "Connection": "close"}
         if api_key:
@@ -60,6 +70,10 @@ class Connection:
             response.close()
         await self._session.close()
 
+    async def probe(self) -> None:
+        """Raises BackendError unless the server is well."""
+        await self.call("/health")
+
     async def call(self, path: str, body: Json | None = None) -> Any:
         """GET, or POST if there is a body, and return the JSON answer."""
         try:
@@ -70,13 +84,26 @@ class Connection:
     async def call_for_bytes(self, path: str, body: Json | None = None) -> bytes:
         """As `call`, for an answer that is only passed on."""
         try:
-            async with self._until_closed():
-                response = await _send(self._request(path, body))
+            async with self._until_closed(), _sent(self._json_request(path, body)) as response:
+                await response.aread()
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise _lost(error) from error
         if response.status_code != 200:
-            raise worker_fault(response.status_code, _error_in(response.content))
+            raise _refusal(response.status_code, response.content, response.headers)
         return response.content
+
+    @asynccontextmanager
+    async def exchange(
+        self, method: str, path: str, headers: Mapping[str, str], content: bytes
+    ) -> AsyncIterator[httpx.Response]:
+        """Any request, as it is. Its answer may have any status, and has yet to be read."""
+        own = {name: value for name, value in self._headers.items() if name != "Content-Type"}
+        try:
+            request = self._request(method, path, {**headers, **own}, content)
+            async with self._until_closed(), _sent(request) as response:
+                yield response
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            raise _lost(error) from error
 
     async def stream(self, path: str, body: Json) -> AsyncGenerator[list[bytes], None]:
         """The JSON payloads of an answer, in one list for each read.
@@ -95,7 +122,9 @@ class Connection:
                     if b"\n" in data:
                         *lines, rest = b"".join(unended).split(b"\n")
                         unended = [rest] if rest else []
-                        if payloads := [line[6:] for line in lines if line.startswith(b"data: {")]:
+                        if payloads := [
+                            line[5:].lstrip() for line in lines if line.startswith(_DATA)
+                        ]:
                             yield payloads
                             last_heard = time.monotonic()
                         elif time.monotonic() - last_heard > self._stall_seconds:
@@ -105,12 +134,26 @@ class Connection:
         except (aiohttp.ClientError, OSError) as error:
             raise _lost(error) from error
 
-    def _request(self, path: str, body: Json | None) -> httpx.Request:
+    def _address(self, path: str) -> str:
+        joint = "&" if "?" in path else "?"
+        return f"{self._url}{path}{joint}{self._query}" if self._query else self._url + path
+
+    def _encoded(self, body: Json) -> bytes:
+        return msgspec.json.encode(body | {"model": self.model} if self.model else body)
+
+    def _json_request(self, path: str, body: Json | None) -> httpx.Request:
+        if body is None:
+            return self._request("GET", path, self._headers, None)
+        return self._request("POST", path, self._headers, self._encoded(body))
+
+    def _request(
+        self, method: str, path: str, headers: Mapping[str, str], content: bytes | None
+    ) -> httpx.Request:
         request = httpx.Request(
-            "GET" if body is None else "POST",
-            self._url + path,
-            content=None if body is None else msgspec.json.encode(body),
-            headers=self._headers,
+            method,
+            self._address(path),
+            content=content,
+            headers=httpx.Headers(headers, encoding="latin-1"),
             extensions={"timeout": self._timeout.as_dict()},
         )
         if request.url.userinfo:
@@ -137,19 +180,20 @@ class Connection:
     async def _open_stream(self, path: str, body: Json) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._session.closed:
             raise WorkerLost(_STOPPED)
-        payload = aiohttp.BytesPayload(msgspec.json.encode(body), content_type="application/json")
-        url = self._url + path
+        payload = aiohttp.BytesPayload(self._encoded(body), content_type="application/json")
+        url = self._address(path)
         async with self._session.post(url, data=payload, allow_redirects=False) as response:
             self._streams.add(response)
             try:
                 if response.status != 200:
-                    raise worker_fault(response.status, _error_in(await response.read()))
+                    raise _refusal(response.status, await response.read(), response.headers)
                 yield response
             finally:
                 self._streams.remove(response)
 
 
-async def _send(request: httpx.Request) -> httpx.Response:
+@asynccontextmanager
+async def _sent(request: httpx.Request) -> AsyncIterator[httpx.Response]:
     """A bare transport knows no proxy, cookie or redirect.
 
     Each call has its own, since a shared one walks all its connections for every request.
@@ -158,8 +202,7 @@ async def _send(request: httpx.Request) -> httpx.Response:
         httpx.AsyncHTTPTransport(verify=_tls_context()) as transport,
         aclosing(await transport.handle_async_request(request)) as response,
     ):
-        await response.aread()
-    return response
+        yield response
 
 
 @cache
@@ -176,12 +219,20 @@ async def _let_tokens_gather(response: aiohttp.ClientResponse) -> None:
             transport.resume_reading()
 
 
-def _error_in(body: bytes) -> dict[str, object]:
+def _refusal(status: int, body: bytes, headers: Mapping[str, str]) -> BackendError:
     try:
-        error = msgspec.json.decode(body)["error"]
-    except (msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError):
-        error = body[:500].decode(errors="replace")
-    return error if isinstance(error, dict) else {"message": str(error)}
+        answer = msgspec.json.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        answer = None
+    error: dict[str, object]
+    match answer:
+        case {"error": dict(inner)} | [{"error": dict(inner)}]:
+            error = inner
+        case {"error": str(message)} | {"message": str(message)}:
+            error = answer | {"message": message}
+        case _:
+            error = {"message": body[:500].decode(errors="replace")}
+    return worker_fault(status, error, headers.get("retry-after", ""))
 
 
 def _lost(error: Exception) -> WorkerLost:

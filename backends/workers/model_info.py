@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from backends.errors import BackendError
+from backends.errors import BackendError, WorkerRefused
 from backends.gguf.info import END_TEXTS, ModelInfo, read_info
 from backends.threads import in_background
 from backends.workers.connection import Connection
 
 BATCH = 20_000
+LARGEST_VOCABULARY = 1 << 20
 MARKER_SHAPED = re.compile(r"[^\w\s].*[^\w\s]")
 # Keeps each candidate out of its neighbours' tokens.
 APART = "\n7\n"
@@ -64,11 +65,28 @@ async def info_of_attached(
         if stand_in and info.chat_template:
             return info
         return replace(info, chat_template=template, tool_template=tool_template)
-    size = (await connection.call("/v1/models"))["data"][0]["meta"]["n_vocab"]
+    size = await _vocabulary_size(connection)
     control, single = await _special_tokens(connection, size)
     bos, eos = str(props.get("bos_token") or ""), str(props.get("eos_token") or "")
     ends = {text: token for text, token in control.items() if text == eos or text in END_TEXTS}
     return ModelInfo({}, template, tool_template, bos, eos, False, control, single, ends, 0, size)
+
+
+async def _vocabulary_size(connection: Connection) -> int:
+    for listed in (await connection.call("/v1/models"))["data"]:
+        is_ours = not connection.model or listed["id"] == connection.model
+        if is_ours and (size := (listed.get("meta") or {}).get("n_vocab")):
+            return int(size)
+    # An older router does not list it. A token past the last is refused.
+    known, unknown = 0, LARGEST_VOCABULARY
+    while unknown - known > 1:
+        middle = (known + unknown) // 2
+        try:
+            await connection.call("/detokenize", {"tokens": [middle]})
+            known = middle
+        except WorkerRefused:
+            unknown = middle
+    return unknown
 
 
 async def _special_tokens(

@@ -7,7 +7,7 @@ import os
 import signal
 import time
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import psutil
 
@@ -23,7 +23,8 @@ _ENDED_FROM_OUTSIDE = {0, *(-kill for kill in _KILLS), *(128 + kill for kill in 
 
 # The shell blocks on a pipe that only we hold. However we end, SIGKILL included, the pipe closes
 # and the shell kills the child's whole process group, which covers wrapper scripts too.
-WATCHDOG = "read _; kill -KILL -$0"
+# Unless we first send a line, it runs its arguments, which end what is no child of ours.
+WATCHDOG = 'read _ || "$@"; kill -KILL -$0'
 
 
 class Process:
@@ -33,17 +34,28 @@ class Process:
         self._first_line = log.total
         self.last_output = time.monotonic()
 
-    async def start(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    async def start(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        if_orphaned: Callable[[], Sequence[str]] = tuple,
+    ) -> None:
+        """`if_orphaned` gives a command to run if we die before `stop`."""
         try:
             self._child = await asyncio.create_subprocess_exec(
                 *argv, env=env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, start_new_session=True
             )
         except OSError as error:
             raise BackendError(f"cannot run {argv[0]}: {error.strerror}") from error
-        watchdog = ["/bin/sh", "-c", WATCHDOG, str(self.pid)]
+        watchdog = ["/bin/sh", "-c", WATCHDOG, str(self.pid), *if_orphaned()]
         try:
             self._watchdog = await asyncio.create_subprocess_exec(
-                *watchdog, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
+                *watchdog,
+                env=env,
+                stdin=PIPE,
+                stdout=DEVNULL,
+                stderr=DEVNULL,
+                start_new_session=True,
             )
         except BaseException:
             self._signal(signal.SIGKILL)
@@ -111,6 +123,8 @@ class Process:
                 async with asyncio.timeout(grace):
                     await self._child.wait()
         assert self._watchdog.stdin
+        if not self._watchdog.stdin.is_closing():
+            self._watchdog.stdin.write(b"\n")
         self._watchdog.stdin.close()
         if self.exit_status is None:
             self._signal(signal.SIGKILL)

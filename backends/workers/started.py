@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import secrets
-import socket
 import time
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -21,6 +20,14 @@ from backends.threads import in_background
 from backends.workers.connection import Connection
 from backends.workers.equivalents import equivalent_options
 from backends.workers.files import ModelFiles
+from backends.workers.launching import (
+    SILENT_LOAD_SECONDS,
+    TROUBLE,
+    free_port,
+    inherited_variables,
+    is_taken,
+    telling_lines,
+)
 from backends.workers.log import Log
 from backends.workers.model_info import with_preset_template, with_workers_bos
 from backends.workers.process import Process
@@ -31,16 +38,8 @@ from backends.workers.templates import RefusedTemplates
 from backends.workers.tuning import tuned_options
 from backends.workers.worker import Props
 
-# Variables that are ours, or that would make the worker a router or move it off the
-# address we give it.
-WITHHELD_VARIABLES = re.compile(r"LLAMA_GATEWAY_|LLAMA_ARG_(HOST|PORT|API_|MODELS_|SSL_)|HF_TOKEN")
-TROUBLE = re.compile(
-    r"error|fail|invalid|unknown|unable|cannot|out of memory|assert|exception", re.IGNORECASE
-)
 TEMPLATE_TROUBLE = re.compile(r"chat template|--no-jinja", re.IGNORECASE)
 PLAIN_TEMPLATE = ("--no-jinja", "--chat-template", "chatml")
-SILENT_LOAD_SECONDS = 600
-"""A load that neither logs, answers nor computes for this long has hung."""
 START_TRIES = 5
 QUICK_FAILURE_SECONDS = 5
 PORT_TROUBLE = re.compile(r"couldn't bind|address already in use", re.IGNORECASE)
@@ -55,6 +54,7 @@ class StartedWorker:
     props: Props
     info: ModelInfo
     prompts: PromptCache | None = None
+    is_foreign = False
     shared_tokens = 0
 
     def __init__(
@@ -130,13 +130,11 @@ class StartedWorker:
         return True
 
     async def _launch(self, argv: tuple[str, ...]) -> None:
-        env = {
-            name: value for name, value in os.environ.items() if not WITHHELD_VARIABLES.match(name)
-        }
+        env = {k: v for k, v in inherited_variables().items() if not k.startswith("HF_TOKEN")}
         env |= self._placement.env
         env |= await in_background(lambda: token_for_urls(self.spec.options, env))
         for _ in range(START_TRIES):
-            port, key = _free_port(), secrets.token_urlsafe(24)
+            port, key = free_port(), secrets.token_urlsafe(24)
             process, began = Process(self.spec.id, self._log), time.monotonic()
             await process.start(
                 [*argv, "--host", "127.0.0.1", "--port", str(port)], env | {"LLAMA_API_KEY": key}
@@ -146,7 +144,7 @@ class StartedWorker:
             if await self._loads(process, port):
                 return
             cause = await self.lost()
-            lost_its_port = any(map(PORT_TROUBLE.search, process.log)) or _is_taken(port)
+            lost_its_port = any(map(PORT_TROUBLE.search, process.log)) or is_taken(port)
             if not lost_its_port and not _lost_its_last_words(process, began):
                 break
             await self.stop(force=True)
@@ -181,8 +179,7 @@ class StartedWorker:
                 last_sign, cpu_seconds = time.monotonic(), used
             if time.monotonic() - max(last_sign, process.last_output) > SILENT_LOAD_SECONDS:
                 raise BackendError(
-                    f"it has been silent for {SILENT_LOAD_SECONDS} s:\n"
-                    f"{_telling_lines(process.log)}"
+                    f"it has been silent for {SILENT_LOAD_SECONDS} s:\n{telling_lines(process.log)}"
                 )
             await asyncio.sleep(min(0.005 + (time.monotonic() - began) / 30, 0.25))
         return False
@@ -190,7 +187,7 @@ class StartedWorker:
     async def lost(self) -> str:
         assert self._process
         name = os.path.basename(self._placement.binary)
-        return f"{name} {await self._process.ended()}:\n{_telling_lines(self._process.log)}"
+        return f"{name} {await self._process.ended()}:\n{telling_lines(self._process.log)}"
 
     async def crashed(self) -> bool:
         return await self._last_process.crashed()
@@ -216,20 +213,6 @@ def _lost_its_last_words(process: Process, began: float) -> bool:
     return is_quick and process.exit_status == 1 and not any(map(TROUBLE.search, process.log))
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
-def _is_taken(port: int) -> bool:
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError:
-        return True
-    return False
-
-
 async def _listens(process: Process, port: int) -> bool:
     if _announces(process.log, port):
         return True
@@ -241,8 +224,3 @@ def _announces(log: Iterable[str], port: int) -> bool:
     the log tells.
     """
     return any(re.search(rf"listening on \S+:{port}\b", line) for line in log)
-
-
-def _telling_lines(log: Iterable[str]) -> str:
-    lines = list(log)[-60:]
-    return "\n".join([line for line in lines if TROUBLE.search(line)][-8:] or lines[-5:])

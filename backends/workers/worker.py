@@ -79,6 +79,8 @@ class Worker(Protocol):
     """See `Props.shared_tokens`."""
     can_chat: bool
     """Whether its own chat route knows the model's template."""
+    is_foreign: bool
+    """It is no llama.cpp, and has only OpenAI's routes. Nothing is known of its model."""
 
     @property
     def pid(self) -> int | None: ...

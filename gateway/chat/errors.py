@@ -64,11 +64,20 @@ def context_exceeded(prompt: int, limit: int) -> GatewayError:
     return GatewayError(400, message, code=code, param="messages", details=sizes)
 
 
-def worker_error(status: int, error: dict[str, Any]) -> GatewayError:
+def worker_error(status: int, error: dict[str, Any], retry_after: str = "") -> GatewayError:
     """An error in llama-server's shape, as ours."""
     message = str(error.get("message") or f"The worker answered with status {status}.")
     if error.get("type") == "exceed_context_size_error":
-        return context_exceeded(int(error.get("n_prompt_tokens", 0)), int(error.get("n_ctx", 0)))
+        if "n_ctx" not in error:
+            message = f"This is over the model's maximum context length: {message}"
+            return GatewayError(400, message, code="context_length_exceeded", param="messages")
+        return context_exceeded(int(error.get("n_prompt_tokens", 0)), int(error["n_ctx"]))
+    if status == 429:
+        headers = {"retry-after": retry_after if retry_after.isdecimal() else "5"}
+        message = f"The model's server is over a limit: {message}"
+        return Unavailable(429, message, code="rate_limit_exceeded", headers=headers)
+    if status in (502, 503, 504, 529):
+        return Unavailable(502, f"The worker failed: {message}", code="worker_error")
     if status in (400, 413, 422, 501):
         return GatewayError(400, message)
     if CLIENTS_MISTAKE.search(message):

@@ -1,6 +1,8 @@
 """`llama-gateway doctor`: what this machine offers, and what each model would take of it."""
 
+import asyncio
 import json
+import shutil
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -20,12 +22,14 @@ from backends.programs.command import own_command
 from backends.programs.installs import finished_installs
 from backends.programs.instructions import build_number
 from backends.spec import WorkerSpec
+from backends.workers.attached import find_server
 from backends.workers.prompts.opening import ways_out_with_a_projector
 from gateway.cli.options import MODEL_SETTINGS, read_settings, setting_options
 from gateway.cli.terminal import SEVERITY_COLOURS, print_line
 from gateway.presets.catalog import Catalog
 from gateway.presets.configured import configured_catalog
 from gateway.presets.model import PresetError, Problem
+from gateway.routing.discovery import DNS_PREFIX
 from gateway.settings import Settings
 
 Json = dict[str, Any]
@@ -100,7 +104,11 @@ def _binary(path: str, used: bool, problems: list[Problem]) -> Json:
 
 def _worker(spec: WorkerSpec, settings: Settings, problems: list[Problem]) -> Json:
     if spec.urls:
-        return {"note": "attached to a running server"}
+        return {"note": "; ".join(_found_at(url, spec, problems) for url in spec.urls)}
+    if spec.command:
+        if not shutil.which(program := spec.command[0]):
+            problems.append(Problem("error", f"[{spec.id}] there is no {program}", model=spec.id))
+        return {"note": f"started by {program}"}
     binary = None
     try:
         binary = present_binary(settings.cache, spec, settings.llama_server)
@@ -125,6 +133,17 @@ def _worker(spec: WorkerSpec, settings: Settings, problems: list[Problem]) -> Js
         "measured": placement.measured,
         "replicas": spec.replicas,
     }
+
+
+def _found_at(url: str, spec: WorkerSpec, problems: list[Problem]) -> str:
+    """A server that is down is no error, since it may only be started later."""
+    if url.startswith(DNS_PREFIX):
+        return f"attached to the servers of {url}"
+    try:
+        return f"attached to {asyncio.run(find_server(spec, url))}, at {url}"
+    except BackendError as error:
+        problems.append(Problem("warning", f"[{spec.id}] at {url}: {error}", model=spec.id))
+        return f"cannot attach to {url} now"
 
 
 def _local_options(settings: Settings, options: Mapping[str, str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import socket
+from typing import cast
 
 import click
 import uvicorn
@@ -34,6 +35,7 @@ class Server(uvicorn.Server):
         )
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        cast(Litestar, self.config.app).state.draining.set()
         self._accepting.cancel()
         await asyncio.wait([self._accepting])
         await super().shutdown([self._listener])

@@ -75,9 +75,11 @@ def _compiles(schema: Any) -> bool:
     return True
 
 
-def forwarded_tools(request: ChatRequest, tools: list[Tool]) -> list[Json]:
+def forwarded_tools(request: ChatRequest, tools: list[Tool], foreign: bool) -> list[Json]:
     """llama-server treats a named choice as `auto`, so only the allowed tools are offered."""
     offered = filter(request.allows, tools)
+    if foreign:
+        return list(map(tool_dict, offered))
     return [tool_dict(replace(tool, parameters=simplified(tool.parameters))) for tool in offered]
 
 
@@ -86,3 +88,10 @@ def forwarded_format(schema: Any) -> Json:
         "type": "json_schema",
         "json_schema": {"name": "answer", "schema": simplified(schema) or ANY_OBJECT},
     }
+
+
+def foreign_format(schema: Any) -> Json:
+    """The schema stays whole, since only llama.cpp's gaps are known."""
+    if not isinstance(schema, dict) or schema in ({}, ANY_OBJECT):
+        return {"type": "json_object"}
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}

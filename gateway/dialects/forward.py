@@ -1,6 +1,7 @@
 """The dialect that leaves rendering and parsing to the worker's own chat route."""
 
 import os
+from typing import Any
 
 import msgspec
 
@@ -69,7 +70,7 @@ class Forwarded:
     ) -> None:
         self._request = request
         self._vocabulary = vocabulary
-        self._body = chat_body(request, plan)
+        self._body = self._first_body(request, plan)
         if profile.budget_message:
             self._body.setdefault("reasoning_budget_message", profile.budget_message)
         if request.schema is not None:
@@ -97,6 +98,8 @@ class Forwarded:
         self.usage = Usage()
         self.interrupted = False
 
+    _first_body = staticmethod(chat_body)
+
     def next_step(self) -> Step | None:
         if self._done:
             return None
@@ -110,7 +113,7 @@ class Forwarded:
     def read(self, payloads: list[bytes]) -> list[Event]:
         events: list[Event] = []
         for payload in payloads:
-            chunk = msgspec.json.decode(payload)
+            chunk = self._decode(payload)
             if "error" in chunk:
                 raise refusal_in(chunk["error"])
             if "usage" in chunk or "timings" in chunk:
@@ -120,6 +123,9 @@ class Forwarded:
             if self.interrupted:
                 break
         return events
+
+    def _decode(self, payload: bytes) -> Any:
+        return msgspec.json.decode(payload)
 
     def hurry(self) -> list[Event]:
         return self._calls.hurry()

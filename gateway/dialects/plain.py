@@ -89,6 +89,8 @@ class PlainText:
         self._counted = self.usage.output
 
     def can_be_taken_up(self, validated: bool) -> bool:
+        if self._said and not self._counted:  # Its server does not count until the end.
+            return False
         path, body = self._first
         is_text = path == "/completion" and isinstance(body["prompt"], str | list)
         has_grammar = bool(body.get("grammar"))

@@ -9,7 +9,12 @@ from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.messages import Assistant, Media, TextMessage, Tool
 from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.dialects.call_text import with_calls_in_text
-from gateway.dialects.constraints import forwarded_format, forwarded_tools, turn_grammar
+from gateway.dialects.constraints import (
+    foreign_format,
+    forwarded_format,
+    forwarded_tools,
+    turn_grammar,
+)
 from gateway.dialects.grammar import Grammar
 from gateway.dialects.masking import Masking, structure_tags
 from gateway.dialects.opening import Opening, open_turn
@@ -60,6 +65,8 @@ class ModelText:
     chat_route: bool = True
     """Whether the worker can render and parse by itself."""
     senses: frozenset[str] = frozenset({"vision", "audio"})
+    foreign: bool = False
+    """Its server is no llama.cpp, so it takes no grammar and no prefill."""
 
 
 @dataclass
@@ -246,8 +253,10 @@ class Planner:
         plan.forwarded["messages"] = [self._forwarded_message(message) for message in messages]
         plan.media = self._normaliser.media
         if tools:
-            plan.forwarded["tools"] = forwarded_tools(request, tools)
-        if request.schema is not None and not plan.opening.answer:
+            plan.forwarded["tools"] = forwarded_tools(request, tools, self._model.foreign)
+        if request.schema is not None and self._model.foreign:
+            plan.forwarded["response_format"] = foreign_format(request.schema)
+        elif request.schema is not None and not plan.opening.answer:
             grammar = None if tools else self._forwarded_grammar(plan, history)
             if grammar:
                 plan.forwarded["grammar"] = grammar

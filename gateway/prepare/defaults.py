@@ -45,7 +45,7 @@ def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
 def _without_forced(request: ChatRequest, profile: Profile) -> ChatRequest:
     """What the client said of these is left open, for the profile or the worker to fill in."""
     forced, thinking = set(profile.forced), request.thinking
-    ignored_kwargs = set()
+    ignored_kwargs: set[str] = set()
     if "template_kwargs" in forced:
         ignored_kwargs |= request.template_kwargs.keys()
         forced |= {"thinking"} if profile.template_kwargs.keys() & SWITCHES.keys() else set()

@@ -13,7 +13,7 @@ from gateway.presets.catalog import Catalog, fold
 from gateway.presets.keys import Scope
 from gateway.presets.layer import Layer, Severity
 from gateway.presets.model import Preset, Problem, Profile
-from gateway.presets.outline import Outline, take_router_keys
+from gateway.presets.outline import EXTENDS, Outline, take_router_keys
 from gateway.presets.patterns import is_pattern
 from gateway.presets.resolve import Resolved, no_source, resolve
 from gateway.presets.sources import argument_section, file_sections
@@ -211,4 +211,7 @@ def _shared_worker(models: dict[str, Resolved]) -> WorkerSpec:
     if not usable:
         fields.pop("load_on_startup", None)
     first = next(iter(deciding))
+    own = [name for name, model in deciding.items() if EXTENDS not in model.settings] or deciding
+    if len(own) == 1 and models[first].is_external and "remote_model" not in fields:
+        fields["likely_remote_model"] = next(iter(own))
     return WorkerSpec(first, _values(models[first], "option"), **fields)

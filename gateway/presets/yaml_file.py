@@ -158,7 +158,7 @@ def _section(name: str, key: Node, body: Node, file: str) -> Section:
         settings = pairs(body, section)
         for setting, (line, node) in settings.items():
             if setting.replace("_", "-") in _COMMAND_KEYS or (
-                setting == "url" and "cmd" in settings
+                setting in ("url", "env") and "cmd" in settings
             ):
                 node = _with_placeholders_kept(node)
             value = _expand(node, section) if isinstance(node, ScalarNode) else _data(node, section)
@@ -177,6 +177,8 @@ def _with_placeholders_kept(node: Node) -> Node:
     kept = copy.copy(node)
     if isinstance(node, ScalarNode):
         kept.value = _PLACEHOLDER.sub(r"$\g<0>", node.value)
+    elif isinstance(node, MappingNode):
+        kept.value = [(key, _with_placeholders_kept(value)) for key, value in node.value]
     elif isinstance(node, SequenceNode):
         kept.value = list(map(_with_placeholders_kept, node.value))
     return kept

@@ -10,9 +10,11 @@ from dataclasses import replace
 from backends.errors import BackendError, TooLarge
 from backends.hardware.memory import Memory
 from backends.job import OWNER
+from backends.placement.declared import place_command
 from backends.placement.plan import Placement, is_out_of_memory, measure, place
 from backends.threads import in_background
 from backends.workers.attached import AttachedWorker
+from backends.workers.command import CommandWorker
 from backends.workers.prompts.store import StateStore
 from backends.workers.started import StartedWorker
 from backends.workers.templates import RefusedTemplates
@@ -135,8 +137,9 @@ class Lifecycle:
     async def _placement(self, deployment: Deployment) -> Placement:
         settings = self._settings
         limit = settings.memory_limit_mib << 20 or None
+        placer = place_command if deployment.spec.command else place
         return await in_background(
-            lambda: place(settings.cache, deployment.spec, settings.llama_server, limit)
+            lambda: placer(settings.cache, deployment.spec, settings.llama_server, limit)
         )
 
     async def _place(self, deployment: Deployment) -> None:
@@ -159,6 +162,8 @@ class Lifecycle:
         stall_seconds = self._settings.stall_seconds
         if deployment.spec.urls:
             return AttachedWorker(deployment.spec, replica.url, stall_seconds)
+        if deployment.spec.command:
+            return CommandWorker(deployment.spec, replica.log, stall_seconds)
         assert deployment.placement
         return StartedWorker(
             deployment.spec,
@@ -208,7 +213,7 @@ class Lifecycle:
         if replica.needs_trial:
             await trial(worker)
             replica.needs_trial = False
-        if placement and (pid := worker.pid):
+        if placement and not deployment.spec.command and (pid := worker.pid):
             log = worker.log
             deployment.needs = await in_background(lambda: measure(placement, pid, log))
         deployment.loaded_at = deployment.last_used = time.monotonic()

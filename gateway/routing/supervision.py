@@ -55,9 +55,11 @@ async def _probe(
             return None
         if replica.phase is Phase.BROKEN:
             return replica.fault
+        if replica.phase is not Phase.SUSPECT and not worker.connection.is_watched:
+            continue
         try:
             async with asyncio.timeout(hang_seconds):
-                await worker.connection.call("/health")
+                await worker.connection.probe()
         except TimeoutError:
             return f"it has not answered for {hang_seconds:g} s"
         except BackendError as error:

@@ -8,6 +8,7 @@ from backends.workers.worker import Worker
 from gateway.chat.conversation import conversation_of
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
+from gateway.dialects.foreign import Foreign
 from gateway.dialects.forward import Forwarded, chat_body
 from gateway.dialects.generation import Generation
 from gateway.dialects.plan import Plan
@@ -75,7 +76,9 @@ class ChatJob(ReplyJob):
         if plan.family:
             generation = Rendered(request, profile, completion)
         else:
-            generation = Forwarded(request, profile, plan, completion.vocabulary)
+            assert self._planned
+            forwarding = Foreign if self._planned.model.foreign else Forwarded
+            generation = forwarding(request, profile, plan, completion.vocabulary)
         prefill, unmasker = plan.opening.answer, None
         if plan.masked:
             assert self._planned

@@ -30,7 +30,7 @@ def chat_claim(request: ChatRequest, plan: Plan) -> Claim:
         if plan.family:
             prompt = plan.prompt
         elif plan.media:  # The worker would want the media fetched before it rendered.
-            prompt = _forwarded_text(plan)
+            prompt = forwarded_text(plan)
         else:
             rendered = await worker.connection.call("/apply-template", chat_body(request, plan))
             prompt = rendered["prompt"]
@@ -39,7 +39,7 @@ def chat_claim(request: ChatRequest, plan: Plan) -> Claim:
     if plan.family:
         bound = len(plan.prompt.encode()) + FRAME_TOKENS
     else:
-        bound = len(_forwarded_text(plan).encode()) + TEMPLATE_TOKENS
+        bound = len(forwarded_text(plan).encode()) + TEMPLATE_TOKENS
     return Claim(bound + for_media, request.max_tokens, count)
 
 
@@ -60,7 +60,7 @@ def text_claim(request: ChatRequest, prompts: list[Any]) -> Claim:
     return Claim(bound, request.max_tokens, count)
 
 
-def _forwarded_text(plan: Plan) -> str:
+def forwarded_text(plan: Plan) -> str:
     messages = [
         message | {"content": _text_of(message["content"])}
         for message in plan.forwarded["messages"]

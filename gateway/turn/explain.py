@@ -1,5 +1,6 @@
 """The exact prompt of a request, and where each template kwarg came from."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
@@ -12,9 +13,12 @@ from gateway.families.table import FORWARD
 from gateway.prepare.defaults import apply_profile
 from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox
+from gateway.turn.claims import forwarded_text
 from gateway.turn.path import Turn
 from gateway.turn.planning import completion_for, plan_for
 from gateway.turn.vectors import tokenize
+
+BYTES_IN_A_TOKEN = 4
 
 
 class Explanation(TypedDict):
@@ -44,10 +48,12 @@ async def explain(turn: Turn, request: ChatRequest) -> Explanation:
 
 
 async def count_tokens(turn: Turn, request: ChatRequest) -> int:
-    """An image counts only as its marker."""
+    """An image counts only as its marker. For a server that cannot count, it is an estimate."""
 
     async def ask(worker: Worker, preset: Preset) -> int:
         _, prompt = await _prompt(turn.sandbox, worker, preset, request)
+        if worker.is_foreign:
+            return math.ceil(len(prompt.encode()) / BYTES_IN_A_TOKEN)
         return len(await tokenize(worker, prompt))
 
     check_size(request)
@@ -62,5 +68,7 @@ async def _prompt(
     await completion_for(sandbox, plan, worker)  # It checks the media, and fetches it.
     if plan.family:
         return plan, plan.prompt
+    if worker.is_foreign:  # Its prompt is out of sight.
+        return plan, forwarded_text(plan)
     rendered = await worker.connection.call("/apply-template", chat_body(request, plan))
     return plan, rendered["prompt"]

@@ -16,6 +16,8 @@ MAX_BYTES = 20 << 20
 FETCH_SECONDS = 20
 MAX_REDIRECTS = 10
 MAX_PORT = 65535
+IMAGE_KINDS = {"/9j/": "jpeg", "R0lG": "gif"}
+"""By how their base64 begins. Only servers other than llama.cpp go by the name."""
 
 
 async def inline_media(part: Media, sandbox: Sandbox) -> str:
@@ -36,8 +38,8 @@ async def inline_media(part: Media, sandbox: Sandbox) -> str:
         data = _canonical(text)
     if is_webp(data):
         data = await sandbox.run("images", as_png, data)
-    # llama-server tells the real format from the bytes.
-    part.source = f"data:image/png;base64,{data}" if isinstance(part, Image) else data
+    kind = IMAGE_KINDS.get(data[:4], "png")
+    part.source = f"data:image/{kind};base64,{data}" if isinstance(part, Image) else data
     return data
 
 

@@ -40,5 +40,7 @@ def model_text_of(worker: Worker) -> ModelText:
         marker = worker.props.media_marker
         text = model_text(worker.spec, worker.info, marker, worker.can_chat)
         modalities = worker.props.raw.get("modalities", {})
+        if worker.is_foreign:
+            text = replace(text, foreign=True, prefill=False)
         _texts[worker] = replace(text, senses=frozenset(filter(modalities.get, modalities)))
     return _texts[worker]

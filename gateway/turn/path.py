@@ -53,20 +53,25 @@ class Turn:
         return self._run(TextJob(request, self.sandbox, self._trace))
 
     async def ask(
-        self, model: str, ask: Ask[T], takes_slot: bool = False, before_lease: Check | None = None
+        self,
+        model: str,
+        ask: Ask[T],
+        takes_slot: bool = False,
+        before_lease: Check | None = None,
+        fall_back: bool = True,
     ) -> T:
         """The result of `ask`, called with a worker of the model or of one of its fallbacks."""
         question = Question(model, ask, takes_slot, before_lease)
-        async for _ in self._run(question):
+        async for _ in self._run(question, fall_back):
             pass
         return question.answer
 
-    async def _run(self, job: Job) -> Batches:
+    async def _run(self, job: Job, fall_back: bool = True) -> Batches:
         """From a name to an answer. The API's codec has decoded before, and encodes after."""
         await self._models.look_for(job.model)
         presets = self._models.resolve(job.model, self._caller, self._trace)
         ticket = self._ticket(job)
-        retries = Retries(presets, job, ticket, self._trace)
+        retries = Retries(presets if fall_back else presets[:1], job, ticket, self._trace)
         while not job.finished:
             preset = retries.preset
             try:

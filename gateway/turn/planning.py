@@ -1,8 +1,8 @@
 """A chat's plan for one worker, and what the plan needs fetched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from backends.workers.worker import Worker
+from backends.workers.worker import Props, Worker
 from gateway.chat.request import ChatRequest
 from gateway.dialects.completion import Completion
 from gateway.dialects.plan import ModelText, Plan, make_plan
@@ -39,4 +39,10 @@ async def completion_for(sandbox: Sandbox, plan: Plan, worker: Worker) -> Comple
         plain_tokens[first] = answer["tokens"]
     vocabulary = vocabulary_of(worker, plan.family)
     props = worker.props
+    if media and plan.family and worker.connection.model:
+        # A router may have loaded the model again, and each load has a marker of its own.
+        props = await Props.ask(worker.connection)
+        plan = replace(
+            plan, prompt=plan.prompt.replace(worker.props.media_marker, props.media_marker)
+        )
     return Completion(plan, vocabulary, props.context_size, media, plain_tokens, props.media_marker)

@@ -69,7 +69,10 @@ class Retries:
             case CacheFull():
                 return self._go_on_alone(fault)
             case WorkerRefused():
-                raise worker_error(fault.status, fault.error) from fault
+                error = worker_error(fault.status, fault.error, fault.retry_after)
+                if isinstance(error, Unavailable):
+                    return self._fall_back(error)
+                raise error from fault
             case _:
                 assert_never(fault)
 

@@ -16,7 +16,7 @@ SPECIAL_TOKENS = 4
 async def embed(worker: Worker, inputs: list[Any], norm: int, trace: Trace) -> list[list[float]]:
     body = {"input": inputs, "embd_normalize": norm}
     answer = await _call(worker, "/v1/embeddings", body, "input")
-    _count(trace, answer["usage"]["prompt_tokens"])
+    _count(trace, _tokens_of(answer))
     return [item["embedding"] for item in answer["data"]]
 
 
@@ -31,7 +31,7 @@ async def embed_natively(worker: Worker, inputs: list[Any], norm: int, trace: Tr
 
 async def rank(worker: Worker, question: Json, trace: Trace) -> list[Json]:
     answer = await _call(worker, "/v1/rerank", question, "documents")
-    _count(trace, answer["usage"]["prompt_tokens"])
+    _count(trace, _tokens_of(answer))
     return list(answer["results"])
 
 
@@ -43,7 +43,7 @@ async def tokenize(worker: Worker, text: Any, add_special: bool = True) -> list[
 async def truncated(worker: Worker, text: str) -> str | list[int]:
     """As much of a text as the worker can embed."""
     limit = _longest_input(worker)
-    if len(text.encode()) + SPECIAL_TOKENS <= limit:
+    if worker.is_foreign or len(text.encode()) + SPECIAL_TOKENS <= limit:
         return text
     tokens = await tokenize(worker, text)
     if len(tokens) <= limit:
@@ -69,7 +69,7 @@ async def _call(worker: Worker, path: str, body: Json, param: str) -> Any:
         return await worker.connection.call(path, body)
     except WorkerRefused as refusal:
         cause = str(refusal.error.get("message"))
-        if refusal.status in (404, 501):
+        if refusal.status in (404, 501) and not worker.is_foreign:
             key = "reranking" if "rerank" in path else "embeddings"
             message = f"This model needs `{key} = true` in its preset, on llama-server."
             raise bad_request(message, "model") from None
@@ -80,6 +80,11 @@ async def _call(worker: Worker, path: str, body: Json, param: str) -> Any:
         if '"prompt"' in cause or "invalid token" in cause.lower():
             raise bad_request(f"`{param}` cannot be used: {cause}", param) from None
         raise
+
+
+def _tokens_of(answer: Json) -> int:
+    usage = answer.get("usage") or {}
+    return int(usage.get("prompt_tokens") or usage.get("total_tokens") or 0)
 
 
 def _count(trace: Trace, tokens: int) -> None:

@@ -27,9 +27,8 @@ def anthropic_error(error: GatewayError) -> Json:
     )
     if error.code == "context_length_exceeded":
         # Claude Code compacts on exactly these words, and reads both numbers.
-        message = "prompt is too long: {n_prompt_tokens} tokens > {n_ctx} maximum".format(
-            **error.details
-        )
+        sizes = "{n_prompt_tokens} tokens > {n_ctx} maximum"
+        message = f"prompt is too long: {sizes.format(**error.details) if error.details else error}"
         return {"type": "error", "error": {"type": kind, "message": message}}
     return {"type": "error", "error": {"type": kind, "message": error.message} | error.details}
 

@@ -109,7 +109,7 @@ class PeerProxy:
         headers = {k: v for k, v in context.headers.items() if k.startswith("anthropic-")}
         headers[PEER_HEADER] = self._cluster.vouch(context.caller, node)
         headers["x-request-id"] = context.trace.id
-        headers["content-type"] = "application/json"
+        headers["content-type"] = context.headers.get("content-type", "application/json")
         lines = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in headers.items()]
         async with self._client.stream("POST", url, content=request.body, headers=lines) as answer:
             yield answer

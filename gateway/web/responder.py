@@ -5,7 +5,7 @@ import contextlib
 import functools
 import inspect
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any
 
@@ -26,6 +26,7 @@ from gateway.web.body import parse_body, read_body
 from gateway.web.context import ABORT, SURPLUS, context_of, query_of
 from gateway.web.encoder import Encoder
 from gateway.web.errors import error_body
+from gateway.web.form import Form
 from gateway.web.output import ClientStalled, Output
 from gateway.web.peer_proxy import PeerProxy, PeerRequest
 
@@ -68,29 +69,46 @@ class Responder:
     def query(self, name: str) -> str:
         return query_of(self._scope, name)
 
-    async def read_json(self) -> Json:
+    async def read_bytes(self) -> bytes:
         """The request's body. From here on, a client that leaves cancels the handler."""
         size = self._context.headers.get("content-length", "")
         self._raw = await read_body(self._receive, size, self._settings)
+        self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
+        return self._raw
+
+    async def read_json(self) -> Json:
+        await self.read_bytes()
         if self.trace.capture:
             self.trace.capture.sent.add(self._raw)
-        self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
         return await parse_body(self._raw, self._sandbox, self.trace)
 
     async def read_request(self) -> Json:
         """The body of a request for a model, once the key's limits allow it. `relay` follows."""
+        await self._admit()
+        body = await self.read_json()
+        self.trace.flex = body.get("service_tier") == "flex"
+        self._note_request(body.get("model"))
+        return body
+
+    async def read_form(self) -> Form:
+        """As `read_request`, for a body with a file in it."""
+        await self._admit()
+        form = Form(await self.read_bytes(), self._context.headers.get("content-type", ""))
+        self._note_request(form.model)
+        return form
+
+    async def _admit(self) -> None:
         self._admitted = self.trace.for_model = True
         self.trace.capture = Capture() if self._capturing else None
         if not self._context.from_peer:
             await quota.admit(self._store, self.caller, self.trace.id)
-        body = await self.read_json()
-        self._asked = body.get("model") or self.query("model")
-        self.trace.flex = body.get("service_tier") == "flex"
+
+    def _note_request(self, model: object) -> None:
+        self._asked = model or self.query("model")
         self.trace.body_hash = hash(self._raw)
         # Only now, since a connection that is closed with unread data loses its answer.
         if self._scope.get(SURPLUS):
             raise _out_of_files()
-        return body
 
     async def relay(self, chat: ChatRequest | None = None, encoder: Encoder | None = None) -> None:
         """Returns only if this gateway is the one to answer. A stream needs its `encoder`."""
@@ -107,6 +125,9 @@ class Responder:
 
     async def send_encoded(self, json_bytes: bytes) -> None:
         await self._output.whole(200, JSON_HEADERS, json_bytes)
+
+    async def redirect(self, location: str) -> None:
+        await self._output.whole(307, {"location": location}, b"")
 
     async def send_answer(
         self,
@@ -143,6 +164,23 @@ class Responder:
             headers = {"content-type": self._encoder.media_type} | STREAM_HEADERS
             await self._output.start(200, headers)
         await self._output.write(data, last)
+
+    @property
+    def has_answered(self) -> bool:
+        return self._output.started
+
+    async def pass_on(
+        self, status: int, headers: dict[str, str], chunks: AsyncIterator[bytes]
+    ) -> None:
+        """Send a worker's answer as it comes. If it breaks off, so does the connection."""
+        await self._output.start(status, headers)
+        try:
+            async for chunk in chunks:
+                await self._output.write(chunk)
+        except Exception:
+            self._abort()
+            raise
+        await self._output.write(b"", last=True)
 
     async def run(self, handler: Callable[[], Awaitable[None]], receive: Any, send: Any) -> None:
         self._receive = receive
@@ -184,6 +222,9 @@ class Responder:
     def _drop_client(self) -> None:
         self.trace.status, self.trace.error_code = CLIENT_LEFT, "slow_client"
         # ASGI can only close a connection, which waits for a client that has stopped reading.
+        self._abort()
+
+    def _abort(self) -> None:
         if abort := self._scope.get(ABORT):
             abort()
 

@@ -130,7 +130,7 @@ def test_durations(sent, seconds):
         ("generate", {"prompt": "a", "images": ["!"]}, "image"),
         ("generate", {"prompt": "a", "template": "{{ .Prompt }}"}, "template"),
         ("embed", {"input": [1]}, "input"),
-        ("pull", {}, "/api/pull"),
+        ("push", {}, "/api/push"),
     ],
 )
 def test_a_bad_request_is_named(gateway, route, body, named):

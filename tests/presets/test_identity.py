@@ -12,8 +12,10 @@ DEFAULTS = {
     "load-on-startup": "false",
     "stop-timeout": "10",
     "sleep-idle-seconds": "0",
+    "max-ctx-size": "0",
 }
-WITH_NO_DEFAULT = {"env", "url", "api-key", "binary"}
+WITH_NO_DEFAULT = {"env", "url", "api-key", "binary", "remote-model", "health-path"}
+WITH_NO_DEFAULT |= {"cmd", "cmd-stop", "memory", "gpu-memory"}
 PAIR = "[a]\nmodel = a.gguf\npin = true\n[b]\nmodel = a.gguf\n"
 
 

@@ -83,3 +83,26 @@ def test_doubtful_values_are_named(load):
 def test_unreadable_files(load, text, said):
     with pytest.raises(PresetError, match=said):
         load(text, "yaml")
+
+
+def test_a_command_keeps_its_placeholders_and_gets_its_variables(load, monkeypatch):
+    monkeypatch.setenv("PORT", "1")
+    monkeypatch.setenv("IMAGE", "vllm")
+    text = """
+a:
+  cmd: |
+    # A comment's quote.
+    run -p ${PORT}:80 \\
+      ${IMAGE} "two words"
+  cmd-stop: [kill, "${PID}"]
+  env: {AT: "${PORT}"}
+b: {url: "http://host:${PORT}"}
+c: {cmd: serve}
+d: {cmd: "serve ${PORT} | tee log"}
+"""
+    presets = load(text, "yaml").presets
+    worker = presets["a"].worker
+    assert worker.command == ("run", "-p", "${PORT}:80", "vllm", "two words")
+    assert (worker.stop_command, worker.env) == (("kill", "${PID}"), (("AT", "${PORT}"),))
+    assert presets["b"].worker.urls == ("http://host:1",)
+    assert "needs ${PORT}" in presets["c"].disabled and "sh -c" in presets["d"].disabled

@@ -80,8 +80,8 @@ def test_a_lost_port_is_replaced_and_its_holder_ignored(
     llama_server, model, tmp_path, monkeypatch, options
 ):
     with servers.llama_server(scripted(tmp_path, "other", "No.", TEMPLATE)) as other:
-        ports, free_port = [other.port] * 2, started._free_port
-        monkeypatch.setattr(started, "_free_port", lambda: ports.pop() if ports else free_port())
+        ports, free_port = [other.port] * 2, started.free_port
+        monkeypatch.setattr(started, "free_port", lambda: ports.pop() if ports else free_port())
         assert start(llama_server, model, options).props.raw["model_path"] == str(model)
         assert ports == []
 

@@ -1,0 +1,162 @@
+"""What servers other than llama.cpp are sent, and how their habits and refusals are read."""
+
+import json
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from gateway.dialects.inline_thought import InlineThought
+from tests.support.cases import TOOLS
+from tests.support.openai_server import SAYS_HELLO, OpenAIServer, delta
+from tests.support.servers import HELLO, GatewayServer, write_ini
+
+SAMPLING = {"top_k": 5, "repeat_penalty": 1.1, "mirostat": 0, "cache_prompt": True, "top_p": 0.5}
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    hosted = OpenAIServer([{"id": "big"}, {"id": "small"}], root="/api/v4")
+    vllm = OpenAIServer([{"id": "org/m", "owned_by": "vllm", "max_model_len": 4096}])
+    at_hosted = {"url": hosted.url, "remote-model": "big"}
+    sections = {
+        "hosted": at_hosted,
+        "small": {"url": hosted.url},
+        "big": {"url": hosted.url, "api-key": "other"},
+        "unnamed": {"url": hosted.url, "api-key": "other"},
+        "vllm": {"url": vllm.url},
+        "backed": at_hosted | {"fallback": "vllm"},
+        "forced": at_hosted | {"temp": 0.6, "reasoning": "off", "force": "temp, top_p, reasoning"},
+    }
+    with hosted, vllm, GatewayServer(write_ini(tmp_path_factory.mktemp("o"), sections)) as gateway:
+        yield SimpleNamespace(gateway=gateway, hosted=hosted, vllm=vllm)
+
+
+@pytest.fixture
+def stack(running):
+    running.hosted.answer = lambda body: SAYS_HELLO
+    return running
+
+
+def test_each_server_gets_its_own_switch_and_no_field_of_llama_cpp(stack):
+    for name in ("hosted", "vllm"):
+        answer = stack.gateway.chat(name, reasoning_effort="none", **SAMPLING).json()
+        assert answer["choices"][0]["message"]["content"] == "Hello."
+    common = {"messages": HELLO, "temperature": 0, "top_p": 0.5, "stream": True}
+    common["stream_options"] = {"include_usage": True}
+    assert stack.hosted.bodies[-1] == common | {"model": "big", "reasoning_effort": "none"}
+    assert stack.vllm.bodies[-1] == common | {
+        "model": "org/m",
+        "top_k": 5,
+        "repetition_penalty": 1.1,
+        "chat_template_kwargs": {"enable_thinking": False},
+    }
+    assert stack.gateway.models()["vllm"]["context_length"] == 4096
+
+
+def test_the_model_is_the_one_of_the_presets_name_or_must_be_named(stack):
+    stack.gateway.chat("small").raise_for_status()
+    assert stack.hosted.bodies[-1]["model"] == "small"
+    assert "`remote-model` to one of its models, which are: big, small" in (
+        stack.gateway.chat("unnamed").text
+    )
+
+
+def test_forced_settings_beat_the_clients(stack):
+    stack.gateway.chat("forced", top_p=0.5, seed=3, reasoning_effort="high").raise_for_status()
+    sent = stack.hosted.bodies[-1]
+    assert (sent["temperature"], sent["seed"], sent["reasoning_effort"]) == (0.6, 3, "none")
+    assert "top_p" not in sent
+
+
+def test_a_limit_is_passed_on_or_leads_to_the_fallback(stack):
+    stack.hosted.answer = lambda body: (429, {"error": {"message": "Slow down."}})
+    refused = stack.gateway.chat("hosted")
+    assert (refused.status_code, refused.headers["retry-after"]) == (429, "7")
+    assert stack.gateway.chat("backed").json()["model"] == "vllm"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"message": "maximum context length is 4096 tokens. However, you requested 5000 tokens"},
+        {"error": "The input (5000 tokens) is longer than the context length (4096 tokens)."},
+        [{"error": {"message": "prompt is too long: 5000 tokens > 4096 maximum"}}],
+    ],
+)
+def test_a_context_error_gets_each_apis_shape(stack, error):
+    stack.hosted.answer = lambda body: (400, error)
+    assert stack.gateway.chat("hosted").json()["error"]["code"] == "context_length_exceeded"
+    body = {"model": "hosted", "messages": HELLO, "max_tokens": 9}
+    refusal = stack.gateway.http.post("/v1/messages", json=body).json()["error"]["message"]
+    assert refusal == "prompt is too long: 5000 tokens > 4096 maximum"
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "complaint"),
+    [
+        ("reasoning_effort", "low", '"big" does not support thinking'),
+        ("max_tokens", 32000, "'max_tokens' is too large: 32000"),
+    ],
+)
+def test_what_a_server_refuses_by_name_is_left_out(stack, field, value, complaint):
+    stack.hosted.answer = lambda body: (400, {"error": complaint}) if field in body else SAYS_HELLO
+    assert stack.gateway.chat("hosted", **{field: value}).status_code == 200
+
+
+def test_thoughts_and_calls_come_in_one_shape(stack):
+    def call(id, city):
+        function = {"name": "weather", "arguments": json.dumps({"city": city})}
+        return delta(tool_calls=[{"index": 0, "id": id, "function": function}])
+
+    calls = [call("a", "Oslo"), call("b", "Rome"), delta("stop"), {"choices": None}]
+    usage = {"usage": {"prompt_tokens": 8, "completion_tokens": 5}}
+    for thought in (delta(reasoning="Hm."), delta(content="<think>\nHm.\n</think>\n\n")):
+        stack.hosted.answer = lambda body, thought=thought: [thought, *calls, usage]
+        answer = stack.gateway.chat("hosted", tools=TOOLS[:1]).json()
+        (choice,) = answer["choices"]
+        arguments = [each["function"]["arguments"] for each in choice["message"]["tool_calls"]]
+        assert [json.loads(each)["city"] for each in arguments] == ["Oslo", "Rome"]
+        assert choice["message"]["reasoning_content"] == "Hm."
+        assert (choice["finish_reason"], answer["usage"]["total_tokens"]) == ("tool_calls", 13)
+
+
+def test_a_reply_is_held_to_its_schema(stack):
+    schema = {"type": "object", "properties": {"a": {"pattern": "^x"}}, "required": ["a"]}
+    wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}
+    assert stack.gateway.chat("hosted", response_format=wanted).status_code == 422
+    assert stack.hosted.bodies[-1]["response_format"]["json_schema"]["schema"] == schema
+
+
+def test_what_only_llama_cpp_can_do_is_refused_by_name(stack):
+    assert "`grammar`" in stack.gateway.chat("hosted", grammar='root ::= "a"').text
+    refused = stack.gateway.http.post("/tokenize", json={"model": "hosted", "content": "a"})
+    assert refused.status_code == 400 and "no llama-server" in refused.text
+
+
+def test_audio_is_routed_by_model_and_carries_the_servers_name_for_it(stack):
+    http, sound = stack.gateway.http, bytes(range(256)) + b'name="model"\r\n\r\nx\r\n'
+    spoken = http.post("/v1/audio/speech", json={"model": "vllm", "input": "Hi"})
+    assert spoken.json() == {"model": "org/m", "input": "Hi"}
+    assert spoken.headers["content-type"] == "audio/wav"
+    heard = http.post("/v1/audio/transcriptions", data={"model": "hosted"}, files={"file": sound})
+    assert b'name="model"\r\n\r\nbig\r\n' in heard.content and sound in heard.content
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("\n<think>\na <b \n c\n</think>\n\nd </think>", ("a <b \n c", "d </think>")),
+        (" <thin> <think>a</think>", ("", " <thin> <think>a</think>")),
+        ("<think>cut </thi", ("cut </thi", "")),
+        ("<thi", ("", "<thi")),
+    ],
+)
+def test_an_inline_thought_is_read_alike_however_it_is_cut(reply, expected):
+    dice = random.Random(reply)
+    for _ in range(200):
+        cuts = sorted(dice.choices(range(len(reply)), k=dice.randrange(12)))
+        reader = InlineThought()
+        pieces = [reply[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
+        read = [*(reader.split(piece, False) for piece in pieces), reader.split("", True)]
+        assert tuple(map("".join, zip(*read, strict=True))) == expected
