@@ -68,7 +68,7 @@ def create_app(
 
     routes = [route for api in (*APIS, *MANAGEMENT) for route in api.ROUTES]
     app = Litestar(
-        route_handlers=[*routes, schema_route()],
+        route_handlers=[*routes, schema_route(gateway.settings.api_prefix)],
         guards=[Guard(gateway.settings, gateway.keys, gateway.cluster).check],
         dependencies=_dependencies(gateway, peers, draining),
         state=State({"draining": draining}),
@@ -80,7 +80,7 @@ def create_app(
     # Around the router, as Litestar's own CORS middleware is, so that it sees unknown routes too.
     origins = Origins(gateway.settings, bool(gateway.keys))
     app.asgi_handler = RequestMiddleware(
-        app.asgi_handler, origins, gateway.metrics, gateway.inspector
+        app.asgi_handler, origins, gateway.metrics, gateway.inspector, gateway.settings.api_prefix
     )
     return app
 

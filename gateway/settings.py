@@ -1,11 +1,12 @@
 """Settings of the gateway itself. Each is a LLAMA_GATEWAY_* variable, and most are flags too."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import platformdirs
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from backends.cache import RELEASES_URL, Cache
@@ -23,6 +24,13 @@ def _path_in(variable: str) -> Path | None:
     return Path(os.environ[variable]) if os.environ.get(variable) else None
 
 
+def _path_prefix(value: str) -> str:
+    segments = [segment for segment in value.split("/") if segment]
+    if not all(re.fullmatch(r"[A-Za-z0-9_.~-]+", part) and part.strip(".") for part in segments):
+        raise ValueError("give a path such as /llm, made of letters, digits and - _ . ~")
+    return "".join(f"/{segment}" for segment in segments)
+
+
 CommaList = BeforeValidator(_split_commas)
 
 
@@ -33,6 +41,13 @@ class Settings(BaseSettings):
 
     host: str = Field("127.0.0.1", description="Address to listen on.")
     port: int = Field(8080, ge=0, le=65535, description="Port to listen on.")
+    api_prefix: Annotated[str, AfterValidator(_path_prefix)] = Field(
+        "", description="Path under which every route is served, such as /llm."
+    )
+    ssl_cert_file: Path | None = Field(
+        None, description="PEM file of the certificate and its chain, to serve HTTPS."
+    )
+    ssl_key_file: Path | None = Field(None, description="PEM file of the certificate's key.")
     published_host: str = Field("", description="Address on which a container's port is published.")
     models_preset: Path | None = Field(None, description="INI or YAML preset file.")
     models_dir: Path | None = Field(
@@ -115,6 +130,15 @@ class Settings(BaseSettings):
         None, description="Folder for installs and converted models. By default, the user's cache."
     )
     releases_url: str = Field(RELEASES_URL, description="Where llama.cpp's releases are listed.")
+
+    @property
+    def scheme(self) -> str:
+        return "https" if self.ssl_cert_file else "http"
+
+    def url_at(self, host: str) -> str:
+        """This gateway's base URL, for a client that reaches it at `host`."""
+        name = f"[{host}]" if ":" in host else host
+        return f"{self.scheme}://{name}:{self.port}{self.api_prefix}"
 
     @property
     def cache(self) -> Cache:

@@ -11,6 +11,8 @@ from gateway.settings import Settings
 
 # Nobody on the internet can own one of these.
 PRIVATE_NAMES = ("localhost", "*.localhost", "*.internal", "*.local", "*.svc", "*.home.arpa")
+CONSOLE_HEADER = "x-llama-gateway-console"
+"""A page of another origin can send this only after a preflight, which we refuse."""
 
 
 @lru_cache(maxsize=256)
@@ -26,6 +28,14 @@ def host_name(host: str) -> str:
     if host.startswith("["):
         return host[1:].partition("]")[0]
     return host.partition(":")[0].removesuffix(".")
+
+
+def _origin_host(headers: Mapping[str, str]) -> str:
+    return headers.get("origin", "").lower().partition("://")[2]
+
+
+def is_other_origin(headers: Mapping[str, str]) -> bool:
+    return bool(headers.get("origin")) and _origin_host(headers) != headers.get("host", "").lower()
 
 
 class Origins:
@@ -59,7 +69,9 @@ class Origins:
         # An image or a form on another site sends no Origin with a GET.
         # Only a link to the console may come that way.
         embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site") and path != "/"
-        foreign = bool(origin) and origin.partition("://")[2] != host
+        # A browser fetches the console's scripts with an Origin, and they hold no secret.
+        is_script = path.startswith("/console/") and path.endswith(".js")
+        foreign = is_other_origin(headers) and not (is_script or self._is_own_page(headers))
         if embedded or foreign:
             raise GatewayError(
                 403,
@@ -67,6 +79,14 @@ class Origins:
                 code="origin_not_allowed",
             )
         return {}
+
+    def _is_own_page(self, headers: Mapping[str, str]) -> bool:
+        """Behind a proxy that rewrites Host, our own page has another origin."""
+        if headers.get("sec-fetch-site") == "same-origin":
+            return True
+        # Plain HTTP has no such header, and its names can be rebound.
+        page = _origin_host(headers)
+        return CONSOLE_HEADER in headers and bool(page) and self._knows(page)
 
     def _knows_host(self, host: str) -> bool:
         name = host_name(host)

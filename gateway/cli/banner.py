@@ -14,9 +14,9 @@ MODELS_SHOWN = 30
 
 
 async def print_banner(settings: Settings, models: Models, has_keys: bool) -> None:
-    notices, port = await models.slow_builds(), settings.port
+    notices = await models.slow_builds()
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    address = settings.url_at(host)
     states = {name: models.status(preset) for name, preset in models.catalog.presets.items()}
     lines = ["", f"llama-gateway is serving at {click.style(address, bold=True)}", ""]
     width = max(map(len, states), default=0)

@@ -11,11 +11,13 @@ from typing import Any
 import click
 import httpx
 
+from gateway.cli.options import read_settings
 from gateway.cli.terminal import printable
 
 # A load or a reply takes as long as it takes.
 TIMEOUT = httpx.Timeout(None, connect=30)
 KEY_HINT = "Commands read their key from LLAMA_GATEWAY_ADMIN_KEY or LLAMA_GATEWAY_API_KEY."
+TRUST_HINT = "Give --url a name that it has, and put its authority's file in SSL_CERT_FILE."
 
 
 class NoGateway(click.ClickException):
@@ -26,8 +28,7 @@ class Client:
     """Owns the gateway's address and key, and turns each failure into a message for the user."""
 
     def __init__(self, url: str | None) -> None:
-        port = os.environ.get("LLAMA_GATEWAY_PORT") or 8080
-        self.url = (url or f"http://127.0.0.1:{port}").rstrip("/")
+        self.url = (url or read_settings({}).url_at("127.0.0.1")).rstrip("/")
         self.was_named = bool(url)
         headers = {"Content-Type": "application/json"}
         if key := _first_key():
@@ -79,6 +80,9 @@ class Client:
                 request = self._http.build_request("POST", self.url + path, content=content)
             return self._http.send(request, stream=True)
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                message = f"the certificate of {self.url} is not trusted ({error}). {TRUST_HINT}"
+                raise NoGateway(message) from error
             message = f"no gateway answers at {self.url} ({error}). Start one, or give --url."
             raise NoGateway(message) from error
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import resource
 import socket
+import ssl
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ SURPLUS_CONNECTIONS = 32
 """So many at a time are taken only to be refused. Others wait in the kernel for their turn."""
 MAX_HEADER_BYTES = 1 << 20
 PAUSE_SECONDS = 0.01
+GOODBYE_SECONDS = 1
 
 
 def raise_file_limit() -> int:
@@ -42,6 +44,7 @@ class ClientProtocol(HttpToolsProtocol):
     _deadline: asyncio.TimerHandle | None = None
     _header_bytes = 0
     _in_body = False
+    _is_draining = False
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -76,6 +79,21 @@ class ClientProtocol(HttpToolsProtocol):
         self._in_body = False
         super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._limit_goodbye()
+
+    def shutdown(self) -> None:
+        self._is_draining = True
+        if not self.transport.is_closing():
+            super().shutdown()
+        self._limit_goodbye()
+
+    def _limit_goodbye(self) -> None:
+        """TLS waits for the client to close too. An idle one never does, and would hold a drain."""
+        if self._is_draining and self.scheme == "https" and self.transport.is_closing():
+            self.loop.call_later(GOODBYE_SECONDS, self.transport.abort)
+
     def _await_headers(self) -> None:
         if not self._deadline:
             self._deadline = self.loop.call_later(self.header_seconds, self.transport.abort)
@@ -91,6 +109,7 @@ async def accept(
     new_protocol: Callable[[], ClientProtocol],
     count_open: Callable[[], int],
     most_served: int,
+    tls: ssl.SSLContext | None,
 ) -> None:
     """The event loop's own server would take connections until no file was left for a worker."""
     loop = asyncio.get_running_loop()
@@ -99,7 +118,15 @@ async def accept(
     async def attach(client: socket.socket, protocol: ClientProtocol) -> None:
         with contextlib.suppress(OSError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            await loop.connect_accepted_socket(lambda: protocol, client)
+            # A client in its handshake is in `opening`, so it counts against the limit.
+            seconds = protocol.header_seconds if tls else None
+            await loop.connect_accepted_socket(
+                lambda: protocol,
+                client,
+                ssl=tls,
+                ssl_handshake_timeout=seconds,
+                ssl_shutdown_timeout=seconds,
+            )
 
     while True:
         while count_open() + len(opening) >= most_served + SURPLUS_CONNECTIONS:

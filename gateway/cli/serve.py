@@ -16,6 +16,7 @@ from gateway.app import create_app
 from gateway.cli import server
 from gateway.cli.banner import print_banner
 from gateway.cli.options import read_settings, setting_options
+from gateway.cli.tls import server_context
 from gateway.core import Gateway
 from gateway.observe.log import set_up_logging
 from gateway.presets.catalog import REPOSITORY, Catalog, reference_of
@@ -38,6 +39,7 @@ def serve(words: tuple[str, ...], **flags: Any) -> None:
     settings = read_settings(flags | (_setting_for(words[0]) if has_target else {}))
     if settings.model and not settings.model.expanduser().is_file():
         raise click.UsageError(f"there is no file {settings.model}")
+    tls = server_context(settings)
     set_up_logging(settings.verbose)
     listener = server.bind(settings.host, settings.port)
     settings = settings.model_copy(update={"port": listener.getsockname()[1]})
@@ -51,6 +53,11 @@ def serve(words: tuple[str, ...], **flags: Any) -> None:
             "Set LLAMA_GATEWAY_API_KEY. Admin routes answer only on loopback.",
             settings.host,
         )
+    elif not gateway.keys:
+        logger.info(
+            "no key is set, so this machine's clients are admins. "
+            "Set LLAMA_GATEWAY_ADMIN_KEY before you put a proxy or a tunnel in front."
+        )
 
     def reload_on_hangup() -> None:
         loop = asyncio.get_running_loop()
@@ -58,7 +65,7 @@ def serve(words: tuple[str, ...], **flags: Any) -> None:
 
     app = create_app(gateway, lambda: print_banner(settings, gateway.models, bool(gateway.keys)))
     app.on_startup.append(reload_on_hangup)
-    server.run(app, listener, settings)
+    server.run(app, listener, settings, tls)
 
 
 def _setting_for(target: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import socket
+import ssl
 from typing import cast
 
 import click
@@ -19,9 +20,16 @@ BACKLOG = 4096
 class Server(uvicorn.Server):
     """Owns the listener, from which it takes connections itself."""
 
-    def __init__(self, config: uvicorn.Config, listener: socket.socket, settings: Settings) -> None:
+    def __init__(
+        self,
+        config: uvicorn.Config,
+        listener: socket.socket,
+        settings: Settings,
+        tls: ssl.SSLContext | None,
+    ) -> None:
         super().__init__(config)
         self._listener = listener
+        self._tls = tls
         self._header_seconds = settings.slow_client_seconds
         self._most_served = raise_file_limit()
 
@@ -31,7 +39,13 @@ class Server(uvicorn.Server):
         await super().startup([])
         connections = self.server_state.connections
         self._accepting = asyncio.create_task(
-            accept(self._listener, self._protocol, lambda: len(connections), self._most_served)
+            accept(
+                self._listener,
+                self._protocol,
+                lambda: len(connections),
+                self._most_served,
+                self._tls,
+            )
         )
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -58,7 +72,9 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(app: Litestar, listener: socket.socket, settings: Settings) -> None:
+def run(
+    app: Litestar, listener: socket.socket, settings: Settings, tls: ssl.SSLContext | None
+) -> None:
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -77,4 +93,4 @@ def run(app: Litestar, listener: socket.socket, settings: Settings) -> None:
         signal.signal(number, lambda *_: None)
     # What exists by now lives for good, and would be walked by every full collection.
     gc.freeze()
-    Server(config, listener, settings).run()
+    Server(config, listener, settings, tls).run()

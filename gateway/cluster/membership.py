@@ -5,6 +5,7 @@ import contextlib
 import ipaddress
 import logging
 import socket
+from urllib.parse import urlsplit
 
 from backends.threads import in_background
 from gateway.access.caller import Caller
@@ -72,9 +73,10 @@ class Membership:
         return [dict(model) for model in listed]
 
     async def _own_url(self) -> str:
-        settings, port = self._settings, self._settings.port
+        settings = self._settings
         if url := settings.advertise_url:
-            return (url if "://" in url else f"http://{url}").rstrip("/")
+            url = (url if "://" in url else f"{settings.scheme}://{url}").rstrip("/")
+            return url if urlsplit(url).path else url + settings.api_prefix
         host, warned = settings.host, False
         while _is_wildcard(host):
             try:
@@ -84,7 +86,7 @@ class Membership:
                     logger.warning("Redis is away (no route to it); trying on")
                 warned = True
                 await asyncio.sleep(BEAT_SECONDS)
-        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        return settings.url_at(host)
 
     def _own_address(self) -> str:
         if not is_loopback(address := self._link.local_address()):

@@ -20,9 +20,12 @@ API_KEY: Target = ("worker", "api_key")
 
 _SOURCES = {("option", "model"), ("option", "hf-repo"), ("worker", "urls"), ("worker", "command")}
 _IDLE_KEYS = {
-    **{name: f"give `serve` --{name}" for name in ("host", "port", "api-key-file")},
+    **{name: f"give `serve` --{name}" for name in ("host", "port", "api-key-file", "api-prefix")},
     "api-key": "set LLAMA_GATEWAY_API_KEY, or anyone may use the models",
-    **dict.fromkeys(("ssl-key-file", "ssl-cert-file"), "the gateway serves plain HTTP"),
+    **{
+        name: f"give `serve` --{name}, or it serves plain HTTP"
+        for name in ("ssl-key-file", "ssl-cert-file")
+    },
 }
 
 

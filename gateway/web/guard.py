@@ -7,7 +7,7 @@ from litestar.handlers import BaseRouteHandler
 
 from gateway.access.caller import Caller
 from gateway.access.keys import Keys
-from gateway.access.local import is_local
+from gateway.access.local import LocalClients
 from gateway.chat.errors import GatewayError
 from gateway.cluster.cluster import Cluster
 from gateway.settings import Settings
@@ -21,7 +21,7 @@ PUBLIC = {"public": True}
 
 class Guard:
     def __init__(self, settings: Settings, keys: Keys, cluster: Cluster) -> None:
-        self._settings = settings
+        self._local = LocalClients(settings)
         self._keys = keys
         self._cluster = cluster
 
@@ -33,7 +33,7 @@ class Guard:
         if handler.opt.get("public"):
             return
         address, _ = connection.scope.get("client") or ("", 0)
-        self._identify(context, address)
+        self._identify(context, address, connection.scope["http_version"])
         if handler.opt.get("admin") and not context.caller.admin:
             need = "an admin key"
             if not self._keys:
@@ -41,13 +41,15 @@ class Guard:
             message = f"This route needs {need}. See LLAMA_GATEWAY_ADMIN_KEY."
             raise GatewayError(403, message, code="admin_only")
 
-    def _identify(self, context: RequestContext, address: str) -> None:
+    def _identify(self, context: RequestContext, address: str, http_version: str) -> None:
         if peer := self._cluster.peer_caller(context.headers):
             context.caller, context.from_peer = peer, True
             # An error that the first gateway adds to a broken stream then names the same answer.
             context.trace.id = context.headers.get("x-request-id", context.trace.id)
         elif not self._keys:
-            context.caller = Caller(admin=is_local(address, context.headers, self._settings))
+            context.caller = Caller(
+                admin=self._local.includes(address, context.headers, http_version)
+            )
         elif caller := self._keys.caller(context.headers):
             context.caller = caller
         else:

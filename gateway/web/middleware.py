@@ -1,4 +1,4 @@
-"""What every request passes first and last: its id, the check of its origin, and its log line."""
+"""What every request passes first and last: its id, its prefix, its origin, and its log line."""
 
 from typing import Any
 
@@ -20,10 +20,11 @@ class RequestMiddleware(MiddlewareProtocol):
     """Makes each request's context, and accounts for the request when it has ended."""
 
     def __init__(
-        self, app: ASGIApp, origins: Origins, metrics: Metrics, inspector: Inspector
+        self, app: ASGIApp, origins: Origins, metrics: Metrics, inspector: Inspector, prefix: str
     ) -> None:
         self.app = app
         self._origins = origins
+        self._prefix = prefix
         self._metrics = metrics
         self._inspector = inspector
 
@@ -44,12 +45,17 @@ class RequestMiddleware(MiddlewareProtocol):
             await send(message)
 
         try:
-            added |= self._origins.check(headers, scope["path"])
+            self._strip_prefix(scope)
+            added |= self._origins.check(headers, scope["path"] or "/")
             if scope["method"] == "OPTIONS" and "access-control-allow-origin" in added:
                 wanted = headers.get("access-control-request-headers", "")
                 added["access-control-allow-headers"] = wanted
                 added["access-control-allow-methods"] = "GET, POST, DELETE"
                 await _answer(stamped, 204, b"")
+            elif self._prefix and not scope["path"]:
+                # The console's links are relative to its folder. So is this, for a proxy's sake.
+                added["location"] = self._prefix.rpartition("/")[2] + "/"
+                await _answer(stamped, 307, b"")
             else:
                 await self.app(scope, receive, stamped)
         except GatewayError as error:
@@ -58,6 +64,15 @@ class RequestMiddleware(MiddlewareProtocol):
             await _answer(stamped, error.status, body)
         finally:
             self._account_for(context, scope["method"])
+
+    def _strip_prefix(self, scope: Any) -> None:
+        """Nothing behind this sees the prefix: not the router, an error's shape or a peer."""
+        if not self._prefix:
+            return
+        if not f"{scope['path']}/".startswith(f"{self._prefix}/"):
+            raise GatewayError(404, f"Not Found. This gateway's routes are under {self._prefix}/.")
+        scope["path"] = scope["path"].removeprefix(self._prefix)
+        scope["raw_path"] = scope["raw_path"].removeprefix(self._prefix.encode())
 
     def _account_for(self, context: RequestContext, method: str) -> None:
         trace = context.trace

@@ -51,12 +51,12 @@ def schema_of(app: Litestar) -> Json:
     }
 
 
-def schema_route() -> HTTPRouteHandler:
+def schema_route(prefix: str) -> HTTPRouteHandler:
     """Builds the schema at its first request, and keeps it."""
     built = functools.cache(schema_of)
 
     async def show_schema(request: Request[Any, Any, Any]) -> Json:
-        return built(request.app)
+        return built(request.app) | ({"servers": [{"url": prefix}]} if prefix else {})
 
     return get("/openapi.json", summary="This schema")(show_schema)
 

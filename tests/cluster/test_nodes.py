@@ -11,6 +11,7 @@ import pytest
 from gateway.access.caller import Caller
 from gateway.cluster.peer_auth import PEER_HEADER, PeerAuth
 from tests.support.cases import summary
+from tests.support.certificates import self_signed
 from tests.support.servers import (
     CHAT,
     HELLO,
@@ -210,3 +211,18 @@ def test_losing_nodes_fails_no_request_that_had_not_begun(own_nodes):
         wait_until(lambda: "endless" not in front.models())
     finally:
         frozen.process.kill()
+
+
+def test_a_hop_follows_the_other_nodes_scheme_and_prefix(tmp_path_factory, own_redis):
+    certificate, private = self_signed(tmp_path_factory.mktemp("site"))
+    env = {"LLAMA_GATEWAY_REDIS_URL": own_redis.url, "SSL_CERT_FILE": str(certificate)}
+    flags = ["--ssl-cert-file", certificate, "--ssl-key-file", private]
+    with ExitStack() as stack:
+        for name in ("back", "front"):
+            folder = tmp_path_factory.mktemp(name)
+            preset = write_ini(folder, {name: {"model": scripted(folder, name, REPLY, PLAIN)}})
+            node = GatewayServer(preset, *flags, "--api-prefix", f"/{name}", env=env)
+            node.http.base_url = f"https://127.0.0.1:{node.port}/{name}"
+            stack.enter_context(node)
+        wait_until(lambda: "back" in node.models())
+        assert node.chat("back").json()["choices"][0]["message"]["content"] == REPLY

@@ -1,7 +1,9 @@
 import { $, say } from "./dom.js";
 
 export async function call(path, body, signal) {
-  const post = body && { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
+  // Over plain HTTP behind a proxy, only this header shows that the page is the gateway's own.
+  const headers = { "content-type": "application/json", "x-llama-gateway-console": "1" };
+  const post = body && { method: "POST", headers, body: JSON.stringify(body) };
   // The page's address may hold credentials, which fetch refuses.
   const response = await fetch(new URL(path, location.origin + location.pathname), { ...post, signal });
   if (response.ok) return response;
