@@ -21,7 +21,8 @@ from gateway.presets.swap.write import preset_file
 def import_(file: Path, output: Path | None) -> None:
     """Turn a llama-swap file into a YAML preset file.
 
-    Lists on standard error what could not be carried over.
+    Lists on standard error what could not be carried over. Runs none of the commands,
+    but asks a fork of llama-server for its --help.
     """
     config, doubts = read_config(file)
     result = Conversion(config)

@@ -26,7 +26,7 @@ models:
     env: [LANES=2]
     cmd: |
       ${server} -m ${env.FOLDER}/${MODEL_ID}.gguf \
-      --seed -1 --top-k=7 --no-jinja --lanes 4 --api-key hush --threads many
+      --seed -1 --top-k=7 --no-jinja --api-key hush --threads many
       --chat-template-kwargs '{"x": 1}' --chat-template-kwargs '{"y": "on"}'
     filters:
       setParams: {top_p: 0.5, odd: 1}
@@ -34,7 +34,7 @@ models:
         "${MODEL_ID}:fast": {temperature: "${heat}", chat_template_kwargs: {z: false}}
   b:
     ttl: 0
-    cmd: llama-server -m b.gguf -fa --temp 1
+    cmd: llama-server -m b.gguf -fa --temp 1 --lanes 4
     filters: {setParamsByID: {b: {top_k: 3}, b2: {top_p: 0.1}}}
   far: {proxy: "http://box:9000"}
   other: {cmd: vllm serve x}

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from backends.programs.flags import known_flags
+from backends.spec import PORT
 from gateway.presets.document import Entry, Section
-from gateway.presets.keys import KEYS, REQUEST_KEYS
+from gateway.presets.keys import FORCE, KEYS, REQUEST_KEYS
 from gateway.presets.layer import interpret
 from gateway.presets.sources import REPEATABLE
 from gateway.presets.swap.macros import VARIABLE, Bare, from_environment
@@ -23,6 +24,7 @@ _PARAMETERS = {
     "reasoning_effort": "reasoning-effort",
     "chat_template_kwargs": KWARGS,
 }
+_WITH_PORT = ("cmd-stop", "url", "env")
 _BOOLEANS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
@@ -32,9 +34,13 @@ class PresetBuilder:
 
     notes: list[str] = field(default_factory=list)
     keys: dict[str, Any] = field(default_factory=dict)
+    flag_aliases: list[str] = field(default_factory=list)
+    """Those of `--alias`, which are given out once every model is known."""
+    container: str = ""
+    """The name of the container that its command runs."""
 
     def set(self, key: str, value: Any) -> None:
-        if "${PORT}" in str(value):
+        if PORT in str(value) and key != "cmd" and not ("cmd" in self.keys and key in _WITH_PORT):
             self.notes.append(f"{key}: it uses ${{PORT}}, and the gateway chooses ports itself")
             return
         for name in VARIABLE.findall(str(value)):
@@ -49,6 +55,20 @@ class PresetBuilder:
             self.keys[key] = (earlier if isinstance(earlier, dict) else {}) | json_object(value)
         else:
             self.keys[key] = value
+
+    def require(self, key: str, value: Any) -> None:
+        """For a key without which there is no model."""
+        self.set(key, value)
+        if key not in self.keys:
+            raise ValueError(self.notes[-1])
+
+    def force(self, parameters: list[str]) -> None:
+        for name in parameters:
+            key = _PARAMETERS.get(name, name)
+            if _errors(FORCE.name, key):
+                self.notes.append(f"the parameter {name} cannot be forced, so a client's applies")
+            else:
+                self.keys[FORCE.name] = list(dict.fromkeys([*self.keys.get(FORCE.name, []), key]))
 
     def add(self, key: str, value: str) -> None:
         """As a flag on a command line, where a few pile up."""
@@ -65,6 +85,8 @@ class PresetBuilder:
         for name, value in parameters.items():
             if key := _PARAMETERS.get(name.removesuffix("?")):
                 self.set(key, str(value) if isinstance(value, str) else _typed(value))
+                if key in self.keys and not name.endswith("?"):
+                    self.force([name])
             else:
                 self.notes.append(f"the parameter {name} has no preset key")
 

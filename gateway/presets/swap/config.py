@@ -16,7 +16,7 @@ def read_config(path: Path) -> tuple[dict[str, Any], list[str]]:
     section = Section("", str(path))
     root = compose(read_text(path), str(path))
     config = _data(root, section) if root else None
-    if not isinstance(config, dict) or not mapping(config.get("models")):
+    if not isinstance(config, dict) or not mapping(config.get("models") or config.get("peers")):
         raise PresetError(
             "expected a llama-swap file, with models by name under `models:`", str(path)
         )
@@ -35,6 +35,10 @@ def _data(node: Node, section: Section) -> Any:
 
 def mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def text(value: Any) -> str:
+    return str(value) if isinstance(value, str) else ""
 
 
 def texts(value: Any) -> list[str]:

@@ -1,20 +1,27 @@
 """A llama-swap configuration as presets, with a list of what has no place in them."""
 
 import re
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from typing import Any
 
-from gateway.presets.catalog import fold
+from backends.spec import PORT
 from gateway.presets.swap.builder import PresetBuilder
-from gateway.presets.swap.command import carry_command, is_server, program_name
-from gateway.presets.swap.config import mapping, texts
+from gateway.presets.swap.command import carry_command, is_server, needs_its_command
+from gateway.presets.swap.config import mapping, text, texts
+from gateway.presets.swap.external import carry_external
 from gateway.presets.swap.macros import Budget, Macros
+from gateway.presets.swap.names import Names
 from gateway.presets.swap.words import split, without_comments
 
 WHOLE_FILE = "(the file)"
-_FILE_KEYS = ("models", "macros", "globalTTL", "groups", "hooks", "apiKeys")
-_MODEL_KEYS = ("cmd", "proxy", "aliases", "env", "ttl", "filters")
-_FILTERS = ("setParams", "setParamsByID")
+_FILE_KEYS = ("models", "peers", "macros", "globalTTL", "groups", "hooks", "apiKeys")
+_FILTERS = ("stripParams", "strip_params", "setParams", "setParamsByID")
+_LABELS = {"name": "display-name", "description": "description", "unlisted": "unlisted"}
+_EXPANDED = (
+    *("proxy", "aliases", "env", "ttl", "filters", "useModelName", "checkEndpoint"),
+    *("apiKey", "headers", *_LABELS),
+)
+_OF_A_SERVER = ("cmd", "cmd-stop", "url", "env", "api-key", "remote-model", "health-path")
 
 
 class Conversion:
@@ -24,12 +31,19 @@ class Conversion:
         self.presets: dict[str, dict[str, Any]] = {}
         self.notes: dict[str, list[str]] = {WHOLE_FILE: _others(config, _FILE_KEYS)}
         self._config, self._budget = config, Budget()
-        self._owners = {fold(name): name for name in config["models"]}
-        for name, model in config["models"].items():
+        self._containers: dict[str, dict[str, Any]] = {}
+        models = self._with_peers(mapping(config.get("models")))
+        self._names = Names(list(models))
+        kept: dict[str, PresetBuilder] = {}
+        for name, model in models.items():
+            preset = PresetBuilder(self.notes.setdefault(name, []))
             try:
-                self._model(name, mapping(model), PresetBuilder(self.notes.setdefault(name, [])))
+                self._model(name, self._expanded(name, mapping(model)), preset)
+                kept[name] = preset
             except ValueError as error:
                 self.notes[name] = [f"the model is left out: {error}"]
+        self._names.give_flag_aliases(kept)
+        self._note_commands(kept)
         self._groups()
         self._hooks()
         if config.get("apiKeys"):
@@ -37,65 +51,105 @@ class Conversion:
                 "apiKeys are not printed; give them to `serve` with --api-key"
             )
 
-    def _model(self, name: str, model: dict[str, Any], preset: PresetBuilder) -> None:
-        if name == "*":
-            raise ValueError("`*` cannot name a preset")
+    def _with_peers(self, own: dict[str, Any]) -> dict[str, Any]:
+        """Each model of a peer is a model that has only an address."""
+        models = dict(own)
+        for peer, keys in mapping(self._config.get("peers")).items():
+            shared = dict(mapping(keys))
+            for name in texts(shared.pop("models", None)):
+                if name in models:
+                    self.notes[WHOLE_FILE].append(f"peer {peer}: an earlier model is named {name}")
+                models.setdefault(name, shared)
+        return models
+
+    def _expanded(self, name: str, model: dict[str, Any]) -> dict[str, Any]:
+        """A copy, from which each step takes the keys that it carries over."""
         defined = ChainMap(
             {"MODEL_ID": name}, mapping(model.get("macros")), mapping(self._config.get("macros"))
         )
         expand = Macros(defined, self._budget).expand
-        words = split(expand(without_comments("\n".join(texts(model.get("cmd"))))))
-        aliases = texts(expand(model.get("aliases")))
-        if words and is_server(words[0]):
-            aliases += carry_command(words, preset)
-            if env := texts(expand(model.get("env"))):
-                preset.set("env", env)
-            ttl = expand(model.get("ttl"))
-            ttl = expand(self._config.get("globalTTL")) if ttl in (None, "", "-1") else ttl
-            if ttl not in (None, "", "0"):
-                preset.set("sleep-idle-seconds", ttl)
-        else:
-            _attach(words, "".join(texts(expand(model.get("proxy")))), preset)
-            preset.notes += [
-                f"{key} does not apply to a server at `url`"
-                for key in ("env", "ttl")
-                if key in model
-            ]
-        filters = mapping(expand(model.get("filters")))
-        preset.notes += _others(model, (*_MODEL_KEYS, "macros"))
+        result = {key: expand(value) if key in _EXPANDED else value for key, value in model.items()}
+        for key in model.keys() & {"cmd", "cmdStop"}:
+            result[key] = expand(without_comments("\n".join(texts(model[key]))))
+        if result.get("cmd") and result.get("ttl") in (None, "", "-1"):
+            result["ttl"] = expand(self._config.get("globalTTL"))
+        result.pop("macros", None)
+        return result
+
+    def _model(self, name: str, model: dict[str, Any], preset: PresetBuilder) -> None:
+        if name == "*":
+            raise ValueError("`*` cannot name a preset")
+        filters = mapping(model.pop("filters", None))
+        by_id = mapping(filters.get("setParamsByID"))
+        # Claimed first, so that no other model gets the names of one that is left out.
+        wanted = dict.fromkeys([*by_id, *_aliases(model.pop("aliases", None))])
+        aliases = [alias for alias in wanted if self._names.claim(alias, name, preset.notes)]
+        _carry_server(name, model, preset)
+        self._share_container(preset)
+        for theirs, ours in _LABELS.items():
+            if label := text(model.pop(theirs, "")):
+                preset.set(ours, label)
+        preset.notes += _others(model, ())
         preset.notes += _others(filters, _FILTERS, "filters.")
-        if any(filters.get(key) for key in _FILTERS):
-            self.notes[WHOLE_FILE].append(
-                "filters' parameters become defaults, which a request can override"
-            )
+        stripped = texts(filters.get("stripParams") or filters.get("strip_params"))
+        preset.force(re.findall(r"[^,\s]+", ",".join(stripped)))
         preset.set_parameters(mapping(filters.get("setParams")))
-        self._profiles(name, aliases, mapping(filters.get("setParamsByID")), preset)
+        self._profiles(name, aliases, by_id, preset)
+
+    def _share_container(self, preset: PresetBuilder) -> None:
+        """Commands that differ only in their container's name become the first of them."""
+        if not preset.container:
+            return
+        # It follows `--name`, and is the last word of the command that stops the container.
+        escaped = re.escape(preset.container)
+        name = re.compile(rf"--name[ =]{escaped}(?!\S)|\s{escaped}$")
+        server = {key: preset.keys[key] for key in _OF_A_SERVER if key in preset.keys}
+        rest = [name.sub("", str(value)).split() for value in server.values()]
+        identity = str([rest, preset.keys.get("sleep-idle-seconds")])
+        preset.keys |= self._containers.setdefault(identity, server)
 
     def _profiles(
         self, name: str, aliases: list[str], by_id: dict[str, Any], preset: PresetBuilder
     ) -> None:
-        # Parameters for the model's own name must not reach the others, so those copy its keys.
-        start = dict(preset.keys) if name in by_id else {"extends": name}
-        preset.set_parameters(mapping(by_id.get(name)))
+        start = {"extends": name} | {k: v for k, v in preset.keys.items() if k == "force"}
+        if name in by_id:
+            # Parameters for the model's own name must not reach the others, so those copy its keys.
+            start = {k: v for k, v in preset.keys.items() if k != "display-name"}
+            preset.set_parameters(mapping(by_id[name]))
         self.presets[name] = preset.keys
-        for alias in dict.fromkeys([*by_id, *aliases]):
-            owner = self._owners.setdefault(fold(alias), name)
-            if owner != name:
-                preset.notes.append(f"the alias {alias} already names {owner}")
-            elif alias == "*":
-                preset.notes.append("the alias * already names every model")
-            elif alias != name and alias in by_id:
+        for alias in aliases:
+            if alias in by_id:
                 profile = PresetBuilder(preset.notes, dict(start))
                 profile.set_parameters(mapping(by_id[alias]))
                 self.presets[alias] = profile.keys
-            elif alias != name:
+            else:
                 preset.keys.setdefault("alias", []).append(alias)
+
+    def _note_commands(self, models: dict[str, PresetBuilder]) -> None:
+        """llama-swap runs one model at a time unless told otherwise, and these may count on it."""
+        at_address: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, preset in models.items():
+            if command := preset.keys.get("cmd"):
+                at_address[preset.keys.get("url", PORT)].setdefault(command, name)
+        if at_address:
+            self.notes[WHOLE_FILE].append(
+                "one model at a time; give each `cmd` its `memory` and `gpu-memory`, "
+                "or serve with --models-max 1"
+            )
+        for url, names in at_address.items():
+            if PORT not in url and len(names) > 1:
+                self.notes[WHOLE_FILE].append(
+                    f"{', '.join(names.values())} all listen at {url}; "
+                    f"give them {PORT}, or serve with --models-max 1"
+                )
 
     def _groups(self) -> None:
         for name, group in mapping(self._config.get("groups")).items():
             self.notes[WHOLE_FILE].append(
                 f"group {name}: swap and exclusive; models stay loaded while they fit"
             )
+            read = ("swap", "exclusive", "persistent", "members")
+            self.notes[WHOLE_FILE] += _others(mapping(group), read, f"groups.{name}.")
             is_persistent = str(mapping(group).get("persistent")).lower() in ("true", "yes", "on")
             self._mark(
                 texts(mapping(group).get("members")),
@@ -111,7 +165,7 @@ class Conversion:
         self.notes[WHOLE_FILE] += _others(startup, ("preload",), "hooks.on_startup.")
 
     def _mark(self, names: list[str], key: str | None, where: str) -> None:
-        found = {name: self.presets.get(self._owners.get(fold(name), name)) for name in names}
+        found = {name: self.presets.get(self._names.owner(name)) for name in names}
         if missing := [name for name, preset in found.items() if preset is None]:
             self.notes[WHOLE_FILE].append(f"{where}: no such model: {', '.join(missing)}")
         for preset in found.values():
@@ -119,23 +173,26 @@ class Conversion:
                 preset[key] = "true"
 
 
-def _attach(words: list[str], proxy: str, preset: PresetBuilder) -> None:
-    """`url` suits a llama-server at a fixed address, such as one in a container."""
-    cause = (
-        f"it runs {program_name(words[0]).partition('=')[0]}, not llama-server"
-        if words
-        else "it has no `cmd`"
-    )
-    is_llama = not words or any(re.search(r"(?i)llama[-_.]?(server|cpp)", word) for word in words)
-    if not proxy or "${PORT}" in proxy or not is_llama:
-        raise ValueError(f"{cause}; a llama-server that you start yourself can be given as `url`")
-    preset.set("url", proxy)
-    if "url" not in preset.keys:
-        raise ValueError(preset.notes[-1])
-    if words:
-        preset.notes.append(
-            f"{cause}; start it yourself, and the gateway attaches to its `proxy` address"
-        )
+def _carry_server(name: str, model: dict[str, Any], preset: PresetBuilder) -> None:
+    words = split(model.pop("cmd", ""))
+    if words and is_server(words[0]) and not needs_its_command(words):
+        carry_command(words, preset)
+        for key in ("proxy", "checkEndpoint", "useModelName"):
+            model.pop(key, None)  # The gateway knows how to reach a worker of its own.
+    else:
+        carry_external(name, words, model, preset)
+    if not words:
+        return
+    if env := texts(model.pop("env", None)):
+        preset.set("env", env)
+    if (ttl := model.pop("ttl", None)) not in (None, "", "0"):
+        preset.set("sleep-idle-seconds", ttl)
+
+
+def _aliases(value: Any) -> list[str]:
+    """Each is a name, or a mapping with the name as its `id`."""
+    entries = value if isinstance(value, list) else [value]
+    return texts([mapping(entry).get("id", entry) for entry in entries])
 
 
 def _others(keys: dict[str, Any], carried: tuple[str, ...], prefix: str = "") -> list[str]:

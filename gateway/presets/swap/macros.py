@@ -35,11 +35,11 @@ class Budget:
 
 
 class Macros:
-    """Leaves `${PORT}` and `${env.NAME}` as they are: their values belong to the running server."""
+    """Leaves `${PORT}`, `${PID}` and `${env.NAME}`, whose values belong to the running server."""
 
     def __init__(self, defined: Mapping[str, Any], budget: Budget) -> None:
         self._defined, self._budget = defined, budget
-        self._done: dict[str, str] = {"PORT": "${PORT}"}
+        self._done: dict[str, str] = {"PORT": "${PORT}", "PID": "${PID}"}
 
     def expand(self, value: Any, within: tuple[str, ...] = ()) -> Any:
         if isinstance(value, dict):

@@ -18,6 +18,7 @@ def without_comments(command: str) -> str:
 def split(command: str) -> list[str]:
     """llama-swap splits by the rules of its host system, which only the command reveals."""
     text = re.sub(r"(?m)\\[ \t]*$", " ", without_comments(command))
+    text = text.replace(r"\${PORT}", "${PORT}")  # As a script that wrote the file would escape it.
     part, escape = (
         (_WINDOWS_PART, r'\\(")') if _WINDOWS.search(text) else (_POSIX_PART, r'\\(["\\])')
     )

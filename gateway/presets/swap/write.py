@@ -9,16 +9,30 @@ import yaml
 from gateway.presets.swap.macros import VARIABLE
 
 
+class _Dumper(yaml.SafeDumper):
+    """Writes text of several lines as a block."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
 def preset_file(presets: dict[str, dict[str, Any]]) -> str:
     models = {
-        str(name): {key: _top(value) for key, value in keys.items()}
+        str(name): {key: _top(key, value) for key, value in keys.items()}
         for name, keys in presets.items()
     }
-    return yaml.safe_dump({"models": models}, sort_keys=False, allow_unicode=True, width=1 << 20)
+    return yaml.dump(
+        {"models": models}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20
+    )
 
 
-def _top(value: Any) -> Any:
+def _top(key: str, value: Any) -> Any:
     """A key's own value is read as text, so it needs no quotes to stay what it is."""
+    if key in ("cmd", "cmd-stop", "url"):
+        return re.sub(r"\$(\$\{(?:PORT|PID)\})", r"\1", _nested(value))
     if value in ("true", "false"):
         return bool(value == "true")
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}(\.[0-9]{1,18})?", value):
