@@ -213,9 +213,9 @@ def test_losing_nodes_fails_no_request_that_had_not_begun(own_nodes):
         frozen.process.kill()
 
 
-def test_a_hop_follows_the_other_nodes_scheme_and_prefix(tmp_path_factory, own_redis):
+def test_a_hop_follows_the_other_nodes_scheme_and_prefix(tmp_path_factory, redis):
     certificate, private = self_signed(tmp_path_factory.mktemp("site"))
-    env = {"LLAMA_GATEWAY_REDIS_URL": own_redis.url, "SSL_CERT_FILE": str(certificate)}
+    env = {"LLAMA_GATEWAY_REDIS_URL": redis.url, "SSL_CERT_FILE": str(certificate)}
     flags = ["--ssl-cert-file", certificate, "--ssl-key-file", private]
     with ExitStack() as stack:
         for name in ("back", "front"):
