@@ -8,6 +8,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 from backends.programs.advice import slow_build_notices
 from backends.spec import WorkerSpec
 from backends.threads import in_background
+from gateway.abilities import Abilities, abilities_of
 from gateway.access.caller import Caller
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.trace import Trace
@@ -27,7 +28,17 @@ class ModelStatus(TypedDict):
     error: NotRequired[str]
 
 
+class ModelMeta(TypedDict):
+    n_ctx: NotRequired[int]
+
+
+class Architecture(TypedDict):
+    input_modalities: list[str]
+
+
 class ListedModel(TypedDict):
+    """Has what the clients of OpenAI, Anthropic, llama-server and llama-swap each look for."""
+
     id: str
     object: Literal["model"]
     created: int
@@ -37,6 +48,16 @@ class ListedModel(TypedDict):
     status: ModelStatus
     dialect: str | None
     context_length: int | None
+    meta: ModelMeta
+    architecture: Architecture
+    name: str
+    description: str
+    unlisted: bool
+    type: Literal["model"]
+    display_name: str
+    created_at: str
+    lifecycle: Literal["active"]
+    max_input_tokens: int | None
 
 
 class Models:
@@ -94,6 +115,10 @@ class Models:
         if preset.disabled:
             status["value"] = "disabled"
         return status
+
+    def abilities(self, preset: Preset) -> Abilities:
+        """It blocks."""
+        return abilities_of(preset.worker, self.deployment(preset), self._settings.cache)
 
     async def describe(self, presets: Iterable[Preset], caller: Caller) -> list[ListedModel]:
         """As /v1/models lists them. The first time, this reads the header of each model file."""
@@ -175,7 +200,8 @@ class Models:
         return GatewayError(404, message, code="model_not_found", param="model")
 
     def _described(self, preset: Preset, caller: Caller) -> ListedModel:
-        deployment = self.deployment(preset)
+        deployment, abilities = self.deployment(preset), self.abilities(preset)
+        display_name = preset.profile.display_name or preset.name
         return {
             "id": preset.name,
             "object": "model",
@@ -186,6 +212,16 @@ class Models:
             "status": self.status(preset),
             "dialect": dialect_of(preset, deployment.info),
             "context_length": deployment.context_size or preset.worker.context_size,
+            "meta": {"n_ctx": abilities.context} if abilities.context else {},
+            "architecture": {"input_modalities": abilities.inputs},
+            "name": display_name,
+            "description": preset.profile.description,
+            "unlisted": preset.profile.unlisted,
+            "type": "model",
+            "display_name": display_name,
+            "created_at": "1970-01-01T00:00:00Z",
+            "lifecycle": "active",
+            "max_input_tokens": abilities.context,
         }
 
 

@@ -4,7 +4,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from litestar import Response, get
 from litestar.di import NamedDependency
-from litestar.params import FromPath
+from litestar.params import FromPath, FromQuery
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from gateway.access.caller import Caller
@@ -18,6 +18,9 @@ from gateway.web.guard import PUBLIC
 class ModelList(TypedDict):
     object: Literal["list"]
     data: list[ListedModel]
+    has_more: bool
+    first_id: str | None
+    last_id: str | None
     reload_error: NotRequired[str]
 
 
@@ -31,11 +34,21 @@ async def list_models(
     cluster: NamedDependency[Cluster],
     watch: NamedDependency[PresetWatch],
     caller: NamedDependency[Caller],
+    all: FromQuery[bool] = False,
 ) -> ModelList:
+    """With `all`, an admin also gets the unlisted ones."""
     await watch.look_again(LISTING_SECONDS)
     presets = [preset for name, preset in models.catalog.presets.items() if caller.may_use(name)]
     data = await models.describe(presets, caller) + cluster.remote_models(caller)
-    listing: ModelList = {"object": "list", "data": data}
+    if not (all and caller.admin):
+        data = [model for model in data if not model.get("unlisted")]
+    listing: ModelList = {
+        "object": "list",
+        "data": data,
+        "has_more": False,
+        "first_id": data[0]["id"] if data else None,
+        "last_id": data[-1]["id"] if data else None,
+    }
     if watch.error and not caller.restricted:  # It may name any model.
         listing["reload_error"] = watch.error
     return listing
@@ -49,9 +62,8 @@ async def show_model(
     name: FromPath[str],
 ) -> ListedModel:
     name = name.removeprefix("/")
-    for model in cluster.remote_models(caller):
-        if model["id"] == name:
-            return model
+    if remote := cluster.remote_model(name, caller):
+        return remote
     (own,) = await models.describe([models.find(name, caller)], caller)
     return own
 

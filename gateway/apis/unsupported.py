@@ -24,3 +24,8 @@ def refusal(what: str, name: object, param: str) -> GatewayError:
         f"The {what} {str(name)[:80]!r} cannot work on a local model. Send the request without it."
     )
     return GatewayError(400, message, code="unsupported", param=param)
+
+
+def not_offered(field: str, fix: str) -> GatewayError:
+    """For what has another way here."""
+    return GatewayError(400, f"`{field}` is not supported. {fix}", code="unsupported", param=field)

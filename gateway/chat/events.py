@@ -89,6 +89,8 @@ class Finish:
     """The worker's last chunk, for plain text."""
     repeats_prompt: bool = False
     """An earlier choice had the same prompt, which counts once."""
+    context_full: bool = False
+    """The reason is `length` because the context ran out, and not the reply's own limit."""
 
 
 Content = Reasoning | Text | CallStart | CallArguments | CallEnd | Logprobs | Verbatim | Finish

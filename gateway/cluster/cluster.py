@@ -76,6 +76,15 @@ class Cluster:
         # Not converted, which would drop the fields that a newer node adds.
         return [cast("ListedModel", best[name]) for name in sorted(best) if caller.may_use(name)]
 
+    def remote_model(self, asked: str, caller: Caller) -> ListedModel | None:
+        """The one of those that a client means, by any of its names."""
+        name = self.name_meant(asked)
+        return next((model for model in self.remote_models(caller) if model["id"] == name), None)
+
+    def name_meant(self, asked: str) -> str | None:
+        """The own name of the model that would answer, on whichever node."""
+        return self._meant(asked)[1]
+
     async def route(self, asked: str, caller: Caller, conversation: str | None) -> Route | None:
         """None if no other node has the model."""
         own, name = self._meant(asked)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TypedDict
 
-from litestar import Response, get, post
+from litestar import Response, get, head, post
 from litestar.di import NamedDependency
 from litestar.params import FromPath
 from msgspec import Struct
@@ -12,7 +12,7 @@ from gateway.access.caller import Caller
 from gateway.chat.errors import GatewayError
 from gateway.observe.inspector import Figures, Inspected, Inspector
 from gateway.web.fields import convert
-from gateway.web.guard import ADMIN
+from gateway.web.guard import ADMIN, PUBLIC
 from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
 
@@ -64,6 +64,11 @@ async def page() -> Response[bytes]:
     return _file("index.html")
 
 
+@head("/", opt=PUBLIC, summary="Check that the gateway runs, as Ollama's clients do")
+async def heartbeat() -> None:
+    return None
+
+
 @get("/console/{name:str}", summary="A file of the console")
 async def asset(name: FromPath[str]) -> Response[bytes]:
     return _file(name)
@@ -102,4 +107,4 @@ async def switch_capture(
     await http.send_json(Switch(capture=on))
 
 
-ROUTES = [page, asset, show_caller, list_requests, show_request, switch_capture]
+ROUTES = [page, heartbeat, asset, show_caller, list_requests, show_request, switch_capture]

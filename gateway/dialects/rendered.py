@@ -211,9 +211,15 @@ class Rendered:
             self._budget = min(self._budget or room, max(int(room * THOUGHT_SHARE), 1))
 
     def _has_room(self) -> bool:
-        usage, limit = self.usage, self._request.max_tokens
-        fits = usage.prompt + usage.output + CONTEXT_MARGIN < self._completion.context_size
-        return fits and (limit is None or usage.output < limit)
+        return not (self._fills_context() or self._is_at_limit())
+
+    def _fills_context(self) -> bool:
+        used = self.usage.prompt + self.usage.output
+        return used + CONTEXT_MARGIN >= self._completion.context_size
+
+    def _is_at_limit(self) -> bool:
+        limit = self._request.max_tokens
+        return limit is not None and self.usage.output >= limit
 
     def end_step(self) -> list[Event]:
         if not (self._last.stop or self.interrupted):
@@ -314,7 +320,9 @@ class Rendered:
             reason = "length"
         elif parser.calls_sent:
             reason = "tool_calls"
-        return [*events, Finish(reason, self.usage, self._timings, self._stop_string)]
+        finish = Finish(reason, self.usage, self._timings, self._stop_string)
+        finish.context_full = cut and self._fills_context() and not self._is_at_limit()
+        return [*events, finish]
 
     def _unsent_call(self) -> str:
         """A model that would only call has said this much, which is better than nothing."""

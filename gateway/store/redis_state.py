@@ -93,6 +93,17 @@ class RedisState:
                 return bytes(value)
         return await self._memory.get(key)
 
+    async def prolong(self, key: str, ttl: float) -> None:
+        await self._memory.prolong(key, ttl)
+        with contextlib.suppress(RedisUnavailable):
+            await self._link.command("PEXPIRE", f"value:{key}", _ms(ttl))
+
+    async def delete(self, key: str) -> bool:
+        found = await self._memory.delete(key)
+        with contextlib.suppress(RedisUnavailable):
+            found |= bool(await self._link.command("DEL", f"value:{key}"))
+        return found
+
 
 def _ms(seconds: float) -> int:
     return max(math.ceil(seconds * 1000), 1)

@@ -24,6 +24,12 @@ class SharedState(Protocol):
 
     async def get(self, key: str) -> bytes | None: ...
 
+    async def prolong(self, key: str, ttl: float) -> None:
+        """Keep a value, if it is still there, for `ttl` seconds from now."""
+
+    async def delete(self, key: str) -> bool:
+        """Whether there was such a value."""
+
 
 class MemoryState:
     """Owns the state of one process. When values outgrow `max_bytes`, the oldest go."""
@@ -73,6 +79,15 @@ class MemoryState:
     async def get(self, key: str) -> bytes | None:
         entry = self._values.get(key)
         return entry[0] if entry and entry[1] > time.monotonic() else None
+
+    async def prolong(self, key: str, ttl: float) -> None:
+        if (value := await self.get(key)) is not None:
+            await self.put(key, value, ttl)
+
+    async def delete(self, key: str) -> bool:
+        found = await self.get(key) is not None
+        self.forget(key)
+        return found
 
     def forget(self, key: str) -> None:
         if entry := self._values.pop(key, None):

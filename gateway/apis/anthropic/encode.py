@@ -126,11 +126,15 @@ class MessageEncoder:
 
 
 def _ending(finish: Finish) -> Json:
-    stopped = finish.stop_string is not None and finish.reason == "stop"
-    return {
-        "stop_reason": "stop_sequence" if stopped else STOP_REASONS[finish.reason],
-        "stop_sequence": finish.stop_string,
-    }
+    return {"stop_reason": _stop_reason(finish), "stop_sequence": finish.stop_string}
+
+
+def _stop_reason(finish: Finish) -> str:
+    if finish.context_full:
+        return "model_context_window_exceeded"
+    if finish.stop_string is not None and finish.reason == "stop":
+        return "stop_sequence"
+    return STOP_REASONS[finish.reason]
 
 
 def _usage(usage: Usage) -> Json:

@@ -83,7 +83,7 @@ def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Tr
         schema=_schema(body),
         thinking=read_thinking(raw),
         # -2 is "until the context is full", which is where a reply with no limit ends too.
-        max_tokens=None if options.num_predict is None else max(options.num_predict, -1),
+        max_tokens=None if options.num_predict is None else max(int(options.num_predict), -1),
         stop=None if stop is None else tuple(filter(None, stop)),
         top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
         stream=body.stream is not False,

@@ -1,7 +1,6 @@
 """Models as Ollama describes them. Nothing here loads one, but it reads their files' headers."""
 
 import hashlib
-import math
 import os
 import re
 import time
@@ -12,6 +11,7 @@ from backends.gguf.info import ModelInfo, read_info, read_summary
 from backends.gguf.purpose import quantisation_of, with_model_defaults
 from backends.hardware.memory import HOST
 from backends.workers.model_info import with_preset_template
+from gateway.abilities import Abilities
 from gateway.apis.ollama.answers import Details, RunningModel, Shown, Tag
 from gateway.apis.ollama.encode import timestamp
 from gateway.apis.ollama.keep_alive import FOREVER
@@ -21,6 +21,10 @@ from gateway.routing.deployment import Deployment
 
 THINKS = re.compile(r"think|reasoning|<\|channel", re.IGNORECASE)
 DEFAULT_FAMILY = "llama"
+INFILL_TOKEN = re.compile(r"fim.(prefix|begin)|<PRE>")
+INFILL_KEYS = ("tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id")
+# The field is for a Go template, and ours are Jinja. Continue uses infill if it sees `.Suffix`.
+INFILL_TEMPLATE = "{{ .Prompt }}{{ .Suffix }}"
 
 
 def listing(name: str) -> Tag:
@@ -76,7 +80,7 @@ def running(preset: Preset, deployment: Deployment) -> RunningModel:
     }
 
 
-def shown(preset: Preset, deployment: Deployment) -> Shown:
+def shown(preset: Preset, deployment: Deployment, abilities: Abilities) -> Shown:
     entry, info = tag(preset, deployment), _info(preset, deployment, read_info)
     metadata, family = info.metadata if info else {}, _family(info)
     facts = {
@@ -86,17 +90,14 @@ def shown(preset: Preset, deployment: Deployment) -> Shown:
     }
     facts["general.architecture"] = family
     # Clients size their prompts by this, so it is what a slot holds, not the trained length.
-    if (
-        context := deployment.context_size
-        or preset.worker.context_size
-        or min(metadata.get(f"{family}.context_length", 0), preset.worker.max_context or math.inf)
-    ):
+    if context := abilities.context:
         facts[f"{family}.context_length"] = context
     settings = {
         "num_ctx": context,
         "num_predict": preset.profile.max_tokens,
         **preset.profile.fields,
     }
+    capabilities = _capabilities(preset, info, abilities)
     return {
         "modified_at": entry["modified_at"],
         "details": entry["details"],
@@ -104,53 +105,47 @@ def shown(preset: Preset, deployment: Deployment) -> Shown:
         "parameters": "\n".join(
             f"{key} {value}" for key, value in settings.items() if isinstance(value, int | float)
         ),
-        # This field is for a Go template, and ours are Jinja.
-        "template": "",
+        "template": INFILL_TEMPLATE if "insert" in capabilities else "",
         "model_info": facts,
-        "capabilities": _capabilities(preset, deployment, info),
+        "capabilities": capabilities,
     }
 
 
 def shown_remote(model: ListedModel) -> Shown:
     entry = listing(model["id"])
-    context = (
-        {f"{DEFAULT_FAMILY}.context_length": model["context_length"]}
-        if model.get("context_length")
-        else {}
-    )
+    # An older node lists neither `meta` nor `architecture`.
+    size = model.get("meta", {}).get("n_ctx") or model.get("context_length")
+    sees = "image" in model.get("architecture", {}).get("input_modalities", ())
+    context = {f"{DEFAULT_FAMILY}.context_length": size} if size else {}
     facts = {"general.architecture": DEFAULT_FAMILY} | context
     return {
         "details": entry["details"],
         "model_info": facts,
-        "capabilities": ["completion", "tools"],
+        "capabilities": ["completion", "tools", "vision"] if sees else ["completion", "tools"],
     }
 
 
-def _capabilities(preset: Preset, deployment: Deployment, info: ModelInfo | None) -> list[str]:
+def _capabilities(preset: Preset, info: ModelInfo | None, abilities: Abilities) -> list[str]:
     options = with_model_defaults(preset.worker.options, 0)
     if any(
         options.get(key) == "true" for key in ("embeddings", "embedding", "reranking", "rerank")
     ):
         return ["embedding"]
     template = info.tool_template + info.chat_template if info else ""
-    modalities = [
-        replica.worker.props.raw.get("modalities") or {}
-        for replica in deployment.replicas
-        if replica.worker and replica.ready
-    ]
     has = {
         "completion": True,
         # A client offers no tools without this, so an unseen template is taken to have them.
         "tools": not template or "tool" in template,
         "thinking": bool(THINKS.search(template)),
-        "vision": any(m.get("vision") for m in modalities)
-        or bool(options.keys() & {"mmproj", "mmproj-url"}),
-        "insert": bool(
-            info
-            and any(re.search("fim.(prefix|begin)|<PRE>", text) for text in info.control_tokens)
-        ),
+        "vision": "image" in abilities.inputs,
+        "insert": info is not None and _can_infill(info),
     }
     return [name for name, present in has.items() if present]
+
+
+def _can_infill(info: ModelInfo) -> bool:
+    tokens = (*info.control_tokens, *info.user_tokens)
+    return any(key in info.metadata for key in INFILL_KEYS) or any(map(INFILL_TOKEN.search, tokens))
 
 
 def _info(

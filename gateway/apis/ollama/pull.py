@@ -18,6 +18,7 @@ from gateway.apis.ollama.decode import Named
 from gateway.apis.ollama.encode import OllamaEncoder
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
+from gateway.cluster.cluster import Cluster
 from gateway.models import Models
 from gateway.presets.catalog import HUB_PREFIX, REPOSITORY, reference_of
 from gateway.presets.watch import PresetWatch
@@ -40,13 +41,15 @@ async def pull(
     settings: NamedDependency[Settings],
     models: NamedDependency[Models],
     watch: NamedDependency[PresetWatch],
+    cluster: NamedDependency[Cluster],
 ) -> None:
     body = convert(await http.read_json(), Pull)
     name, streamed = body.asked, body.stream is not False
     await models.look_for(name)
     is_new = HUB_PREFIX.match(name) and not models.catalog.named(name)
     if not is_new or not REPOSITORY.fullmatch(reference_of(name)):
-        models.find(name, http.caller)
+        if not cluster.remote_model(name, http.caller):
+            models.find(body.model_in(models.catalog), http.caller)
         await http.send_encoded(msgspec.json.encode(SUCCESS) + b"\n")
         return
     if not http.caller.admin:

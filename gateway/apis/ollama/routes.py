@@ -1,5 +1,7 @@
 """Ollama's API: its listings here, and the routes that use a model beside them."""
 
+from typing import TypeVar
+
 from litestar import get, post, route
 from litestar.di import NamedDependency
 from litestar.enums import HttpMethod
@@ -8,7 +10,7 @@ from litestar.types import Scope
 from backends.threads import in_background
 from gateway.access.caller import Caller
 from gateway.apis.ollama import describe, replies
-from gateway.apis.ollama.answers import RunningModels, Shown, Tags, Version
+from gateway.apis.ollama.answers import RunningModels, Shown, Tag, Tags, Version
 from gateway.apis.ollama.decode import Named
 from gateway.apis.ollama.embed import embed_texts
 from gateway.apis.ollama.pull import pull
@@ -24,8 +26,9 @@ from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
 
 # Clients switch features on by Ollama's version, so this is one that has all that we serve.
-API_VERSION = "0.12.11"
+API_VERSION = "0.14.0"
 MANAGEMENT = [f"/api/{name}" for name in ("push", "create", "copy", "delete", "blobs/{digest:str}")]
+Entry = TypeVar("Entry", bound=Tag)
 
 
 @post("/api/show", summary="Show a model, as Ollama does", opt=shape(Named, Shown))
@@ -36,13 +39,15 @@ async def show(
     cluster: NamedDependency[Cluster],
 ) -> None:
     name = convert(await http.read_json(), Named).model_in(models.catalog)
-    for model in cluster.remote_models(http.caller):
-        if model["id"] == name:
-            await http.send_json(describe.shown_remote(model))
-            return
+    if remote := cluster.remote_model(name, http.caller):
+        await http.send_json(describe.shown_remote(remote))
+        return
     preset = models.find(name, http.caller)
     deployment = models.deployment(preset)
-    await http.send_json(await in_background(lambda: describe.shown(preset, deployment)))
+    shown = await in_background(
+        lambda: describe.shown(preset, deployment, models.abilities(preset))
+    )
+    await http.send_json(shown)
 
 
 @get("/api/tags", summary="List the models, as Ollama does")
@@ -53,18 +58,22 @@ async def tags(
     caller: NamedDependency[Caller],
 ) -> Tags:
     await watch.look_again(LISTING_SECONDS)
-    own = _usable(models, caller)
+    own = [pair for pair in _usable(models, caller) if not pair[0].profile.unlisted]
     entries = await in_background(lambda: [describe.tag(*model) for model in own])
-    remote = [describe.listing(model["id"]) for model in cluster.remote_models(caller)]
-    return {"models": entries + remote}
+    remote = [model for model in cluster.remote_models(caller) if not model.get("unlisted")]
+    entries += [describe.listing(model["id"]) for model in remote]
+    return {"models": _with_tags(entries, cluster)}
 
 
 @get("/api/ps", summary="List the loaded models")
 async def running(
-    models: NamedDependency[Models], caller: NamedDependency[Caller]
+    models: NamedDependency[Models],
+    cluster: NamedDependency[Cluster],
+    caller: NamedDependency[Caller],
 ) -> RunningModels:
     loaded = [pair for pair in _usable(models, caller) if pair[1].state is State.LOADED]
-    return {"models": await in_background(lambda: [describe.running(*model) for model in loaded])}
+    entries = await in_background(lambda: [describe.running(*model) for model in loaded])
+    return {"models": _with_tags(entries, cluster)}
 
 
 @get("/api/version", summary="Read the version of Ollama's API")
@@ -84,6 +93,15 @@ async def manage(scope: Scope) -> None:
         "Models come from the preset file and the stores on this machine."
     )
     raise GatewayError(400, message, code="unsupported")
+
+
+def _with_tags(entries: list[Entry], cluster: Cluster) -> list[Entry]:
+    """In Ollama every model has a tag. LangChain finds `a` and `a:latest` only under the second."""
+    for entry in entries:
+        name = entry["name"]
+        if ":" not in name and cluster.name_meant(f"{name}:latest") == name:
+            entry["model"] = f"{name}:latest"
+    return entries
 
 
 def _usable(models: Models, caller: Caller) -> list[tuple[Preset, Deployment]]:

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from gateway.apis.openai_chat.messages import read_message
 from gateway.apis.thinking import THINKING_FIELDS, read_thinking
+from gateway.apis.unsupported import not_offered
 from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
@@ -86,6 +87,8 @@ class Body(Struct):
     model: str | None = None
     tools: list[Tool] | None = None
     tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
+    functions: list[Json] | None = None
+    function_call: Literal["auto", "none"] | Json | None = None
     parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
     json_schema: Json | bool | None = None
@@ -107,6 +110,7 @@ READ_FIELDS = {*Body.__struct_fields__, *THINKING_FIELDS}
 
 def decode(raw: Json) -> ChatRequest:
     body = convert(raw, Body)
+    _refuse_legacy_functions(body)
     limits = (body.n_predict, body.max_completion_tokens, body.max_tokens)
     stop = [body.stop] if isinstance(body.stop, str) else body.stop
     request = ChatRequest(
@@ -129,7 +133,23 @@ def decode(raw: Json) -> ChatRequest:
         },
     )
     _choose_tools(request, body.tool_choice)
+    if raw.get("add_generation_prompt") is False and not _ends_in_prefill(request):
+        fix = "It can be false only if the last message is the assistant's, which is continued."
+        raise not_offered("add_generation_prompt", fix)
     return request
+
+
+def _refuse_legacy_functions(body: Body) -> None:
+    if body.functions:
+        raise not_offered("functions", "Send them in `tools`, and read the reply's `tool_calls`.")
+    # With no tools of either kind, "auto" and "none" ask for nothing.
+    if isinstance(body.function_call, dict) or (body.function_call == "none" and body.tools):
+        raise not_offered("function_call", "Use `tool_choice`.")
+
+
+def _ends_in_prefill(request: ChatRequest) -> bool:
+    last = request.messages[-1]
+    return isinstance(last, typed.Assistant) and not last.calls
 
 
 def _schema(body: Body) -> Json | bool | None:

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gateway.apis.responses.tools import Tool, Toolbox
+from gateway.apis.responses.tools import SEARCH, Tool, Toolbox
 from gateway.apis.thinking import read_thinking
-from gateway.apis.unsupported import left_out, refusal
+from gateway.apis.unsupported import left_out, not_offered, refusal
 from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
@@ -24,6 +24,7 @@ SAMPLING = (
     "frequency_penalty",
 )
 HOSTED_FIELDS = ("background", "conversation", "prompt")
+LOGPROBS = "message.output_text.logprobs"
 
 
 class Part(Struct):
@@ -46,6 +47,8 @@ class Item(Struct):
     arguments: Any = None
     input: Any = None
     output: Any = None
+    execution: str | None = None
+    tools: Any = None
 
 
 class Format(Struct):
@@ -76,6 +79,7 @@ class Body(Struct):
     text: TextOptions | None = None
     max_output_tokens: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     chat_template_kwargs: Json | None = None
+    include: list[str] | None = None
     store: bool | None = None
     stream: bool | None = None
 
@@ -90,6 +94,10 @@ def decode(raw: Json, body: Body, items: list[Json], toolbox: Toolbox, trace: Tr
     """`items` is the whole conversation, with what `previous_response_id` stands for."""
     for name in filter(raw.get, HOSTED_FIELDS):
         raise refusal("field", name, name)
+    if raw.get("top_logprobs"):
+        raise not_offered("top_logprobs", "Ask /v1/chat/completions for log probabilities.")
+    if LOGPROBS in (body.include or ()):
+        left_out(trace, "included output", LOGPROBS)
     if raw.get("truncation") == "auto":
         left_out(trace, "field", "truncation")
     messages: list[typed.Message] = []
@@ -130,7 +138,10 @@ def _schema(body: Body) -> Json | bool | None:
 
 def _named_tools(choices: list[Choice], toolbox: Toolbox) -> tuple[str, ...]:
     ours = [choice for choice in choices if choice.type in ("function", "custom")]
-    return tuple(toolbox.function_name(choice.name, choice.namespace) for choice in ours)
+    names = [toolbox.function_name(choice.name, choice.namespace) for choice in ours]
+    if toolbox.can_search and any(choice.type == SEARCH for choice in choices):
+        names.append(toolbox.search_name)
+    return tuple(names)
 
 
 def _choose_tools(request: ChatRequest, body: Body, toolbox: Toolbox) -> None:
@@ -173,7 +184,14 @@ def _add(messages: list[typed.Message], item: Item, toolbox: Toolbox, trace: Tra
             _open_turn(messages).calls.append(typed.ToolCall(name, arguments, item.call_id or ""))
         case "function_call_output" | "custom_tool_call_output":
             messages.append(typed.ToolResult(_output(item), call_id=item.call_id or ""))
-        case "item_reference" | "compaction":
+        case "tool_search_call" if item.execution != "server":
+            call = typed.ToolCall(toolbox.search_name, item.arguments, item.call_id or "")
+            _open_turn(messages).calls.append(call)
+        case "tool_search_output" if item.execution != "server":
+            messages.append(typed.ToolResult(_found(item, toolbox), call_id=item.call_id or ""))
+        case "additional_tools":
+            pass  # They are in the toolbox.
+        case "compaction":
             raise refusal("input item", item.type, "input")
         case _:
             left_out(trace, "input item", item.type)
@@ -186,6 +204,12 @@ def _open_turn(messages: list[typed.Message]) -> typed.Assistant[typed.Content]:
     turn: typed.Assistant[typed.Content] = typed.Assistant([])
     messages.append(turn)
     return turn
+
+
+def _found(item: Item, toolbox: Toolbox) -> str:
+    """Their definitions are in the toolbox, where the model's template expects them."""
+    names = toolbox.function_names(convert(item.tools or [], list[Tool]))
+    return f"These tools can now be called: {', '.join(names)}" if names else "No tools were found."
 
 
 def _output(item: Item) -> typed.Content:

@@ -4,7 +4,8 @@ import json
 import time
 from typing import Any, assert_never
 
-from gateway.apis.responses.tools import Toolbox
+from gateway.apis.responses.echo import echo_of
+from gateway.apis.responses.tools import SEARCH, Toolbox
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import (
     Begin,
@@ -23,29 +24,14 @@ from gateway.chat.events import (
 from gateway.chat.request import Json
 from gateway.web.sse import named_event
 
-# A response repeats these fields of its request.
-ECHOED: Json = {
-    **dict.fromkeys(
-        (
-            "instructions",
-            "max_output_tokens",
-            "previous_response_id",
-            "reasoning",
-            "temperature",
-            "top_p",
-        )
-    ),
-    "tools": [],
-    "tool_choice": "auto",
-    "parallel_tool_calls": True,
-    "metadata": {},
-    "store": True,
-    "text": {"format": {"type": "text"}},
-}
 # For each kind of item that holds prose: its id's prefix, its own fields, and those of its part.
 PROSE: dict[str, tuple[str, Json, Json]] = {
     "reasoning": ("rs", {"summary": []}, {"type": "reasoning_text"}),
-    "message": ("msg", {"role": "assistant"}, {"type": "output_text", "annotations": []}),
+    "message": (
+        "msg",
+        {"role": "assistant"},
+        {"type": "output_text", "annotations": [], "logprobs": []},
+    ),
 }
 
 
@@ -55,35 +41,34 @@ class ResponseEncoder:
     def __init__(self, body: Json, toolbox: Toolbox, request_id: str) -> None:
         self.id = f"resp_{request_id}"
         self.output: list[Json] = []
-        self._body = body
+        self._echo = echo_of(body)
         self._toolbox = toolbox
         self._request_id = request_id
         self._model = body.get("model") or ""
         self._created = int(time.time())
+        self._ended: int | None = None
         self._sequence = -1
         self._item: Json = {}
         self._pieces: list[str] = []
         self._finish: Finish | None = None
 
     def response(self) -> Json:
-        response = {
-            name: default if self._body.get(name) is None else self._body[name]
-            for name, default in ECHOED.items()
-        }
-        response |= {
+        response = self._echo | {
             "id": self.id,
             "object": "response",
             "created_at": self._created,
-            "output": self.output,
-        }
-        response |= {
+            "completed_at": None,
             "model": self._model,
             "status": "in_progress",
+            "output": self.output,
+            "error": None,
+            "incomplete_details": None,
+            "usage": None,
         }
-        response |= {"error": None, "incomplete_details": None, "usage": None}
         if finish := self._finish:
             cut, usage = finish.reason == "length", finish.usage
             response["status"] = "incomplete" if cut else "completed"
+            response["completed_at"] = None if cut else self._ended
             response["incomplete_details"] = {"reason": "max_output_tokens"} if cut else None
             response["usage"] = {
                 "input_tokens": usage.prompt,
@@ -131,7 +116,7 @@ class ResponseEncoder:
                 return self._close_prose() + self._open_call(event)
             case CallArguments():
                 self._pieces.append(event.text)
-                if self._item["type"] == "custom_tool_call":
+                if self._item["type"] != "function_call":
                     return b""
                 return self._item_event("function_call_arguments.delta", delta=event.text)
             case CallEnd():
@@ -140,7 +125,7 @@ class ResponseEncoder:
                 self._model = event.other_name or self._model
                 return self.opening()
             case Finish():
-                self._finish = event
+                self._finish, self._ended = event, int(time.time())
                 return self._close_prose("incomplete" if event.reason == "length" else "completed")
             case Logprobs() | Verbatim():
                 return b""
@@ -188,10 +173,14 @@ class ResponseEncoder:
 
     def _open_call(self, call: CallStart) -> bytes:
         origin = self._toolbox.origin(call.name)
+        if origin.type == SEARCH:
+            return self._open(
+                "tsc", type="tool_search_call", call_id=call.id, execution="client", arguments={}
+            )
         names = {"call_id": call.id, "name": origin.name} | (
             {"namespace": origin.namespace} if origin.namespace else {}
         )
-        if origin.custom:
+        if origin.type == "custom":
             return self._open("ctc", type="custom_tool_call", input="", **names)
         return self._open("fc", type="function_call", arguments="", **names)
 
@@ -202,6 +191,8 @@ class ResponseEncoder:
                 "function_call_arguments.done", name=self._item["name"], arguments=arguments
             )
             return done + self._close(arguments=arguments)
+        if self._item["type"] == "tool_search_call":
+            return self._close(arguments=_parsed(arguments))
         text = _free_text(arguments)
         delta = self._item_event("custom_tool_call_input.delta", delta=text)
         return (
@@ -223,6 +214,13 @@ class ResponseEncoder:
         return named_event(
             {"type": f"response.{name}", "sequence_number": self._sequence, **fields}
         )
+
+
+def _parsed(arguments: str) -> Any:
+    try:
+        return json.loads(arguments or "{}")
+    except ValueError:
+        return {"invalid_json": arguments}
 
 
 def _free_text(arguments: str) -> str:

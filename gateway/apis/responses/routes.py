@@ -1,22 +1,38 @@
 """OpenAI's Responses."""
 
-import msgspec
-from litestar import post
+from typing import Literal, TypedDict
+
+from litestar import delete, get, post
 from litestar.di import NamedDependency
+from litestar.params import FromPath, FromQuery
 
 from gateway.access.caller import Caller
 from gateway.apis.responses.decode import Body, decode
 from gateway.apis.responses.encode import ResponseEncoder
-from gateway.apis.responses.tools import Toolbox
+from gateway.apis.responses.stored import StoredResponses
+from gateway.apis.responses.tools import Toolbox, tools_in
+from gateway.apis.unsupported import not_offered
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
 from gateway.cluster.cluster import Cluster
-from gateway.store.state import SharedState
+from gateway.turn.explain import count_tokens
 from gateway.turn.path import Turn
 from gateway.web.fields import convert
+from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
 
-KEPT_SECONDS = 3600
+ONE_RESPONSE = ["/v1/responses/{id:str}", "/responses/{id:str}"]
+
+
+class InputTokens(TypedDict):
+    object: Literal["response.input_tokens"]
+    input_tokens: int
+
+
+class DeletedResponse(TypedDict):
+    id: str
+    object: Literal["response"]
+    deleted: bool
 
 
 @post(["/v1/responses", "/responses"], summary="OpenAI's Responses, which can stream")
@@ -25,18 +41,15 @@ async def responses(
     http: NamedDependency[Responder], turn: NamedDependency[Turn], cluster: NamedDependency[Cluster]
 ) -> None:
     raw = await http.read_request()
-    body = convert(raw, Body)
-    earlier = await _earlier_items(cluster.store, http.caller, body.previous_response_id)
-    items = [*earlier, *body.items]
-    toolbox = Toolbox(body.tools or [], http.trace)
+    body, stored = convert(raw, Body), StoredResponses(cluster.store, http.caller)
+    items, toolbox = await _items_and_tools(http, body, stored)
     request = decode(raw, body, items, toolbox, http.trace)
     encoder = ResponseEncoder(raw, toolbox, http.trace.id)
     await http.relay(request, encoder)
 
     async def store() -> None:
         if body.store is not False:
-            conversation = msgspec.json.encode([*items, *encoder.output])
-            await cluster.store.put(_key(http.caller, encoder.id), conversation, KEPT_SECONDS)
+            await stored.save(encoder.response(), items)
 
     try:
         await http.send_answer(encoder, turn.chat(request), request.stream, store)
@@ -47,22 +60,49 @@ async def responses(
         raise
 
 
-async def _earlier_items(store: SharedState, caller: Caller, response_id: str | None) -> list[Json]:
-    if not response_id:
-        return []
-    if stored := await store.get(_key(caller, response_id)):
-        return msgspec.json.decode(stored, type=list[Json])
-    message = (
-        f"Previous response {response_id[:80]!r} not found. "
-        "It may have expired: send the whole conversation."
-    )
-    raise GatewayError(
-        400, message, code="previous_response_not_found", param="previous_response_id"
-    )
+@post(
+    ["/v1/responses/input_tokens", "/responses/input_tokens"],
+    summary="Count the tokens of a response's input",
+    opt=shape(None, InputTokens),
+)
+@responding
+async def input_tokens(
+    http: NamedDependency[Responder], turn: NamedDependency[Turn], cluster: NamedDependency[Cluster]
+) -> None:
+    raw = await http.read_request()
+    body, stored = convert(raw, Body), StoredResponses(cluster.store, http.caller)
+    items, toolbox = await _items_and_tools(http, body, stored)
+    request = decode(raw, body, items, toolbox, http.trace)
+    await http.relay(request)
+    count = await count_tokens(turn, request)
+    await http.send_json(InputTokens(object="response.input_tokens", input_tokens=count))
 
 
-def _key(caller: Caller, response_id: str) -> str:
-    return f"response:{caller.id}:{response_id[:80]}"
+@get(ONE_RESPONSE, summary="Fetch a stored response")
+async def show_response(
+    cluster: NamedDependency[Cluster],
+    caller: NamedDependency[Caller],
+    id: FromPath[str],
+    stream: FromQuery[bool] = False,
+) -> Json:
+    if stream:
+        raise not_offered("stream", "A stored response can only be fetched whole.")
+    return await StoredResponses(cluster.store, caller).response(id)
 
 
-ROUTES = [responses]
+@delete(ONE_RESPONSE, status_code=200, summary="Delete a stored response")
+async def delete_response(
+    cluster: NamedDependency[Cluster], caller: NamedDependency[Caller], id: FromPath[str]
+) -> DeletedResponse:
+    await StoredResponses(cluster.store, caller).delete(id)
+    return {"id": id, "object": "response", "deleted": True}
+
+
+async def _items_and_tools(
+    http: Responder, body: Body, stored: StoredResponses
+) -> tuple[list[Json], Toolbox]:
+    items = await stored.conversation(body.previous_response_id, body.items)
+    return items, Toolbox([*(body.tools or ()), *tools_in(items)], http.trace)
+
+
+ROUTES = [responses, input_tokens, show_response, delete_response]

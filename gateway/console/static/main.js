@@ -21,7 +21,7 @@ async function update() {
   document.body.classList.toggle("limited", !admin);
   $("limited").hidden = admin;
   if (view === "inspector" && admin) return showInspector(await read("admin/requests"), id);
-  const models = (await read("v1/models")).data;
+  const models = (await read("v1/models?all=true")).data;
   if (view === "playground") offerModels(models);
   if (view !== "models") return;
   await showModels(models, admin);
