@@ -21,12 +21,18 @@ REPLIES = {
     "json": 'Hm.\n</think>\n\n{"city": "Oslo"}',
 }
 REPORTS = [case for case in load_cases("reports") if case["route"] != CHAT]
+REPORTS += load_cases("clients")
 
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     folder = tmp_path_factory.mktemp("apis")
     sections = {name: {"model": scripted(folder, name, reply)} for name, reply in REPLIES.items()}
+    sections["endless"] = {
+        "model": scripted(folder, "endless", "and so on ", loop=True),
+        "ctx-size": 256,
+        "stop-loops": "false",
+    }
     sections |= {
         c["id"]: {"model": scripted(folder, c["id"], c["reply"], c["template"])} for c in REPORTS
     }
@@ -255,3 +261,35 @@ def test_each_api_gets_the_overflow_error_that_its_clients_know(gateway):
     )
     refused = gateway.http.post("/v1/messages", json={}, headers={"x-api-key": "wrong"}).json()
     assert (refused["type"], refused["error"]["type"]) == ("error", "authentication_error")
+
+
+def test_messages_tell_a_full_context_from_the_limit(gateway):
+    messages, request = claude(gateway).messages, {"model": "endless", "messages": HELLO}
+    full = messages.create(**request, max_tokens=999)
+    with messages.stream(**request, max_tokens=999) as events:
+        streamed = events.get_final_message()
+    assert full.stop_reason == streamed.stop_reason == "model_context_window_exceeded"
+    nearly_all = full.usage.output_tokens - 5
+    assert messages.create(**request, max_tokens=nearly_all).stop_reason == "max_tokens"
+
+
+@pytest.mark.parametrize(
+    ("route", "field", "value"),
+    [
+        (CHAT, "functions", [WEATHER]),
+        (CHAT, "function_call", {"name": "weather"}),
+        (CHAT, "add_generation_prompt", False),
+        ("/apply-template", "add_generation_prompt", False),
+        ("/v1/responses", "top_logprobs", 2),
+    ],
+)
+def test_a_field_that_would_be_ignored_is_refused_by_name(gateway, route, field, value):
+    body = {"model": "talker", "messages": HELLO, "input": HELLO, field: value}
+    error = gateway.http.post(route, json=body).json()["error"]
+    assert (error["code"], error["param"]) == ("unsupported", field) and field in error["message"]
+
+
+def test_those_fields_pass_where_they_ask_for_nothing_more(gateway):
+    prefilled = [*HELLO, {"role": "assistant", "content": "It is"}]
+    fields = {"add_generation_prompt": False, "functions": [], "function_call": "auto"}
+    assert gateway.chat("talker", prefilled, **fields).status_code == 200

@@ -2,15 +2,19 @@
 
 import json
 import math
+import subprocess
 import time
 
 import ollama
 import pytest
 
+from benchmarks.peers import OLLAMA_VERSION
 from gateway.apis.ollama.keep_alive import seconds_of
 from tests.support.servers import HELLO, GatewayServer, scripted, wait_until, write_ini
+from tests.support.tools import conda_tool
 
 REPLY = "Hm.\n</think>\n\nHello there."
+INFILL = ("<|im_start|>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>")
 KEYS = "ops: {key: secret-ops, admin: true}\nteam: {key: secret-team, models: [talk]}\n"
 
 
@@ -20,7 +24,7 @@ def gateway(tmp_path_factory):
     (folder / "keys.yaml").write_text(KEYS)
     presets = {
         "talk": {"model": scripted(folder, "talk-Q4_K_M", REPLY), "ctx-size": 4096, "temp": 0},
-        "pinned": {"model": scripted(folder, "pinned", REPLY), "pin": "true"},
+        "pinned": {"model": scripted(folder, "pinned", REPLY, control=INFILL), "pin": "true"},
         "unused": {"model": scripted(folder, "unused", REPLY), "ctx-size": 4096, "parallel": 2},
     }
     with GatewayServer(write_ini(folder, presets), "--keys-file", folder / "keys.yaml") as server:
@@ -84,10 +88,45 @@ def test_listings_load_nothing_and_follow_the_key(gateway):
     assert gateway.http.post("/api/show", json={"name": "unused"}).status_code == 200
     assert len(client(gateway).list().models) == 3 and "unused" not in gateway.loaded()
     (model,) = client(gateway, "team").list().models
-    assert (model.model, model.details.quantization_level) == ("talk", "Q4_K_M") and model.size
+    assert (model.model, model.details.quantization_level) == (
+        "talk:latest",
+        "Q4_K_M",
+    ) and model.size
     with pytest.raises(ollama.ResponseError, match="may not use"):
         client(gateway, "team").show("unused")
-    assert gateway.http.get("/api/version").json()["version"]
+
+
+def test_what_clients_check_before_they_begin(gateway):
+    assert gateway.http.head("/", headers={"authorization": ""}).status_code == 200
+    version = gateway.http.get("/api/version").json()["version"]
+    assert tuple(map(int, version.split("."))) >= (0, 13, 4)
+    assert client(gateway).pull("talk:latest").status == "success"
+    assert ".Suffix" in client(gateway).show("pinned").template
+    assert ".Suffix" not in client(gateway).show("talk").template
+
+
+def test_a_whole_number_may_be_written_as_a_float(gateway):
+    options = {"top_k": 40.0, "num_predict": 2.0, "seed": 7.0, "repeat_last_n": -1.0}
+    body = {"model": "talk", "messages": HELLO, "options": options, "stream": False}
+    assert gateway.http.post("/api/chat", json=body).json()["eval_count"] == 2
+
+
+def test_ollamas_own_command_lists_and_runs_a_model(tmp_path):
+    program = conda_tool(f"ollama =={OLLAMA_VERSION} cpu*", "ollama")
+    preset = write_ini(tmp_path, {"talk": {"model": scripted(tmp_path, "talk", REPLY), "temp": 0}})
+    with GatewayServer(preset) as server:
+
+        def run(*words):
+            env = {"HOME": str(tmp_path), "OLLAMA_HOST": server.url}
+            return subprocess.check_output(
+                [program, *words], env=env, stdin=subprocess.DEVNULL, text=True
+            )
+
+        assert "talk" in run("list")
+        assert "Hello there." in run("run", "talk:latest", "Go.")
+        assert "talk" in run("ps") and "8192" in run("show", "talk")
+        run("stop", "talk")
+        wait_until(lambda: not server.loaded())
 
 
 def test_keep_alive_is_for_admins_to_shorten_and_pins_hold(gateway):
@@ -125,6 +164,7 @@ def test_durations(sent, seconds):
     [
         ("chat", {"messages": [{"content": "a"}]}, "role"),
         ("chat", {"messages": HELLO, "options": {"top_k": "a"}}, "options.top_k"),
+        ("chat", {"messages": HELLO, "options": {"top_k": 1.5}}, "options.top_k"),
         ("chat", {"messages": HELLO, "format": "xml"}, "format"),
         ("chat", {"messages": HELLO, "keep_alive": "soon"}, "keep_alive"),
         ("generate", {"prompt": "a", "images": ["!"]}, "image"),

@@ -102,6 +102,25 @@ def test_a_model_on_one_answers_through_another(nodes):
     assert ask(front, "narrow", "nickname").json()["error"]["code"] == "model_not_allowed"
 
 
+def test_ollamas_names_work_for_a_model_on_another_node(nodes):
+    http = nodes[0].http
+    assert "shared:latest" in [tag["model"] for tag in http.get("/api/tags").json()["models"]]
+    assert http.get("/v1/models/shared:latest").json()["id"] == "shared"
+    body = {"model": "shared:latest", "messages": HELLO, "stream": False}
+    for route in ("show", "pull", "chat"):
+        assert http.post(f"/api/{route}", json=body).status_code == 200, route
+
+
+def test_a_stored_response_is_known_to_every_node(nodes):
+    first, second, third, _ = (node.openai("free-key").responses for node in nodes)
+    made = first.create(model="shared", input="Go.")
+    later = second.create(model="front", input=[*HELLO, {"id": made.output[0].id}, *HELLO])
+    assert later.usage.input_tokens > made.usage.input_tokens + len(REPLY) // 4
+    assert third.retrieve(made.id).output_text == made.output_text
+    third.delete(made.id)
+    assert nodes[1].http.get(f"/v1/responses/{made.id}").status_code == 404
+
+
 def test_a_conversation_stays_on_its_node(nodes):
     opening = [{"role": "user", "content": "Stay."}]
     counts = [served(node) for node in nodes[1:]]

@@ -19,9 +19,15 @@ async def keeps_the_contract(one, other):
     assert await other.acquire("k", 1, "second")
     await one.put("v", b"value", 600)
     assert await other.get("v") == b"value"
+    assert await other.delete("v") and not await one.delete("v")
+    await one.prolong("v", 600)
+    assert await one.get("v") is None
+    await one.put("moved", b"value", 600)
+    await other.prolong("moved", 0.05)
     await one.put("v", b"value", 0.05)
     await one.add("brief", 2, 0.05)
     await asyncio.sleep(0.1)
+    assert await one.get("moved") is None
     assert await other.get("v") is None and (await one.add("brief", 1, 1))[0] == 1
 
 

@@ -1,7 +1,7 @@
 """Run real coding agents against a scripted model: `python -m tests.real_agents [CLIENT...]`.
 
 Each agent is taken from PATH, is set up with what `connect` prints, and must run one command and
-finish.
+finish. The Vercel AI SDK is taken from the `node_modules` whose `.bin` is on PATH.
 """
 
 import json
@@ -43,6 +43,10 @@ class Agent:
     config: str | None = None
     """Where the settings go under HOME. Without it they are shell commands."""
     quiet: dict[str, str] = field(default_factory=dict)
+    package: str | None = None
+    """For a library, which `connect` does not know."""
+    preface: str = ""
+    """What the model says before its call."""
 
 
 CODEX_QUIET = [
@@ -82,12 +86,29 @@ AGENTS = {
         {f"OPENCODE_DISABLE_{name}": "1" for name in OPENCODE_QUIET}
         | {"npm_config_offline": "true"},
     ),
+    "vercel": Agent(
+        ["node", str(Path(__file__).with_name("vercel.cjs"))],
+        "read_note",
+        {},
+        package="@ai-sdk/openai",
+        preface="One moment.\n",  # The SDK sends this back as an `item_reference`.
+    ),
 }
 
 
+def installed(agent):
+    """The program's path, or the `node_modules` that has the library."""
+    if not agent.package:
+        return shutil.which(agent.argv[0])
+    folders = (Path(entry).parent for entry in os.get_exec_path())
+    return next((str(folder) for folder in folders if (folder / agent.package).is_dir()), None)
+
+
 def preset(folder, name):
-    call = json.dumps({"name": AGENTS[name].tool, "arguments": AGENTS[name].arguments})
-    model = scripted(folder, name, f"<tool_call>\n{call}\n{TAIL}{{EOS}}{ANSWER}", TEMPLATE)
+    agent = AGENTS[name]
+    call = json.dumps({"name": agent.tool, "arguments": agent.arguments})
+    reply = f"{agent.preface}<tool_call>\n{call}\n{TAIL}{{EOS}}{ANSWER}"
+    model = scripted(folder, name, reply, TEMPLATE)
     return {"model": model, "ctx-size": 131072, "dialect": "hermes", "temp": 0}
 
 
@@ -116,13 +137,20 @@ def run(name, gateway, folder, dead_end):
             timeout=180,
         )
 
-    settings = execute(GATEWAY, "connect", name, f"for-{name}", "--url", gateway.url)
-    assert settings.returncode == 0, settings.stderr
-    if agent.config:
-        (home / agent.config).parent.mkdir(parents=True)
-        (home / agent.config).write_text(settings.stdout)
-    version = execute(agent.argv[0], "--version").stdout.strip()
-    script = ("" if agent.config else settings.stdout) + 'exec "$@"'
+    script = 'exec "$@"'
+    if agent.package:
+        env |= {"NODE_PATH": installed(agent), "MODEL": f"for-{name}"}
+        env |= {"OPENAI_BASE_URL": f"{gateway.url}/v1", "OPENAI_API_KEY": KEY}
+    else:
+        settings = execute(GATEWAY, "connect", name, f"for-{name}", "--url", gateway.url)
+        assert settings.returncode == 0, settings.stderr
+        if agent.config:
+            (home / agent.config).parent.mkdir(parents=True)
+            (home / agent.config).write_text(settings.stdout)
+        else:
+            script = settings.stdout + script
+    program = agent.argv if agent.package else agent.argv[:1]
+    version = execute(*program, "--version").stdout.strip()
     try:
         done = execute("sh", "-c", script, "sh", *agent.argv, "Read note.txt.")
     except subprocess.TimeoutExpired as late:
@@ -145,9 +173,8 @@ def run(name, gateway, folder, dead_end):
 def main(names):
     if unknown := set(names) - set(AGENTS):
         sys.exit(f"unknown: {', '.join(unknown)}. Choose from {', '.join(AGENTS)}")
-    if missing := [
-        AGENTS[name].argv[0] for name in names if not shutil.which(AGENTS[name].argv[0])
-    ]:
+    agents = [AGENTS[name] for name in names]
+    if missing := [agent.package or agent.argv[0] for agent in agents if not installed(agent)]:
         sys.exit(f"not on PATH: {', '.join(missing)}")
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
