@@ -31,7 +31,8 @@ ENV PATH=/opt/gateway/bin:${PATH} \
 USER 10001
 EXPOSE 8080
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
-    CMD curl -fsS --noproxy '*' "http://127.0.0.1:${LLAMA_GATEWAY_PORT:-8080}/health"
+    CMD curl -fsSk --noproxy '*' \
+    "http${LLAMA_GATEWAY_SSL_CERT_FILE:+s}://127.0.0.1:${LLAMA_GATEWAY_PORT:-8080}${LLAMA_GATEWAY_API_PREFIX%/}/health"
 # tini reaps orphans and signals only the gateway, which drains before it stops its workers.
 ENTRYPOINT ["tini", "--", "llama-gateway"]
 CMD ["serve"]

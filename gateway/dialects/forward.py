@@ -227,4 +227,7 @@ class Forwarded:
         events = self._calls.finish(was_cut)
         reason: FinishReason = "tool_calls" if self._calls.any_sent else "stop"
         finish = Finish("length" if was_cut else reason, self.usage, self._timings)
+        limit = self._request.max_tokens
+        had_room = limit is None or self.usage.output < limit
+        finish.context_full = was_cut and had_room and not self.interrupted
         return [*self._repairs, *events, finish]
