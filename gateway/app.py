@@ -14,7 +14,7 @@ from litestar.types import Scope
 
 from gateway.access.caller import Caller
 from gateway.access.origins import Origins
-from gateway.apis import library, model_events, status, upstream, workers
+from gateway.apis import library, model_events, requests, status, upstream, workers
 from gateway.apis.anthropic import routes as anthropic
 from gateway.apis.ollama import routes as ollama
 from gateway.apis.openai_chat import routes as openai_chat
@@ -37,7 +37,7 @@ from gateway.web.responder import Responder
 
 logger = logging.getLogger(__name__)
 APIS = (openai_chat, responses, anthropic, ollama, plain, upstream)
-MANAGEMENT = (status, model_events, workers, library, console)
+MANAGEMENT = (status, model_events, workers, library, requests, console)
 
 
 def create_app(

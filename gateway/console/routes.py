@@ -1,20 +1,15 @@
-"""The console's page, and the routes of its inspector."""
+"""The console's page and its files."""
 
 from pathlib import Path
 from typing import TypedDict
 
-from litestar import Response, get, head, post
+from litestar import Response, get, head
 from litestar.di import NamedDependency
 from litestar.params import FromPath
-from msgspec import Struct
 
 from gateway.access.caller import Caller
 from gateway.chat.errors import GatewayError
-from gateway.observe.inspector import Figures, Inspected, Inspector
-from gateway.web.fields import convert
-from gateway.web.guard import ADMIN, PUBLIC
-from gateway.web.openapi import shape
-from gateway.web.responder import Responder, responding
+from gateway.web.guard import PUBLIC
 
 TYPES = {
     ".html": "text/html",
@@ -39,17 +34,8 @@ HEADERS = {
 }
 
 
-class Switch(Struct):
-    capture: bool
-
-
 class Rights(TypedDict):
     admin: bool
-
-
-class RequestList(TypedDict):
-    capture: bool
-    requests: list[Figures]
 
 
 def _file(name: str) -> Response[bytes]:
@@ -80,31 +66,4 @@ async def show_caller(caller: NamedDependency[Caller]) -> Rights:
     return {"admin": caller.admin}
 
 
-@get("/admin/requests", opt=ADMIN, summary="List recent requests")
-async def list_requests(inspector: NamedDependency[Inspector]) -> RequestList:
-    return {"capture": inspector.capturing, "requests": inspector.recent()}
-
-
-@get(
-    "/admin/requests/{id:str}",
-    opt=ADMIN,
-    response_headers={"cache-control": "no-store"},
-    summary="Show a recent request",
-)
-async def show_request(inspector: NamedDependency[Inspector], id: FromPath[str]) -> Inspected:
-    if found := inspector.find(id):
-        return found
-    raise GatewayError(404, "No recent request has this id.")
-
-
-@post("/admin/capture", summary="Switch the capture of text", opt=ADMIN | shape(Switch, Switch))
-@responding
-async def switch_capture(
-    http: NamedDependency[Responder], inspector: NamedDependency[Inspector]
-) -> None:
-    on = convert(await http.read_json(), Switch).capture
-    inspector.switch(on)
-    await http.send_json(Switch(capture=on))
-
-
-ROUTES = [page, heartbeat, asset, show_caller, list_requests, show_request, switch_capture]
+ROUTES = [page, heartbeat, asset, show_caller]
