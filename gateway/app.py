@@ -140,6 +140,6 @@ def _error_response(request: Request[Any, Any, Any], error: Exception) -> Respon
     elif not isinstance(error, GatewayError):
         logger.error("a request failed", exc_info=error)
         error = GatewayError(500, "Internal error. The gateway's log has the details.")
-    context_of(request.scope).trace.error_code = error.code
+    context_of(request.scope).trace.fail(error)
     body = error_body(request.scope["path"], error)
     return Response(body, status_code=error.status, headers=error.headers)

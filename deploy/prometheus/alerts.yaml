@@ -35,6 +35,10 @@ groups:
         expr: sum by (model) (increase(llama_gateway_schema_failures_total[15m])) > 5
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.model }} keeps breaking schemas."}
+      - alert: PromptCacheMisses
+        expr: sum by (model, cause) (increase(llama_gateway_cache_lost_tokens_total[15m])) > 50000
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.model }} keeps processing its prompts again: {{ $labels.cause }}."}
       - alert: PresetsBroken
         expr: max by (instance) (llama_gateway_preset_errors + llama_gateway_preset_reload_failed) > 0
         for: 5m

@@ -11,6 +11,7 @@ from backends.threads import in_background
 from gateway.apis.workers import Done
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.models import Models
+from gateway.observe.inspector import Inspector
 from gateway.presets.catalog import REPOSITORY, reference_of
 from gateway.presets.inventory import Item, inventory
 from gateway.presets.watch import PresetWatch
@@ -62,13 +63,14 @@ async def offer_model(
     await http.send_json(Done(success=True))
 
 
-@post("/admin/cancel", summary="Cancel a download", opt=ADMIN | shape(Cancel, Done))
+@post("/admin/cancel", summary="Cancel a download or a request", opt=ADMIN | shape(Cancel, Done))
 @responding
-async def cancel(http: NamedDependency[Responder]) -> None:
+async def cancel(http: NamedDependency[Responder], inspector: NamedDependency[Inspector]) -> None:
     wanted = convert(await http.read_json(), Cancel).id
-    if not (job := next((job for job in running_jobs() if job.id == wanted), None)):
+    if job := next((job for job in running_jobs() if job.id == wanted), None):
+        job.cancel()
+    elif not inspector.cancel(wanted):
         raise GatewayError(404, "Nothing that is running has this id.")
-    job.cancel()
     await http.send_json(Done(success=True))
 
 

@@ -8,7 +8,8 @@ from litestar.params import FromPath
 from msgspec import Struct
 
 from gateway.chat.errors import GatewayError
-from gateway.observe.inspector import Figures, Inspected, Inspector
+from gateway.observe.inspector import Inspected, Inspector
+from gateway.observe.records import Figures, Running
 from gateway.web.fields import convert
 from gateway.web.guard import ADMIN
 from gateway.web.openapi import shape
@@ -21,12 +22,17 @@ class Switch(Struct):
 
 class RequestList(TypedDict):
     capture: bool
+    running: list[Running]
     requests: list[Figures]
 
 
-@get("/admin/requests", opt=ADMIN, summary="List recent requests")
+@get("/admin/requests", opt=ADMIN, summary="List running and recent requests")
 async def list_requests(inspector: NamedDependency[Inspector]) -> RequestList:
-    return {"capture": inspector.capturing, "requests": inspector.recent()}
+    return {
+        "capture": inspector.capturing,
+        "running": inspector.running(),
+        "requests": inspector.recent(),
+    }
 
 
 @get(

@@ -2,12 +2,19 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from gateway.chat.capture import Capture
+from gateway.chat.errors import GatewayError
 from gateway.chat.events import Finish, Usage, total_usage
+from gateway.chat.footprint import CacheMiss, Visit
+from gateway.chat.progress import Progress
 
 CLIENT_LEFT = 499
+LONGEST_MESSAGE, LONGEST_NAME = 2000, 200
+Phase = Literal["reading", "loading", "queued", "prompt", "reply"]
 
 
 @dataclass(slots=True)
@@ -35,6 +42,26 @@ class Trace:
     for_model: bool = False
     """It asks a model for something, so the inspector lists it."""
     capture: Capture | None = None
+    path: str = ""
+    key: str = ""
+    """Its name."""
+    asked_model: str = ""
+    error_message: str | None = None
+    """Like `path` and `asked_model`, it may hold a client's text, and is never logged."""
+    phase: Callable[[], Phase] = lambda: "reading"
+    progress: Progress = field(default_factory=Progress)
+    load_seconds: float | None = None
+    """The part of `queue_seconds` in which its model was being loaded."""
+    cancel: Callable[[], None] | None = None
+    visit: Visit | None = None
+    cache_miss: CacheMiss | None = None
+    parted_from: str = ""
+    """The id of the request whose work it did again."""
+    whole_prompt: str = ""
+    """Only while capture is on."""
+
+    def fail(self, error: GatewayError) -> None:
+        self.error_code, self.error_message = error.code, error.message[:LONGEST_MESSAGE]
 
     @property
     def usage(self) -> Usage:

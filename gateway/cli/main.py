@@ -13,6 +13,7 @@ COMMANDS = {
     **{name: name for name in ("serve", "check", "doctor", "install", "init", "chat", "render")},
     **dict.fromkeys(("ls", "pull", "rm"), "library"),
     **dict.fromkeys(("ps", "load", "unload", "logs", "cancel"), "workers"),
+    **dict.fromkeys(("requests", "why"), "requests"),
     "connect": "connect",
     "import": "importer",
 }

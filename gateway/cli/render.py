@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sys
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -12,13 +12,14 @@ from backends.hub.fetch import fetch_files
 from backends.workers.model_info import with_preset_template
 from gateway.access.caller import Caller
 from gateway.apis.openai_chat.decode import decode
-from gateway.chat.request import ChatRequest
+from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
+from gateway.cli.client import Client, NoGateway, with_client
 from gateway.cli.options import MODEL_SETTINGS, read_settings, setting_options
 from gateway.core import Gateway
 from gateway.dialects.plan import make_plan
 from gateway.prepare.defaults import apply_profile
-from gateway.presets.configured import configured_catalog
+from gateway.presets.configured import configured_catalog, names_no_models
 from gateway.settings import Settings
 from gateway.turn.explain import Explanation, explain, explanation
 from gateway.turn.model_text import model_text
@@ -29,8 +30,12 @@ from gateway.turn.path import Turn
 @click.argument("model")
 @click.option("--json", "as_json", is_flag=True, help="Print what POST /apply-template returns.")
 @setting_options(*MODEL_SETTINGS, "llama_server")
-def render(model: str, as_json: bool, **flags: Any) -> None:
-    """Print the prompt for the chat request on standard input. Its kwargs go to standard error."""
+@with_client
+def render(client: Client, model: str, as_json: bool, **flags: Any) -> None:
+    """Print the prompt for the chat request on standard input. Its kwargs go to standard error.
+
+    If no preset file or folder is given, a running gateway is asked, which loads the model.
+    """
     try:
         body = json.load(sys.stdin.buffer)
         if not isinstance(body, dict):
@@ -40,7 +45,9 @@ def render(model: str, as_json: bool, **flags: Any) -> None:
         raise click.ClickException(
             f"standard input must be a chat request such as {example}: {error}"
         ) from error
-    shown = asyncio.run(_explain(read_settings(flags), decode(body | {"model": model})))
+    settings, body = read_settings(flags), body | {"model": model}
+    shown = _from_gateway(client, body) if names_no_models(settings) else None
+    shown = shown or asyncio.run(_explain(settings, decode(body)))
     if as_json:
         click.echo(json.dumps(shown, indent=2, ensure_ascii=False))
         return
@@ -50,6 +57,15 @@ def render(model: str, as_json: bool, **flags: Any) -> None:
             f"{name} = {json.dumps(value)} (from the {shown['kwarg_sources'][name]})", err=True
         )
     sys.stdout.write(shown["prompt"])
+
+
+def _from_gateway(client: Client, body: Json) -> Explanation | None:
+    try:
+        return cast("Explanation", client.call("/apply-template", body))
+    except NoGateway:
+        if client.was_named:
+            raise
+        return None
 
 
 async def _explain(settings: Settings, request: ChatRequest) -> Explanation:

@@ -91,7 +91,7 @@ def _running_models(client: Client) -> Iterator[str]:
 @click.argument("id")
 @with_client
 def cancel(client: Client, id: str) -> None:
-    """Cancel a download or a conversion that `ps` lists."""
+    """Cancel a request that `requests` lists, or a download that `ps` lists."""
     client.call("/admin/cancel", {"id": id})
     print_line(f"{id} is cancelled")
 

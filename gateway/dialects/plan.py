@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from gateway.chat.errors import GatewayError, bad_request
+from gateway.chat.footprint import Footprint
 from gateway.chat.messages import Assistant, Media, TextMessage, Tool
 from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.dialects.call_text import with_calls_in_text
@@ -23,6 +24,7 @@ from gateway.dialects.template import learn_traits, render_prompt
 from gateway.families.syntax import Efforts, Family
 from gateway.families.table import PLAIN, THINK, family_of
 from gateway.prepare.attachments import with_usable_attachments
+from gateway.prepare.footprint import footprint_of
 from gateway.prepare.history import (
     History,
     fit_history,
@@ -74,6 +76,7 @@ class Plan:
     family: str | None
     """None for forwarding."""
     switch: ThinkingKwargs
+    footprint: Footprint
     repairs: list[str] = field(default_factory=list)
     media: list[Media] = field(default_factory=list)
     masked: bool = False
@@ -157,7 +160,8 @@ class Planner:
             ThinkingSource("preset", preset, profile.template_kwargs),
             ThinkingSource("request", request.thinking, kwargs),
         ]
-        plan = Plan(family.name if family else None, settle(sources, self._traits, self._efforts))
+        switch = settle(sources, self._traits, self._efforts)
+        plan = Plan(family.name if family else None, switch, footprint_of(request))
         plan.masked, plan.tags = masked and not kept, tags
         plan.can_prefill = self._model.prefill
 

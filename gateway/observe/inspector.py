@@ -1,24 +1,46 @@
-"""Recent requests, in memory: always their figures, and their text while capture is on."""
+"""Running and recent requests, in memory: their figures, and their text while capture is on."""
 
-from collections import OrderedDict
-from typing import NotRequired, cast
+import os
+from collections import OrderedDict, deque
+from dataclasses import dataclass
+from typing import NotRequired, TypedDict, cast
 
 from gateway.chat.capture import Capture
 from gateway.chat.trace import Trace
-from gateway.observe.log import Summary, summary
+from gateway.observe.records import Figures, Running, figures_of, running_of
+from gateway.observe.why import explain_ended
 
 MAX_REQUESTS = 200
+MAX_TURNED_AWAY = 50
+"""Of those, so that someone with no key cannot push out the rest."""
 MAX_TEXT_BYTES = 16 << 20
+BEFORE_THE_PARTING, AFTER_THE_PARTING = 200, 600
+TURNED_AWAY = (401, 403, 404, 405)
+OF_THE_INSPECTOR = ("/admin/", "/console/", "/favicon.ico")
 
 
-class Figures(Summary):
-    key: str
-    tokens_per_second: float | None
+class Parting(TypedDict):
+    before: str
+    now: str
 
 
 class Inspected(Figures):
+    why: list[str]
     text: NotRequired[dict[str, str]]
     forwarded: NotRequired[bool]
+    parting: NotRequired[Parting]
+
+
+@dataclass(frozen=True)
+class Texts:
+    capture: Capture
+    whole_prompt: str
+    """The capture has only its ends, and a later prompt may part from it anywhere."""
+    parting: Parting | None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.capture.clips.values())) + len(self.whole_prompt)
 
 
 class Inspector:
@@ -26,8 +48,10 @@ class Inspector:
 
     def __init__(self, capturing: bool) -> None:
         self.capturing = capturing
+        self._open: dict[int, Trace] = {}
         self._figures: OrderedDict[str, Figures] = OrderedDict()
-        self._texts: OrderedDict[str, Capture] = OrderedDict()
+        self._turned_away: deque[str] = deque()
+        self._texts: OrderedDict[str, Texts] = OrderedDict()
         self._bytes = 0
 
     def switch(self, on: bool) -> None:
@@ -37,34 +61,68 @@ class Inspector:
             self._texts.clear()
             self._bytes = 0
 
+    def follow(self, trace: Trace) -> None:
+        """`record` must follow."""
+        self._open[id(trace)] = trace
+
     def record(self, trace: Trace, key_name: str) -> None:
-        speed = trace.finishes[-1].timings.get("predicted_per_second") if trace.finishes else None
-        self._figures[trace.id] = {**summary(trace), "key": key_name, "tokens_per_second": speed}
+        self._open.pop(id(trace), None)
+        if not trace.for_model:
+            if trace.status not in TURNED_AWAY or trace.path.startswith(OF_THE_INSPECTOR):
+                return
+            self._turned_away.append(trace.id)
+            if len(self._turned_away) > MAX_TURNED_AWAY:
+                self._figures.pop(self._turned_away.popleft(), None)
+        self._figures[trace.id] = figures_of(trace, key_name)
         if trace.capture and self.capturing:
-            self._texts[trace.id] = trace.capture
-            self._bytes += _size(trace.capture)
+            self._keep_text(trace, trace.capture)
         if len(self._figures) > MAX_REQUESTS:
             self._forget_text(self._figures.popitem(last=False)[0])
         while self._bytes > MAX_TEXT_BYTES:
             self._forget_text(next(iter(self._texts)))
 
+    def _keep_text(self, trace: Trace, capture: Capture) -> None:
+        earlier, prompt = self._texts.get(trace.parted_from), trace.whole_prompt
+        parting = _parting(earlier.whole_prompt, prompt) if earlier and prompt else None
+        fits = len(prompt) <= MAX_TEXT_BYTES // 4
+        self._texts[trace.id] = texts = Texts(capture, prompt if fits else "", parting)
+        self._bytes += texts.size
+
     def _forget_text(self, request_id: str) -> None:
-        if capture := self._texts.pop(request_id, None):
-            self._bytes -= _size(capture)
+        if texts := self._texts.pop(request_id, None):
+            self._bytes -= texts.size
+
+    def running(self) -> list[Running]:
+        """Newest first, as in `recent`."""
+        return [running_of(trace) for trace in reversed(self._open.values()) if trace.cancel]
+
+    def cancel(self, request_id: str) -> bool:
+        """Whether it was running."""
+        for trace in self._open.values():
+            if trace.id == request_id and trace.cancel:
+                trace.cancel()
+                return True
+        return False
 
     def recent(self) -> list[Figures]:
         """Newest first."""
         return list(reversed(self._figures.values()))
 
     def find(self, request_id: str) -> Inspected | None:
-        figures, capture = self._figures.get(request_id), self._texts.get(request_id)
-        if figures is None:
+        if (figures := self._figures.get(request_id)) is None:
             return None
-        if capture is None:
-            return cast("Inspected", figures)  # It adds only optional keys.
-        text = {name: str(clip) for name, clip in capture.clips.items()}
-        return {**figures, "text": text, "forwarded": capture.forwarded}
+        found = cast("Inspected", {**figures, "why": explain_ended(figures)})
+        if texts := self._texts.get(request_id):
+            found["text"] = {name: str(clip) for name, clip in texts.capture.clips.items()}
+            found["forwarded"] = texts.capture.forwarded
+            if texts.parting:
+                found["parting"] = texts.parting
+        return found
 
 
-def _size(capture: Capture) -> int:
-    return sum(map(len, capture.clips.values()))
+def _parting(before: str, now: str) -> Parting | None:
+    if now.startswith(before):
+        return None
+    place = len(os.path.commonprefix([before, now]))  # noqa: RUF071
+    around = slice(max(place - BEFORE_THE_PARTING, 0), place + AFTER_THE_PARTING)
+    return {"before": before[around], "now": now[around]}

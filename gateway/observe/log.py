@@ -9,6 +9,7 @@ from typing import TypedDict
 import msgspec
 
 from gateway.chat.events import Usage
+from gateway.chat.footprint import CacheMiss
 from gateway.chat.trace import Trace
 
 logger = logging.getLogger("gateway.requests")
@@ -25,7 +26,11 @@ class Summary(TypedDict):
     finish: str | None
     seconds: float
     queue_seconds: float | None
+    load_seconds: float | None
+    prompt_seconds: float | None
+    reply_seconds: float | None
     first_token_seconds: float | None
+    cache_miss: CacheMiss | None
     tokens: Usage | None
     repairs: dict[str, int]
     recoveries: dict[str, int]
@@ -41,7 +46,8 @@ def set_up_logging(verbose: bool) -> None:
 
 
 def summary(trace: Trace) -> Summary:
-    usage = trace.usage
+    usage, first, ended = trace.usage, trace.first_token, time.monotonic()
+    leased = trace.began + (trace.queue_seconds or 0)
     return {
         "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "id": trace.id,
@@ -51,8 +57,12 @@ def summary(trace: Trace) -> Summary:
         "outcome": trace.outcome,
         "error": trace.error_code,
         "finish": trace.finishes[-1].reason if trace.finishes else None,
-        "seconds": round(time.monotonic() - trace.began, 4),
+        "seconds": round(ended - trace.began, 4),
         "queue_seconds": trace.queue_seconds and round(trace.queue_seconds, 4),
+        "load_seconds": trace.load_seconds and round(trace.load_seconds, 4),
+        "prompt_seconds": first and round(max(first - leased, 0), 4),
+        "reply_seconds": first and round(ended - first, 4),
+        "cache_miss": trace.cache_miss,
         "first_token_seconds": trace.first_token and round(trace.first_token - trace.began, 4),
         "tokens": usage if usage.prompt else None,
         "repairs": dict(Counter(trace.repairs)),

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from typing import get_args
 
 from prometheus_client import (
     CollectorRegistry,
@@ -15,6 +16,7 @@ from prometheus_client import (
 from prometheus_client.registry import Collector
 
 from gateway.access.caller import Caller
+from gateway.chat.footprint import Cause
 from gateway.chat.trace import Trace
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
@@ -41,6 +43,11 @@ class Metrics:
         )
         self._schema_failures = self._counter(
             "schema_failures", "Replies that broke a response or strict tool schema."
+        )
+        self._lost_tokens = self._counter(
+            "cache_lost_tokens",
+            "Prompt tokens that an earlier turn had already processed.",
+            "cause",
         )
         self._key_requests = self._counter(
             "key_requests", "Requests that ended, by the name of their key.", "outcome", by="key"
@@ -79,6 +86,8 @@ class Metrics:
         """Prometheus sees no increase in a counter that appears at 1, and would miss an error."""
         for model in models:
             self._schema_failures.labels(model)
+            for cause in get_args(Cause):
+                self._lost_tokens.labels(model, cause)
             for outcome in OUTCOMES:
                 self._requests.labels(model, outcome)
 
@@ -94,6 +103,8 @@ class Metrics:
             self._repairs.labels(model, kind).inc()
         for kind in trace.recoveries:
             self._recoveries.labels(model, kind).inc()
+        if miss := trace.cache_miss:
+            self._lost_tokens.labels(model, miss["cause"]).inc(miss["tokens"])
         if trace.schema_failures:
             self._schema_failures.labels(model).inc(trace.schema_failures)
         if trace.first_token:

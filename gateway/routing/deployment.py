@@ -47,6 +47,8 @@ class Deployment:
         self.keep_alive: float | None = None
         """Seconds that a client asked it to stay idle. It replaces the preset's until an unload."""
         self.loaded_at = self.last_used = 0.0
+        self.fetch_seconds = self.load_seconds = 0.0
+        """Of its last load. The second includes the first."""
         self.context_size: int | None = None
         self.info: ModelInfo | None = None
         self.counts: Counter[str] = Counter()

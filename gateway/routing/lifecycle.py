@@ -144,6 +144,7 @@ class Lifecycle:
 
     async def _place(self, deployment: Deployment) -> None:
         OWNER.set(deployment.spec.id)
+        began = time.monotonic()
         try:
             if deployment.changed_files:
                 await deployment.changed_files.settle()
@@ -155,7 +156,7 @@ class Lifecycle:
             deployment.leave_after = None
             self._failed_to_load(deployment, deployment.replicas, error)
         finally:
-            deployment.placing = None
+            deployment.placing, deployment.fetch_seconds = None, time.monotonic() - began
             self._changed()
 
     def _new_worker(self, deployment: Deployment, replica: Replica) -> Worker:
@@ -217,6 +218,7 @@ class Lifecycle:
             log = worker.log
             deployment.needs = await in_background(lambda: measure(placement, pid, log))
         deployment.loaded_at = deployment.last_used = time.monotonic()
+        deployment.load_seconds = deployment.fetch_seconds + deployment.loaded_at - began
         logger.info("loaded %s in %.1f s", name, deployment.loaded_at - began)
         deployment.counts["load"] += 1
         self._on_load(name, deployment.loaded_at - began)

@@ -6,6 +6,8 @@ from backends.errors import WorkerLost
 from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
 from gateway.chat.conversation import conversation_of
+from gateway.chat.events import CallStart, ClientEvent, Event, Finish, Text
+from gateway.chat.progress import WORTH_FOLLOWING
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
 from gateway.dialects.foreign import Foreign
@@ -13,15 +15,17 @@ from gateway.dialects.forward import Forwarded, chat_body
 from gateway.dialects.generation import Generation
 from gateway.dialects.plan import Plan
 from gateway.dialects.rendered import Rendered
+from gateway.prepare.footprint import reply_checksum
 from gateway.prepare.markers import mask_for
 from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox
-from gateway.turn.caching import forwarded_prompt, rendered_prompt
+from gateway.turn.caching import forwarded_prompt, manages_own_cache, rendered_prompt
 from gateway.turn.choice import Choice
 from gateway.turn.claims import chat_claim
 from gateway.turn.planning import Planned, completion_for, plan_for
 from gateway.turn.reply import ReplyJob
 from gateway.turn.unmask import Unmasker
+from gateway.turn.visit import visit_to
 
 
 class ChatJob(ReplyJob):
@@ -32,6 +36,8 @@ class ChatJob(ReplyJob):
         if request.stream:
             self.patience = keep_alive_seconds
         self._planned: Planned | None = None
+        self._texts: list[str] = []
+        self._called: list[str] = []
 
     def conversation(self) -> str | None:
         return conversation_of(self._asked)
@@ -58,9 +64,29 @@ class ChatJob(ReplyJob):
             self._record(plan)
         elif isinstance(self._running.generation, Rendered):
             self._running.generation.move_to(self._completion)
+        prompt: Prompt | None
         if plan.family:
-            return rendered_prompt(self._completion)
-        return await forwarded_prompt(worker, self._request, self._completion)
+            prompt = rendered_prompt(self._completion)
+        else:
+            prompt = await forwarded_prompt(worker, self._request, self._completion)
+        if not self._running and not worker.is_foreign:
+            self._trace.visit = visit_to(worker, plan.footprint, prompt)
+            self._trace.whole_prompt = prompt.text if prompt and self._trace.capture else ""
+        return prompt
+
+    def _for_client(self, batch: list[Event]) -> list[ClientEvent]:
+        for event in batch if self.choice == 0 else ():
+            if isinstance(event, Text):
+                self._texts.append(event.text)
+            elif isinstance(event, CallStart):
+                self._called.append(event.name)
+            elif isinstance(event, Finish) and (visit := self._trace.visit):
+                visit.reply = reply_checksum("".join(self._texts), self._called)
+                if self._cached.restore_failed:
+                    visit.obstacle = "its saved state was damaged, or took too long to restore"
+                elif manages_own_cache(self._request):
+                    visit.obstacle = "the request has `cache_prompt: false`, `id_slot` or `lora`"
+        return super()._for_client(batch)
 
     def _record(self, plan: Plan) -> None:
         self._trace.repairs += plan.repairs
@@ -85,7 +111,11 @@ class ChatJob(ReplyJob):
             mask = mask_for(self._planned.model.markers, plan.tags)
             prefill, unmasker = mask.unmask(prefill), Unmasker(mask)
         check = self._check(request, prefill)
-        return Choice(generation, check, unmasker)
+        choice = Choice(generation, check, unmasker)
+        if self._trace.visit and plan.footprint.size >= WORTH_FOLLOWING:
+            choice.progress = self._trace.progress
+        self._texts, self._called = [], []
+        return choice
 
 
 def _same_language(one: Worker, other: Worker) -> bool:

@@ -7,6 +7,7 @@ from contextlib import aclosing
 from backends.workers.worker import Worker
 from gateway.chat.capture import Capture
 from gateway.chat.events import Event
+from gateway.chat.progress import Progress
 from gateway.dialects.generation import Generation
 from gateway.turn.checks import ReplyCheck
 from gateway.turn.unmask import Unmasker
@@ -22,6 +23,8 @@ class Choice:
         self._check = check
         self._unmasker = unmasker
         self._last_words: list[Event] = []
+        self.progress: Progress | None = None
+        """Set it to have the worker report on the prompt."""
 
     def accept_end(self) -> None:
         self._last_words = self.generation.accept_end()
@@ -63,9 +66,13 @@ class Choice:
                 capture.begin_step()
             worker.files.check()
             body = worker.props.fitted(step.body)
+            if self.progress:
+                body = body | {"return_progress": True}
             async with aclosing(worker.connection.stream(step.path, body)) as reads:
                 async for payloads in reads:
                     worker.files.check(at_once=False)
+                    if self.progress and not (payloads := self.progress.take_from(payloads)):
+                        continue
                     if capture:
                         capture.hear(payloads)
                     events = generation.read(payloads)

@@ -14,6 +14,7 @@ from gateway.chat.trace import Trace
 from gateway.dialects.plain import TextRequest
 from gateway.models import Models
 from gateway.presets.model import Preset
+from gateway.routing.policy import State
 from gateway.routing.pool import Pool
 from gateway.routing.ticket import Ticket
 from gateway.sandbox.parent import Sandbox
@@ -95,13 +96,18 @@ class Turn:
 
     @asynccontextmanager
     async def _lease(self, job: Job, preset: Preset, ticket: Ticket) -> AsyncIterator[Worker]:
-        queued = time.monotonic()
-        has_choice = len(self._models.deployment(preset).replicas) > 1
-        ticket.conversation = job.conversation() if has_choice else None
+        trace, deployment = self._trace, self._models.deployment(preset)
+        ticket.conversation = job.conversation() if len(deployment.replicas) > 1 else None
         ticket.claim = job.claim
+        queued = time.monotonic()
+        trace.phase = lambda: "loading" if deployment.state is State.LOADING else "queued"
         async with self._pool.lease(preset.worker, ticket) as worker:
-            trace = self._trace
-            trace.queue_seconds = (trace.queue_seconds or 0) + time.monotonic() - queued
+            waited = time.monotonic() - queued
+            trace.queue_seconds = (trace.queue_seconds or 0) + waited
+            if deployment.loaded_at > queued:
+                loading = min(deployment.load_seconds, deployment.loaded_at - queued)
+                trace.load_seconds = (trace.load_seconds or 0) + loading
+            trace.phase = lambda: "prompt"
             await job.prepare(preset, worker)
             if job.claim is not ticket.claim:
                 ticket.claim = job.claim

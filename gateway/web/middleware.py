@@ -8,10 +8,11 @@ from litestar.types import ASGIApp
 
 from gateway.access.origins import Origins
 from gateway.chat.errors import GatewayError
-from gateway.chat.trace import Trace
+from gateway.chat.trace import LONGEST_NAME, Trace
 from gateway.observe.inspector import Inspector
 from gateway.observe.log import log_request
 from gateway.observe.metrics import Metrics
+from gateway.observe.misses import Misses
 from gateway.web.context import CONTEXT, RequestContext
 from gateway.web.errors import error_body
 
@@ -27,6 +28,7 @@ class RequestMiddleware(MiddlewareProtocol):
         self._prefix = prefix
         self._metrics = metrics
         self._inspector = inspector
+        self._misses = Misses()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "http":
@@ -34,6 +36,7 @@ class RequestMiddleware(MiddlewareProtocol):
             return
         headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in scope["headers"]}
         trace = Trace()
+        self._inspector.follow(trace)
         context = scope[CONTEXT] = RequestContext(trace, headers)
         added = {"x-request-id": trace.id}
 
@@ -59,10 +62,12 @@ class RequestMiddleware(MiddlewareProtocol):
             else:
                 await self.app(scope, receive, stamped)
         except GatewayError as error:
-            trace.error_code, added["content-type"] = error.code, "application/json"
+            trace.fail(error)
+            added["content-type"] = "application/json"
             body = msgspec.json.encode(error_body(scope["path"], error))
             await _answer(stamped, error.status, body)
         finally:
+            trace.path = scope["path"][:LONGEST_NAME]
             self._account_for(context, scope["method"])
 
     def _strip_prefix(self, scope: Any) -> None:
@@ -76,12 +81,12 @@ class RequestMiddleware(MiddlewareProtocol):
 
     def _account_for(self, context: RequestContext, method: str) -> None:
         trace = context.trace
+        self._misses.judge(trace, context.caller.id)
         # Polls of state would drown the rest.
         if method == "POST" or trace.model or trace.status >= 400:
             self._metrics.record(trace, context.caller.name)
             log_request(trace, context.caller.name)
-        if trace.for_model:
-            self._inspector.record(trace, context.caller.name)
+        self._inspector.record(trace, context.caller.name)
 
 
 async def _answer(send: Any, status: int, body: bytes) -> None:

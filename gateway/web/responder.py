@@ -18,7 +18,7 @@ from gateway.chat.conversation import conversation_of
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import ClientEvent, fold
 from gateway.chat.request import ChatRequest, Json
-from gateway.chat.trace import CLIENT_LEFT
+from gateway.chat.trace import CLIENT_LEFT, LONGEST_NAME
 from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 from gateway.store.state import SharedState
@@ -63,7 +63,7 @@ class Responder:
         self._encoder: Encoder | None = None
         self._raw = b""
         self._asked: object = None
-        self._admitted = self._streaming = self._client_left = False
+        self._admitted = self._streaming = self._client_left = self._cancelled = False
         self._watcher: asyncio.Task[None] | None = None
 
     def query(self, name: str) -> str:
@@ -99,12 +99,15 @@ class Responder:
 
     async def _admit(self) -> None:
         self._admitted = self.trace.for_model = True
+        self.trace.key = self.caller.name
+        self.trace.cancel = functools.partial(self._cancel, asyncio.current_task())
         self.trace.capture = Capture() if self._capturing else None
         if not self._context.from_peer:
             await quota.admit(self._store, self.caller, self.trace.id)
 
     def _note_request(self, model: object) -> None:
         self._asked = model or self.query("model")
+        self.trace.asked_model = self._asked[:LONGEST_NAME] if isinstance(self._asked, str) else ""
         self.trace.body_hash = hash(self._raw)
         # Only now, since a connection that is closed with unread data loses its answer.
         if self._scope.get(SURPLUS):
@@ -199,6 +202,10 @@ class Responder:
         except Relayed:
             pass
         except asyncio.CancelledError:
+            if self._cancelled:  # No SDK tries this status again.
+                return GatewayError(
+                    CLIENT_LEFT, "An admin cancelled this request.", code="cancelled"
+                )
             if not self._client_left:
                 return GatewayError(503, "The gateway is shutting down.")
             self.trace.status = CLIENT_LEFT
@@ -209,10 +216,18 @@ class Responder:
         except Exception:
             logger.exception("request %s failed", self.trace.id)
             return GatewayError(500, f"Internal error. The log has it under {self.trace.id}.")
+        finally:
+            self.trace.cancel = None
         return None
 
+    def _cancel(self, handler: asyncio.Task[Any] | None) -> None:
+        if handler and not self._cancelled:
+            self._cancelled = True
+            handler.cancel()
+
     async def _fail(self, error: GatewayError) -> None:
-        self.trace.status, self.trace.error_code = error.status, error.code
+        self.trace.status = error.status
+        self.trace.fail(error)
         if self._output.started:
             await self._output.write(self._encoder.fail(error) if self._encoder else b"", last=True)
         else:

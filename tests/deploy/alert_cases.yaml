@@ -24,6 +24,8 @@ tests:
       - {series: 'llama_gateway_schema_failures_total{model="good"}', values: 0x18 1 2}
       - {series: 'llama_gateway_preset_errors{instance="bad"}', values: 0x20}
       - {series: 'llama_gateway_preset_reload_failed{instance="bad"}', values: 1x20}
+      - {series: 'llama_gateway_cache_lost_tokens_total{model="bad",cause="evicted"}', values: 0+5000x20}
+      - {series: 'llama_gateway_cache_lost_tokens_total{model="good",cause="evicted"}', values: 0+1000x20}
       - {series: 'llama_gateway_preset_errors{instance="good"}', values: 0x20}
       - {series: 'llama_gateway_preset_reload_failed{instance="good"}', values: 0x18 1 1}
     promql_expr_test:
@@ -37,6 +39,7 @@ tests:
           - {labels: '{alertname="WorkerThrashing",worker="bad"}', value: 1}
           - {labels: '{alertname="LongQueue",model="bad"}', value: 1}
           - {labels: '{alertname="SchemaFailures",model="bad"}', value: 1}
+          - {labels: '{alertname="PromptCacheMisses",model="bad"}', value: 1}
           - {labels: '{alertname="PresetsBroken",instance="bad"}', value: 1}
   - interval: 1m
     input_series: []

@@ -33,6 +33,7 @@ class CachedTurn:
     tokens: int = 0
     """The prompt's, once the worker has processed it."""
     timings: Json = field(default_factory=dict)
+    restore_failed: bool = False
 
 
 class PromptCache:
@@ -52,7 +53,9 @@ class PromptCache:
         self._metadata = metadata
         self._options = options
         self._context_size = context_size
-        self._needs_checkpoints = shape.needs_checkpoints(metadata, options)
+        self.was_refused = False
+        """The worker would not save with its projector loaded."""
+        self.needs_checkpoints = shape.needs_checkpoints(metadata, options)
         self._room = shape.room_for_states(options)
         self._slot_count = slot_count
         self._residents: list[Resident] = []
@@ -65,6 +68,10 @@ class PromptCache:
     def saves(self) -> bool:
         return self._parking is not None
 
+    @property
+    def state_key(self) -> str:
+        return self._parking.key if self._parking else ""
+
     @asynccontextmanager
     async def turn(self, prompt: Prompt) -> AsyncIterator[CachedTurn]:
         """Make the worker ready for a prompt, which the block then sends whole, holding a slot."""
@@ -73,7 +80,7 @@ class PromptCache:
             self._in_slot = None
             yield turn
             return
-        moves = await self._make_room_and_restore(prompt)
+        moves = await self._make_room_and_restore(prompt, turn)
         try:
             await self._prime(prompt, moves.prime, turn)
             yield turn
@@ -98,7 +105,7 @@ class PromptCache:
             logger.warning("%d conversations were not saved: %s", len(self._residents), cause)
             self._residents.clear()
 
-    async def _make_room_and_restore(self, prompt: Prompt) -> Moves:
+    async def _make_room_and_restore(self, prompt: Prompt, turn: CachedTurn) -> Moves:
         parking = self._parking
         if parking:
             async with parking.store.parking[parking.key]:
@@ -108,6 +115,7 @@ class PromptCache:
             usable = [state for state in saved if state.tokens < self._context_size]
             moves = policy.before_turn(prompt, self._residents, self._in_slot, usable, self._limits)
             if parking and moves.restore and not await self._restored(parking, moves):
+                turn.restore_failed = True
                 moves = policy.before_turn(prompt, self._residents, None, [], self._limits)
             if not moves.restore:
                 await self._park_in_time(moves.park)
@@ -170,7 +178,7 @@ class PromptCache:
         if processed >= SHOWS_THE_SPEED:
             self._seconds_per_token = turn.timings["prompt_ms"] / 1000 / processed
         # The worker makes about two for each that we know of.
-        checkpoints = min(2 * len(moves.resumes), MAX_CHECKPOINTS) if self._needs_checkpoints else 0
+        checkpoints = min(2 * len(moves.resumes), MAX_CHECKPOINTS) if self.needs_checkpoints else 0
         size = shape.state_size(self._metadata, self._options, turn.tokens, checkpoints)
         seconds = turn.tokens * self._seconds_per_token
         return Resident(prompt, moves.resumes, size, seconds, time.time())
@@ -178,7 +186,7 @@ class PromptCache:
     @property
     def _limits(self) -> Limits:
         speed = self._parking.store.disk_speed if self._parking else USUAL_DISK_SPEED
-        return Limits(self._needs_checkpoints, self._room, speed, self._slot_count)
+        return Limits(self.needs_checkpoints, self._room, speed, self._slot_count)
 
 
 @contextmanager

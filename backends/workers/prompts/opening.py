@@ -44,6 +44,8 @@ async def open_prompt_cache(
                 worker.spec.id,
                 ways_out_with_a_projector(),
             )
-    return PromptCache(
+    cache = PromptCache(
         slots, parking, metadata, options, worker.props.context_size, worker.props.slots
     )
+    cache.was_refused = bool(store) and not parking
+    return cache

@@ -1,0 +1,54 @@
+"""What an admin is shown of a request."""
+
+import time
+from typing import TypedDict
+
+from gateway.chat.trace import Phase, Trace
+from gateway.observe.log import Summary, summary
+
+
+class Figures(Summary):
+    key: str
+    path: str
+    asked_model: str
+    message: str | None
+    tokens_per_second: float | None
+
+
+class Running(TypedDict):
+    id: str
+    route: str
+    model: str
+    key: str
+    phase: Phase
+    seconds: float
+    prompt_tokens: int
+    processed_tokens: int
+    output_tokens: int
+
+
+def figures_of(trace: Trace, key_name: str) -> Figures:
+    timings = trace.finishes[-1].timings if trace.finishes else {}
+    return {
+        **summary(trace),
+        "key": key_name,
+        "path": trace.path,
+        "asked_model": trace.asked_model,
+        "message": trace.error_message,
+        "tokens_per_second": timings.get("predicted_per_second"),
+    }
+
+
+def running_of(trace: Trace) -> Running:
+    usage, phase = trace.usage, trace.phase()
+    return {
+        "id": trace.id,
+        "route": trace.route,
+        "model": trace.model or trace.asked_model,
+        "key": trace.key,
+        "phase": "reply" if phase == "prompt" and trace.first_token else phase,
+        "seconds": round(time.monotonic() - trace.began, 1),
+        "prompt_tokens": usage.prompt or trace.progress.total,
+        "processed_tokens": usage.prompt or trace.progress.processed,
+        "output_tokens": usage.output,
+    }

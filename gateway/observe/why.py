@@ -1,0 +1,163 @@
+"""A request's record in plain sentences: where its time went, and what to change."""
+
+from collections.abc import Iterator
+
+from gateway.chat.footprint import CacheMiss, Cause
+from gateway.observe.records import Figures, Running
+
+NOTICEABLE_SECONDS = 0.05
+WORTH_ADVICE_SECONDS = 2
+CAUSES: dict[Cause, tuple[str, str]] = {
+    "system_changed": (
+        "the system prompt changed",
+        "Move what varies, such as the time, from the system prompt to the last message.",
+    ),
+    "tools_changed": (
+        "the tools changed",
+        "Send the same tools in the same order on every turn, and narrow them with `tool_choice`.",
+    ),
+    "history_changed": (
+        "the message at index {message_index} changed",
+        "Have the client only add messages, and leave the earlier ones as they were.",
+    ),
+    "thoughts_dropped": (
+        "the chat template left out earlier thoughts once the user spoke",
+        "Set `reasoning-preserve = true` in the preset, if the template can keep them.",
+    ),
+    "evicted": (
+        "its state was evicted",
+        "Raise --slot-cache-mib or the preset's `cache-ram`, or keep the model loaded with `pin`.",
+    ),
+    "not_restorable": (
+        "its state could not be restored",
+        "Keep the model loaded with `pin`, and see whether `doctor` warns about it.",
+    ),
+}
+REPAIRS = {
+    "argument_type": "an argument was given the type that its schema asks for",
+    "attachment": "an attachment that the model cannot take was replaced by a note",
+    "call_in_thought": "a call that was written inside a thought was taken as a call",
+    "call_loop": "a call that kept repeating was sent once",
+    "call_not_allowed": "a call of a tool that was not allowed was left out",
+    "cut_call": "a call that the token limit cut short was left out",
+    "extra_call": "a second call was left out, since the client allows only one",
+    "history": "the history was changed to fit the chat template",
+    "loop": "the reply was ended because it repeated itself",
+    "malformed_call": "a call was malformed",
+    "marker": "control tokens in the client's text were masked",
+    "stray_marker": "a stray marker was taken out of the reply",
+    "thought_loop": "a thought was ended because it repeated itself",
+    "unclosed_call": "a call that the model left open was closed",
+    "unread_call": "the reply looks like a call that could not be read, so run `probe`",
+}
+RECOVERIES = {
+    "cache_full": "the worker's shared cache ran full, and the turn went on alone",
+    "continued": "the worker was lost, and another one finished the answer",
+    "fallback": "the model could not answer, so its fallback did",
+    "retry": "the worker was lost, and the request was sent again",
+}
+ADVICE = {
+    "invalid_api_key": "Give the client one of the gateway's keys.",
+    "model_load_failed": "`logs` has the worker's last lines, and `doctor` checks the machine.",
+    "schema_violation": "Try `schema-in-prompt = true` in the preset, or a stronger model.",
+    "worker_lost": "`logs` has the worker's last lines.",
+}
+PHASES = {
+    "reading": "Its body is being read and checked, or another gateway is answering it.",
+    "loading": "It is waiting for its model to load.",
+    "queued": "It is waiting for a slot, or for room for its model.",
+    "prompt": "The model is reading its prompt.",
+    "reply": "The model is replying, and has written {output_tokens:,} tokens.",
+}
+
+
+def explain_running(request: Running) -> list[str]:
+    sentences = [
+        f"This request for {request['model']} has run for {_time(request['seconds'])}.",
+        PHASES[request["phase"]].format(**request),
+    ]
+    if request["phase"] == "prompt" and request["prompt_tokens"]:
+        sentences.append(
+            "{processed_tokens:,} of {prompt_tokens:,} tokens are done.".format(**request)
+        )
+    return sentences
+
+
+def explain_ended(request: Figures) -> list[str]:
+    return [*_outcome(request), *_waiting(request), *_working(request), *_mending(request)]
+
+
+def _outcome(request: Figures) -> Iterator[str]:
+    model, took = request["model"] or request["asked_model"], _time(request["seconds"])
+    subject = f"This request to {request['path']}" + (f" for {model}" if model else "")
+    if request["outcome"] == "ok":
+        yield f"{subject} was answered in {took}."
+    elif request["outcome"] == "cancelled":
+        yield f"{subject} was cancelled after {took}."
+        yield request["message"] or "The client left, which may be its own timeout."
+    else:
+        yield f"{subject} failed with status {request['status']} after {took}."
+        yield from filter(None, (request["message"], ADVICE.get(request["error"] or "")))
+    if request["relayed"]:
+        yield "Another gateway of the cluster served it, and has its figures under the same id."
+
+
+def _waiting(request: Figures) -> Iterator[str]:
+    load = request["load_seconds"] or 0
+    queue = (request["queue_seconds"] or 0) - load
+    if queue >= NOTICEABLE_SECONDS:
+        yield f"It waited {_time(queue)} in the queue, for a slot or for another model to leave."
+    if queue >= WORTH_ADVICE_SECONDS:
+        yield "More `parallel` slots, more `replicas` or a higher --models-max would shorten that."
+    if load:
+        yield f"It waited {_time(load)} for the model to load."
+    if load >= WORTH_ADVICE_SECONDS:
+        yield "`load-on-startup` and `pin` in the preset would keep the model ready."
+
+
+def _working(request: Figures) -> Iterator[str]:
+    if not (tokens := request["tokens"]) or request["prompt_seconds"] is None:
+        return
+    yield (
+        f"The prompt took {_time(request['prompt_seconds'])}. It has {tokens.prompt:,} tokens, "
+        f"of which {tokens.cached:,} came from the cache."
+    )
+    if miss := request["cache_miss"]:
+        yield from _missed(miss)
+    speed = request["tokens_per_second"]
+    pace = f", at {speed:.1f} a second" if speed and tokens.output > 1 else ""
+    took = _time(request["reply_seconds"] or 0)
+    yield f"The reply took {took} for {tokens.output:,} tokens{pace}."
+    if 2 * tokens.reasoning > tokens.output:
+        yield f"{tokens.reasoning:,} of those were thinking, which `reasoning-budget` can limit."
+    if request["finish"] == "length":
+        yield "It was cut short. Raise the client's token limit or the preset's `ctx-size`."
+
+
+def _missed(miss: CacheMiss) -> Iterator[str]:
+    what, advice = CAUSES[miss["cause"]]
+    detail = f": {miss['reason']}" if "reason" in miss else ""
+    yield (
+        f"{miss['tokens']:,} tokens that an earlier turn already had were processed again, "
+        f"because {what.format(**miss)}{detail}."
+    )
+    yield advice
+
+
+def _mending(request: Figures) -> Iterator[str]:
+    for kind, count in request["repairs"].items():
+        unlisted = f"the gateway mended this: {kind.replace('_', ' ')}"
+        what = REPAIRS.get("history" if kind.startswith("history_") else kind, unlisted)
+        yield _sentence(what, count)
+    for kind, count in request["recoveries"].items():
+        yield _sentence(
+            RECOVERIES.get(kind, "the model stopped early and was made to go on"), count
+        )
+
+
+def _sentence(what: str, count: int) -> str:
+    return what[0].upper() + what[1:] + (f" ({count} times)." if count > 1 else ".")
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"

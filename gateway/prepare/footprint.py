@@ -1,0 +1,59 @@
+"""A request's checksums."""
+
+import zlib
+from collections.abc import Iterable
+from itertools import takewhile
+
+import msgspec
+
+from gateway.chat.footprint import Footprint, Piece, Said
+from gateway.chat.messages import Assistant, Content, Message, System, TextPart, parts_of
+from gateway.chat.request import ChatRequest
+
+BLOCK = 128
+
+
+def footprint_of(request: ChatRequest) -> Footprint:
+    system = list(takewhile(lambda message: isinstance(message, System), request.messages))
+    tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
+    return Footprint(
+        system=_piece([_bytes(_text(message.content)) for message in system]),
+        tools=_piece(list(map(msgspec.json.encode, tools))),
+        messages=tuple(map(_said, request.messages[len(system) :])),
+        first_index=len(system),
+    )
+
+
+def reply_checksum(text: str, called: Iterable[str]) -> int:
+    """Clients write a call's arguments anew, so only its name counts."""
+    return zlib.crc32(_bytes("\0".join([text.strip(), *called])))
+
+
+def _said(message: Message) -> Said:
+    text = _text(message.content)
+    if not isinstance(message, Assistant):
+        return Said(zlib.crc32(_bytes(text)), len(text), 0, by_model=False)
+    checksum = reply_checksum(text, (call.name for call in message.calls))
+    size = len(text) + sum(len(str(call.arguments)) for call in message.calls)
+    return Said(checksum, size, zlib.crc32(_bytes(message.reasoning.strip())), by_model=True)
+
+
+def _piece(parts: list[bytes]) -> Piece:
+    blocks = frozenset(
+        zlib.crc32(block)
+        for part in parts
+        for at in range(0, len(part), BLOCK)
+        for block in (part[at : at + BLOCK], part[-at - BLOCK : -at or None])
+    )
+    return Piece(zlib.crc32(b"\0".join(parts)), sum(map(len, parts)), blocks)
+
+
+def _text(content: Content) -> str:
+    return "".join(
+        part.text if isinstance(part, TextPart) else str(zlib.crc32(_bytes(part.source)))
+        for part in parts_of(content)
+    )
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")

@@ -1,0 +1,80 @@
+"""`requests`, `why`, `cancel` and `render` against a running gateway."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from gateway.cli.main import main
+from tests.support.servers import HELLO, GatewayServer, scripted, wait_until, write_ini
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("why")
+    preset = write_ini(folder, {"m": {"model": scripted(folder, "m", "Hm.\n</think>\n\nHello.")}})
+    with GatewayServer(preset, "--admin-key", "boss") as server:
+        server.http.headers["x-api-key"] = "boss"
+        yield server
+
+
+def run(gateway, *words, text=None):
+    env = {"LLAMA_GATEWAY_URL": gateway.url, "LLAMA_GATEWAY_ADMIN_KEY": "boss"}
+    result = CliRunner().invoke(main, words, input=text, env=env)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_the_time_of_the_last_request_is_explained(gateway):
+    answer = gateway.chat("m").json()
+    said = run(gateway, "why")
+    assert said == run(gateway, "why", answer["id"])
+    for part in ("was answered in", "for the model to load", "The prompt took", "The reply took"):
+        assert part in said
+    gateway.chat("m")
+    assert "to load" not in run(gateway, "why")
+
+
+def test_a_failure_keeps_its_message_and_model_and_the_log_gets_neither(gateway):
+    broken = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "strin"}}}
+    message = gateway.chat("m", response_format=broken).json()["error"]["message"]
+    assert message in run(gateway, "why")
+    gateway.chat("secret\x1b[2Jname")
+    assert "secret\\x1b[2Jname" in run(gateway, "requests")
+    assert "secret" not in gateway.log.read_text()
+
+
+def test_wrong_keys_and_unknown_routes_are_listed_without_the_key(gateway):
+    gateway.http.post("/v1/chat/completions?key=hunter2", headers={"x-api-key": "hunter2"})
+    gateway.http.get("/v1/v1/models")
+    listed = run(gateway, "requests", "--json")
+    last = [(each["status"], each["path"]) for each in json.loads(listed)["requests"][:2]]
+    assert last == [(404, "/v1/v1/models"), (401, "/v1/chat/completions")]
+    assert "hunter2" not in listed
+
+
+def test_a_running_request_shows_its_phase_and_can_be_cancelled(gateway):
+    def running():
+        return json.loads(run(gateway, "requests", "--json"))["running"]
+
+    gateway.chat("m")
+    (worker,) = gateway.workers()
+    psutil.Process(worker.pid).suspend()
+    with ThreadPoolExecutor() as threads:
+        try:
+            answer = threads.submit(gateway.chat, "m")
+            (request,) = wait_until(lambda: [r for r in running() if r["phase"] == "prompt"])
+            assert "is reading its prompt" in run(gateway, "why", request["id"][:8])
+            run(gateway, "cancel", request["id"])
+            assert answer.result().json()["error"]["code"] == "cancelled"
+        finally:
+            worker.resume()
+    assert "An admin cancelled" in run(gateway, "why", request["id"])
+    assert gateway.chat("m").status_code == 200 and running() == []
+
+
+def test_render_uses_the_running_gateways_presets(gateway):
+    prompt = run(gateway, "render", "m", text=json.dumps({"messages": HELLO}))
+    assert prompt.startswith("<|im_start|>user\nGo.")

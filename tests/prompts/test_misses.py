@@ -1,0 +1,110 @@
+"""Each cause of a cache miss, made to happen on a real worker."""
+
+import copy
+
+import pytest
+
+from tests.prompts.test_keeping import Chat, filler, preset_for, serving, states, unload
+from tests.support.cases import TOOLS
+from tests.support.servers import wait_until
+
+
+def record(client, chat):
+    path = f"/admin/requests/{chat.answer.headers['x-request-id']}"
+    return wait_until(lambda: (found := client.get(path)).is_success and found.json())
+
+
+def miss(client, chat, size=100, **fields):
+    chat.processed(client, size, **fields)
+    return record(client, chat)["cache_miss"]
+
+
+@pytest.fixture(scope="module", params=["dense", "hybrid"])
+def client(request, tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("misses"), request.param, capture=True) as client:
+        yield client
+
+
+def test_follow_ups_rewinds_and_other_conversations_have_none(client):
+    chat = Chat("ordinary")
+    assert [miss(client, chat, size) for size in (100, 1500, 100)] == [None] * 3
+    del chat.messages[-2:]
+    chat.name = "rewound"
+    assert miss(client, chat) is None
+    assert miss(client, Chat("ordinary", name="task"), 1500) is None
+    assert miss(client, Chat("unrelated", name="other")) is None
+
+
+def test_a_time_in_the_system_prompt(client):
+    chat = Chat("timed", name="timed")
+    rules = chat.messages[0]["content"]
+    chat.messages[0]["content"] = f"It is 9:59. {rules}"
+    miss(client, chat)
+    chat.messages[0]["content"] = f"It is 10:00. {rules}"
+    found = miss(client, chat)
+    assert found["cause"] == "system_changed" and 2000 < found["tokens"] < 2250
+    shown = record(client, chat)
+    assert "It is 9:59" in shown["parting"]["before"] and "It is 10:00" in shown["parting"]["now"]
+    assert any("the system prompt changed" in sentence for sentence in shown["why"])
+    assert 'lost_tokens_total{cause="system_changed",model="a"} 2' in client.get("/metrics").text
+    task = Chat(name="another task")
+    task.messages[0]["content"] = f"It is 10:01. {rules}"
+    assert miss(client, task)["cause"] == "system_changed"
+
+
+def test_tools_in_another_order(client):
+    chat = Chat("tools", name="tools")
+    miss(client, chat, tools=TOOLS[:2])
+    assert miss(client, chat, tools=TOOLS[1::-1])["cause"] == "tools_changed"
+
+
+@pytest.mark.parametrize("index", [1, 2, 3])
+def test_an_edited_message(client, index):
+    chat = Chat(f"edited{index}", name=f"edited{index}")
+    for _ in range(2):
+        miss(client, chat, 300)
+    chat.messages[index]["content"] = "Cleared. " + chat.messages[index]["content"]
+    found = miss(client, chat)
+    assert (found["cause"], found["message_index"]) == ("history_changed", index)
+
+
+def test_thoughts_that_the_template_drops(client):
+    chat = Chat("loop", name="loop")
+    miss(client, chat)
+    call = {"id": "c", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    chat.messages[-1] |= {"tool_calls": [call], "reasoning_content": filler("thought", 200)}
+    chat.messages.append({"role": "tool", "tool_call_id": "c", "content": filler("result", 500)})
+    in_the_loop = copy.deepcopy(chat.messages)
+    assert miss(client, chat, messages=in_the_loop) is None
+    del chat.messages[-2]
+    found = miss(client, chat)
+    assert found["cause"] == "thoughts_dropped" and found["tokens"] > 500
+
+
+def test_a_state_that_was_evicted(tmp_path):
+    chat, keys = Chat(), {"cache-ram": 0, "parallel": 1}
+    with serving(tmp_path, "dense", keys, slot_cache_mib=0) as client:
+        miss(client, chat)
+        miss(client, Chat("other", name="other"))
+        found = miss(client, chat)
+        assert found["cause"] == "evicted" and "other conversations" in found["reason"]
+        unload(client)
+        found = miss(client, chat)
+        assert found["cause"] == "evicted" and "unloaded" in found["reason"]
+
+
+def test_a_state_that_cannot_be_restored(tmp_path):
+    chat = Chat()
+    with serving(tmp_path, "dense") as client:
+        miss(client, chat)
+        unload(client)
+        assert miss(client, chat) is None
+        unload(client)
+        for file in states(tmp_path):
+            file.write_bytes(file.read_bytes()[:-9] + b"something")
+        found = miss(client, chat)
+        assert found["cause"] == "not_restorable" and "damaged" in found["reason"]
+        preset_for(tmp_path, "dense", c=4096, ctk="f32")
+        wait_until(lambda: client.get("/models").json()["data"][0]["context_length"] == 4096)
+        found = miss(client, chat)
+        assert found["cause"] == "not_restorable" and "settings" in found["reason"]
