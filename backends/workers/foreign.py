@@ -10,6 +10,7 @@ from backends.workers.connection import Connection, Json
 from backends.workers.foreign_fields import foreign_fields
 from backends.workers.foreign_text import TEXT_ROUTES, text_body, text_chunks
 from backends.workers.identify import Server
+from backends.workers.too_long import TOO_LONG, in_our_terms
 
 logger = logging.getLogger(__name__)
 MOST_REMEMBERED = 64
@@ -24,11 +25,6 @@ _OPTIONAL = {
 """What a request can do without, and how a server says that it does not take it."""
 _WANTS_NEW_NAME = re.compile(r"use\W+max_completion_tokens", re.IGNORECASE)
 _LIMIT_TOO_HIGH = re.compile(r"max_(completion_)?tokens.* (too large|less than|at most|exceed)")
-_TOO_LONG = re.compile(
-    r"context[ _](length|window|size)|maximum model length|(prompt|input) is too long",
-    re.IGNORECASE,
-)
-_LIMIT = re.compile(r"(?:context (?:length|window|size)|model length)\D{1,15}(\d+)|> (\d+)")
 
 
 class ForeignConnection(Connection):
@@ -102,7 +98,7 @@ class ForeignConnection(Connection):
         if _WANTS_NEW_NAME.search(said):
             self._refused.add(("max_tokens", ""))
             return _with_new_name(body)
-        if _TOO_LONG.search(said) or _LIMIT_TOO_HIGH.search(said):
+        if TOO_LONG.search(said) or _LIMIT_TOO_HIGH.search(said):
             # If the prompt alone fits, the server's own limit ends the reply before this one.
             return _without(_without(body, "max_tokens"), "max_completion_tokens")
         for name, complaint in _OPTIONAL.items():
@@ -117,19 +113,6 @@ class ForeignConnection(Connection):
         if name not in self._reported and len(self._reported) < MOST_REMEMBERED:
             self._reported.add(name)
             logger.warning("%.100r is left out of requests for %s, since %s", name, self.model, why)
-
-
-def in_our_terms(refusal: WorkerRefused) -> WorkerRefused:
-    """A prompt that is too long, as llama-server would report it."""
-    if refusal.status not in (400, 413, 422) or not _TOO_LONG.search(str(refusal.error)):
-        return refusal
-    error = refusal.error | {"type": "exceed_context_size_error"}
-    if found := _LIMIT.search(str(refusal)):
-        limit = int(found[1] or found[2])
-        counts = re.findall(r"(\d{1,9})\W+(?:input )?tokens|length \D?(\d{1,9})", str(refusal))
-        if larger := [size for pair in counts if (size := int("".join(pair))) > limit]:
-            error |= {"n_ctx": limit, "n_prompt_tokens": larger[0]}
-    return WorkerRefused(400, error)
 
 
 def _setting(body: Json, name: str) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 import msgspec
 
 from backends.errors import WorkerLost, WorkerRefused
-from backends.workers.foreign import in_our_terms
+from backends.workers.too_long import in_our_terms
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import Event
 from gateway.chat.request import ChatRequest, Json

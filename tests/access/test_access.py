@@ -76,15 +76,16 @@ def test_every_route_but_health_refuses_a_missing_key_and_admin_routes_an_ordina
     }
     public = {call for call in calls if gateway.http.request(*call).status_code != 401}
     assert public == {("GET", "/health"), ("GET", "/v1/health"), ("HEAD", "/")}
-    refused = {
-        path
-        for method, path in calls
-        if gateway.http.request(method, path, headers=key("user")).status_code == 403
-    }
-    assert (
-        refused == {path for _, path in calls if path.startswith(("/admin", "/models/"))}
-        and len(refused) >= 4
-    )
+
+    def is_refused(method, path):
+        # The answer of /models/sse never ends.
+        with gateway.http.stream(method, path, headers=key("user")) as response:
+            return response.status_code == 403
+
+    refused = {path for method, path in calls if is_refused(method, path)}
+    for_admins = ("/admin", "/upstream", "/models/load", "/models/unload")
+    assert refused == {path for _, path in calls if path.startswith(for_admins)}
+    assert len(refused) >= 4
     assert (
         gateway.http.get("/admin/workers", headers={"x-api-key": "secret-ops"}).status_code == 200
     )

@@ -1,0 +1,24 @@
+"""Recognises other servers' words for a prompt that does not fit."""
+
+import re
+
+from backends.errors import WorkerRefused
+
+TOO_LONG = re.compile(
+    r"context[ _](length|window|size)|maximum model length|(prompt|input) is too long",
+    re.IGNORECASE,
+)
+_LIMIT = re.compile(r"(?:context (?:length|window|size)|model length)\D{1,15}(\d+)|> (\d+)")
+
+
+def in_our_terms(refusal: WorkerRefused) -> WorkerRefused:
+    """A prompt that is too long, as llama-server would report it."""
+    if refusal.status not in (400, 413, 422) or not TOO_LONG.search(str(refusal.error)):
+        return refusal
+    error = refusal.error | {"type": "exceed_context_size_error"}
+    if found := _LIMIT.search(str(refusal)):
+        limit = int(found[1] or found[2])
+        counts = re.findall(r"(\d{1,9})\W+(?:input )?tokens|length \D?(\d{1,9})", str(refusal))
+        if larger := [size for pair in counts if (size := int("".join(pair))) > limit]:
+            error |= {"n_ctx": limit, "n_prompt_tokens": larger[0]}
+    return WorkerRefused(400, error)
