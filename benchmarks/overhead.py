@@ -85,7 +85,6 @@ def models(folder: Path) -> dict[str, dict[str, object]]:
         "tiny": {
             "model": scripted(folder, "tiny", "on and on we go ", plain, loop=True),
             "ctx-size": 32768,
-            "stop-loops": "false",
             "parallel": 1,
         },
         "caller": {"model": scripted(folder, "caller", reply), "ctx-size": 65536, "parallel": 16},

@@ -121,6 +121,8 @@ def router(folder: Path, sections: Sections, models_max: int = 0) -> Server:
 
 def ours(folder: Path, sections: Sections, models_max: int = 0) -> Server:
     env = _gateway_env(folder) | ONE_THREAD
+    if "tiny" in sections:  # It says one phrase over and over, which the gateway would cut short.
+        sections = {**sections, "tiny": sections["tiny"] | {"stop-loops": "false"}}
     return GatewayServer(_preset(folder, sections), "--models-max", models_max, env=env)
 
 
