@@ -6,7 +6,7 @@ SLOW := tests/deploy tests/cluster/test_nodes.py tests/prompts/test_sessions.py 
 	tests/dialects/test_replays.py tests/sharing/test_costly_inputs.py tests/stores/test_pulling.py \
 	tests/fronting/test_real_ollama.py
 
-.PHONY: bench run test test-all test-slow test-source lint
+.PHONY: bench docs run test test-all test-slow test-source lint
 
 run: .venv/.run
 	$(BIN)/llama-gateway serve $(ARGS)
@@ -27,6 +27,9 @@ test-source: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/.dev
+	$(BIN)/python -m tests.manual.references
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
