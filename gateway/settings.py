@@ -56,7 +56,7 @@ class Settings(BaseSettings):
     model: Path | None = Field(None, description="One GGUF file to serve.")
     hf_repo: str | None = Field(None, description="One USER/REPO[:QUANT] to fetch and serve.")
     discover: bool | None = Field(
-        None, description="Serve the models in other programs' stores. On if none are named."
+        None, description="Serve the models in other programs' stores. On if no model is named."
     )
     models_max: int = Field(4, ge=0, description="Most workers loaded at once. 0 is no limit.")
     llama_server: str | None = Field(
@@ -84,7 +84,7 @@ class Settings(BaseSettings):
     cors_origins: Annotated[list[str], NoDecode, CommaList] = Field(
         [], description="Web origins that may call."
     )
-    max_body_mib: int = Field(64, ge=1, description="Largest request body.")
+    max_body_mib: int = Field(64, ge=1, description="Largest request body, in MiB.")
     slow_client_seconds: float = Field(
         30, gt=0, description="How long a client may stop reading or sending."
     )

@@ -46,7 +46,8 @@ def init(file: Path) -> None:
         raise click.ClickException(f"{file} exists, and is left as it is; name another") from None
     except (OSError, UnicodeError) as error:
         raise click.ClickException(f"cannot write {file}: {error}") from error
-    click.echo(f"Wrote {file}, with {len(models) if has_models else 'the starter'} models.")
+    found = "1 model" if len(models) == 1 else f"{len(models)} models"
+    click.echo(f"Wrote {file}, with {found if has_models else 'the starter models'}.")
     click.echo(f"Next: {own_command()} serve {file}", err=True)
 
 

@@ -17,7 +17,15 @@ LONGEST_NOTE = 70
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@click.option("-n", "--last", default=20, type=click.IntRange(0), help="How many ended ones.")
+@click.option(
+    "-n",
+    "--last",
+    default=20,
+    type=click.IntRange(0),
+    metavar="N",
+    show_default=True,
+    help="How many ended requests to list.",
+)
 @with_client
 def requests(client: Client, as_json: bool, last: int) -> None:
     """List the running requests, and the recent ones, newest first."""

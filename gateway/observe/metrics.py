@@ -39,7 +39,9 @@ class Metrics:
             "repairs", "Things mended or dropped in requests and replies.", "kind"
         )
         self._recoveries = self._counter(
-            "recoveries", "Tries to continue a turn that ended too early.", "kind"
+            "recoveries",
+            "Second tries: after an early end, a lost worker or a full cache, or by a fallback.",
+            "kind",
         )
         self._schema_failures = self._counter(
             "schema_failures", "Replies that broke a response or strict tool schema."
