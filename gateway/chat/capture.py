@@ -1,5 +1,8 @@
 """The text of one request, for the inspector. It exists only while capture is on."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import msgspec
 
 from gateway.chat.events import CallArguments, CallStart, ClientEvent, Finish, Reasoning, Text
@@ -36,6 +39,8 @@ class Capture:
         self.forwarded = False
         """The worker rendered and parsed: `prompt` is its request, and `said` its reading."""
         self._last: type | None = None
+        self._opening: list[ClientEvent] | None = None
+        self._hides_reasoning = False
 
     @property
     def clips(self) -> dict[str, Clip]:
@@ -58,17 +63,25 @@ class Capture:
     def hear(self, payloads: list[bytes]) -> None:
         """Read apart from the dialect, so that a fault in its parser cannot hide here too."""
         for payload in payloads:
-            chunk = msgspec.json.decode(payload)
-            self.said.add(chunk.get("content") or "")
-            for choice in chunk.get("choices", ()):
-                delta = choice.get("delta") or choice.get("message") or {}
-                self.said.add((delta.get("reasoning_content") or "") + (delta.get("content") or ""))
-                for call in delta.get("tool_calls") or ():
-                    function = call.get("function", {})
-                    self.said.add((function.get("name") or "") + (function.get("arguments") or ""))
+            try:
+                chunk = msgspec.json.decode(payload)
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                self.said.add(payload)
+            else:
+                self.said.add("".join(map(_as_text, _spoken(chunk))))
+
+    def hide_reasoning(self) -> None:
+        """An API learns this from `Begin`, when the events that come with it are already here."""
+        self._hides_reasoning = True
+        self.delivered, self._last = Clip(), None
+        self.deliver(self._opening or [])
 
     def deliver(self, events: list[ClientEvent]) -> None:
+        if self._opening is None:
+            self._opening = events
         for event in events:
+            if isinstance(event, Reasoning) and self._hides_reasoning:
+                continue
             if isinstance(event, Reasoning | Text) and type(event) is not self._last:
                 self._label("reasoning" if isinstance(event, Reasoning) else "answer")
             if isinstance(event, CallStart):
@@ -80,3 +93,30 @@ class Capture:
 
     def _label(self, name: str) -> None:
         self.delivered.add(f"\n\n[{name}]\n" if self.delivered else f"[{name}]\n")
+
+
+def _spoken(chunk: object) -> Iterator[object]:
+    """Whatever stands where a worker puts the model's words. Servers differ, so none is assumed."""
+    yield _fields(chunk).get("content")
+    for choice in _objects(_fields(chunk).get("choices")):
+        delta = _fields(choice.get("delta") or choice.get("message"))
+        yield delta.get("reasoning_content") or delta.get("reasoning")
+        yield delta.get("content")
+        for call in _objects(delta.get("tool_calls")):
+            function = _fields(call.get("function"))
+            yield function.get("name")
+            yield function.get("arguments")
+
+
+def _fields(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [_fields(item) for item in value] if isinstance(value, list) else []
+
+
+def _as_text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return msgspec.json.encode(value).decode()

@@ -1,4 +1,4 @@
-"""The console's page and its files."""
+"""The console's page and its files. They hold no data, so the sign-in can load without a key."""
 
 from pathlib import Path
 from typing import TypedDict
@@ -45,7 +45,7 @@ def _file(name: str) -> Response[bytes]:
     return Response(content, media_type=media_type, headers=HEADERS)
 
 
-@get("/", summary="The console's page")
+@get("/", opt=PUBLIC, summary="The console's page")
 async def page() -> Response[bytes]:
     return _file("index.html")
 
@@ -55,7 +55,7 @@ async def heartbeat() -> None:
     return None
 
 
-@get("/console/{name:str}", summary="A file of the console")
+@get("/console/{name:str}", opt=PUBLIC, summary="A file of the console")
 async def asset(name: FromPath[str]) -> Response[bytes]:
     return _file(name)
 

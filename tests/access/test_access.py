@@ -67,7 +67,7 @@ def ask(gateway, name, model="a", **headers):
     )
 
 
-def test_every_route_but_health_refuses_a_missing_key_and_admin_routes_an_ordinary_one(gateway):
+def test_only_health_and_the_page_need_no_key_and_admin_routes_refuse_an_ordinary_one(gateway):
     routes = create_app(Gateway(Settings(), Catalog())).routes
     calls = {
         (m, re.sub(r"\{.*\}", "x", route.path))
@@ -75,7 +75,9 @@ def test_every_route_but_health_refuses_a_missing_key_and_admin_routes_an_ordina
         for m in route.methods - {"OPTIONS"}
     }
     public = {call for call in calls if gateway.http.request(*call).status_code != 401}
-    assert public == {("GET", "/health"), ("GET", "/v1/health"), ("HEAD", "/")}
+    console = {("GET", "/"), ("GET", "/console/x")}
+    assert public == {("GET", "/health"), ("GET", "/v1/health"), ("HEAD", "/")} | console
+    assert gateway.http.get("/v1/models", auth=("anyone", "secret-user")).status_code == 200
 
     def is_refused(method, path):
         # The answer of /models/sse never ends.

@@ -26,6 +26,24 @@ def test_a_worker_that_parses_is_heard_too():
     assert str(capture.said) == "Hm. f{}"
 
 
+@pytest.mark.parametrize(
+    ("payload", "heard"),
+    [
+        (b'{"choices":null}', ""),
+        (b'{"choices":[null,{"delta":7},{"delta":{"tool_calls":[{"function":null}]}}]}', ""),
+        (b"[1]", ""),
+        (b'{"choices":[{"delta":{"reasoning":"Hm."}}]}', "Hm."),
+        (b'{"choices":[{"delta":{"content":[{"text":"a"}]}}]}', '[{"text":"a"}]'),
+        (b"Bad gateway", "Bad gateway"),
+        (b'{"content":"\xff"}', '{"content":"\ufffd"}'),
+    ],
+)
+def test_any_servers_chunk_is_heard(payload, heard):
+    capture = Capture()
+    capture.hear([payload])
+    assert str(capture.said) == heard
+
+
 def test_the_oldest_text_goes_first_and_then_the_oldest_figures():
     inspector = Inspector(True)
     for number in range(MAX_REQUESTS + 1):

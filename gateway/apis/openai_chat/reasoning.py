@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
+from gateway.chat.capture import Capture
 from gateway.chat.errors import bad_request
 from gateway.chat.events import Begin, ClientEvent, Logprobs, Reasoning, Text
 from gateway.chat.request import REASONING_FORMATS, Json
@@ -11,7 +12,7 @@ from gateway.chat.request import REASONING_FORMATS, Json
 Batches = AsyncGenerator[list[ClientEvent], None]
 
 
-async def with_reasoning_placed(batches: Batches, body: Json) -> Batches:
+async def with_reasoning_placed(batches: Batches, body: Json, capture: Capture | None) -> Batches:
     """Reasoning stays, becomes text between think tags, or goes. `Begin` then names its key."""
     async with aclosing(batches):
         asked = _asked_place(body)
@@ -20,6 +21,8 @@ async def with_reasoning_placed(batches: Batches, body: Json) -> Batches:
             if batch and isinstance(begin := batch[0], Begin):
                 place = asked or REASONING_FORMATS[begin.reasoning_format]
                 batch[0] = replace(begin, reasoning_format=place)
+                if capture and place == "hidden":
+                    capture.hide_reasoning()
             if place == "hidden":
                 batch = [event for event in batch if not isinstance(event, Reasoning)]
             elif place == "inline":

@@ -20,7 +20,8 @@ async def chat_completions(http: NamedDependency[Responder], turn: NamedDependen
     include_usage = bool((body.get("stream_options") or {}).get("include_usage"))
     encoder = ChatEncoder(request, http.trace.id, include_usage)
     await http.relay(request, encoder)
-    await http.send_answer(encoder, with_reasoning_placed(turn.chat(request), body), request.stream)
+    batches = with_reasoning_placed(turn.chat(request), body, http.trace.capture)
+    await http.send_answer(encoder, batches, request.stream)
 
 
 @post("/apply-template", summary="Show a chat's exact prompt", opt=shape(Body, Explanation))

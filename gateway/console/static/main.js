@@ -1,13 +1,13 @@
-import { read } from "./api.js";
+import { dropStaleAlert, KeyRefused, read, showAlert, Unreachable } from "./api.js";
 import { showCharts } from "./charts.js";
 import { $, say } from "./dom.js";
-import { showInspector } from "./inspector.js";
+import { leaveInspector, showInspector } from "./inspector.js";
 import { showModels } from "./models.js";
 import { offerModels } from "./playground.js";
+import { askForKey, isSigningIn } from "./signin.js";
 
 const VIEWS = ["models", "playground", "inspector"];
 const POLL_MS = 1500;
-let admin;
 let latest = Promise.resolve();
 
 function place() {
@@ -17,7 +17,8 @@ function place() {
 
 async function update() {
   const { view, id } = place();
-  admin ??= (await read("console/caller")).admin;
+  // Asked each time, because a key's rights can change while the page is open.
+  const { admin } = await read("console/caller");
   document.body.classList.toggle("limited", !admin);
   $("limited").hidden = admin;
   if (view === "inspector" && admin) return showInspector(await read("admin/requests"), id);
@@ -28,21 +29,35 @@ async function update() {
   if (admin) showCharts((await read("admin/requests")).requests);
 }
 
-function showLink(up) {
-  say($("link"), up ? "live" : "not connected");
-  $("link").className = up ? "badge ok" : "badge bad";
+function showLink(text, kind) {
+  say($("link"), text);
+  $("link").className = `badge ${kind}`;
+}
+
+async function check() {
+  if (isSigningIn()) return;
+  try {
+    await update();
+    dropStaleAlert();
+    showLink("live", "ok");
+  } catch (error) {
+    if (error instanceof KeyRefused) {
+      showLink("needs a key", "warn");
+      askForKey();
+    } else showLink(error instanceof Unreachable ? "not connected" : error.message, "bad");
+  }
 }
 
 // One at a time, so that a slow answer cannot overwrite a newer one.
-function refresh() {
-  latest = latest.then(update).then(() => showLink(true), () => showLink(false));
-  return latest;
-}
+const refresh = () => (latest = latest.then(check));
 
 function navigate() {
   const { view } = place();
+  document.body.dataset.view = view;
   for (const name of VIEWS) $(`view-${name}`).hidden = name !== view;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${view}` ? "page" : null;
+  if (view !== "inspector") leaveInspector();
+  showAlert(null);
   refresh();
 }
 
@@ -51,7 +66,16 @@ async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
+// Send becomes Stop and Load becomes Unload, so a double click would undo itself.
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+addEventListener("click", ignoreSecondClick, { capture: true });
 addEventListener("hashchange", navigate);
 addEventListener("refresh", refresh);
+addEventListener("signin", refresh);
 navigate();
 setTimeout(poll, POLL_MS);

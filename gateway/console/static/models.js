@@ -22,19 +22,27 @@ function replicaFacts(replica, several) {
   });
 }
 
-function card(model, replicas) {
+function whyLeaving(replicas) {
+  const busy = replicas.some((replica) => replica.busy > 0 || replica.queued > 0);
+  return busy ? "It unloads once the requests that it already has are answered." : "Its worker is being stopped.";
+}
+
+function card(model, replicas, sharing) {
   const { id, status } = model;
+  const stopping = status.value === "unloaded" && replicas.some((replica) => replica.state === "unloading");
+  const leaving = stopping || replicas.some((replica) => replica.leaving);
   const running = ["loaded", "loading"].includes(status.value);
   const about = [model.dialect, model.context_length && `${model.context_length.toLocaleString()} tokens`, ...(model.aliases ?? [])];
   const toggle = () => command(running ? "models/unload" : "models/load", { model: id });
-  const actions = el(
-    "div.actions",
-    status.value !== "disabled" && button(running ? "Unload" : "Load", id, "toggle", toggle),
-    button("Log", id, "tail", () => openLog(id)),
-  );
+  const control = leaving
+    ? Object.assign(button("Unloading…", id, "toggle", null), { ariaDisabled: true })
+    : button(running ? "Unload" : "Load", id, "toggle", toggle);
+  const actions = el("div.actions", status.value !== "disabled" && control, button("Log", id, "tail", () => openLog(id)));
   return el(
     "article.card.stack",
-    el("div", el("div.row", el("h2", id), badge(status.value)), el("p.dim", about.filter(Boolean).join(" · "))),
+    el("div", el("div.row", el("h2", id), badge(leaving ? "unloading" : status.value)), el("p.dim", about.filter(Boolean).join(" · "))),
+    sharing.length > 0 && el("p.dim", `Shares its worker with ${sharing.join(", ")}. They load and unload together.`),
+    leaving && el("p.warn", whyLeaving(replicas)),
     status.error && el("p.bad", status.error),
     ...replicas.map((replica) => replicaFacts(replica, replicas.length > 1)),
     replicas.length > 0 && actions,
@@ -74,9 +82,12 @@ $("log-close").onclick = () => {
 
 export async function showModels(models, admin) {
   const { workers = [], jobs = [], problems = [], reload_error } = admin ? await read("admin/workers") : {};
-  say($("problems"), [reload_error, ...problems].filter(Boolean).join("\n"));
+  const refusal = reload_error && `The edit of the presets was refused, and the last good presets still run:\n${reload_error}`;
+  say($("problems"), [refusal, ...problems].filter(Boolean).join("\n"));
   const replicas = (model) => workers.filter((replica) => replica.models.includes(model.id));
+  const enabled = models.filter((model) => model.status.value !== "disabled");
+  const sharing = (model) => enabled.filter((other) => other !== model && other.worker === model.worker).map((other) => other.id);
   draw($("jobs"), jobs, () => jobs.map(jobCard));
-  draw($("cards"), [models, workers], () => models.map((model) => card(model, replicas(model))));
+  draw($("cards"), [models, workers], () => models.map((model) => card(model, replicas(model), enabled.includes(model) ? sharing(model) : [])));
   if (logged) await showLog();
 }

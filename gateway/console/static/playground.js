@@ -1,31 +1,54 @@
-import { call, chunks } from "./api.js";
-import { $, draw, el, following, speed } from "./dom.js";
+import { call, chunks, KeyRefused, showAlert } from "./api.js";
+import { $, draw, el, following } from "./dom.js";
+import { inspectLink, Reply } from "./reply.js";
+import { keep, recall } from "./session.js";
 
-let history = [];
+const FIELDS = ["thinking", "system", "tools", "message"];
+const CITY = { type: "object", properties: { city: { type: "string" } }, required: ["city"] };
+const EXAMPLE_TOOLS = [{ type: "function", function: { name: "get_weather", description: "Get the weather in a city.", parameters: CITY } }];
+
+const saved = recall("chat") ?? { turns: [], fields: {} };
+// The thread shows exactly these, and the model gets exactly their messages.
+let turns = [];
 let running = null;
+let notice = null;
+
+const chosenModel = () => $("model").value || saved.model;
 
 export function offerModels(models) {
-  const chosen = $("model").value || models.find((model) => model.status.value === "loaded")?.id;
-  const names = models.map((model) => model.id);
-  draw($("model"), names, () => names.map((name) => new Option(name, name, false, name === chosen)));
+  const usable = models.filter((model) => model.status.value !== "disabled");
+  const chosen = usable.find((model) => model.id === chosenModel()) ?? usable.find((model) => model.status.value === "loaded");
+  const option = (model) => {
+    const disabled = !usable.includes(model);
+    return Object.assign(new Option(disabled ? `${model.id} (disabled)` : model.id, model.id, false, model === chosen), { disabled });
+  };
+  draw($("model"), models.map((model) => [model.id, usable.includes(model)]), () => models.map(option));
+}
+
+function save() {
+  const fields = Object.fromEntries(FIELDS.map((id) => [id, $(id).value]));
+  const chat = { turns: turns.map(({ message, about }) => ({ message, about })), fields, model: chosenModel() };
+  if (!keep("chat", chat)) showAlert(new Error("The browser has no room to keep this chat, so a reload will lose it."));
 }
 
 // The first call of the last reply that has no result yet. The next message is that result.
 function openCall() {
-  const last = history.findLastIndex((message) => message.role === "assistant");
-  return history[last]?.tool_calls?.[history.length - last - 1];
+  const last = turns.findLastIndex(({ message }) => message.role === "assistant");
+  return turns[last]?.message.tool_calls?.[turns.length - last - 1];
 }
 
 function showComposer() {
-  const waiting = openCall();
+  const waiting = !running && openCall();
   $("message").placeholder = waiting ? `Result of ${waiting.function.name}` : "Write a message. Enter sends it.";
   $("send").textContent = running ? "Stop" : "Send";
+  $("thread").ariaBusy = Boolean(running);
 }
 
 function requestBody() {
   const [thinking, system, tools] = ["thinking", "system", "tools"].map((id) => $(id).value.trim());
+  const history = turns.map((turn) => turn.message);
   const messages = system ? [{ role: "system", content: system }, ...history] : history;
-  const body = { model: $("model").value, messages, stream: true, stream_options: { include_usage: true } };
+  const body = { model: chosenModel(), messages, stream: true, stream_options: { include_usage: true } };
   if (thinking === "on" || thinking === "off") body.enable_thinking = thinking === "on";
   else if (thinking) body.reasoning_effort = thinking;
   try {
@@ -36,83 +59,83 @@ function requestBody() {
   return body;
 }
 
-class Reply {
-  thought = el("p");
-  details = Object.assign(el("details", el("summary", "Reasoning"), this.thought), { open: true, hidden: true });
-  answer = el("p.answer");
-  footer = el("p.dim", "Waiting for the model…");
-  node = el("div.message", this.details, this.answer, this.footer);
-  calls = [];
+const written = (message) => ({ message, node: el(`div.message.${message.role}`, message.content) });
 
-  add({ reasoning_content, content, tool_calls }) {
-    this.footer.textContent = "Writing…";
-    if (reasoning_content) {
-      this.details.hidden = false;
-      this.thought.append(reasoning_content);
-    }
-    if (content) this.answer.append(content);
-    for (const { index, id, function: piece } of tool_calls ?? []) {
-      const made = (this.calls[index] ??= { id, name: piece.name, arguments: "", node: el("pre", `${piece.name} `) });
-      made.arguments += piece.arguments ?? "";
-      made.node.append(piece.arguments ?? "");
-      if (!made.node.isConnected) this.footer.before(made.node);
-    }
-  }
+function add(turn) {
+  turns.push(turn);
+  $("thread").append(turn.node);
+  $("thread").scrollTop = $("thread").scrollHeight;
+}
 
-  message(withCalls) {
-    const calls = this.calls.map(({ id, name, arguments: text }) => ({ id, type: "function", function: { name, arguments: text } }));
-    const said = { role: "assistant", content: this.answer.textContent, reasoning_content: this.thought.textContent };
-    return withCalls ? { ...said, tool_calls: calls } : said;
-  }
+// An unanswered message leaves the thread and goes back to the box, to be sent again.
+function takeBack({ failure, id }) {
+  const { message, node } = turns.pop();
+  node.remove();
+  $("message").value = [message.content, $("message").value].filter(Boolean).join("\n");
+  notice = el("p.note.about", el("span.bad", failure), el("span.dim", "Your message is back in the box."), inspectLink(id));
+  $("thread").append(notice);
+}
+
+function endReply(failure) {
+  const { reply, stop } = running;
+  running = null;
+  stop.abort();
+  if (!reply.about.finish) reply.about.failure = failure;
+  following($("thread"), () => {
+    reply.end();
+    if (!reply.isEmpty) return turns.push(reply);
+    reply.node.remove();
+    takeBack(reply.about);
+  });
+  showComposer();
+  save();
 }
 
 async function answer() {
-  const reply = new Reply();
-  const conversation = history;
-  let id, finish, usage, timings, failure;
-  $("thread").append(reply.node);
-  $("thread").scrollTop = $("thread").scrollHeight;
-  $("thread").ariaBusy = true;
-  running = new AbortController();
+  const reply = new Reply({ about: { asked: chosenModel() } });
+  const stop = new AbortController();
+  let failure = "The reply broke off.";
+  running = { reply, stop };
+  following($("thread"), () => $("thread").append(reply.node));
   showComposer();
   try {
-    const response = await call("v1/chat/completions", requestBody(), running.signal);
-    id = response.headers.get("x-request-id");
+    const response = await call("v1/chat/completions", { body: requestBody(), signal: stop.signal });
+    reply.about.id = response.headers.get("x-request-id");
     for await (const chunk of chunks(response)) {
+      if (stop.signal.aborted) break;
       if (chunk.error) throw new Error(chunk.error.message);
-      const [choice] = chunk.choices;
-      if (choice?.delta) following($("thread"), () => reply.add(choice.delta));
-      finish ??= choice?.finish_reason;
-      usage = chunk.usage ?? usage;
-      timings = chunk.timings ?? timings;
+      reply.add(chunk);
     }
   } catch (error) {
-    failure = el("span.bad", running.signal.aborted ? "Stopped." : error.message);
+    reply.about.id ??= error.id;
+    failure = error instanceof KeyRefused ? "The gateway refused the key." : error.message;
   }
-  if (finish || reply.answer.textContent) conversation.push(reply.message(finish === "tool_calls"));
-  else if (conversation === history) {
-    // An unanswered message goes back to the box, to be sent again.
-    const { content } = history.pop();
-    $("message").value ||= content;
-  }
-  const figures = [finish, usage && `${usage.completion_tokens} tokens`, timings && speed(timings.predicted_per_second)];
-  reply.footer.replaceChildren(failure ?? figures.filter(Boolean).join(" · "), "  ");
-  if (id) reply.footer.append(Object.assign(el("a.admin", "Inspect"), { href: `#inspector/${id}` }));
-  $("thread").ariaBusy = false;
-  running = null;
+  if (!stop.signal.aborted) endReply(failure);
 }
 
-$("composer").onsubmit = async (event) => {
+function stopReply() {
+  if (running) endReply("Stopped.");
+}
+
+function clear() {
+  stopReply();
+  turns = [];
+  $("thread").replaceChildren();
+  showComposer();
+  save();
+}
+
+$("composer").onsubmit = (event) => {
   event.preventDefault();
-  if (running) return running.abort();
+  if (running) return stopReply();
   const content = $("message").value;
   if (!content.trim()) return;
   const waiting = openCall();
-  history.push(waiting ? { role: "tool", tool_call_id: waiting.id, content } : { role: "user", content });
-  $("thread").append(el(`div.message.${history.at(-1).role}`, content));
+  notice?.remove();
+  add(written(waiting ? { role: "tool", tool_call_id: waiting.id, content } : { role: "user", content }));
   $("message").value = "";
-  if (!openCall()) await answer();
-  showComposer();
+  if (openCall()) showComposer();
+  else answer();
 };
 
 $("message").onkeydown = (event) => {
@@ -121,11 +144,26 @@ $("message").onkeydown = (event) => {
   if (!running) $("composer").requestSubmit();
 };
 
-$("clear").onclick = () => {
-  running?.abort();
-  history = [];
-  $("thread").replaceChildren();
-  showComposer();
-};
+$("clear").onclick = clear;
+$("tools").placeholder = JSON.stringify(EXAMPLE_TOOLS);
+$("tools-example").onclick = () => ($("tools").value = JSON.stringify(EXAMPLE_TOOLS, null, 2));
 
+addEventListener("signout", () => {
+  clear();
+  for (const id of FIELDS) $(id).value = "";
+});
+// A reload breaks the connection before the page is hidden, or after. Either way the reply is kept.
+addEventListener("pagehide", () => {
+  stopReply();
+  save();
+});
+
+for (const id of FIELDS) $(id).value = saved.fields[id] ?? "";
+for (const turn of saved.turns) {
+  const restored = turn.about ? new Reply(turn) : written(turn.message);
+  restored.end?.();
+  add(restored);
+}
+// The thread has no height until its view is shown.
+requestAnimationFrame(() => ($("thread").scrollTop = $("thread").scrollHeight));
 showComposer();
