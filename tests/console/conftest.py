@@ -34,7 +34,7 @@ class Holding(Handler):
             self.server.hung_up.set()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def remote_server():
     with OpenAIServer([{"id": "remote"}]) as server:
         server.RequestHandlerClass = Holding
@@ -49,7 +49,7 @@ def remote(remote_server):
     return remote_server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def gateway(tmp_path_factory, remote_server):
     folder = tmp_path_factory.mktemp("console")
     model = scripted(folder, "qwen", f"Pondering.\n</think>\n\n{MARKUP}")
