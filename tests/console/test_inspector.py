@@ -49,7 +49,7 @@ def test_the_oldest_text_goes_first_and_then_the_oldest_figures():
     for number in range(MAX_REQUESTS + 1):
         capture = Capture()
         capture.sent.add(b"x" * 2 * END_BYTES)
-        inspector.record(Trace(id=str(number), capture=capture), "")
+        inspector.record(Trace(id=str(number), capture=capture, for_model=True), "")
     held = ["text" in inspector.find(request["id"]) for request in inspector.recent()]
     assert inspector.find("0") is None and len(held) == MAX_REQUESTS
     assert held == sorted(held, reverse=True) and sum(held) == MAX_TEXT_BYTES // (2 * END_BYTES)
