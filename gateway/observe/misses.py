@@ -91,7 +91,8 @@ def _compare(earlier: Visit, visit: Visit) -> Likeness:
     if _heads(before) != _heads(now):
         system_changed = before.system.checksum != now.system.checksum
         has_history = any(said.by_model for said in now.messages[:index])
-        is_same = index > 0 and (has_reply or has_history)
+        is_an_edit = 2 * _in_common(before.system, now.system) >= now.system.size
+        is_same = index > 0 and (has_reply or has_history or is_an_edit)
         change: Cause = "system_changed" if system_changed else "tools_changed"
         return Likeness(change, index, shared + repeated, is_same)
     if index == len(before.messages):
@@ -119,7 +120,8 @@ def _miss(earlier: Visit, visit: Visit, cached: int) -> CacheMiss | None:
         had = min(
             each.tokens * likeness.shared // (each.footprint.size or 1) for each in (earlier, visit)
         )
-        if 2 * cached >= had:  # It is an estimate.
+        # It is an estimate, so a small difference says nothing, and least where nothing changed.
+        if cached >= had * (0.85 if likeness.change else 0.5):
             return None
     if (lost := had - cached) < FEWEST_LOST:
         return None

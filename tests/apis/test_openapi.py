@@ -37,7 +37,8 @@ def client(tmp_path_factory):
     presets.write_text(f"[org/small]\nmodel = {folder}/a.gguf\n[other]\nmodel = {folder}/b.gguf\n")
     settings = Settings(models_preset=presets, admin_key=KEY, cache_dir=folder)
     gateway = Gateway(settings, configured_catalog(settings))
-    gateway.inspector.record(Trace(id="seen", finishes=[Finish("stop", Usage(prompt=3))]), "")
+    seen = Trace(id="seen", finishes=[Finish("stop", Usage(prompt=3))], for_model=True)
+    gateway.inspector.record(seen, "")
     with TestClient(create_app(gateway)) as client:
         client.headers["x-api-key"] = KEY
         yield client

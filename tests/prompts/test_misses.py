@@ -108,3 +108,13 @@ def test_a_state_that_cannot_be_restored(tmp_path):
         wait_until(lambda: client.get("/models").json()["data"][0]["context_length"] == 4096)
         found = miss(client, chat)
         assert found["cause"] == "not_restorable" and "settings" in found["reason"]
+
+
+def test_a_change_late_in_the_prompt_of_a_request_that_is_sent_again(client):
+    def asked_at(time):
+        chat = Chat(name="again")
+        chat.messages[0]["content"] = f"It is {time}. {filler('late', 400)}"
+        return miss(client, chat, tools=TOOLS)
+
+    asked_at("09:14")
+    assert asked_at("09:15")["cause"] == "system_changed"
