@@ -126,9 +126,9 @@ def _working(request: Figures) -> Iterator[str]:
         yield from _missed(miss)
     speed = request["tokens_per_second"]
     pace = f", at {speed:.1f} a second" if speed and tokens.output > 1 else ""
-    took = _time(request["reply_seconds"] or 0)
-    yield f"The reply took {took} for {tokens.output:,} tokens{pace}."
-    if 2 * tokens.reasoning > tokens.output:
+    seconds = request["reply_seconds"] or 0
+    yield f"The reply took {_time(seconds)} for {tokens.output:,} tokens{pace}."
+    if 2 * tokens.reasoning > tokens.output and seconds >= WORTH_ADVICE_SECONDS:
         yield f"{tokens.reasoning:,} of those were thinking, which `reasoning-budget` can limit."
     if request["finish"] == "length":
         yield "It was cut short. Raise the client's token limit or the preset's `ctx-size`."
