@@ -30,6 +30,7 @@ from gateway.dialects.generation import (
 )
 from gateway.dialects.loops import LoopWatch, Span
 from gateway.dialects.plan import Plan
+from gateway.dialects.unread import expected_tools
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.presets.model import Profile
 
@@ -69,6 +70,7 @@ class Forwarded:
         self, request: ChatRequest, profile: Profile, plan: Plan, vocabulary: Vocabulary
     ) -> None:
         self._request = request
+        self.tools = expected_tools(request)
         self._vocabulary = vocabulary
         self._body = self._first_body(request, plan)
         if profile.budget_message:

@@ -22,6 +22,8 @@ class Generation(Protocol):
     usage: Usage
     interrupted: bool
     """It wants no more of the running step."""
+    tools: frozenset[str]
+    """The names of those that the reply may call in place of an answer."""
 
     def next_step(self) -> Step | None: ...
 

@@ -53,6 +53,7 @@ class PlainText:
         self._counted = 0
         self._earlier_output = 0
         self._last: Json | None = None
+        self.tools = frozenset[str]()
         self.usage = Usage()
 
     def next_step(self) -> Step | None:

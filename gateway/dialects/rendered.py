@@ -20,6 +20,7 @@ from gateway.dialects.parse.parser import Expectations, Parser
 from gateway.dialects.reading import Reading
 from gateway.dialects.stops import Stops
 from gateway.dialects.unfinished import unfinished
+from gateway.dialects.unread import expected_tools
 from gateway.families.table import BY_NAME
 from gateway.presets.model import Profile
 
@@ -38,6 +39,7 @@ class Rendered:
         self._family = BY_NAME[str(plan.family)]
         self._forced = bool(plan.grammar and not plan.grammar.triggers)
         self.usage = Usage()
+        self.tools = expected_tools(request)
         self._reading = Reading(self._family, self._expectations(), self._vocabulary, self.usage)
         self._stops = Stops(request.stop) if request.stop else None
         self._loops = LoopWatch() if stops_loops(request, profile) else None

@@ -1,16 +1,23 @@
 """One choice in the making: a dialect's steps, sent to a worker and checked."""
 
+import logging
+import shlex
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from weakref import WeakSet
 
 from backends.workers.worker import Worker
 from gateway.chat.capture import Capture
 from gateway.chat.events import Event
 from gateway.chat.progress import Progress
 from gateway.dialects.generation import Generation
+from gateway.dialects.unread import UNREAD_CALL, UnreadCalls
 from gateway.turn.checks import ReplyCheck
 from gateway.turn.unmask import Unmasker
+
+logger = logging.getLogger(__name__)
+_warned_of: WeakSet[Worker] = WeakSet()
 
 
 class Choice:
@@ -22,6 +29,7 @@ class Choice:
         self.generation = generation
         self._check = check
         self._unmasker = unmasker
+        self._unread = UnreadCalls(generation.tools) if generation.tools else None
         self._last_words: list[Event] = []
         self.progress: Progress | None = None
         """Set it to have the worker report on the prompt."""
@@ -47,6 +55,9 @@ class Choice:
             async for batch in batches:
                 if self._unmasker:
                     batch = self._unmasker.filter(batch)
+                if self._unread and self._unread.found_in(batch):
+                    batch = [UNREAD_CALL, *batch]
+                    _warn_of_unread_call(worker)
                 if self._check:
                     batch = await self._check.filter(batch)
                 yield batch
@@ -85,3 +96,15 @@ class Choice:
                         break
             worker.files.check()
             yield generation.end_step()
+
+
+def _warn_of_unread_call(worker: Worker) -> None:
+    """Once for each load, since a model that does this does it on every turn."""
+    if worker not in _warned_of:
+        _warned_of.add(worker)
+        logger.warning(
+            "%s wrote what looks like a tool call in a syntax that was not read, so the client got "
+            "it as text. Run `llama-gateway probe %s` to see why. Each is counted as unread_call.",
+            worker.spec.id,
+            shlex.quote(worker.spec.id),
+        )

@@ -1,0 +1,181 @@
+"""Tells a weak model from a wrong dialect or template, by the prompt and the raw reply."""
+
+import re
+
+from gateway.cli.probe.results import Advice, Raw, Said, Verdict
+from gateway.dialects.unread import looks_like_call
+from gateway.families.syntax import Family, first_text
+from gateway.families.table import BY_NAME, FAMILIES
+
+THOUGHT_MARKERS = {
+    marker: family
+    for family in reversed(FAMILIES)
+    if family.thought
+    for marker in (family.thought.open, family.thought.close)
+    if marker != "<|end|>"  # It ends a turn in other models.
+}
+TURN_MARKER = re.compile(r"<[|｜][\w▁]+[|｜]>|<(?:start|end)_of_turn>|\[/?INST\]|</s>")
+OWN_TEMPLATE = "Set `chat-template-file` to the template that the model's makers publish."
+
+WEAK = Advice(
+    "model",
+    "Nothing points to the dialect or the template: the model itself got this wrong.",
+    "model",
+    "Set `model` or `hf-repo` to a larger or less quantized model.",
+)
+NO_ROOM = Advice(
+    "preset",
+    "The model ran out of tokens or repeated itself before it had answered.",
+    "reasoning-budget",
+    "Set `reasoning-budget = 2048` to end long thoughts, or raise `ctx-size`.",
+)
+NO_END = Advice(
+    "model",
+    "It wrote on and on, with no marker of a turn's end. Small and base models do that.",
+    "model",
+    "Set `model` to a larger instruct model. If it is one, try `chat-template-file`.",
+)
+# By words of the error's message. The last row takes all others.
+ERRORS = {
+    "fit its schema": Advice(
+        "dialect",
+        "The reply was not held to the schema.",
+        "dialect",
+        "Set `dialect` to the model's family, or to `worker`.",
+    ),
+    "template": Advice(
+        "template", "The template cannot render this.", "chat-template-file", OWN_TEMPLATE
+    ),
+    "context": Advice("preset", "The context is too small.", "ctx-size", "Raise `ctx-size`."),
+    "": Advice(
+        "server",
+        "The request failed, so this says nothing of the model's skill.",
+        "model",
+        "Check the preset's `model` or `url`, and read `llama-gateway logs`.",
+    ),
+}
+
+
+def flaw_in(said: Said, dialect: str | None) -> Verdict | None:
+    """What fails a reply whatever was asked."""
+    # The marker check's own marker may be quoted back.
+    asked = str(said.request["messages"])
+    for marker, family in THOUGHT_MARKERS.items():
+        if marker in said.text and marker not in asked:
+            why = f"The dialect {dialect} did not read {marker} as a thought's marker."
+            advice = _other_dialect(why, family, dialect)
+            return Verdict("fail", "A thought's marker is in the answer.", advice)
+    if not said.calls and said.tools and looks_like_call(said.text, said.tools):
+        advice = _call_syntax(said.text, dialect)
+        return Verdict("fail", "It wrote a call that was not read.", advice)
+    if any(marker not in asked for marker in TURN_MARKER.findall(said.text)):
+        why = "The model marks its turns in another way than its template does."
+        return Verdict("fail", "A turn's marker is in the answer.", _template(why))
+    if said.finish in (None, "length"):
+        return Verdict("fail", "Its reply did not end.", NO_ROOM if said.finish else NO_END)
+    return None
+
+
+def error_in(said: Said) -> Verdict | None:
+    if said.error is None:
+        return None
+    advice = next(advice for words, advice in ERRORS.items() if words in said.error.lower())
+    return Verdict("fail", "The request failed.", advice)
+
+
+def mended_call(said: Said, raw: Raw, dialect: str | None) -> Verdict | None:
+    """A call in another syntax is read only while it is all of the reply, so it is no pass."""
+    family = BY_NAME.get(dialect or "")
+    if not family or not raw.reply or _opens_a_call(family, raw.reply):
+        return None
+    answer = raw.reply.rpartition(family.thought.close)[2] if family.thought else raw.reply
+    if not looks_like_call(answer, said.tools):
+        return None
+    if answer.lstrip().startswith(("{", "[")):
+        return None if family.calls.bare else Verdict("pass", "Its call had no opener.")
+    detail = "Its call is in another syntax, and was read only by a repair."
+    return Verdict("fail", detail, _call_syntax(answer, dialect))
+
+
+def cause_of(said: Said, raw: Raw, dialect: str | None, found: Advice | None) -> Advice:
+    """A prompt that lacks what was sent explains all that follows from it."""
+    if said.error and found:
+        return found
+    if raw.prompt:
+        if any(tool not in raw.prompt for tool in said.tools) or _lacks_descriptions(said, raw):
+            return _template("The template leaves the tools out, so the model never saw them.")
+        last = said.request["messages"][-1]
+        if last["role"] == "tool" and "temperature_celsius" not in raw.prompt:
+            return _template("The template leaves the tool's result out.")
+        if TURN_MARKER.search(last["content"]) and last["content"] in raw.prompt:
+            why = "The marker reached the model unmasked, where it can end the message."
+            return Advice("preset", why, "markers", "Set `markers = mask`.")
+    if found:
+        return found
+    if said.tools and not said.calls and raw.reply and looks_like_call(raw.reply, said.tools):
+        return _call_syntax(raw.reply, dialect)
+    if said.tools and not said.calls and _calls_in_a_fence(said):
+        return _call_syntax(said.text, dialect)
+    if not said.calls and not said.text.strip():
+        return _template(
+            "The model gave no answer at all, as it may to a prompt in a strange form."
+        )
+    if not raw.prompt:
+        why = (
+            "The reply is wrong. Its server hides the prompt, so the template may be at fault too."
+        )
+        return Advice("model", why, "remote-model", "Set `remote-model` to a larger model.")
+    return WEAK
+
+
+def _lacks_descriptions(said: Said, raw: Raw) -> bool:
+    """A tool's name may also come from the message, or from an earlier call."""
+    tools = said.request.get("tools", ())
+    return any(tool["function"]["description"][:20] not in (raw.prompt or "") for tool in tools)
+
+
+def _calls_in_a_fence(said: Said) -> bool:
+    return looks_like_call(re.sub(r"```\w*", "", said.text), said.tools)
+
+
+def _opens_a_call(family: Family, text: str) -> bool:
+    calls = family.calls
+    # A header's parts come in any order.
+    if family.headers and re.search(family.headers.recipient, text):
+        return True
+    return any(opener in text for opener in (*calls.open, calls.inner_opener) if opener)
+
+
+def _likeness(family: Family, text: str) -> int:
+    """How many of the family's markers a call has. Zero unless it has all that begin one."""
+    calls = family.calls
+    starts = [first_text(calls.head), first_text(getattr(calls.arguments, "open", ""))]
+    if not any(opener in text for opener in calls.open):
+        return 0
+    return 1 + sum(map(bool, starts)) if all(start in text for start in starts) else 0
+
+
+def _call_syntax(text: str, dialect: str | None) -> Advice:
+    own = BY_NAME.get(dialect or "")
+    # The table has the most general of equal families last.
+    likeliest = max(reversed(FAMILIES), key=lambda family: _likeness(family, text))
+    likeness = _likeness(likeliest, text)
+    if own and likeness and _likeness(own, text) == likeness:
+        why = f"The call opens as the dialect {dialect} expects, but the model botched it."
+        return WEAK._replace(why=why)
+    why = f"The model tried to call a tool, in a syntax that is not the dialect {dialect}'s."
+    return _other_dialect(why, likeliest if likeness else None, dialect)
+
+
+def _other_dialect(why: str, family: Family | None, dialect: str | None) -> Advice:
+    if family and family.name != dialect:
+        change = f"Set `dialect = {family.name}`, which reads this syntax."
+    elif dialect in BY_NAME:
+        change = "Set `dialect = worker`, or `chat-template-file` to the model's own template."
+    else:
+        change = "Set `dialect` to the model's family, or `chat-template-file` to its own template."
+    return Advice("dialect", why, "dialect", change)
+
+
+def _template(why: str) -> Advice:
+    return Advice("template", why, "chat-template-file", OWN_TEMPLATE)

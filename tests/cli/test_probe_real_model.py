@@ -1,0 +1,18 @@
+"""`probe` on real weights: SmolLM2, which neither thinks nor calls tools."""
+
+from click.testing import CliRunner
+
+from gateway.cli.main import main
+from tests.support.servers import GatewayServer, write_ini
+
+
+def test_it_runs_to_its_end_and_blames_the_template_for_the_calls(tmp_path, smol_gguf):
+    with GatewayServer(write_ini(tmp_path, {"smol": {"model": smol_gguf}})) as gateway:
+        result = CliRunner().invoke(main, ["probe", "smol", "--url", gateway.url])
+    print(result.output)
+    table, *failures, summary = result.output.split("\n\n")
+    statuses = {line[:15].strip(): line[16:20] for line in table.split("\n")[2:]}
+    assert result.exit_code == 1 and len(statuses) == 10 and "failed" in summary
+    assert statuses["answer"] == statuses["prompt cache"] == "pass"
+    (call,) = (failure for failure in failures if failure.startswith("call: "))
+    assert "leaves the tools out" in call and "`chat-template-file`" in call
