@@ -8,6 +8,8 @@ from gateway.chat.request import ChatRequest
 from gateway.families.table import FAMILIES
 
 UNREAD_CALL = Repair("unread_call")
+SEARCHED = 8000
+"""Characters at each end of a long reply, since the search runs on the event loop."""
 
 FENCED = re.compile(r"(`{3,}|^[ \t]*~{3,}).*?(?:\1|\Z)", re.DOTALL | re.MULTILINE)
 IN_BACKTICKS = re.compile(r"``[^\n]{1,2000}?``|`[^`\n]+`")
@@ -48,6 +50,8 @@ NAMED_CALLS = tuple(
 def looks_like_call(text: str, tools: Collection[str]) -> bool:
     """A mention is none, and neither is an example in backticks or a fence."""
     prose = IN_BACKTICKS.sub("…", FENCED.sub("…", text))
+    if len(prose) > 2 * SEARCHED:
+        prose = f"{prose[:SEARCHED]}…{prose[-SEARCHED:]}"
     if OPENED_CALL.search(prose):
         return True
     return any(found["name"] in tools for call in NAMED_CALLS for found in call.finditer(prose))

@@ -7,7 +7,9 @@ from tests.support.servers import GatewayServer, write_ini
 
 
 def test_it_runs_to_its_end_and_blames_the_template_for_the_calls(tmp_path, smol_gguf):
-    with GatewayServer(write_ini(tmp_path, {"smol": {"model": smol_gguf}})) as gateway:
+    with GatewayServer(
+        write_ini(tmp_path, {"smol": {"model": smol_gguf, "ctx-size": 2048}})
+    ) as gateway:
         result = CliRunner().invoke(main, ["probe", "smol", "--url", gateway.url])
     print(result.output)
     table, *failures, summary = result.output.split("\n\n")

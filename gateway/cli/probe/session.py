@@ -14,7 +14,7 @@ from gateway.cli.probe.results import Raw, Said
 
 MAX_TOKENS = 8192
 """Room for a long thought."""
-MAX_ANSWER_CHARACTERS = 3000
+MAX_ANSWER_CHARACTERS = 2000
 """No check needs a tenth of this, so a model that goes past it is not waited for."""
 RAW_SPARE_TOKENS = 64
 FIELDS = {"temperature": 0, "reasoning_format": "auto", "think": False}
@@ -65,8 +65,9 @@ class Session:
         prompt = self._optional("/apply-template", said.request).get("prompt")
         if not prompt:
             return Raw()
-        # A reply that was broken off has no count.
-        spent = said.usage.get("completion_tokens") or len(said.reasoning + said.text) // 3
+        if said.finish in (None, "length"):  # It would only run on again, for as long.
+            return Raw(prompt)
+        spent = said.usage.get("completion_tokens", 0)
         body = {"model": self.name, "prompt": prompt, "temperature": 0, "return_tokens": True}
         reply = self._optional("/completion", body | {"n_predict": spent + RAW_SPARE_TOKENS})
         if tokens := reply.get("tokens"):  # The text alone lacks control tokens.
