@@ -46,6 +46,9 @@ class Passed:
         try:
             async with worker.connection.exchange(self.method, self.path, self.headers, body) as it:
                 returned = {k: v for k, v in it.headers.items() if not k.startswith(NOT_RETURNED)}
+                if worker.is_foreign and worker.spec.urls:
+                    # A stranger's page must not run where the console keeps its key.
+                    returned["content-security-policy"] = "sandbox"
                 await http.pass_on(it.status_code, returned, it.aiter_raw())
         except WorkerLost as loss:
             if http.has_answered:  # It must not be tried again.

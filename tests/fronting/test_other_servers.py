@@ -160,3 +160,8 @@ def test_an_inline_thought_is_read_alike_however_it_is_cut(reply, expected):
         pieces = [reply[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         read = [*(reader.split(piece, False) for piece in pieces), reader.split("", True)]
         assert tuple(map("".join, zip(*read, strict=True))) == expected
+
+
+def test_a_strangers_page_runs_no_script_in_our_origin(stack):
+    page = stack.gateway.http.get("/upstream/hosted/")
+    assert (page.text, page.headers["content-security-policy"]) == ("Not here", "sandbox")
