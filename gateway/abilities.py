@@ -13,7 +13,8 @@ from backends.spec import WorkerSpec
 from gateway.routing.deployment import Deployment
 
 # From llama-server's names in /props to those in its list of models.
-MODALITIES = {"vision": "image", "audio": "audio", "video": "video"}
+# Newer builds also report video, which the gateway's chats do not take.
+MODALITIES = {"vision": "image", "audio": "audio"}
 LENGTHENING = frozenset({"override-kv", "rope-scale", "rope-scaling", "rope-freq-scale"})
 
 
