@@ -153,6 +153,32 @@ class Rules:
         return result
 
 
+class GrowingChoice:
+    """Choices that are added one by one, with a rule for those so far.
+
+    If each such rule named the one before, they would chain deeper than the 256 that llama.cpp
+    allows. So groups of the same size are joined, as the digits of a binary counter are.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._groups: list[tuple[int, str]] = []
+
+    def add(self, choice: str) -> None:
+        size = 1
+        while self._groups and self._groups[-1][0] == size:
+            _, group = self._groups.pop()
+            choice = self._rules.add(f"{choice} | {group}")
+            size *= 2
+        self._groups.append((size, choice))
+
+    def clear(self) -> None:
+        self._groups.clear()
+
+    def rule(self) -> str | None:
+        return self._rules.either(group for _, group in self._groups)
+
+
 @functools.lru_cache(maxsize=64)
 def _avoiding(strings: frozenset[str]) -> list[list[tuple[str, int]]]:
     """The moves of an Aho-Corasick automaton, less those that complete one of the strings."""

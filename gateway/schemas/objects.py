@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gateway.schemas.automaton import EVERYTHING, NOTHING, Automaton, Inexpressible, words
 from gateway.schemas.constraints import Demands, Expander
 from gateway.schemas.exclusions import not_refused, other_than
-from gateway.schemas.gbnf import Rules
+from gateway.schemas.gbnf import GrowingChoice, Rules
 from gateway.schemas.patterns import automaton_of
 from gateway.schemas.refs import Schema, listed, mapping
 from gateway.schemas.spelling import Spelling
@@ -86,34 +86,31 @@ class Objects:
     ) -> str | None:
         """At least one member, in the schema's order and with extra ones last.
 
-        It is built from the end. `more[count]` is the rule for one or more further members, when
+        It is built from the end. `more[count]` is the choice of one or more further members, when
         `count` have been written.
         """
         top = max(low, 1) if high is None else high  # counts beyond this are all alike
         counts = range(min(top, len(members)) + 1)
-        more: dict[int, str | None] = dict.fromkeys(counts)
+        more = {count: GrowingChoice(self.rules) for count in counts}
         for count in counts:
             if extra and count != high:
                 rest = self.spelling.further_entries(extra, written=count + 1, low=low, high=high)
-                more[count] = f"{extra} {rest}"
+                more[count].add(f"{extra} {rest}")
 
         rest_is_optional = True
         for member in reversed(members):
-            later = more
-            more = {}
+            later = {count: choice.rule() for count, choice in more.items()}
             for count in counts:
-                choices: list[str | None] = []
+                if member.required:
+                    more[count].clear()
                 if count != high:
                     reached = min(count + 1, top)
                     may_end = rest_is_optional and reached >= low
                     if after := self.spelling.after_entry(later.get(reached), may_end=may_end):
-                        choices.append(f"{member.rule} {after}")
-                if not member.required:
-                    choices.append(later[count])
-                more[count] = self.rules.either(choices)
+                        more[count].add(f"{member.rule} {after}")
             if member.required:
                 rest_is_optional = False
-        return more[0]
+        return more[0].rule()
 
     def _extra(self, demands: Demands, names: Iterable[str], *, is_open: bool) -> str | None:
         """A rule for one member that `properties` does not list."""

@@ -58,6 +58,42 @@ def test_other_notations_load(complete, notation):
     complete(compiled({"properties": members}, notation, ordered=False), tokens=20)
 
 
+def nested_unions(levels):
+    schema = {"const": 0}
+    for level in range(1, levels):
+        schema = {"anyOf": [{"const": level}, schema]}
+    return schema
+
+
+def chained_unions(levels):
+    chain = {
+        f"d{level}": {"anyOf": [{"const": level}, {"$ref": f"#/$defs/d{level + 1}"}]}
+        for level in range(levels)
+    }
+    return {"$ref": "#/$defs/d0", "$defs": chain | {f"d{levels}": {"const": levels}}}
+
+
+WIDE = {"properties": {f"p{number}": {"type": "boolean"} for number in range(600)}}
+CHAINS = {
+    "optional members": WIDE,
+    "counted members": WIDE | {"minProperties": 2, "maxProperties": 3},
+    "required members": WIDE | {"required": list(WIDE["properties"])},
+    "a long tuple": {"prefixItems": [{"type": "boolean"}] * 600},
+    "nested unions": nested_unions(48),
+    "chained unions": chained_unions(48),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize("ordered", [True, False])
+def test_a_large_schema_stays_within_the_chain_of_rules_that_a_build_allows(
+    complete, name, ordered
+):
+    """The worker answers 400 to a grammar that it cannot load."""
+    text = complete(compiled(CHAINS[name], ordered=ordered), tokens=8)
+    assert text is None or violation(CHAINS[name], text) is None
+
+
 def test_many_forbidden_strings_load(complete):
     rules = Rules()
     markers = [f"<|{number}-{'marker' * 9}|>" for number in range(100)]
