@@ -144,8 +144,11 @@ class Forwarded:
             self._answered = self._answered or not text.isspace()
             self._text.append(text)
             events.append(Text(text))
+        equal_before = self._calls.equal_in_a_row
         for position, call in enumerate(delta.get("tool_calls") or ()):
             events += self._calls.read(call.get("index", position), call.get("function", {}))
+        if self._loops and self._calls.equal_in_a_row > max(equal_before, 1):
+            self._loops = LoopWatch()  # Equal calls have their own rule.
         if choice.get("logprobs"):
             events.append(Logprobs(choice["logprobs"]["content"]))
         self._reason = choice.get("finish_reason") or self._reason

@@ -39,7 +39,7 @@ class LoopWatch:
         if period < 0:
             return False
         unit = recent[:period]
-        if span is Span.PROSE and ("|" in unit or not any(map(str.isalpha, unit))):
+        if "|" in unit or not any(map(str.isalpha, unit)):
             span = Span.DATA
         size = max(span, LEAST_REPEATS * period)
         return len(recent) >= size and recent[period:size] == recent[: size - period]

@@ -168,12 +168,14 @@ class Rendered:
 
     def _hear(self, text: str, token: int | None, count: int) -> list[Event]:
         parser = self._parser
-        was_thinking, mentions = parser.in_thought, parser.mentions
+        was_thinking, mentions, repeats = parser.in_thought, parser.mentions, parser.repeats_held
         if was_thinking:
             self.usage.reasoning += count
         events = self._reading.hear(text, token)
         if parser.in_thought and not was_thinking:
             self.usage.reasoning += count
+        if self._loops and parser.repeats_held > repeats:
+            self._loops = LoopWatch()  # Equal calls have their own rule.
         if self._loops and self._loops.sees_loop(text, self._loop_span):
             self._cut_for = "thought_loop" if self._unfinished() == "thought" else "loop"
         elif self._is_over_budget():
@@ -189,7 +191,7 @@ class Rendered:
 
     @property
     def _loop_span(self) -> Span:
-        if self._parser.in_call or (self._parser.in_code and not self._parser.in_thought):
+        if self._parser.in_call or self._parser.in_code:
             return Span.DATA
         return Span.THOUGHT if self._parser.in_thought else Span.PROSE
 

@@ -29,6 +29,7 @@ EDIT = (
     "</tool_call>"
 )
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+LONG_EDIT = EDIT.replace("so on", "-".join(map(str, range(400)))) + "\n"
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +40,15 @@ def gateway(tmp_path_factory):
         for case in CASES
     }
     looping = scripted(folder, "loop", ROUND, HERMES, loop=True)
+    long_calls = scripted(folder, "long-calls", LONG_EDIT, HERMES, loop=True)
     sections |= {
         "loop": {"model": looping},
         "allowed-loop": {"model": looping, "stop-loops": "false"},
         "forwarded-loop": {"model": looping, "dialect": "worker"},
         "thought-loop": {"model": scripted(folder, "thought", ROUND, loop=True)},
         "caller": {"model": scripted(folder, "caller", EDIT, HERMES)},
+        "long-calls": {"model": long_calls, "ctx-size": 32768},
+        "forwarded-long-calls": {"model": long_calls, "ctx-size": 32768, "dialect": "worker"},
         "shown": {"model": looping, "schema-in-prompt": "true"},
     }
     with GatewayServer(write_ini(folder, sections)) as server:
@@ -68,6 +72,13 @@ def test_a_loop_is_stopped_long_before_the_context_is_full(gateway, model):
     result = summary(gateway.chat(model, stream=True))
     assert result["finish"] == "length" and 4000 < len(result["content"]) < 9000
     assert gateway.metric("repairs_total", model=model, kind="loop") == 1
+
+
+@pytest.mark.parametrize("model", ["long-calls", "forwarded-long-calls"])
+def test_a_loop_of_long_calls_is_sent_once(gateway, model):
+    result = summary(gateway.chat(model, tools=TOOLS, stream=True))
+    assert (len(result["calls"]), result["finish"]) == (1, "tool_calls")
+    assert gateway.metric("repairs_total", model=model, kind="call_loop") == 1
 
 
 def test_a_preset_can_allow_a_loop(gateway):

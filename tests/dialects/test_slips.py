@@ -1,20 +1,23 @@
 """What is and is not a call, a loop or a marker, for every family and without a worker."""
 
 import random
+import textwrap
 from pathlib import Path
 
 import pytest
 
 from gateway.apis.openai_chat.decode import decode
+from gateway.chat.events import CallStart
 from gateway.chat.messages import ToolCall
 from gateway.dialects.call_writer import written_calls
+from gateway.dialects.forwarded_calls import ForwardedCalls
 from gateway.dialects.loops import LoopWatch, Span
 from gateway.dialects.plan import ModelText, make_plan
 from gateway.families.table import BY_NAME, FAMILIES
 from gateway.presets.model import Profile
 from tests.support import lab
 from tests.support.cases import TOOLS
-from tests.support.dialects import TEMPLATES, parse, plan_for
+from tests.support.dialects import TEMPLATES, parse, parser_for, plan_for, result_of
 from tests.support.servers import HELLO
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +25,7 @@ OWN_FILES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("gateway/**/*.py")])
 FIND = ToolCall("find", {"code": "it's 007", "limit": 3, "tags": ["a", "b"]})
 FOUND = [FIND.name, FIND.arguments]
 JSON_CALL = '{"name": "clock", "arguments": {}}'
+LONG_LINE = f"{'x' * 190} the `configure_everything` helper {'and more ' * 40}reads `f()`"
 every_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
 WITH_INNER_OPENER = [family for family in FAMILIES if family.calls.inner_opener]
 
@@ -44,8 +48,47 @@ def test_a_whole_block_needs_no_opener_and_an_example_stays_text(family):
     result = both(family.name, f"I will look.\n{block}")
     assert (result["content"], result["calls"]) == ("I will look.", [FOUND])
     assert "missing_opener" in result["repairs"]
-    for example in (f"```\n{block}\n```", f"Write `{block}` there.", block.replace("find", "nope")):
+    indented = "Like this:\n\n" + textwrap.indent(block, "    ")
+    unknown = block.replace("find", "nope")
+    for example in (f"```\n{block}\n```", f"Write `{block}` there.", indented, unknown):
         assert not both(family.name, example)["calls"]
+
+
+@every_family
+def test_a_call_may_follow_a_closing_quotation_mark(family):
+    call = written_calls(family.calls, [FIND])
+    separator = "\n" if family.calls.bare else ""
+    assert both(family.name, f'I look for "TODO:"{separator}{call}')["calls"] == [FOUND]
+
+
+def test_a_marker_that_we_write_is_never_a_mention():
+    parser = parser_for("glm4")
+    events = [*parser.feed("<think>Look at `"), *parser.write("</think>"), *parser.feed("Yes.")]
+    result = result_of(events + parser.finish())
+    assert (result["reasoning"], result["content"]) == ("Look at `", "Yes.")
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "content"),
+    [
+        ("<function=edit>\n<parameter=text>\none two", "\n</parameter>\n</function>", ""),
+        ("<function=edit>\n<parameter=text>\none two", "\n</parameter>\n</function> So.", " So."),
+        ('{"name": "edit", "arguments": {"text": "one two', '"}}', ""),
+    ],
+)
+def test_a_slow_call_with_no_opener_is_streamed_and_sent_once(start, end, content):
+    parser = parser_for("qwen3-coder")
+    assert not parser.feed(start)
+    early = parser.hurry()
+    assert isinstance(early[0], CallStart)
+    result = result_of([*early, *parser.feed(end), *parser.finish()])
+    assert (result["calls"], result["content"]) == ([["edit", {"text": "one two"}]], content)
+
+
+def test_a_draft_in_a_thought_is_not_hurried():
+    parser = parser_for("qwen3.5")
+    parser.feed("<think>\n<tool_call>\n<function=edit>\n<parameter=text>\none two")
+    assert not parser.hurry()
 
 
 @every_family
@@ -67,6 +110,18 @@ def test_eight_equal_calls_are_a_loop(count, sent, streamed):
     assert len(parse("qwen3-coder", reply, stop_loops=False)["calls"]) == count
 
 
+@pytest.mark.parametrize(("count", "sent"), [(2, 2), (7, 7), (8, 1), (20, 1)])
+@pytest.mark.parametrize("hurried_at", [None, 0, 1, 3])
+def test_eight_equal_forwarded_calls_are_a_loop_however_slowly_they_come(count, sent, hurried_at):
+    calls, events = ForwardedCalls(parallel=True, stop_loops=True), []
+    for index in range(count):
+        for delta in ({"name": "edit"}, {"arguments": '{"text": '}, {"arguments": '"a"}'}):
+            events += calls.read(index, delta)
+        events += calls.hurry() if index == hurried_at else []
+    assert calls.looping == (count > 8)
+    assert result_of(events + calls.finish(False))["calls"] == [["edit", {"text": "a"}]] * sent
+
+
 @pytest.mark.parametrize(
     ("family", "reply", "reasoning", "content"),
     [
@@ -77,6 +132,11 @@ def test_eight_equal_calls_are_a_loop(count, sent, streamed):
             "Yes.",
         ),
         ("qwen3", '<think>Say "hi"</think>Yes.', 'Say "hi"', "Yes."),
+        ("qwen3", '<think>Say "Hello, "</think>Yes.', 'Say "Hello, "', "Yes."),
+        ("qwen3", "<think>It's 'main('</think>Yes.", "It's 'main('", "Yes."),
+        ("qwen3", '<think>"A:" or "</think>".</think>Yes.', '"A:" or "</think>".', "Yes."),
+        ("qwen3", "<think>A ` in `a.py`</think>Yes.", "A ` in `a.py`", "Yes."),
+        ("qwen3", f"<think>{LONG_LINE}</think>Yes.", LONG_LINE, "Yes."),
         ("qwen3", "<think>\n<think>\nHm.</think>Yes.\n</think>", "Hm.", "Yes."),
         ("qwen3", "Yes.\n<think>\n\n</think>", "", "Yes."),
         (
@@ -122,6 +182,7 @@ def test_only_exact_and_long_repetition_is_a_loop():
     assert not loops("".join(f"12:00:{n} WARN retrying\n" for n in range(2000)))
     assert not loops("WARN connection refused, retrying\n" * 100, Span.PROSE)
     assert not loops("| a | 0 | 0 |\n" * 500, Span.PROSE)
+    assert not loops(("0 " * 33 + "\n") * 60, Span.THOUGHT)
 
 
 def call_message(number, text):

@@ -19,9 +19,11 @@ class CallEvents:
         self._streaming = False
         self._dropped = 0
         self._drafting = False
+        self._in_thought = False
+        self._overdue = False
         self._drafts: list[tuple[str, str]] = []
         self._last: tuple[str, str] | None = None
-        self._repeats = 0
+        self.repeats = 0
         self._hurried = expected.stream_arguments
         self.looping = False
         self.sent = 0
@@ -32,9 +34,10 @@ class CallEvents:
     def any_read(self) -> bool:
         return bool(self.sent or self._dropped or self._drafts)
 
-    def begin_drafts(self) -> None:
+    def begin_drafts(self, *, in_thought: bool) -> None:
         """Hold calls back from now on. Inside a thought, they count only if they end the turn."""
         self._drafting = True
+        self._in_thought = in_thought
 
     def take_drafts(self) -> list[tuple[str, str]]:
         """Stop holding calls back, and return the name and arguments of each whole one."""
@@ -59,7 +62,7 @@ class CallEvents:
 
     def hurry(self) -> None:
         """From now on, send arguments as they are written."""
-        self._hurried = True
+        self._hurried = self._overdue = True
         self._stream_if_due()
 
     def repair(self, kind: str) -> None:
@@ -96,16 +99,16 @@ class CallEvents:
 
     def release_repeats(self) -> None:
         """Fewer equal calls than make a loop may be meant."""
-        repeats, self._repeats = self._repeats, 0
+        repeats, self.repeats = self.repeats, 0
         for _ in range(repeats):
             assert self._last
             self._emit(*self._last)
 
     def _hold_repeat(self) -> None:
-        self._repeats += 1
-        if self._repeats + 1 == CALLS_IN_A_LOOP:
+        self.repeats += 1
+        if self.repeats + 1 == CALLS_IN_A_LOOP:
             self.repair("call_loop")
-            self.looping, self._repeats = True, 0
+            self.looping, self.repeats = True, 0
 
     def _emit(self, name: str, arguments: str) -> None:
         self._last = (name, arguments)
@@ -116,9 +119,14 @@ class CallEvents:
         self._events += [CallStart(name), CallArguments(typed), CallEnd()]
         self.sent += 1
 
+    @property
+    def _is_held(self) -> bool:
+        """A draft in the answer that has kept the client waiting is taken to be a call."""
+        return self._drafting and (self._in_thought or bool(self._drafts) or not self._overdue)
+
     def _stream_if_due(self) -> None:
         name = self.name
-        if not self._hurried or self._drafting or name is None or self._objection(name):
+        if not self._hurried or self._is_held or name is None or self._objection(name):
             return
         if not self._streaming:
             if self._may_be_a_repeat(name):

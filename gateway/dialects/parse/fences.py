@@ -3,20 +3,56 @@
 import re
 
 FENCE = re.compile(r"`{3,}|^\s*~{3,}")
-OPENS_A_QUOTE = re.compile(r"""(?:^|[\s(\[{=,:])["'“‘]$""")
+MARK = re.compile(r"""[`"'“‘]""")
+BEFORE_A_QUOTE = re.compile(r"[\s(\[{=,:]?")
+AFTER_A_WORD = re.compile(r"[A-Za-z0-9]`")
+CODE_INDENT = 4
 KEPT = 200
+
+
+class OpenMarks:
+    """Owns the backtick and the quotation marks that are open on one line."""
+
+    def __init__(self) -> None:
+        self.backtick = False
+        self.quotes: set[str] = set()
+        self._backticks_in_a_row = 0
+
+    def feed(self, text: str, before: str) -> None:
+        for found in MARK.finditer(text):
+            mark, at = found[0], found.start()
+            previous = text[at - 1] if at else before
+            if mark == "`":
+                self._see_backtick(previous)
+            elif mark in "\"'" and mark in self.quotes:
+                self.quotes.remove(mark)
+            elif BEFORE_A_QUOTE.fullmatch(previous):
+                self.quotes.add(mark)
+            else:
+                self.quotes.discard(mark)
+
+    def _see_backtick(self, previous: str) -> None:
+        self._backticks_in_a_row = self._backticks_in_a_row + 1 if previous == "`" else 1
+        is_a_fence = self._backticks_in_a_row >= 3
+        if not is_a_fence:
+            self.backtick = not self.backtick
 
 
 class Fences:
     def __init__(self) -> None:
         self._open = ""
         self._line = ""
+        self._marks = OpenMarks()
 
     def feed(self, text: str) -> None:
-        *ended, line = (self._line + text).split("\n")
-        for whole in ended:
-            self._open = self._after(_ends_of(whole))
-        self._line = _ends_of(line)
+        *ended, rest = text.split("\n")
+        for end_of_line in ended:
+            self._open = self._after(_ends_of(self._line + end_of_line))
+            self._line = ""
+        if ended:
+            self._marks = OpenMarks()
+        self._marks.feed(rest, before=self._line[-1:])
+        self._line = _ends_of(self._line + rest)
 
     @property
     def inside(self) -> bool:
@@ -25,20 +61,26 @@ class Fences:
     @property
     def in_backticks(self) -> bool:
         """Anywhere after one that is still open on this line, which may be a stray one."""
-        return FENCE.sub("", self._line).count("`") % 2 == 1
+        return self._marks.backtick
 
     @property
     def after_backtick(self) -> bool:
-        return self._line.endswith("`") and self.in_backticks
+        """One that touches a word closes it, even where a stray one has upset the count."""
+        is_open = self._line.endswith("`") and self.in_backticks
+        return is_open and not AFTER_A_WORD.match(self._line[-2:])
 
     @property
     def after_quote(self) -> bool:
         """Straight after an opening backtick or quotation mark."""
-        return self.after_backtick or OPENS_A_QUOTE.search(self._line[-2:]) is not None
+        return self.after_backtick or self._line[-1:] in self._marks.quotes
 
     @property
     def at_line_start(self) -> bool:
         return not self._line.strip()
+
+    @property
+    def in_indented_code(self) -> bool:
+        return self.at_line_start and len(self._line.expandtabs(CODE_INDENT)) >= CODE_INDENT
 
     @property
     def mid_sentence(self) -> bool:

@@ -27,6 +27,8 @@ class LooseCalls:
         self._calls = calls
         self._failed_up_to = 0
         """Trying this text again would take quadratic time."""
+        self._last_call_end = 0
+        """Of the last one that was streamed, and so cannot be read again as text."""
 
     def block(self) -> Reader[bool]:
         """Calls in the family's own form, after which the line holds nothing else."""
@@ -40,7 +42,8 @@ class LooseCalls:
         scan, calls, start = self._scan, self._calls, self._scan.offset
         if start < self._failed_up_to:
             return False
-        calls.begin_drafts()
+        calls.begin_drafts(in_thought=False)
+        sent_before = calls.sent
         scan.starved = False
         try:
             yield from read()
@@ -50,8 +53,12 @@ class LooseCalls:
             calls.take_drafts()
             if was_cut:
                 calls.repair("cut_call")
+            was_streamed = calls.sent > sent_before
+            if was_streamed:
+                calls.repair(repair)
+                start = self._last_call_end
             scan.go_to(scan.size if was_cut else start)
-            return was_cut
+            return was_cut or was_streamed
         calls.repair(repair)
         for name, arguments in calls.take_drafts():
             calls.send(name, arguments)
@@ -99,7 +106,10 @@ class LooseCalls:
         closed = yield from CallReader(self._scan, syntax, offered, self._calls).read(bare=True)
         if not closed and (self._scan.cut or not self._scan.exhausted):
             raise Malformed
+        sent_before = self._calls.sent
         self._calls.end()
+        if self._calls.sent > sent_before:
+            self._last_call_end = self._scan.offset
 
 
 def _tag(scan: Scanner, prefix: str) -> Reader[str]:

@@ -25,7 +25,10 @@ class Origins:
             return True
         index = bisect_left(self._sampled, (start, 0))
         sampled = index < len(self._sampled) and self._sampled[index][0] < start + len(marker)
-        return sampled or any(first <= start < last for first, last in self._written)
+        return sampled or self.was_written(start)
+
+    def was_written(self, offset: int) -> bool:
+        return any(first <= offset < last for first, last in self._written)
 
     def without_control_tokens(self, text: str, start: int) -> tuple[str, int]:
         """The rest of the text, and how many control tokens began in it."""

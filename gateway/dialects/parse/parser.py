@@ -120,7 +120,13 @@ class Parser:
 
     @property
     def in_code(self) -> bool:
+        if self.in_thought:
+            return self._text.reasoning.fences.inside
         return self._text.in_code or self._expected.json
+
+    @property
+    def repeats_held(self) -> int:
+        return self._calls.repeats
 
     @property
     def ended(self) -> bool:
@@ -195,7 +201,7 @@ class Parser:
             is_real = marker in self._family.ends or self._origins.is_real(marker, start)
             if not is_real:
                 send(marker)
-            elif prose.fences.after_quote and start >= len(self._expected.lead):
+            elif prose.fences.after_quote and not self._origins.was_written(start):
                 self._mention(prose, marker)
             elif not marker.startswith(self._header_starts) or self._text.in_json_string:
                 break
@@ -242,6 +248,8 @@ class Parser:
             return Meaning.TEXT
         if marker in family.ends:
             return Meaning.END
+        if marker in self._loose_starts and fences.in_indented_code:
+            return Meaning.TEXT
         # A word, such as Gemma's `call:`, is too common to count anywhere but at a line's start.
         if marker in self._loose_starts and (fences.at_line_start or not marker[0].isalpha()):
             return Meaning.MAYBE_LOOSE_CALLS
