@@ -18,8 +18,10 @@ from gateway.chat.messages import (
     TextPart,
     ToolResult,
 )
+from gateway.prepare.images import is_usable
 
 MAX_NAME = 100
+_LINKS = ("http://", "https://")
 _BINARY_STARTS = ("%PDF-",)
 
 
@@ -39,8 +41,13 @@ def with_usable_attachments(
                 if position == newest:
                     text = f"The last message has {what}, and {why}. {fix}"
                     raise GatewayError(400, text, code="unsupported", param="messages")
-                parts[index] = TextPart(f"[Here was {what}. It is left out, since {why}.]")
-                repairs.append("attachment")
+            # In the newest message, whatever decodes the image has a more exact error.
+            elif position != newest and _is_broken_image(part):
+                what, why = "an image", "it is damaged, too large or of an unknown format"
+            else:
+                continue
+            parts[index] = TextPart(f"[Here was {what}. It is left out, since {why}.]")
+            repairs.append("attachment")
         usable[position] = replace(message, content=parts)
     return usable, repairs
 
@@ -68,6 +75,12 @@ def _opened(file: File) -> Part:
     return file
 
 
+def _is_broken_image(part: Part) -> bool:
+    return isinstance(part, Image) and not (
+        part.source.startswith(_LINKS) or is_usable(part.source)
+    )
+
+
 def _obstacle(part: Part, senses: Collection[str], may_fetch: bool) -> tuple[str, str, str] | None:
     """What it is, why it cannot be used, and what to do about that."""
     match part:
@@ -80,7 +93,7 @@ def _obstacle(part: Part, senses: Collection[str], may_fetch: bool) -> tuple[str
             return "an image", "this model takes no images", "Its preset needs an `mmproj`."
         case Audio() if "audio" not in senses:
             return "a sound", "this model takes no audio", "Its preset needs an `mmproj`."
-        case Image() | Audio() if part.source.startswith(("http://", "https://")) and not may_fetch:
+        case Image() | Audio() if part.source.startswith(_LINKS) and not may_fetch:
             fix = "Send it as a base64 data URL, or set `fetch-media = true` in the preset."
             return "a link to media", "links are not fetched", fix
         case _:

@@ -1,4 +1,4 @@
-"""Converts the images that llama-server cannot decode. This runs in the sandbox."""
+"""Finds and converts the images that llama-server cannot decode. This runs in the sandbox."""
 
 import base64
 import io
@@ -7,6 +7,21 @@ from functools import lru_cache
 from gateway.chat.errors import bad_request
 
 MAX_PIXELS = 50_000_000
+FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "PPM", "PSD", "TGA")
+"""In Pillow's names, those that llama-server decodes, and WebP."""
+
+
+def is_usable(source: str) -> bool:
+    """Whether base64, bare or in a data URL, holds an image. Its pixels are not decoded."""
+    from PIL import Image
+
+    try:
+        data = base64.urlsafe_b64decode(source.rpartition(";base64,")[2] + "==")
+        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+            image.verify()
+            return image.format != "WEBP" or image.width * image.height <= MAX_PIXELS
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return False
 
 
 def is_webp(data: str) -> bool:
