@@ -73,6 +73,8 @@ class Responder:
         """The request's body. From here on, a client that leaves cancels the handler."""
         size = self._context.headers.get("content-length", "")
         self._raw = await read_body(self._receive, size, self._settings)
+        target = (self._scope["raw_path"], self._scope["query_string"])
+        self.trace.body_hash = hash((target, self._raw))
         self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
         return self._raw
 
@@ -108,7 +110,6 @@ class Responder:
     def _note_request(self, model: object) -> None:
         self._asked = model or self.query("model")
         self.trace.asked_model = self._asked[:LONGEST_NAME] if isinstance(self._asked, str) else ""
-        self.trace.body_hash = hash(self._raw)
         # Only now, since a connection that is closed with unread data loses its answer.
         if self._scope.get(SURPLUS):
             raise _out_of_files()

@@ -58,6 +58,8 @@ def test_a_request_that_kills_a_worker_twice_is_refused_and_hurts_nobody(tmp_pat
         loads = gateway.metric("worker_loads_total")
         assert deadly(0) == (400, "request_crashes_worker")
         assert gateway.metric("worker_loads_total") == loads == 7
+        assert gateway.http.post("/upstream/m/completion", json=DEADLY).status_code == 400
+        assert gateway.http.get("/upstream/m/props").status_code == 200
 
 
 @pytest.mark.parametrize("message", ["Compute error.", "decode() failed: vk::DeviceLostError"])
