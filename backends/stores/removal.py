@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,12 +35,23 @@ class Removal:
                 shutil.rmtree(self.repository)
 
     def require_unused(self) -> None:
-        """Whichever gateway or server has it loaded, it is on that process's command line."""
         real = {os.path.realpath(path) for path in self.paths}
-        for process in psutil.process_iter(["cmdline"]):
-            named = [word for word in process.info["cmdline"] or () if word.endswith(".gguf")]
-            if process.pid != os.getpid() and not real.isdisjoint(map(os.path.realpath, named)):
+        for process in psutil.process_iter():
+            if process.pid != os.getpid() and not real.isdisjoint(_files_used_by(process)):
                 raise BackendError(f"it is loaded, by process {process.pid}; unload it first")
+
+
+def _files_used_by(process: psutil.Process) -> set[str]:
+    """A server may have closed the file that it names, and one started with `-hf` names none."""
+    files: set[str] = set()
+    with suppress(psutil.Error, OSError):
+        files |= {os.path.realpath(word) for word in process.cmdline() if word.endswith(".gguf")}
+    with suppress(psutil.Error, OSError):
+        files |= {file.path for file in process.open_files()}
+    if hasattr(process, "memory_maps"):  # macOS has none.
+        with suppress(psutil.Error, OSError):
+            files |= {region.path for region in process.memory_maps()}
+    return files
 
 
 def plan_removal(model: Found, everything: Sequence[Found]) -> Removal:
