@@ -101,16 +101,15 @@ class StartedWorker:
             # It can still complete the prompts that the gateway renders.
             argv = (binary, *arguments(_without_template(options), flags), *PLAIN_TEMPLATE)
             await self._launch(argv)
-        self.shared_tokens = self.props.shared_tokens(
-            settings_from_variables(self._placement.env) | options
-        )
+        in_effect = settings_from_variables(self._placement.env) | options
+        self.shared_tokens = self.props.shared_tokens(in_effect)
         self.can_chat = can_chat and self.props.raw.get("chat_route", True)
         info = await in_background(
             lambda: with_preset_template(read_info(self.props.raw["model_path"]), options)
         )
         self.info = await with_workers_bos(info, self.connection, self.props.raw)
         if self.spec.engine != "python":
-            self.prompts = await open_prompt_cache(self, store, binary, options)
+            self.prompts = await open_prompt_cache(self, store, binary, in_effect)
 
     async def _launch_with_own_template(
         self, argv: tuple[str, ...], options: Mapping[str, str]

@@ -48,6 +48,7 @@ def rendered_prompt(completion: Completion) -> Prompt:
         partings.stable,
         partings.places,
         partings.asked,
+        is_first_turn=not any(said.by_model for said in completion.plan.footprint.messages),
     )
 
 

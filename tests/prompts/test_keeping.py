@@ -8,10 +8,11 @@ import pytest
 
 from backends.workers.prompts import policy, store
 from backends.workers.prompts.slots import Slots
+from gateway.chat.errors import GatewayError
 from tests.support import lab
 from tests.support.in_process import app_client
 from tests.support.projector import picture, write_projector
-from tests.support.servers import CHAT, wait_until, write_ini
+from tests.support.servers import CHAT, HELLO, llama_server, wait_until, write_ini
 from tests.support.shaped_gguf import write_shaped_gguf
 
 REPLY = ["Let me see.\n", "</think>", "\n\nAll is well."]
@@ -126,6 +127,47 @@ def test_new_tasks_get_a_checkpoint_again_after_a_long_conversation(tmp_path):
             chat.processed(client, 20)
         tasks = [Chat(name=name).processed(client) for name in "xyz"]
         assert max(tasks[1:]) < 150
+
+
+@pytest.mark.parametrize("shape", ["dense", "hybrid", "sliding"])
+def test_a_new_task_after_a_long_conversation_and_a_title(tmp_path, shape):
+    chat = Chat()
+    with serving(tmp_path, shape, {"ctx-size": 16384}) as client:
+        chat.processed(client)
+        chat.processed(client, 7000)
+        Chat("title").processed(client)
+        assert Chat(name="task").processed(client) < 150
+        assert chat.processed(client) < 150
+
+
+def test_a_turn_that_is_given_up_is_not_primed_again(tmp_path, monkeypatch):
+    async def failing_once(self, prompt, length):
+        primed.append(length)
+        if len(primed) == 2:
+            raise GatewayError(400, "The client has left.")
+        return await prime(self, prompt, length)
+
+    chat, primed, prime = Chat(), [], Slots.prime
+    monkeypatch.setattr(Slots, "prime", failing_once)
+    chat.messages += [
+        {"role": role, "content": filler(role, 900)} for role in ("user", "assistant")
+    ]
+    with serving(tmp_path) as client:
+        first_try = {"model": "a", "messages": [*chat.messages, *HELLO]}
+        assert client.post(CHAT, json=first_try).status_code == 400
+        assert chat.processed(client) < 2100
+    assert primed[0] < primed[1] and primed[2:] == [primed[1]]
+
+
+def test_an_attached_workers_conversation_outlives_the_gateway(tmp_path):
+    preset_for(tmp_path)
+    chat = Chat()
+    with llama_server(tmp_path / "hybrid.gguf") as worker:
+        preset, processed = write_ini(tmp_path, {"a": {"url": worker.url}}), []
+        for _ in range(2):
+            with app_client(preset, cache_dir=tmp_path) as client:
+                processed.append(chat.processed(client, 1500))
+    assert processed[0] > 3500 and processed[1] < 1600
 
 
 def test_an_unchanged_state_is_not_written_again(tmp_path):

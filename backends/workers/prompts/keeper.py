@@ -13,7 +13,7 @@ from backends.workers.connection import Json
 from backends.workers.prompts import policy, shape
 from backends.workers.prompts.parking import Parking
 from backends.workers.prompts.policy import Limits, Moves, Resident
-from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.prompt import Mark, Prompt
 from backends.workers.prompts.slots import Slots
 from backends.workers.prompts.store import USUAL_DISK_SPEED
 
@@ -30,6 +30,8 @@ class CachedTurn:
 
     primed_tokens: int = 0
     primed_ms: float = 0
+    ready: tuple[int, int] | None = None
+    """The characters and the tokens that have been restored or primed."""
     tokens: int = 0
     """The prompt's, once the worker has processed it."""
     timings: Json = field(default_factory=dict)
@@ -47,6 +49,7 @@ class PromptCache:
         options: Mapping[str, str],
         context_size: int,
         slot_count: int,
+        is_attached: bool,
     ) -> None:
         self._slots = slots
         self._parking = parking
@@ -58,6 +61,7 @@ class PromptCache:
         self.needs_checkpoints = shape.needs_checkpoints(metadata, options)
         self._room = shape.room_for_states(options)
         self._slot_count = slot_count
+        self._is_attached = is_attached
         self._residents: list[Resident] = []
         self._in_slot: Resident | None = None
         self._seconds_per_token = USUAL_SECONDS_PER_TOKEN
@@ -86,8 +90,13 @@ class PromptCache:
             yield turn
         finally:
             if turn.tokens:
-                self._in_slot = self._resident(prompt, moves, turn)
-                self._residents.append(self._in_slot)
+                self._note_speed(turn.timings)
+                self._add_resident(prompt, moves.resumes, turn.tokens)
+            elif turn.ready:
+                # Or a client that gave up and tries again would undo what has been processed.
+                length, tokens = turn.ready
+                resumes = tuple(mark for mark in moves.resumes if mark.length <= length)
+                self._add_resident(prompt.beginning(length), resumes, tokens)
             elif moves.continues:
                 self._residents.append(moves.continues)
 
@@ -117,11 +126,15 @@ class PromptCache:
             if parking and moves.restore and not await self._restored(parking, moves):
                 turn.restore_failed = True
                 moves = policy.before_turn(prompt, self._residents, None, [], self._limits)
-            if not moves.restore:
+            if moves.restore:
+                turn.ready = (prompt.reach(moves.restore.resumes), moves.restore.tokens)
+            else:
                 await self._park_in_time(moves.park)
-                if moves.clear:
+                if moves.clear or moves.bring:
                     with _only_a_miss("clear"):
                         await self._slots.clear()
+                if moves.bring and not await self._brought(moves.bring):
+                    moves = policy.before_turn(prompt, [], None, [], self._limits)
             if moves.continues in self._residents:
                 self._residents.remove(moves.continues)
             self._in_slot = None
@@ -137,6 +150,13 @@ class PromptCache:
             return True
         return False
 
+    async def _brought(self, resident: Resident) -> bool:
+        with _only_a_miss("reach"):
+            await self._slots.bring_to_slot(resident.prompt.whole)
+            return True
+        self._residents = [each for each in self._residents if each is not resident]
+        return False
+
     async def _park_in_time(self, residents: list[Resident]) -> None:
         if residents and self._parking:
             with suppress(TimeoutError):
@@ -146,9 +166,13 @@ class PromptCache:
 
     async def _park(self, residents: list[Resident], every_cut: bool) -> None:
         assert self._parking
-        room = self._parking.store.max_bytes
+        store = self._parking.store
+        room = store.max_bytes
         for resident in residents:
-            if resident.size <= room and policy.is_worth_saving(resident, self._limits):
+            if store.would_take_too_long(resident.size):
+                message = "a conversation of %d MiB takes longer to save than --slot-save-seconds"
+                logger.warning(message, resident.size >> 20)
+            elif resident.size <= room and policy.is_worth_saving(resident, self._limits):
                 room -= resident.size
                 with _only_a_miss("save"):
                     in_slot = resident is self._in_slot or not self._room
@@ -165,28 +189,35 @@ class PromptCache:
                 timings = await self._slots.prime(prompt, cut)
                 turn.primed_tokens += timings["prompt_n"]
                 turn.primed_ms += timings["prompt_ms"]
+                turn.ready = (cut, timings["prompt_n"] + timings.get("cache_n", 0))
 
     async def _is_too_long(self, prompt: Prompt) -> bool:
         """The worker refuses such a prompt at once, but would spend minutes on its beginning."""
         if len(prompt.text) < self._context_size:
             return False
-        tokens = await self._slots.tokens_of(prompt.for_worker(len(prompt.text), ""))
+        tokens = await self._slots.tokens_of(prompt.whole)
         return len(tokens) >= self._context_size
 
-    def _resident(self, prompt: Prompt, moves: Moves, turn: CachedTurn) -> Resident:
-        processed = turn.timings.get("prompt_n", 0)
+    def _note_speed(self, timings: Json) -> None:
+        processed = timings.get("prompt_n", 0)
         if processed >= SHOWS_THE_SPEED:
-            self._seconds_per_token = turn.timings["prompt_ms"] / 1000 / processed
+            self._seconds_per_token = timings["prompt_ms"] / 1000 / processed
+
+    def _add_resident(self, prompt: Prompt, resumes: tuple[Mark, ...], tokens: int) -> None:
         # The worker makes about two for each that we know of.
-        checkpoints = min(2 * len(moves.resumes), MAX_CHECKPOINTS) if self.needs_checkpoints else 0
-        size = shape.state_size(self._metadata, self._options, turn.tokens, checkpoints)
-        seconds = turn.tokens * self._seconds_per_token
-        return Resident(prompt, moves.resumes, size, seconds, time.time())
+        checkpoints = min(2 * len(resumes), MAX_CHECKPOINTS) if self.needs_checkpoints else 0
+        size = shape.state_size(self._metadata, self._options, tokens, checkpoints)
+        seconds = tokens * self._seconds_per_token
+        resumes = resumes or (prompt.mark(prompt.stable),)
+        self._in_slot = Resident(prompt, resumes, size, seconds, time.time())
+        self._residents.append(self._in_slot)
 
     @property
     def _limits(self) -> Limits:
         speed = self._parking.store.disk_speed if self._parking else USUAL_DISK_SPEED
-        return Limits(self.needs_checkpoints, self._room, speed, self._slot_count)
+        return Limits(
+            self.needs_checkpoints, self._room, speed, self._slot_count, self._is_attached
+        )
 
 
 @contextmanager

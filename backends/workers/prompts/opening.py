@@ -33,7 +33,9 @@ async def open_prompt_cache(
     parking = None
     if store:
         build = worker.props.raw.get("build_info")
-        key = await in_background(lambda: shape.state_key(binary, build, options, metadata))
+        # The worker itself fetches some models, and their options name no file.
+        loaded = {"model": worker.props.raw.get("model_path", ""), **options}
+        key = await in_background(lambda: shape.state_key(binary, build, loaded, metadata))
         parking = Parking(slots, store, key, shape.has_whole_files(build, metadata, options))
         has_projector = any(worker.props.raw.get("modalities", {}).values())
         if has_projector and await parking.is_refused():
@@ -44,8 +46,9 @@ async def open_prompt_cache(
                 worker.spec.id,
                 ways_out_with_a_projector(),
             )
+    props, is_attached = worker.props, bool(worker.spec.urls)
     cache = PromptCache(
-        slots, parking, metadata, options, worker.props.context_size, worker.props.slots
+        slots, parking, metadata, options, props.context_size, props.slots, is_attached
     )
     cache.was_refused = bool(store) and not parking
     return cache

@@ -60,8 +60,7 @@ class Parking:
             # Or the worker might cut back another conversation that begins alike.
             await self._slots.clear()
         if self._whole_files:
-            whole = prompt.for_worker(len(prompt.text), "")
-            await self._save(resident, whole, resident.resumes, keep=[prompt.stable])
+            await self._save(resident, prompt.whole, resident.resumes, keep=[prompt.stable])
             return
         cuts = policy.exact_cuts(resident)
         for cut in cuts if every_cut else cuts[:1]:
@@ -78,12 +77,11 @@ class Parking:
     ) -> None:
         slot, tokens = await self._slots.bring_to_slot(content)
         began = time.monotonic()
-        with self.store.partial(self.key) as file:
+        with self.store.partial(self.key) as file, self.store.timed(resident.size):
             if await self._slots.save(slot, file) != tokens:
                 raise StateGone("another request took its slot")
             seconds = resident.seconds * resumes[-1].length / resident.prompt.stable
             state = Saved("", resumes, 0, seconds, tokens)
-            await self.store.add(file, state, began, resident.used)
+            outdated = policy.outdated(resident.prompt, self.saved, keep)
+            await self.store.add(file, state, began, resident.used, replaces=outdated)
         logger.debug("saved %d tokens in %.3f s", tokens, time.monotonic() - began)
-        for state in policy.outdated(resident.prompt, self.saved, keep):
-            self.store.remove(state)

@@ -54,6 +54,8 @@ class Limits:
     disk_speed: float
     """Bytes a second."""
     slots: int = 1
+    is_attached: bool = False
+    """The worker may hold conversations from before the gateway started."""
 
 
 @dataclass
@@ -64,6 +66,8 @@ class Moves:
     """The worker is about to lose these. Each is saved if that pays, and then forgotten."""
     clear: bool = False
     """Have the worker put its slots' states aside, so that it spoils none for a worse match."""
+    bring: Resident | None = None
+    """Put this one in a slot. The worker would not take it from its memory for so little of it."""
     restore: Saved | None = None
     prime: list[int] = field(default_factory=list)
     continues: Resident | None = None
@@ -100,10 +104,19 @@ def before_turn(
         moves.clear = not moves.restore  # Parking leaves one of them in a slot.
     if not limits.room:
         moves.clear = False  # The worker has nowhere to put a state aside.
+    is_put_aside = limits.room and (source is not in_slot or moves.clear)
+    if source and is_put_aside and not moves.restore and not _would_be_taken(prompt, source):
+        if source not in moves.park and _is_worth_bringing(prompt, source):
+            moves.bring = source
+        else:
+            known = ()
     moves.resumes = prompt.regular_marks
     if limits.needs_checkpoints:
         kept = [mark for mark in known if prompt.has(mark)]
-        moves.prime = _worth_priming(prompt, kept[-1].length if kept else 0)
+        # Priming would cut back a state that the worker has and we do not know of.
+        may_be_held = limits.is_attached and not prompt.is_first_turn and not moves.continues
+        if not may_be_held:
+            moves.prime = _worth_priming(prompt, kept[-1].length if kept else 0)
         made = map(prompt.mark, [*moves.prime, prompt.stable])
         moves.resumes = _surviving(prompt, sorted({*kept, *made}))
     return moves
@@ -167,6 +180,11 @@ def _would_be_taken(prompt: Prompt, resident: Resident) -> bool:
 
 def _could_be_picked(prompt: Prompt, resident: Resident) -> bool:
     return _shared(prompt, resident) >= SHARE_OF_PROMPT * len(prompt.text)
+
+
+def _is_worth_bringing(prompt: Prompt, resident: Resident) -> bool:
+    gain = prompt.reach(resident.resumes)
+    return gain >= WORTH_A_ROUND_TRIP and _could_be_picked(prompt, resident)
 
 
 def _worth_restoring(

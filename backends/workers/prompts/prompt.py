@@ -30,6 +30,16 @@ class Prompt:
     """Where other prompts are likely to part from it, in order."""
     asked: int = 0
     """The end of the last user message. A prompt that has this much continues the conversation."""
+    is_first_turn: bool = True
+    """The model has not spoken in it."""
+
+    @property
+    def whole(self) -> Any:
+        return self.for_worker(len(self.text), "")
+
+    def beginning(self, length: int) -> "Prompt":
+        partings = tuple(place for place in self.partings if place < length)
+        return Prompt(self.text[:length], self.for_worker, length, partings)
 
     def mark(self, length: int) -> Mark:
         block = length // BLOCK

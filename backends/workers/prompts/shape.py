@@ -17,6 +17,8 @@ _BEARS_ON_STATE = re.compile(
     r"|parallel|kv-unified|image-m|spec-type"
 )
 _RECURRENT_KEYS = re.compile(r"\.(ssm\.|wkv\.|shortconv\.|kda\.|full_attention_interval)")
+_SLIDE_BY_DEFAULT = ("llama4", "gemma2")
+"""llama.cpp gives these a window when their GGUF names none."""
 _SAVES_CHECKPOINTS = 12651
 """The oldest build that we know to."""
 _DEFAULT_ROOM_MIB = 8192
@@ -63,7 +65,10 @@ def needs_checkpoints(metadata: Mapping[str, Any], options: Mapping[str, str]) -
     """Recurrent layers, and a sliding window, forget what came before their last token."""
     if is_recurrent(metadata):
         return True
-    window = metadata.get(f"{metadata.get('general.architecture')}.attention.sliding_window")
+    architecture = metadata.get("general.architecture")
+    window = metadata.get(
+        f"{architecture}.attention.sliding_window", architecture in _SLIDE_BY_DEFAULT
+    )
     return bool(window) and options.get("swa-full") != "true"
 
 

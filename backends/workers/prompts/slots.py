@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import string
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from backends.errors import BackendError, WorkerRefused
+from backends.errors import BackendError, WorkerLost, WorkerRefused, worker_fault
 from backends.workers.connection import Connection, Json
 from backends.workers.prompts.prompt import Prompt
 
@@ -38,7 +39,7 @@ class Slots:
         at a checkpoint.
         """
         spare = next(letter for letter in self._spares if letter != prompt.text[length])
-        return dict((await self._process(prompt.for_worker(length, spare)))["timings"])
+        return dict((await self._follow(prompt.for_worker(length, spare)))["timings"])
 
     async def clear(self) -> int:
         """An unrelated token makes the worker put idle states aside. Returns the slot it took."""
@@ -61,16 +62,23 @@ class Slots:
 
         It names no slot, since build 9222 would then not look in its memory.
         """
+        last = await self._follow(content, MOST_TO_REDO)
+        return last["id_slot"], last["tokens_evaluated"]
+
+    async def _follow(self, content: Any, most_to_process: float = math.inf) -> Json:
+        """Process a prompt with reports of progress, so that a long one is no stall."""
         body = _NO_REPLY | {"prompt": content, "stream": True, "return_progress": True}
         async with aclosing(self._connection.stream("/completion", body)) as reads:
             async for payloads in reads:
                 for chunk in map(msgspec.json.decode, payloads):
                     progress = chunk.get("prompt_progress")
-                    if progress and progress["total"] - progress["cache"] > MOST_TO_REDO:
+                    if progress and progress["total"] - progress["cache"] > most_to_process:
                         raise StateGone("the worker no longer has it")
                     if chunk.get("stop"):
-                        return chunk["id_slot"], chunk["tokens_evaluated"]
-        raise StateGone("the worker did not take the prompt")
+                        return dict(chunk)
+                    if error := chunk.get("error"):
+                        raise worker_fault(error.get("code", 500), error)
+        raise WorkerLost("its answer broke off")
 
     async def save(self, slot: int, file: Path) -> int:
         """Returns the number of tokens saved."""

@@ -44,6 +44,7 @@ class StateStore:
         self.max_bytes = max_bytes
         self.save_seconds = save_seconds
         self.disk_speed = USUAL_DISK_SPEED
+        self._is_measured = False
         self.parking: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """Held while a worker that stops saves its states, which its successor may want."""
         self._described: dict[str, Description] = {}
@@ -73,7 +74,25 @@ class StateStore:
         finally:
             _remove(path)
 
-    async def add(self, partial: Path, state: Saved, began: float, used: float) -> None:
+    def would_take_too_long(self, size: int) -> bool:
+        """Until the disk has been measured, any size is worth a try."""
+        return self._is_measured and size / self.disk_speed > self.save_seconds
+
+    @contextlib.contextmanager
+    def timed(self, size: int) -> Iterator[None]:
+        """A save that uses up the time shows that the disk is too slow for this size."""
+        began = time.monotonic()
+        try:
+            yield
+        except asyncio.CancelledError:
+            if size >= SHOWS_THE_SPEED and time.monotonic() - began > self.save_seconds / 2:
+                self.disk_speed = min(self.disk_speed, size / self.save_seconds / 2)
+                self._is_measured = True
+            raise
+
+    async def add(
+        self, partial: Path, state: Saved, began: float, used: float, replaces: list[Saved]
+    ) -> None:
         """The state gets its name and size from the file, whose writing `began` then.
 
         `used` decides its place in the queue, since newer conversations are saved first.
@@ -84,11 +103,14 @@ class StateStore:
         description = Description(state, await in_background(lambda: _checksum(partial)))
         if state.size >= SHOWS_THE_SPEED:
             self.disk_speed = (self.disk_speed + state.size / (time.monotonic() - began)) / 2
+            self._is_measured = True
         with open(partial.with_suffix(".json"), "wb", opener=_private) as file:
             file.write(msgspec.json.encode(description))
         os.utime(partial, (used, used))
         partial.rename(self.file_of(state))
         self._described[state.name] = description
+        for earlier in replaces:
+            self.remove(earlier)
         for name in await in_background(self._trim):
             self._described.pop(name, None)
 
