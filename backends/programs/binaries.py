@@ -54,7 +54,17 @@ def present_binary(cache: Cache, spec: WorkerSpec, default_binary: str | None) -
                 return str(install.program)
         if all(install.backend != "cpu" for install in installs):
             return None  # The search for a backend that works was interrupted.
-    return str(installs[0].program) if installs else None
+    # A GPU build does not start once its driver has gone.
+    starting = (each for each in installs if each.backend == "cpu" or _starts(each, env))
+    return str(next(starting, installs[0]).program) if installs else None
+
+
+def _starts(install: Install, env: Mapping[str, str]) -> bool:
+    try:
+        list_devices(str(install.program), env)
+    except BackendError:
+        return False
+    return True
 
 
 def _gpu_order(install: Install) -> tuple[bool, int]:

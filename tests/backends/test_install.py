@@ -227,6 +227,13 @@ def test_search_order(bare):
     assert find_binary(cache(), own) == find_binary(cache(), "own") == own
 
 
+@pytest.mark.parametrize("backend", ["auto", "cpu"])
+def test_a_gpu_build_that_no_longer_starts_is_passed_over(bare, backend):
+    working = installed(bare, "cpu-release-12651")
+    Path(installed(bare, "cuda-release-13000")).write_text("#!/bin/sh\nexit 127\n")
+    assert default_binary_for(cache(), WorkerSpec("", backend=backend), None) == working
+
+
 def test_a_bad_configured_binary_is_an_error(bare):
     (bare / "plain").touch()
     for name, message in [("absent", "not found"), ("plain", "not executable"), (".", "folder")]:
