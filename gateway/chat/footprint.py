@@ -38,6 +38,8 @@ class Said(NamedTuple):
     thought: int
     """A checksum, or 0 for none."""
     by_model: bool
+    arguments: int = 0
+    """A checksum of those of its calls."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -144,12 +144,13 @@ def _rewritten(earlier: Visit, visit: Visit, likeness: Likeness, lost: int) -> C
         return None
     before, now = earlier.footprint.messages, visit.footprint.messages
     for index, (old, new) in enumerate(zip(before, now, strict=False)):
-        if old.thought != new.thought:
+        if (old.thought, old.arguments) != (new.thought, new.arguments):
+            what = "its reasoning" if old.thought != new.thought else "a call's arguments"
             return {
                 "tokens": lost,
                 "cause": "history_changed",
                 "message_index": visit.footprint.first_index + index,
-                "reason": "the client changed its reasoning",
+                "reason": f"the client changed {what}",
             }
     # Where the prompt cannot be seen, only the messages tell.
     is_same_life = earlier.keeping.life is visit.keeping.life

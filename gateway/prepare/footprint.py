@@ -34,8 +34,14 @@ def _said(message: Message) -> Said:
     if not isinstance(message, Assistant):
         return Said(zlib.crc32(_bytes(text)), len(text), 0, by_model=False)
     checksum = reply_checksum(text, (call.name for call in message.calls))
-    size = len(text) + sum(len(str(call.arguments)) for call in message.calls)
-    return Said(checksum, size, zlib.crc32(_bytes(message.reasoning.strip())), by_model=True)
+    arguments = "".join(str(call.arguments) for call in message.calls)
+    return Said(
+        checksum,
+        len(text) + len(arguments),
+        zlib.crc32(_bytes(message.reasoning.strip())),
+        by_model=True,
+        arguments=zlib.crc32(_bytes(arguments)),
+    )
 
 
 def _piece(parts: list[bytes]) -> Piece:

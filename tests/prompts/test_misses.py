@@ -1,6 +1,7 @@
 """Each cause of a cache miss, made to happen on a real worker."""
 
 import copy
+import json
 
 import pytest
 
@@ -79,6 +80,18 @@ def test_thoughts_that_the_template_drops(client):
     del chat.messages[-2]
     found = miss(client, chat)
     assert found["cause"] == "thoughts_dropped" and found["tokens"] > 500
+
+
+def test_arguments_that_the_client_shortens(client):
+    chat = Chat("shortened", name="shortened")
+    miss(client, chat)
+    function = {"name": "edit", "arguments": json.dumps({"text": filler("file", 300)})}
+    chat.messages[-1]["tool_calls"] = [{"id": "c", "type": "function", "function": function}]
+    chat.messages.append({"role": "tool", "tool_call_id": "c", "content": filler("result", 300)})
+    miss(client, chat)
+    function["arguments"] = '{"text": "..."}'
+    found = miss(client, chat)
+    assert (found["cause"], found["message_index"]) == ("history_changed", 2)
 
 
 def test_a_state_that_was_evicted(tmp_path):
