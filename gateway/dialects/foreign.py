@@ -7,11 +7,11 @@ from backends.workers.too_long import in_our_terms
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import Event
 from gateway.chat.request import ChatRequest, Json
+from gateway.dialects.completion import Completion
 from gateway.dialects.forward import Forwarded, chat_body
 from gateway.dialects.generation import Step
 from gateway.dialects.inline_thought import InlineThought
 from gateway.dialects.plan import Plan
-from gateway.dialects.vocabulary import Vocabulary
 from gateway.presets.model import Profile
 
 FINISH_REASONS = {"length": "length", "model_length": "length", "tool_calls": "tool_calls"}
@@ -39,10 +39,8 @@ class Foreign(Forwarded):
 
     _first_body = staticmethod(foreign_body)
 
-    def __init__(
-        self, request: ChatRequest, profile: Profile, plan: Plan, vocabulary: Vocabulary
-    ) -> None:
-        super().__init__(request, profile, plan, vocabulary)
+    def __init__(self, request: ChatRequest, profile: Profile, completion: Completion) -> None:
+        super().__init__(request, profile, completion)
         self._inline = InlineThought()
         self._call_ids: dict[object, object] = {}
         self._call_places: dict[object, int] = {}

@@ -17,8 +17,10 @@ from gateway.chat.events import (
     Usage,
 )
 from gateway.chat.request import ChatRequest, Json
+from gateway.dialects.completion import Completion
 from gateway.dialects.forwarded_calls import ForwardedCalls
 from gateway.dialects.generation import (
+    CONTEXT_MARGIN,
     Step,
     against_ending,
     broken_stream,
@@ -31,7 +33,6 @@ from gateway.dialects.generation import (
 from gateway.dialects.loops import LoopWatch, Span
 from gateway.dialects.plan import Plan
 from gateway.dialects.unread import expected_tools
-from gateway.dialects.vocabulary import Vocabulary
 from gateway.presets.model import Profile
 
 GRAMMAR_FIELDS = ("grammar", "response_format")
@@ -66,9 +67,9 @@ def chat_body(request: ChatRequest, plan: Plan) -> Json:
 class Forwarded:
     """Owns what one choice has said. The chat route continues it from a prefill."""
 
-    def __init__(
-        self, request: ChatRequest, profile: Profile, plan: Plan, vocabulary: Vocabulary
-    ) -> None:
+    def __init__(self, request: ChatRequest, profile: Profile, completion: Completion) -> None:
+        plan, vocabulary = completion.plan, completion.vocabulary
+        self._context_size = completion.context_size
         self._request = request
         self.tools = expected_tools(request)
         self._vocabulary = vocabulary
@@ -234,5 +235,8 @@ class Forwarded:
         finish = Finish("length" if was_cut else reason, self.usage, self._timings)
         limit = self._request.max_tokens
         had_room = limit is None or self.usage.output < limit
-        finish.context_full = was_cut and had_room and not self.interrupted
+        # Another server may stop at a limit of its own, and may not say what its context is.
+        used = self.usage.prompt + self.usage.output
+        fills_context = 0 < self._context_size <= used + CONTEXT_MARGIN
+        finish.context_full = was_cut and had_room and fills_context
         return [*self._repairs, *events, finish]

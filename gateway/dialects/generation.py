@@ -8,6 +8,9 @@ from gateway.chat.events import Event, Usage
 from gateway.chat.request import ChatRequest, Json
 from gateway.presets.model import Profile
 
+CONTEXT_MARGIN = 32
+"""Tokens. A context with no more left than this is full."""
+
 
 class Step(NamedTuple):
     """One request to a worker."""

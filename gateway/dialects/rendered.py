@@ -5,6 +5,7 @@ from gateway.chat.events import Event, Finish, FinishReason, Logprobs, Repair, T
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.completion import Chunk, Completion, decode_chunk
 from gateway.dialects.generation import (
+    CONTEXT_MARGIN,
     Step,
     against_ending,
     broken_stream,
@@ -26,7 +27,6 @@ from gateway.presets.model import Profile
 
 THOUGHT_SHARE = 0.75
 """Of the tokens left, the most that a thought may take when JSON or a call has to follow it."""
-CONTEXT_MARGIN = 32
 
 
 class Rendered:

@@ -104,7 +104,7 @@ class ChatJob(ReplyJob):
         else:
             assert self._planned
             forwarding = Foreign if self._planned.model.foreign else Forwarded
-            generation = forwarding(request, profile, plan, completion.vocabulary)
+            generation = forwarding(request, profile, completion)
         prefill, unmasker = plan.opening.answer, None
         if plan.masked:
             assert self._planned

@@ -81,6 +81,8 @@ def test_a_limit_is_passed_on_or_leads_to_the_fallback(stack):
     [
         {"message": "maximum context length is 4096 tokens. However, you requested 5000 tokens"},
         {"error": "The input (5000 tokens) is longer than the context length (4096 tokens)."},
+        {"error": "input token count (5000) exceeds the maximum number of tokens allowed (4096)"},
+        {"error": "maximum prompt length is 4096 but the request contains 5000 tokens."},
         [{"error": {"message": "prompt is too long: 5000 tokens > 4096 maximum"}}],
     ],
 )
@@ -102,6 +104,12 @@ def test_a_context_error_gets_each_apis_shape(stack, error):
 def test_what_a_server_refuses_by_name_is_left_out(stack, field, value, complaint):
     stack.hosted.answer = lambda body: (400, {"error": complaint}) if field in body else SAYS_HELLO
     assert stack.gateway.chat("hosted", **{field: value}).status_code == 200
+
+
+def test_a_servers_own_limit_is_no_full_context(stack):
+    stack.hosted.answer = lambda body: [delta(content="Hel"), delta("length")]
+    body = {"model": "hosted", "messages": HELLO, "max_tokens": 32000}
+    assert stack.gateway.http.post("/v1/messages", json=body).json()["stop_reason"] == "max_tokens"
 
 
 def test_thoughts_and_calls_come_in_one_shape(stack):
@@ -141,6 +149,9 @@ def test_audio_is_routed_by_model_and_carries_the_servers_name_for_it(stack):
     assert spoken.headers["content-type"] == "audio/wav"
     heard = http.post("/v1/audio/transcriptions", data={"model": "hosted"}, files={"file": sound})
     assert b'name="model"\r\n\r\nbig\r\n' in heard.content and sound in heard.content
+    twice = {"model": ["hosted", "vllm"]}
+    refused = http.post("/v1/audio/transcriptions", data=twice, files={"file": sound})
+    assert refused.status_code == 400 and "more than one `model`" in refused.text
 
 
 @pytest.mark.parametrize(
