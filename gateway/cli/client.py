@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -18,10 +19,12 @@ from gateway.cli.terminal import printable
 TIMEOUT = httpx.Timeout(None, connect=30)
 KEY_HINT = "Commands read their key from LLAMA_GATEWAY_ADMIN_KEY or LLAMA_GATEWAY_API_KEY."
 TRUST_HINT = "Give --url a name that it has, and put its authority's file in SSL_CERT_FILE."
+# Every version puts one on every answer, a refusal too.
+REQUEST_ID = re.compile(r"[0-9a-f]{24}")
 
 
 class NoGateway(click.ClickException):
-    """Nothing answers at the address."""
+    """Nothing answers at the address, or another program does."""
 
 
 class Client:
@@ -61,8 +64,11 @@ class Client:
 
     @contextmanager
     def _open(self, path: str, body: object) -> Iterator[httpx.Response]:
+        if body is not None and not self.was_named:
+            self.call("/health")  # A llama-server on our port would act on some of our requests.
         response = self._send(path, body)
         try:
+            self._require_gateway(response)
             if not response.is_success:
                 raise click.ClickException(self._refusal(response))
             yield response
@@ -85,6 +91,15 @@ class Client:
                 raise NoGateway(message) from error
             message = f"no gateway answers at {self.url} ({error}). Start one, or give --url."
             raise NoGateway(message) from error
+
+    def _require_gateway(self, response: httpx.Response) -> None:
+        request_id = response.headers.get("x-request-id", "")
+        may_be_a_proxys = self.was_named and request_id
+        if not (REQUEST_ID.fullmatch(request_id) or may_be_a_proxys):
+            raise NoGateway(
+                f"the server at {self.url} is not llama-gateway (it answered "
+                f"{response.status_code}). Give --url the address of a gateway."
+            )
 
     def _refusal(self, response: httpx.Response) -> str:
         try:

@@ -102,7 +102,9 @@ def _offer(client: Client, reference: str | None) -> bool:
             client.call("/admin/models", {"model": reference})
         else:
             client.call("/health")
-    except NoGateway:
+    except NoGateway as absence:
+        if client.was_named:
+            click.echo(f"No gateway was told: {absence.message}", err=True)
         return False
     except click.ClickException as refusal:
         click.echo(f"The gateway at {client.url} was not told: {refusal.message}", err=True)
