@@ -6,10 +6,14 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from backends.errors import BackendError
+from backends.gguf.purpose import QUANTISATION
 from backends.gguf.shards import model_stem, shard_names
 
 DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 _COMPANIONS = ("mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-")
+_NOT_OF_THE_NAME = re.compile(
+    r"mmproj|^(?:mtp|dspark|dflash|eagle3)-|\b(?:model|ud|i1|imat|imatrix)\b"
+)
 # What the name of each `spec-type`'s draft file contains.
 # Where no type is given, the first that is there wins.
 _DRAFT_WORDS = {
@@ -24,12 +28,7 @@ _DRAFT_WORDS = {
 
 def pick_model(files: Sequence[str], quant: str, file: str) -> list[str]:
     """All shards of the named file, else of the quantisation, else of the default one."""
-    models = [
-        name
-        for name in files
-        if name.endswith(".gguf")
-        and not any(word in PurePosixPath(name).name for word in _COMPANIONS)
-    ]
+    models = _models(files)
     if file:
         matches = [file] if file in files else []
     elif quant:
@@ -70,9 +69,27 @@ def pick_draft(
     return None
 
 
+def core_name(file: str) -> str:
+    """What a model's name has in common with those of its other forms and its companions.
+
+    It is empty for a generic name, such as `mmproj-model-f16.gguf`.
+    """
+    name = QUANTISATION.sub("", model_stem(PurePosixPath(file).name.lower()))
+    return re.sub(r"[\W_]", "", _NOT_OF_THE_NAME.sub("", name))
+
+
+def _models(files: Sequence[str]) -> list[str]:
+    return [
+        name
+        for name in files
+        if name.endswith(".gguf")
+        and not any(word in PurePosixPath(name).name for word in _COMPANIONS)
+    ]
+
+
 def _sibling(files: Sequence[str], model: str, word: str, quant: str = "") -> str | None:
     """The file with `word` in the nearest folder at or above the model, of `quant` or the
-    nearest precision.
+    nearest precision. One that is named after another of the models is left to that.
     """
     folders = list(PurePosixPath(model).parents) or [PurePosixPath()]
     bits = _bits(quant or model)
@@ -82,11 +99,11 @@ def _sibling(files: Sequence[str], model: str, word: str, quant: str = "") -> st
         return folders.index(PurePosixPath(name).parent), not exact, abs(_bits(name) - bits)
 
     near = [name for name in files if name != model and PurePosixPath(name).parent in folders]
-    return min(
-        (name for name in near if name.endswith(".gguf") and word in name),
-        key=distance,
-        default=None,
-    )
+    others = {core for core in map(core_name, _models(files)) if core not in core_name(model)}
+    companions = [name for name in near if name.endswith(".gguf") and word in name]
+    if model:
+        companions = [name for name in companions if core_name(name) not in others]
+    return min(companions, key=distance, default=None)
 
 
 def _with_quant(models: Sequence[str], quant: str) -> list[str]:

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from backends.gguf.purpose import quantisation_of
 from backends.stores.found import Findings, Found
-from backends.stores.pairing import are_one_model, folders_under, pair, stem_of
+from backends.stores.pairing import (
+    Takes,
+    are_one_model,
+    first_companions,
+    folders_under,
+    pair,
+    stem_of,
+)
 
 FOLDER, FILE = "folder", "file"
 
@@ -21,7 +28,7 @@ def in_folder(root: Path) -> Findings:
     for folder, files in folders_under(root, findings.skipped):
         within = folder.relative_to(root).as_posix().encode(errors="replace").decode()
         one_model = folder != root and are_one_model(files)
-        models = pair(files, findings.skipped, one_model)
+        models = pair(files, findings.skipped, Takes.ANY if one_model else Takes.NONE)
         for model in models:
             name, keys, aliases = model.stem, model.keys, []
             if folder != root:
@@ -30,8 +37,7 @@ def in_folder(root: Path) -> Findings:
             if folder != root and model is models[0]:
                 aliases += [within, model.stem]
             if folder.parent == root and model is models[0]:
-                # It takes the folder's companions, whatever they are called.
-                name, keys = within, pair(files, [], one_model=True)[0].keys
+                name, keys = within, keys | first_companions(files)
             findings.models.append(Found(name, FOLDER, keys, tuple(aliases), model.fault))
             places.append((folder == root or name == within, f"{within}/{model.stem}"))
     uses = Counter(found.name for found in findings.models)
@@ -46,7 +52,7 @@ def in_folder(root: Path) -> Findings:
 
 def of_file(file: Path) -> Found:
     beside = sorted({file, *file.parent.glob("*.gguf")})
-    models = pair(beside, [], one_model=are_one_model(beside))
+    models = pair(beside, [], Takes.GENERIC if are_one_model(beside) else Takes.NONE)
     own = (model for model in models if model.stem == stem_of(file))
     keys = next((model.keys for model in own), {"model": str(file)})
     return Found(stem_of(file), FILE, keys)

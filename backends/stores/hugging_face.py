@@ -9,7 +9,7 @@ from pathlib import Path
 from backends.cache import Cache
 from backends.hub.select import DEFAULT_QUANTS
 from backends.stores.found import Findings, Found
-from backends.stores.pairing import Paired, folders_under, pair
+from backends.stores.pairing import Paired, Takes, folders_under, in_a_repository, pair
 
 HUGGING_FACE, LLAMA_CPP, CONVERTED = "huggingface", "llama.cpp", "converted"
 _TAG = re.compile(r"[-.]([A-Za-z0-9_]+)$")
@@ -35,7 +35,8 @@ def in_hub_cache(root: Path, source: str = HUGGING_FACE) -> Findings:
         for snapshot in _snapshots(repository):
             for _, ggufs in folders_under(snapshot, findings.skipped):
                 files |= {file.relative_to(snapshot): file for file in ggufs}
-        models = pair([files[name] for name in sorted(files)], findings.skipped, one_model=True)
+        newest = [files[name] for name in sorted(files)]
+        models = pair(newest, findings.skipped, in_a_repository(newest))
         name = repository.name.removeprefix("models--").replace("--", "/")
         findings.models += _tagged(name, models, source)
     return findings
@@ -80,7 +81,7 @@ def in_llama_cpp_cache() -> Findings:
     findings.models += listed
     findings.models += [
         Found(model.stem, LLAMA_CPP, model.keys, fault=model.fault)
-        for model in pair(others, findings.skipped, one_model=False)
+        for model in pair(others, findings.skipped, Takes.NONE)
         if str(model.file) not in taken
     ]
     return findings

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from backends.gguf.purpose import quantisation_of
 from backends.stores.found import Findings, Found
-from backends.stores.pairing import folders_under, pair
+from backends.stores.pairing import Takes, folders_under, in_a_repository, pair
 
 LM_STUDIO = "lmstudio"
 
@@ -22,7 +22,9 @@ def in_lm_studio() -> Findings:
     files = [file for _, ggufs in folders_under(root, findings.skipped) for file in ggufs]
     publishers = []
     for place, within in groupby(files, lambda file: file.parent.relative_to(root).parts[:2]):
-        models = pair(list(within), findings.skipped, one_model=len(place) == 2)
+        beside = list(within)
+        takes = in_a_repository(beside) if len(place) == 2 else Takes.NONE
+        models = pair(beside, findings.skipped, takes)
         for model in models:
             key = (place[1] if len(place) == 2 else model.stem).lower().removesuffix("-gguf")
             exact = f"{key}@{(quantisation_of(model.stem, {}) or model.stem).lower()}"

@@ -1,18 +1,26 @@
 """Sorts the GGUFs of one place into models, with their shards, projectors and drafts."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 from backends.gguf.purpose import QUANTISATION
 from backends.gguf.shards import model_stem, shard_names
+from backends.hub.select import core_name
 from backends.stores.found import Skipped
 
 MAX_DEPTH = 8
 _DRAFTS = ("mtp-", "dspark-", "dflash-", "eagle3-")
-_NOT_OF_THE_NAME = re.compile(r"mmproj|^(?:mtp|dspark|dflash|eagle3)-|\b(?:model|ud|i1)\b")
+
+
+class Takes(Enum):
+    """Which companions a model takes when none bears its name."""
+
+    NONE = auto()
+    GENERIC = auto()
+    ANY = auto()
 
 
 @dataclass(frozen=True)
@@ -51,8 +59,7 @@ def folders_under(root: Path, skipped: list[Skipped]) -> Iterator[tuple[Path, li
             yield Path(folder), files
 
 
-def pair(files: Sequence[Path], skipped: list[Skipped], one_model: bool) -> list[Paired]:
-    """With `one_model`, all are forms of one model. Otherwise a companion must bear its name."""
+def pair(files: Sequence[Path], skipped: list[Skipped], takes: Takes) -> list[Paired]:
     by_role: dict[str, list[Path]] = {"model": [], "mmproj": [], "model-draft": []}
     for file in files:
         if not file.exists():
@@ -62,22 +69,43 @@ def pair(files: Sequence[Path], skipped: list[Skipped], one_model: bool) -> list
         else:
             by_role[_role(file)].append(file)
     firsts = dict.fromkeys(Path(shard_names(str(file))[0]) for file in by_role.pop("model"))
-    models = []
+    models, wanted = [], set()
     for first in firsts:
         keys = {"model": str(first)}
         for role, companions in by_role.items():
-            named = [each for each in companions if _core(each) == _core(first)]
-            if fitting := named or (companions if one_model else []):
+            if fitting := _fitting(first, companions, takes):
                 keys[role] = str(fitting[0])
+                wanted.update(fitting)
         missing = [shard for shard in shard_names(str(first)) if not os.path.exists(shard)]
         fault = f"its shard {os.path.basename(missing[0])} is missing" if missing else None
         models.append(Paired(first, keys, fault))
-    if not (one_model and models):
-        names = {_core(first) for first in firsts}
-        reason = "it belongs with a model, and none beside it has its name"
-        strays = (each for role in by_role.values() for each in role if _core(each) not in names)
-        skipped += [Skipped(each, reason) for each in strays]
+    reason = "it belongs with a model, and none beside it has its name"
+    skipped += [
+        Skipped(each, reason) for role in by_role.values() for each in role if each not in wanted
+    ]
     return models
+
+
+def _fitting(model: Path, companions: list[Path], takes: Takes) -> list[Path]:
+    """The best first."""
+    fitting = [each for each in companions if _core(each) == _core(model)]
+    if takes is not Takes.NONE:
+        fitting += [each for each in companions if not _core(each)]
+    if takes is Takes.ANY:
+        fitting += companions
+    return fitting
+
+
+def in_a_repository(files: Sequence[Path]) -> Takes:
+    return Takes.ANY if are_one_model(files) else Takes.GENERIC
+
+
+def first_companions(files: Sequence[Path]) -> dict[str, str]:
+    """The first of each kind, whatever it is called."""
+    companions = [file for file in files if _role(file) != "model" and file.exists()]
+    # llama-server's router knows no EAGLE-3 file, and would take the other.
+    companions.sort(key=lambda file: file.name.startswith("eagle3-"))
+    return {_role(file): str(file) for file in reversed(companions)}
 
 
 def are_one_model(files: Sequence[Path]) -> bool:
@@ -91,6 +119,4 @@ def _role(file: Path) -> str:
 
 
 def _core(file: Path) -> str:
-    """What a model's name has in common with those of its other forms and its companions."""
-    name = QUANTISATION.sub("", stem_of(file)).lower()
-    return re.sub(r"[\W_]", "", _NOT_OF_THE_NAME.sub("", name))
+    return core_name(file.name)
