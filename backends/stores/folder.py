@@ -24,30 +24,49 @@ def in_folder(root: Path) -> Findings:
     Raises OSError if `root` cannot be listed.
     """
     next(root.iterdir(), None)
-    findings, places = Findings(), []
+    findings = Findings()
+    entries: dict[Path, Found] = {}
+    deeper: list[tuple[Found, str]] = []
     for folder, files in folders_under(root, findings.skipped):
+        if folder == root:
+            for model in pair(files, findings.skipped, Takes.NONE):
+                entries[model.file] = Found(model.stem, FOLDER, model.keys, fault=model.fault)
+            continue
         within = folder.relative_to(root).as_posix().encode(errors="replace").decode()
-        one_model = folder != root and are_one_model(files)
-        models = pair(files, findings.skipped, Takes.ANY if one_model else Takes.NONE)
+        models = pair(files, findings.skipped, Takes.ANY if are_one_model(files) else Takes.NONE)
+        models.sort(key=lambda model: not model.file.exists())
         for model in models:
-            name, keys, aliases = model.stem, model.keys, []
-            if folder != root:
-                quantisation = quantisation_of(model.stem, {})
-                aliases = [f"{within}/{model.stem}", f"{within}:{quantisation}".rstrip(":")]
-            if folder != root and model is models[0]:
+            whole_name, quantisation = f"{within}/{model.stem}", quantisation_of(model.stem, {})
+            aliases = [whole_name, f"{within}:{quantisation}".rstrip(":")]
+            if model is models[0]:
                 aliases += [within, model.stem]
+            found = Found(model.stem, FOLDER, model.keys, tuple(aliases), model.fault)
             if folder.parent == root and model is models[0]:
-                name, keys = within, keys | first_companions(files)
-            findings.models.append(Found(name, FOLDER, keys, tuple(aliases), model.fault))
-            places.append((folder == root or name == within, f"{within}/{model.stem}"))
-    uses = Counter(found.name for found in findings.models)
-    findings.models = [
-        found if keeps_its_name or uses[found.name] == 1 else replace(found, name=whole_name)
-        for found, (keeps_its_name, whole_name) in zip(findings.models, places, strict=True)
-    ]
+                keys = model.keys | first_companions(files)
+                entries[folder] = replace(found, name=within, keys=keys)
+            else:
+                deeper.append((found, whole_name))
+    findings.models = _named(entries, deeper)
     paired = {Path(path) for found in findings.models for path in found.keys.values()}
     findings.skipped = [each for each in findings.skipped if each.path not in paired]
     return findings
+
+
+def _named(entries: dict[Path, Found], deeper: list[tuple[Found, str]]) -> list[Found]:
+    """The folder's own entries have the first choice of names, in their order: `x/`, `x.gguf`."""
+    top: dict[str, Found] = {}
+    displaced = []
+    for _, found in sorted(entries.items()):
+        if found.name in top:
+            displaced.append(replace(found, name=f"{FOLDER}/{found.name}"))
+        else:
+            top[found.name] = replace(found, top_level=True)
+    uses = Counter([*top, *(found.name for found, _ in deeper)])
+    below = [
+        found if uses[found.name] == 1 else replace(found, name=whole_name)
+        for found, whole_name in deeper
+    ]
+    return [*top.values(), *displaced, *below]
 
 
 def of_file(file: Path) -> Found:

@@ -14,6 +14,8 @@ class Found:
     aliases: tuple[str, ...] = ()
     fault: str | None = None
     """Why llama.cpp cannot load it."""
+    top_level: bool = False
+    """It is named after an entry of the models folder itself. No alias takes such a name."""
 
 
 @dataclass(frozen=True)

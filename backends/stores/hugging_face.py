@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from backends.cache import Cache
+from backends.gguf.purpose import quantisation_of
 from backends.hub.select import DEFAULT_QUANTS
 from backends.stores.found import Findings, Found
 from backends.stores.pairing import Paired, Takes, folders_under, in_a_repository, pair
@@ -54,8 +55,12 @@ def _snapshots(repository: Path) -> list[Path]:
 def _tagged(repository: str, models: list[Paired], source: str) -> list[Found]:
     by_tag: dict[str, Paired] = {}
     for model in models:
-        tag = last_word[1].upper() if (last_word := _TAG.search(model.stem)) else ""
-        by_tag[model.stem if tag in by_tag or (not tag and len(models) > 1) else tag] = model
+        folders = _folders_in_snapshot(model.file)
+        tag = _last_word(model.stem) or quantisation_of("/".join(folders), {})
+        whole_name = "-".join([*folders, model.stem])
+        choices = [tag] if tag or len(models) == 1 else []
+        choices += [model.stem, whole_name, f"{whole_name}-{len(by_tag)}"]
+        by_tag[next(choice for choice in choices if choice not in by_tag)] = model
     usual = next((tag for tag in (*DEFAULT_QUANTS, *by_tag) if tag in by_tag), None)
     return [
         Found(
@@ -67,6 +72,15 @@ def _tagged(repository: str, models: list[Paired], source: str) -> list[Found]:
         )
         for tag, model in by_tag.items()
     ]
+
+
+def _last_word(stem: str) -> str:
+    return word[1].upper() if (word := _TAG.search(stem)) else ""
+
+
+def _folders_in_snapshot(file: Path) -> list[str]:
+    within = re.search(r"/models--[^/]+/snapshots/[^/]+/(.+)", file.parent.as_posix())
+    return within[1].split("/") if within else []
 
 
 def in_llama_cpp_cache() -> Findings:

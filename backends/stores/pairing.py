@@ -39,7 +39,10 @@ def stem_of(file: Path) -> str:
 
 
 def folders_under(root: Path, skipped: list[Skipped]) -> Iterator[tuple[Path, list[Path]]]:
-    """Each folder that has GGUFs, with those. Links are followed, to each folder once."""
+    """Each folder that has GGUFs, with those. Links are followed, to each folder once.
+
+    A hidden folder counts only directly in `root`, and the folders within it never do.
+    """
 
     def note(error: OSError) -> None:
         if os.path.basename(error.filename) != "lost+found":
@@ -48,14 +51,20 @@ def folders_under(root: Path, skipped: list[Skipped]) -> Iterator[tuple[Path, li
     above: dict[str, set[str]] = {str(root): set()}
     for folder, inner, names in os.walk(root, onerror=note, followlinks=True):
         chain = above[folder] | {os.path.realpath(folder)}
+        is_hidden = folder != str(root) and os.path.basename(folder).startswith(".")
+        if is_hidden:
+            inner.clear()
         if len(chain) > MAX_DEPTH and inner:
             skipped.append(Skipped(Path(folder), f"its folders are over {MAX_DEPTH} deep"))
             inner.clear()
-        paths = {name: os.path.join(folder, name) for name in inner if name[0] != "."}
+        paths = {name: os.path.join(folder, name) for name in inner}
         inner[:] = sorted(name for name in paths if os.path.realpath(paths[name]) not in chain)
         above |= {paths[name]: chain for name in inner}
         ggufs = (name for name in names if name.lower().endswith(".gguf") and name[0] != ".")
-        if files := [Path(folder, name) for name in sorted(ggufs)]:
+        files = [Path(folder, name) for name in sorted(ggufs)]
+        if is_hidden and Path(folder).parent != root:
+            skipped += [Skipped(file, "its folder is hidden") for file in files]
+        elif files:
             yield Path(folder), files
 
 

@@ -7,6 +7,7 @@ import pytest
 from backends.hub.select import pick_projector
 from backends.stores.folder import in_folder, of_file
 from backends.stores.hugging_face import in_hub_cache
+from gateway.presets.load import load_catalog
 
 SNAPSHOT = "models--u--r/snapshots/c"
 
@@ -57,3 +58,52 @@ def test_a_subfolders_first_model_takes_its_first_projector(tmp_path):
     lay_out(tmp_path, "d/a d/b d/mmproj-0 d/mmproj-a")
     projectors = {found.name: projector(found) for found in in_folder(tmp_path).models}
     assert projectors == {"d": "mmproj-0", "b": ""}
+
+
+def served(root, text="", findings=None):
+    """The file that each name leads to, and the catalog."""
+    (root / "m.ini").write_text(f"[*]\n{text}".replace("ROOT", str(root)))
+    catalog = load_catalog(root / "m.ini", models_dir=root, findings=findings)
+
+    def file_of(name):
+        model = Path(catalog.find(name).worker.options["model"])
+        return model.relative_to(root).as_posix().removesuffix(".gguf")
+
+    return file_of, catalog
+
+
+@pytest.mark.parametrize("text", ["", "[x]\ntemp = 0"])
+def test_a_subfolder_keeps_its_name_beside_a_file_of_that_name(tmp_path, text):
+    lay_out(tmp_path, "x x/other")
+    file_of, _ = served(tmp_path, text)
+    assert [file_of(name) for name in ("x", "x.gguf", "folder/x")] == ["x/other", "x/other", "x"]
+
+
+def test_a_subfolder_is_named_after_its_first_whole_model(tmp_path):
+    lay_out(tmp_path, "d/a-00002-of-00002 d/b")
+    assert served(tmp_path)[0]("d") == "d/b"
+
+
+def test_a_section_takes_the_file_nearest_the_top(tmp_path):
+    lay_out(tmp_path, "a/deep/m z/m")
+    assert served(tmp_path, "[m]\ntemp = 0")[0]("m") == "z/m"
+
+
+def test_a_hidden_subfolder_is_served_and_a_deeper_one_is_reported(tmp_path):
+    lay_out(tmp_path, ".hid/h d/.old/o")
+    file_of, catalog = served(tmp_path)
+    assert file_of(".hid") == ".hid/h"
+    assert [Path(problem.file).name for problem in catalog.problems] == ["o.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("files", "tags"),
+    [
+        ("Q4_K_M/model Q8_0/model", ["Q4_K_M", "Q8_0"]),
+        ("a/model b/model c/model", ["model", "b-model", "c-model"]),
+        ("a-Q4_0 b-Q4_0", ["Q4_0", "b-Q4_0"]),
+    ],
+)
+def test_every_model_of_a_repository_has_a_tag(tmp_path, files, tags):
+    lay_out(tmp_path / SNAPSHOT, files)
+    assert [found.name for found in in_hub_cache(tmp_path).models] == [f"u/r:{t}" for t in tags]
