@@ -35,7 +35,7 @@ class Catalog:
         self._short: dict[str, Preset | None] = {}
         for name, preset in names:
             # A short form that two models share names neither.
-            for short in {_short(name), _as_listed(name)}:
+            for short in short_forms(name):
                 self._short[short] = preset if self._short.get(short, preset) is preset else None
 
     def find(self, name: str) -> Preset | None:
@@ -67,6 +67,10 @@ def fold(name: str) -> str:
 def reference_of(name: str) -> str:
     """Ollama's clients add `:latest` to any name, and `hf.co/` to a repository's."""
     return HUB_PREFIX.sub("", name).removesuffix(":latest")
+
+
+def short_forms(name: str) -> set[str]:
+    return {_short(name), _as_listed(name)}
 
 
 def _short(name: str) -> str:

@@ -13,7 +13,7 @@ from gateway.presets.catalog import Catalog, fold
 from gateway.presets.keys import Scope
 from gateway.presets.layer import Layer, Severity
 from gateway.presets.model import Preset, Problem, Profile
-from gateway.presets.outline import EXTENDS, Outline, take_router_keys
+from gateway.presets.outline import ALIASES, EXTENDS, Outline, take_router_keys
 from gateway.presets.patterns import is_pattern
 from gateway.presets.resolve import Resolved, no_source, resolve
 from gateway.presets.sources import argument_section, file_sections
@@ -66,7 +66,7 @@ def load_catalog(
         message = "the file names no model; add one, or give --models-dir"
         problems.append(Problem("warning", message, str(path)))
 
-    aliases = _with_found_aliases(_aliases(models, problems), outline.found)
+    aliases = _with_found_aliases(_aliases(models, problems), outline)
     workers = _workers(models)
     presets = {
         name: _preset(name, model, workers[name], aliases[name], outline.found.get(name))
@@ -141,13 +141,14 @@ def _preset(
 
 
 def _with_found_aliases(
-    aliases: dict[str, tuple[str, ...]], found: dict[str, Found]
+    aliases: dict[str, tuple[str, ...]], outline: Outline
 ) -> dict[str, tuple[str, ...]]:
     """They take only the names that nothing else has."""
     taken = {fold(name) for owner, names in aliases.items() for name in (owner, *names)}
-    for name in filter(aliases.__contains__, found):
-        for alias in found[name].aliases:
-            if fold(alias) not in taken and not is_pattern(alias):
+    for name in filter(aliases.__contains__, outline.found):
+        for alias in outline.found[name].aliases:
+            is_free = fold(alias) not in taken and not outline.is_reserved(alias)
+            if is_free and not is_pattern(alias):
                 taken.add(fold(alias))
                 aliases[name] += (alias,)
     return aliases
@@ -166,7 +167,7 @@ def _aliases(models: dict[str, Resolved], problems: list[Problem]) -> dict[str, 
     owners = {fold(name): name for name in reversed(models)}
     aliases: dict[str, tuple[str, ...]] = dict.fromkeys(models, ())
     for name, model in models.items():
-        if setting := model.settings.get(("preset", "aliases")):
+        if setting := model.settings.get(ALIASES):
             claims = {
                 alias: owners.setdefault(fold(alias), name)
                 for alias in setting.value

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from backends.programs.flags import known_flags
 from backends.stores.found import Found
-from gateway.presets.catalog import fold
+from gateway.presets.catalog import fold, short_forms
 from gateway.presets.document import SHARED, Section
 from gateway.presets.keys import Target
 from gateway.presets.layer import Layer, Severity, interpret
@@ -16,6 +16,7 @@ from gateway.presets.sources import found_section
 
 MAX_EXTENDS = 32
 EXTENDS: Target = ("preset", "extends")
+ALIASES: Target = ("preset", "aliases")
 API_KEY: Target = ("worker", "api_key")
 
 _SOURCES = {("option", "model"), ("option", "hf-repo"), ("worker", "urls"), ("worker", "command")}
@@ -39,6 +40,9 @@ class Outline:
     """Of the models whose files were found, and not named."""
     sections: list[Section] = field(default_factory=list)
     """Every section read, with those that were replaced, for their problems."""
+    _reserved: set[str] = field(default_factory=set)
+    """The short forms of the file's names and aliases, and of the models folder's own entries."""
+    _without_section: set[str] = field(default_factory=set)
     _advice: dict[str, str] = field(default_factory=dict)
 
     def read(self, section: Section) -> Layer:
@@ -63,6 +67,8 @@ class Outline:
             self.shared = layer
         else:
             self.models[section.name] = layer
+            aliases = layer.settings[ALIASES].value if ALIASES in layer.settings else ()
+            self._reserved.update(*map(short_forms, (section.name, *aliases)))
         for setting in layer.settings.values():
             if setting.key.target[0] == "router":
                 section.report(
@@ -81,16 +87,45 @@ class Outline:
         """Each becomes a model, or supplies the files of the sections named after it."""
         named: dict[str, list[Layer]] = {}
         for name, layer in self.models.items():
-            named.setdefault(_stem(name), []).append(layer)
+            if name not in self._without_section:
+                named.setdefault(_stem(name), []).append(layer)
         for found in models:
             own = self.read(found_section(found))
             name, file = own.section.name, os.path.basename(found.keys.get("model", ""))
             for layer in named.get(_stem(name)) or named.get(_stem(file), []):
-                if not layer.settings.keys() & _SOURCES:
+                # What a section extends gives way only to the folder's own entries.
+                deciding = [layer] if found.top_level else self._with_bases(layer)
+                if not any(each.settings.keys() & _SOURCES for each in deciding):
                     layer.settings = own.settings | layer.settings
                     self.found[layer.section.name] = replace(found, aliases=())
-            if _stem(name) not in named and name not in self.models:
-                self.models[name], self.found[name] = own, found
+            if _stem(name) not in named:
+                self._add_model(own, found)
+
+    def is_reserved(self, name: str) -> bool:
+        return not self._reserved.isdisjoint(short_forms(name))
+
+    def _add_model(self, own: Layer, found: Found) -> None:
+        """If its name has another meaning, it gets its source as a prefix."""
+        name = own.section.name
+        if found.top_level:
+            self._reserved |= short_forms(name)
+        while not found.top_level and (name in self.models or self.is_reserved(name)):
+            if name in self.found and _are_one(self.found[name], found):
+                return
+            name = f"{found.source}/{name}"
+        own.section.name = name
+        self.models[name], self.found[name] = own, found
+        self._without_section.add(name)
+
+    def _with_bases(self, layer: Layer) -> list[Layer]:
+        """As `ancestry`, but it can be asked while models are still added."""
+        chain = [layer]
+        while (link := chain[-1].settings.get(EXTENDS)) and len(chain) <= MAX_EXTENDS:
+            bases = [each for name, each in self.models.items() if fold(name) == fold(link.value)]
+            if not bases:
+                break
+            chain.append(bases[0])
+        return chain
 
     @cached_property
     def _folded(self) -> dict[str, Layer]:
@@ -150,6 +185,12 @@ def take_router_keys(layer: Layer) -> dict[str, str]:
     if API_KEY in layer.settings and ("worker", "urls") not in layer.settings:
         targets.append(API_KEY)
     return {setting.key.name: setting.value for setting in map(layer.settings.pop, targets)}
+
+
+def _are_one(first: Found, second: Found) -> bool:
+    """Of two that have one name. A repository is the model of its name in the cache."""
+    is_repository = "hf-repo" in first.keys or "hf-repo" in second.keys
+    return is_repository or first.keys.get("model") == second.keys.get("model")
 
 
 def _stem(name: str) -> str:

@@ -6,6 +6,7 @@ import pytest
 
 from backends.hub.select import pick_projector
 from backends.stores.folder import in_folder, of_file
+from backends.stores.found import Findings, Found
 from backends.stores.hugging_face import in_hub_cache
 from gateway.presets.load import load_catalog
 
@@ -107,3 +108,35 @@ def test_a_hidden_subfolder_is_served_and_a_deeper_one_is_reported(tmp_path):
 def test_every_model_of_a_repository_has_a_tag(tmp_path, files, tags):
     lay_out(tmp_path / SNAPSHOT, files)
     assert [found.name for found in in_hub_cache(tmp_path).models] == [f"u/r:{t}" for t in tags]
+
+
+@pytest.mark.parametrize("alias", ["u/r:Q4_K_M", "U/R:q4_k_m", "u/r:UD-Q4_K_M"])
+def test_an_alias_wins_over_a_store(tmp_path, alias):
+    lay_out(tmp_path, f"own .hub/{SNAPSHOT}/r-Q4_K_M")
+    text = f"[mine]\nmodel = ROOT/own.gguf\nalias = {alias}"
+    file_of, catalog = served(tmp_path, text, in_hub_cache(tmp_path / ".hub"))
+    assert (file_of("u/r:Q4_K_M"), catalog.problems) == ("own", [])
+    assert file_of("huggingface/u/r:Q4_K_M").endswith("r-Q4_K_M")
+
+
+def test_an_alias_wins_over_a_deeper_file_but_not_over_the_folders_own(tmp_path):
+    lay_out(tmp_path, "own top d/first d/second sub/deep/coder")
+    text = "[mine]\nmodel = ROOT/own.gguf\nalias = coder, second, first:latest, top, d"
+    file_of, catalog = served(tmp_path, text)
+    assert {file_of(name) for name in ("coder", "second", "first")} == {"own"}
+    assert [file_of(name) for name in ("top", "d")] == ["top", "d/first"]
+    assert file_of("folder/coder") == "sub/deep/coder"
+    assert len(catalog.problems) == 2
+
+
+def test_a_deeper_file_takes_no_name_that_has_a_meaning(tmp_path):
+    lay_out(tmp_path, "own x sub/deep/X sub/deep/fast")
+    file_of, _ = served(tmp_path, "[mine]\nmodel = ROOT/own.gguf\n[fast]\nextends = mine")
+    assert [file_of(name) for name in ("X", "folder/X", "fast")] == ["x", "sub/deep/X", "own"]
+
+
+def test_a_name_in_the_folder_and_in_a_store_is_one_model_or_two(tmp_path):
+    own, other = lay_out(tmp_path, "x .store/in/x")
+    for file, names in ((own, ["x"]), (other, ["x", "store/x"])):
+        findings = Findings([Found("x", "store", {"model": str(file)})])
+        assert list(served(tmp_path, findings=findings)[1].presets) == names
