@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from backends.programs.flags import known_flags
+from backends.stores.folder import FOLDER
 from backends.stores.found import Found
 from gateway.presets.catalog import fold, short_forms
 from gateway.presets.document import SHARED, Section
@@ -17,9 +18,10 @@ from gateway.presets.sources import found_section
 MAX_EXTENDS = 32
 EXTENDS: Target = ("preset", "extends")
 ALIASES: Target = ("preset", "aliases")
+MODEL: Target = ("option", "model")
 API_KEY: Target = ("worker", "api_key")
 
-_SOURCES = {("option", "model"), ("option", "hf-repo"), ("worker", "urls"), ("worker", "command")}
+_SOURCES = {MODEL, ("option", "hf-repo"), ("worker", "urls"), ("worker", "command")}
 _IDLE_KEYS = {
     **{name: f"give `serve` --{name}" for name in ("host", "port", "api-key-file", "api-prefix")},
     "api-key": "set LLAMA_GATEWAY_API_KEY, or anyone may use the models",
@@ -98,7 +100,7 @@ class Outline:
                 if not any(each.settings.keys() & _SOURCES for each in deciding):
                     layer.settings = own.settings | layer.settings
                     self.found[layer.section.name] = replace(found, aliases=())
-            if _stem(name) not in named:
+            if not _is_replaced(own, found, named.get(_stem(name), [])):
                 self._add_model(own, found)
 
     def is_reserved(self, name: str) -> bool:
@@ -185,6 +187,14 @@ def take_router_keys(layer: Layer) -> dict[str, str]:
     if API_KEY in layer.settings and ("worker", "urls") not in layer.settings:
         targets.append(API_KEY)
     return {setting.key.name: setting.value for setting in map(layer.settings.pop, targets)}
+
+
+def _is_replaced(own: Layer, found: Found, namesakes: list[Layer]) -> bool:
+    """A file deep in the models folder may share a section's name by chance."""
+    if found.top_level or found.source != FOLDER:
+        return bool(namesakes)
+    files = [each.settings[MODEL].value for each in namesakes if MODEL in each.settings]
+    return MODEL in own.settings and own.settings[MODEL].value in files
 
 
 def _are_one(first: Found, second: Found) -> bool:

@@ -133,6 +133,7 @@ def test_a_deeper_file_takes_no_name_that_has_a_meaning(tmp_path):
     lay_out(tmp_path, "own x sub/deep/X sub/deep/fast")
     file_of, _ = served(tmp_path, "[mine]\nmodel = ROOT/own.gguf\n[fast]\nextends = mine")
     assert [file_of(name) for name in ("X", "folder/X", "fast")] == ["x", "sub/deep/X", "own"]
+    assert file_of("folder/fast") == "sub/deep/fast"
 
 
 def test_a_name_in_the_folder_and_in_a_store_is_one_model_or_two(tmp_path):
