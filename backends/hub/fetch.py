@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -48,6 +49,10 @@ class _Wanted:
             file = os.path.relpath(file)
         return cls(repo, "" if quant.lower() == "latest" else quant.upper(), file)
 
+    @property
+    def reference(self) -> str:
+        return ":".join(filter(None, (self.repo, self.quant)))
+
     def receipt(self, cache: Cache) -> Path:
         """Lists the files once all of them are here, which spares a reload any request."""
         identity = asdict(self)
@@ -91,6 +96,16 @@ def cached_files(cache: Cache, options: Mapping[str, str]) -> dict[str, str]:
     return others | (_read_receipt(_wanted_model(options).receipt(cache)) or {})
 
 
+def fetched_references(cache: Cache) -> dict[str, list[str]]:
+    """Each `USER/REPO:TAG` that was fetched, under the model file that it led to."""
+    references: dict[str, list[str]] = {}
+    for path in sorted(cache.folder.glob("receipts/*.json")):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            receipt = json.loads(path.read_bytes())
+            references.setdefault(receipt["options"]["model"], []).append(receipt["reference"])
+    return references
+
+
 def _wanted_model(options: Mapping[str, str]) -> _Wanted:
     # Beside a repository, llama.cpp reads `model` and `model-draft` as files of that repository.
     model = _Wanted.named(options["hf-repo"], options.get("hf-file") or options.get("model", ""))
@@ -126,10 +141,8 @@ def _obtain(cache: Cache, wanted: _Wanted, options: Mapping[str, str]) -> dict[s
         env = {"HF_TOKEN": options["hf-token"]} if options.get("hf-token") else {}
         if options.get("offline") == "true":
             env["HF_HUB_OFFLINE"] = "1"
-        reference = ":".join(filter(None, (wanted.repo, wanted.quant)))
-        run_job(
-            f"fetch {reference}", _fetch, str(cache.folder), json.dumps(asdict(wanted)), env=env
-        )
+        request = json.dumps(asdict(wanted))
+        run_job(f"fetch {wanted.reference}", _fetch, str(cache.folder), request, env=env)
         local = _read_receipt(receipt)
     if local is None and wanted.role != "companion":
         raise BackendError(
@@ -164,7 +177,8 @@ def _fetch(folder: str, request: str) -> None:
         options = {name: str(paths[0]) for name, paths in files.items()} | settings
         sizes = {str(path): path.stat().st_size for paths in files.values() for path in paths}
         partial = receipt.with_suffix(".partial")
-        partial.write_text(json.dumps({"options": options, "sizes": sizes}))
+        tagged = {"reference": wanted.reference} if wanted.quant and not wanted.file else {}
+        partial.write_text(json.dumps({"options": options, "sizes": sizes} | tagged))
         partial.replace(receipt)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from backends.cache import Cache
+from backends.hub.fetch import fetched_references
 from backends.stores import hugging_face
 from backends.stores.found import Findings, Skipped
 from backends.stores.lm_studio import in_lm_studio
@@ -26,6 +27,12 @@ def discover(cache: Cache) -> Findings:
             findings.add(look())
         except OSError as error:
             findings.skipped.append(Skipped(Path(error.filename or ""), str(error.strerror)))
+    # A tag may be any word of a file's name, so only the download knows which was used.
+    fetched = fetched_references(cache)
+    findings.models = [
+        replace(found, aliases=(*found.aliases, *fetched.get(found.keys.get("model", ""), ())))
+        for found in findings.models
+    ]
     taken = set()
     for index, found in enumerate(findings.models):
         if found.name.casefold() in taken:

@@ -29,7 +29,7 @@ def hub_folder() -> Path:
 
 
 def in_hub_cache(root: Path, source: str = HUGGING_FACE) -> Findings:
-    """Named `owner/repository:TAG`, as llama-server's router does."""
+    """Named `owner/repository:TAG`, and what llama-server's router calls it works too."""
     findings = Findings()
     for repository in sorted(root.glob("models--*")):
         files: dict[Path, Path] = {}
@@ -56,22 +56,28 @@ def _tagged(repository: str, models: list[Paired], source: str) -> list[Found]:
     by_tag: dict[str, Paired] = {}
     for model in models:
         folders = _folders_in_snapshot(model.file)
-        tag = _last_word(model.stem) or quantisation_of("/".join(folders), {})
+        tag = _tag(model.stem, folders)
         whole_name = "-".join([*folders, model.stem])
         choices = [tag] if tag or len(models) == 1 else []
         choices += [model.stem, whole_name, f"{whole_name}-{len(by_tag)}"]
         by_tag[next(choice for choice in choices if choice not in by_tag)] = model
     usual = next((tag for tag in (*DEFAULT_QUANTS, *by_tag) if tag in by_tag), None)
-    return [
-        Found(
-            f"{repository}:{tag}".rstrip(":"),
-            source,
-            model.keys,
-            (repository,) if tag == usual else (),
-            model.fault,
-        )
-        for tag, model in by_tag.items()
-    ]
+    found = []
+    for tag, model in by_tag.items():
+        aliases = [repository] if tag == usual else []
+        if (routers_tag := _last_word(model.stem)) not in (tag, ""):
+            aliases.append(f"{repository}:{routers_tag}")
+        name = f"{repository}:{tag}".rstrip(":")
+        found.append(Found(name, source, model.keys, tuple(aliases), model.fault))
+    return found
+
+
+def _tag(stem: str, folders: list[str]) -> str:
+    """The last word, unless the quantisation stands elsewhere, as in `x-q4_k_m-imat`."""
+    last_word = _last_word(stem)
+    if quantisation_of(last_word, {}):
+        return last_word
+    return quantisation_of("/".join([*folders, stem]), {}) or last_word
 
 
 def _last_word(stem: str) -> str:

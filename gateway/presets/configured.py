@@ -35,14 +35,12 @@ def discovers(settings: Settings) -> bool:
 def configured_catalog(
     settings: Settings, worker_args: Sequence[str] = (), offered: Collection[str] = ()
 ) -> Catalog:
-    """`offered` are repositories that were pulled while the gateway ran."""
+    """`offered` are repositories pulled while the gateway ran, which no store names."""
     findings = discover(settings.cache) if discovers(settings) else Findings()
     has_own = any(not (found.fault or _is_starters(found)) for found in findings.models)
-    named = _named_models(settings)
-    if not discovers(settings):
-        pulled = map(_on_the_hub, offered)
-        named += [each for each in pulled if "model" in cached_files(settings.cache, each.keys)]
-    models = [with_capped_context(found) for found in (*named, *findings.models)]
+    named, wanted = _named_models(settings), map(_on_the_hub, offered)
+    pulled = [each for each in wanted if "model" in cached_files(settings.cache, each.keys)]
+    models = [with_capped_context(found) for found in (*named, *findings.models, *pulled)]
     catalog = load_catalog(
         settings.models_preset or (starter_preset() if names_no_models(settings) else None),
         models_dir=settings.models_dir,

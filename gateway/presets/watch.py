@@ -48,9 +48,11 @@ class PresetWatch:
 
     async def offer(self, reference: str) -> None:
         """Serve a repository that has been pulled, until the gateway stops."""
-        if not self._catalog.named(reference):
-            self._offered.append(reference)
-        await self.reload()
+        async with self._lock:
+            await self._read()
+            if not self._catalog.named(reference):
+                self._offered.append(reference)
+                await self._read()
 
     async def _read(self) -> None:
         self._last_look = time.monotonic()
