@@ -27,6 +27,10 @@ class NoGateway(click.ClickException):
     """Nothing answers at the address, or another program does."""
 
 
+class Conflict(click.ClickException):
+    """The gateway allowed the request, and could not bring about what it asks."""
+
+
 class Client:
     """Owns the gateway's address and key, and turns each failure into a message for the user."""
 
@@ -69,6 +73,8 @@ class Client:
         response = self._send(path, body)
         try:
             self._require_gateway(response)
+            if response.status_code == httpx.codes.CONFLICT:
+                raise Conflict(self._refusal(response))
             if not response.is_success:
                 raise click.ClickException(self._refusal(response))
             yield response

@@ -14,7 +14,7 @@ from backends.stores.every import discover
 from backends.stores.found import Findings, Found
 from backends.stores.hugging_face import CONVERTED
 from backends.stores.removal import plan_removal
-from gateway.cli.client import Client, NoGateway, with_client
+from gateway.cli.client import Client, Conflict, NoGateway, with_client
 from gateway.cli.options import MODEL_SETTINGS, read_settings, setting_options
 from gateway.cli.terminal import print_line, print_table, printable
 from gateway.presets.catalog import reference_of
@@ -106,6 +106,8 @@ def _offer(client: Client, reference: str | None) -> bool:
         if client.was_named:
             click.echo(f"No gateway was told: {absence.message}", err=True)
         return False
+    except Conflict as fault:
+        raise click.ClickException(f"the download is complete, but {fault.message}") from fault
     except click.ClickException as refusal:
         click.echo(f"The gateway at {client.url} was not told: {refusal.message}", err=True)
     return True

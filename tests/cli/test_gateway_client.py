@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli.main import main
+from gateway.presets.catalog import Catalog
 
 REQUEST_ID = "0a" * 12
 TEXT = "a\u2028b\x85c"
@@ -124,3 +125,11 @@ def test_another_server_at_a_named_address_is_an_error(on_the_port, command):
 def test_a_gateway_is_known_behind_keys_and_behind_a_proxy(on_the_port):
     assert "read their key from" in on_the_port("ls", 401, REQUEST_ID)[0].output
     assert "Refused." in on_the_port("ps --url URL", 403, "the-proxys-own")[0].output
+
+
+def test_pull_fails_if_the_gateway_does_not_then_serve_the_model(on_the_port, monkeypatch):
+    monkeypatch.setattr("gateway.cli.library.configured_catalog", lambda _: Catalog())
+    monkeypatch.setattr("gateway.cli.library.fetch_files", lambda *_: {"model": "m.gguf"})
+    result, _ = on_the_port("pull u/r", 409, REQUEST_ID)
+    assert result.exit_code == 1 and "Next" not in result.output
+    assert "serve, and then" in on_the_port("pull u/r", 404)[0].output

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from backends.hub.fetch import _Wanted, fetch_files
+from gateway.chat.errors import GatewayError
 from gateway.presets.configured import configured_catalog
 from gateway.presets.watch import PresetWatch
 from gateway.settings import Settings
@@ -76,3 +77,42 @@ def test_an_offered_reference_is_served(settings, discover):
     pulled(settings, "u/r:small", "m-small-Q4_0.gguf")
     asyncio.run(watch.offer("u/r:small"))
     assert catalogs[-1].find("u/r:small")
+
+
+def test_a_file_that_has_gone_affects_only_its_own_model(settings, tmp_path):
+    watch, catalogs = watching(settings)
+    (tmp_path / "a.bin").unlink()
+    asyncio.run(watch.look_again())
+    in_cache(settings, "m-Q4_0.gguf")
+    asyncio.run(watch.look_again())
+    usable = [name for name, preset in catalogs[-1].presets.items() if not preset.disabled]
+    assert (usable, watch.error) == (["b", "u/r:Q4_0"], None)
+    (tmp_path / "a.bin").touch()
+    asyncio.run(watch.look_again())
+    assert not catalogs[-1].find("a").disabled
+
+
+def test_a_folder_may_be_emptied_and_may_be_away_for_a_while(settings, tmp_path):
+    folder = Path(in_cache(settings, "x.gguf")).parent
+    only_folder = {"models_preset": None, "discover": False, "models_dir": folder}
+    watch, catalogs = watching(settings.model_copy(update=only_folder))
+    folder.rename(tmp_path / "away")
+    asyncio.run(watch.look_again())
+    assert "cannot list" in watch.error and catalogs[-1].find("x")
+    folder.mkdir()
+    asyncio.run(watch.look_again())
+    assert (catalogs[-1].presets, watch.error) == ({}, None)
+
+
+def test_an_offer_fails_unless_the_model_is_then_served(settings):
+    watch, catalogs = watching(settings)
+    with pytest.raises(GatewayError, match="not in the gateway's cache"):
+        asyncio.run(watch.offer("u/r"))
+    in_cache(settings, "m-Q8_0-00001-of-00002.gguf")
+    with pytest.raises(GatewayError, match="is missing"):
+        asyncio.run(watch.offer("u/r:Q8_0"))
+    pulled(settings, "u/r:Q4_0", "m-Q4_0.gguf")
+    settings.models_preset.write_text("[a]\nm = nowhere.gguf\n")
+    with pytest.raises(GatewayError, match="nowhere"):
+        asyncio.run(watch.offer("u/r:Q4_0"))
+    assert catalogs[-1].find("b")

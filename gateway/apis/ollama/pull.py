@@ -46,7 +46,9 @@ async def pull(
     body = convert(await http.read_json(), Pull)
     name, streamed = body.asked, body.stream is not False
     await models.look_for(name)
-    is_new = HUB_PREFIX.match(name) and not models.catalog.named(name)
+    known = models.catalog.named(name)
+    is_served = known and not known.disabled
+    is_new = HUB_PREFIX.match(name) and not is_served
     if not is_new or not REPOSITORY.fullmatch(reference_of(name)):
         if not cluster.remote_model(name, http.caller):
             models.find(body.model_in(models.catalog), http.caller)
