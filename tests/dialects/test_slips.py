@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gateway.apis.openai_chat.decode import decode
-from gateway.chat.events import CallStart
+from gateway.chat.events import CallEnd, CallStart
 from gateway.chat.messages import ToolCall
 from gateway.dialects.call_writer import written_calls
 from gateway.dialects.forwarded_calls import ForwardedCalls
@@ -68,26 +68,33 @@ def test_a_marker_that_we_write_is_never_a_mention():
     assert (result["reasoning"], result["content"]) == ("Look at `", "Yes.")
 
 
+BEGUN = "<function=edit>\n<parameter=text>\none two"
+
+
+def test_a_slow_call_with_no_opener_is_streamed_and_ended_only_if_it_is_one():
+    def events_after(rest):
+        parser = parser_for("qwen3-coder")
+        assert not parser.feed(BEGUN)
+        early = parser.hurry()
+        assert isinstance(early[0], CallStart)
+        return [*early, *parser.feed(f"\n</parameter>\n</function>{rest}"), *parser.finish()]
+
+    result = result_of(events_after(""))
+    assert (result["calls"], result["content"]) == ([["edit", {"text": "one two"}]], "")
+    assert CallEnd() not in events_after(" is how you would call it.")
+
+
 @pytest.mark.parametrize(
-    ("start", "end", "content"),
+    "begun",
     [
-        ("<function=edit>\n<parameter=text>\none two", "\n</parameter>\n</function>", ""),
-        ("<function=edit>\n<parameter=text>\none two", "\n</parameter>\n</function> So.", " So."),
-        ('{"name": "edit", "arguments": {"text": "one two', '"}}', ""),
+        f"<think>\n<tool_call>\n{BEGUN}",
+        f"You write {BEGUN}",
+        '{"name": "edit", "arguments": {"text": "one two',
     ],
 )
-def test_a_slow_call_with_no_opener_is_streamed_and_sent_once(start, end, content):
-    parser = parser_for("qwen3-coder")
-    assert not parser.feed(start)
-    early = parser.hurry()
-    assert isinstance(early[0], CallStart)
-    result = result_of([*early, *parser.feed(end), *parser.finish()])
-    assert (result["calls"], result["content"]) == ([["edit", {"text": "one two"}]], content)
-
-
-def test_a_draft_in_a_thought_is_not_hurried():
+def test_what_may_well_be_no_call_is_not_hurried(begun):
     parser = parser_for("qwen3.5")
-    parser.feed("<think>\n<tool_call>\n<function=edit>\n<parameter=text>\none two")
+    parser.feed(begun)
     assert not parser.hurry()
 
 

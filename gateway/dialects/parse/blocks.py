@@ -59,7 +59,7 @@ class BlockReader:
         Returns False if a broken one ran past the thought's `closer`, and must be read again.
         """
         scan = self._scan
-        self._calls.begin_drafts(in_thought=True)
+        self._calls.begin_drafts()
         broken_at = yield from self._adjacent_blocks()
         drafts = self._calls.take_drafts()
 

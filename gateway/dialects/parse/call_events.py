@@ -19,7 +19,7 @@ class CallEvents:
         self._streaming = False
         self._dropped = 0
         self._drafting = False
-        self._in_thought = False
+        self._may_stream_drafts = False
         self._overdue = False
         self._drafts: list[tuple[str, str]] = []
         self._last: tuple[str, str] | None = None
@@ -34,10 +34,13 @@ class CallEvents:
     def any_read(self) -> bool:
         return bool(self.sent or self._dropped or self._drafts)
 
-    def begin_drafts(self, *, in_thought: bool) -> None:
-        """Hold calls back from now on. Inside a thought, they count only if they end the turn."""
+    def begin_drafts(self, *, may_stream: bool = False) -> None:
+        """Hold calls back from now on, since what follows decides whether they count.
+
+        With `may_stream`, one that has kept the client waiting is sent up to its closing brace.
+        """
         self._drafting = True
-        self._in_thought = in_thought
+        self._may_stream_drafts = may_stream
 
     def take_drafts(self) -> list[tuple[str, str]]:
         """Stop holding calls back, and return the name and arguments of each whole one."""
@@ -121,8 +124,7 @@ class CallEvents:
 
     @property
     def _is_held(self) -> bool:
-        """A draft in the answer that has kept the client waiting is taken to be a call."""
-        return self._drafting and (self._in_thought or bool(self._drafts) or not self._overdue)
+        return self._drafting and not (self._may_stream_drafts and self._overdue)
 
     def _stream_if_due(self) -> None:
         name = self.name

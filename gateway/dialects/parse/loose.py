@@ -27,23 +27,22 @@ class LooseCalls:
         self._calls = calls
         self._failed_up_to = 0
         """Trying this text again would take quadratic time."""
-        self._last_call_end = 0
-        """Of the last one that was streamed, and so cannot be read again as text."""
 
-    def block(self) -> Reader[bool]:
+    def block(self, begins_a_line: bool) -> Reader[bool]:
         """Calls in the family's own form, after which the line holds nothing else."""
-        return self._attempt(self._block, "missing_opener")
+        return self._attempt(self._block, "missing_opener", may_stream=begins_a_line)
 
     def whole_reply(self) -> Reader[bool]:
         """Calls that are all of the answer: JSON, perhaps in some tag, or a list with no opener."""
-        return self._attempt(self._whole_reply, "bare_call")
+        return self._attempt(self._whole_reply, "bare_call", may_stream=False)
 
-    def _attempt(self, read: Callable[[], Reader[None]], repair: str) -> Reader[bool]:
+    def _attempt(
+        self, read: Callable[[], Reader[None]], repair: str, may_stream: bool
+    ) -> Reader[bool]:
         scan, calls, start = self._scan, self._calls, self._scan.offset
         if start < self._failed_up_to:
             return False
-        calls.begin_drafts(in_thought=False)
-        sent_before = calls.sent
+        calls.begin_drafts(may_stream=may_stream)
         scan.starved = False
         try:
             yield from read()
@@ -53,12 +52,8 @@ class LooseCalls:
             calls.take_drafts()
             if was_cut:
                 calls.repair("cut_call")
-            was_streamed = calls.sent > sent_before
-            if was_streamed:
-                calls.repair(repair)
-                start = self._last_call_end
             scan.go_to(scan.size if was_cut else start)
-            return was_cut or was_streamed
+            return was_cut
         calls.repair(repair)
         for name, arguments in calls.take_drafts():
             calls.send(name, arguments)
@@ -75,6 +70,7 @@ class LooseCalls:
         follows = yield from scan.sees("\n", "\r", syntax.inner_opener, *syntax.closers)
         if not follows and not scan.exhausted:
             raise Malformed
+        self._calls.end()
 
     def _whole_reply(self) -> Reader[None]:
         scan = self._scan
@@ -93,6 +89,7 @@ class LooseCalls:
             yield from scan.space()
             is_json = (yield from scan.sees("{")) or not is_list or syntax.start != "["
             yield from self._call(PLAIN_JSON if is_json else syntax)
+            self._calls.end()
             yield from scan.space()
             if not (yield from scan.take(",", ";")):
                 break
@@ -106,10 +103,6 @@ class LooseCalls:
         closed = yield from CallReader(self._scan, syntax, offered, self._calls).read(bare=True)
         if not closed and (self._scan.cut or not self._scan.exhausted):
             raise Malformed
-        sent_before = self._calls.sent
-        self._calls.end()
-        if self._calls.sent > sent_before:
-            self._last_call_end = self._scan.offset
 
 
 def _tag(scan: Scanner, prefix: str) -> Reader[str]:

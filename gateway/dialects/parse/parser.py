@@ -303,7 +303,7 @@ class Parser:
 
     def _loose_calls_or_text(self, marker: str, start: int) -> Reader[None]:
         self._scan.go_to(start)
-        if (yield from self._loose.block()):
+        if (yield from self._loose.block(self._text.answer.fences.at_line_start)):
             self._text.answer.separate()
         else:
             self._scan.go_to(start + len(marker))
