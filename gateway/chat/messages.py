@@ -79,7 +79,7 @@ class ToolResult(_Message[C], frozen=True):
     call_id: str = ""
     name: str = ""
     answers_a_call: bool = False
-    """Whether the assistant's last message made that call. Known only in a `TextMessage`."""
+    """Whether the assistant's last turn made that call. Known only in a `TextMessage`."""
 
 
 class OtherRole(_Message[C], frozen=True):

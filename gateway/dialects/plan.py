@@ -36,6 +36,7 @@ from gateway.prepare.history import (
     with_schema_shown,
 )
 from gateway.prepare.messages import Normaliser
+from gateway.prepare.pairing import pair_calls
 from gateway.prepare.reasoning import lift_inline_thought
 from gateway.prepare.thinking import ThinkingKwargs, ThinkingSource, settle
 from gateway.prepare.tools import normal_tools
@@ -206,6 +207,8 @@ class Planner:
             return history
         if self._traits.reasoning_field:
             history = [lift_inline_thought(message, tags) for message in history]
+        history, repairs = pair_calls(history)
+        self._normaliser.repairs += repairs
         return history
 
     def _render_turn(

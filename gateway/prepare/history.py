@@ -34,7 +34,7 @@ def _merged(messages: Sequence[TextMessage]) -> TextMessage:
     return replace(messages[0], content=_paragraphs(message.content for message in messages))
 
 
-def _merged_answers(messages: Sequence[TextMessage]) -> Assistant[str]:
+def merged_answers(messages: Sequence[TextMessage]) -> Assistant[str]:
     answers = [message for message in messages if isinstance(message, Assistant)]
     return replace(
         answers[0],
@@ -175,7 +175,7 @@ def _merge_repeated_roles(history: History) -> History:
             case [User(), _, *_]:
                 merged.append(_merged(run))
             case [Assistant(), _, *_]:
-                merged.append(_merged_answers(run))
+                merged.append(merged_answers(run))
             case _:
                 merged += run
     return merged
@@ -286,5 +286,5 @@ def split_prefill(history: History) -> tuple[History, Assistant[str] | None]:
         if not isinstance(message, Assistant) or message.calls:
             break
         end -= 1
-    prefill = _merged_answers(history[end:]) if history[end:] else None
+    prefill = merged_answers(history[end:]) if history[end:] else None
     return history[:end], prefill

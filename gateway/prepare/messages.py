@@ -39,7 +39,14 @@ class Normaliser:
         self._unanswered: dict[str, str] = {}
 
     def messages(self, messages: list[Message]) -> list[TextMessage]:
-        return [self._message(position, message) for position, message in enumerate(messages)]
+        normal: list[TextMessage] = []
+        for position, message in enumerate(messages):
+            # Some clients put each of a turn's calls in a message of its own.
+            begins_a_turn = not normal or not isinstance(normal[-1], Assistant)
+            if isinstance(message, Assistant) and begins_a_turn:
+                self._unanswered = {}
+            normal.append(self._message(position, message))
+        return normal
 
     def with_media(self, text: str) -> Content:
         """The text, or its parts if it has placeholders."""
@@ -61,7 +68,7 @@ class Normaliser:
                     ToolCall(call.name, self._arguments(call), call.id or f"call_{position}_{i}")
                     for i, call in enumerate(sent.calls)
                 ]
-                self._unanswered = {call.id: call.name for call in calls}
+                self._unanswered |= {call.id: call.name for call in calls}
                 return Assistant(text, sent.extra, sent.reasoning, calls)
             case ToolResult():
                 return self._linked(sent, text)

@@ -201,6 +201,19 @@ def test_a_forwarded_tool_has_no_null_keywords():
     assert "required" not in sent and sent["properties"]["a"] == {"type": ["string", "null"]}
 
 
+@pytest.mark.parametrize("family", TEMPLATES)
+def test_calls_and_results_are_paired_however_a_client_groups_and_orders_them(family):
+    def prompt(*messages):
+        return plan_for(family, [say("user", "Go."), *messages], tools=TOOLS).prompt
+
+    both, first, second = calling("a", "b"), result("Zone", "a"), result("Ztwo", "b")
+    usual = prompt(both, first, second)
+    assert prompt(both, second, first) == usual
+    apart = [both | {"tool_calls": [call]} for call in both["tool_calls"]]
+    assert prompt(*apart, first, second) == usual
+    assert prompt(calling("a")) == prompt(calling("a"), result("No result was given.", "a"))
+
+
 def test_only_what_the_template_needs_is_repaired_and_only_if_the_preset_allows():
     assert plan_for("hermes", ODDITIES["late system"]).repairs == []
     assert plan_for("qwen3.5", ODDITIES["late system"]).repairs == ["history_system"]
