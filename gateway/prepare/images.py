@@ -11,16 +11,22 @@ FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "PPM", "PSD", "TGA")
 """In Pillow's names, those that llama-server decodes, and WebP."""
 
 
+def decoded(data: str) -> bytes:
+    """Base64 in either alphabet, with any line breaks and padding. Raises ValueError."""
+    bare = "".join(data.split()).rstrip("=")
+    return base64.b64decode(bare + "=" * (-len(bare) % 4), altchars="-_", validate=True)
+
+
 def is_usable(source: str) -> bool:
     """Whether base64, bare or in a data URL, holds an image. Its pixels are not decoded."""
     from PIL import Image
 
     try:
-        data = base64.urlsafe_b64decode(source.rpartition(";base64,")[2] + "==")
+        data = decoded(source.partition(";base64,")[2] if source.startswith("data:") else source)
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
             image.verify()
             return image.format != "WEBP" or image.width * image.height <= MAX_PIXELS
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except Exception:  # Pillow's readers raise all kinds on a damaged file.
         return False
 
 

@@ -9,7 +9,7 @@ import httpx
 
 from gateway.chat.errors import bad_request
 from gateway.chat.messages import Image, Media
-from gateway.prepare.images import as_png, is_webp
+from gateway.prepare.images import as_png, decoded, is_webp
 from gateway.sandbox.parent import Sandbox
 
 MAX_BYTES = 20 << 20
@@ -45,9 +45,8 @@ async def inline_media(part: Media, sandbox: Sandbox) -> str:
 
 def _canonical(data: str) -> str:
     """llama-server stops decoding at a line break or URL-safe letter, and uses what it has."""
-    bare = "".join(data.split()).rstrip("=")
     try:
-        raw = base64.b64decode(bare + "=" * (-len(bare) % 4), altchars="-_", validate=True)
+        raw = decoded(data)
     except ValueError as error:
         raise bad_request(
             "The data of an image or a sound is not valid base64.", "messages"

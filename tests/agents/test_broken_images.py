@@ -38,6 +38,9 @@ BROKEN = {
     "tiff": url_of(saved_as("TIFF")),
     "cut png": url_of(saved_as("PNG")[:500]),
     "cut webp": url_of(saved_as("WEBP")[:500]),
+    "png with no pixels": url_of(saved_as("PNG")[:33] + saved_as("PNG")[-12:]),
+    "doubled prefix": "data:image/png;base64," + url_of(saved_as("PNG")),
+    "shortened": url_of(saved_as("PNG")) + "...[truncated]",
     "path": "file:///a.png",
     "not base64": "data:image/png;base64,é",
 }
