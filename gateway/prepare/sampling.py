@@ -1,6 +1,7 @@
 """Refuses the settings on which some builds of llama-server abort, instead of answering."""
 
 import re
+from typing import Any
 
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
@@ -24,6 +25,36 @@ RANGES: dict[str, tuple[float, float]] = {
 # A literal, a class or a comment is matched only to be skipped.
 _TOKEN_IN_GRAMMAR = re.compile(r'"(?:[^"\\]|\\.)*+"?|\[(?:[^\]\\]|\\.)*+\]?|#.*|<\[(\w+)\]>')
 MAX_GRAMMAR_CHARACTERS = 2_000_000
+MOST_KEYS = 10_000
+"""In one object. The time that llama-server takes to read one grows with their square."""
+MOST_BIASES = 300_000
+"""More than any vocabulary has tokens."""
+
+
+def with_biases_as_pairs(fields: Json) -> Json:
+    """People ban whole scripts, with more tokens than an object should have keys."""
+    biases = fields.get("logit_bias")
+    if not isinstance(biases, dict) or len(biases) <= MOST_KEYS:
+        return fields
+    if len(biases) > MOST_BIASES:
+        raise bad_request(f"`logit_bias` has over {MOST_BIASES:,} entries.", "logit_bias")
+    pairs = [[_token_or_text(key), bias] for key, bias in biases.items()]
+    return fields | {"logit_bias": pairs}
+
+
+def _token_or_text(key: str) -> int | str:
+    return int(key) if key.isascii() and key.isdecimal() and len(key) < 10 else key
+
+
+def _has_huge_object(fields: Json) -> bool:
+    unseen: list[Any] = [fields]
+    while unseen:
+        container = unseen.pop()
+        if isinstance(container, dict) and len(container) > MOST_KEYS:
+            return True
+        values = container.values() if isinstance(container, dict) else container
+        unseen += [value for value in values if isinstance(value, (dict, list))]
+    return False
 
 
 def check_sampling(fields: Json) -> None:
@@ -31,6 +62,8 @@ def check_sampling(fields: Json) -> None:
         value, (low, high) = fields[name], RANGES[name]
         if not isinstance(value, int | float) or not low <= value <= high:
             raise bad_request(f"`{name}` must be a number from {low:g} to {high:g}.", name)
+    if _has_huge_object(fields):
+        raise bad_request(f"An object in the request has over {MOST_KEYS:,} keys.")
     if len(str(fields.get("grammar"))) > MAX_GRAMMAR_CHARACTERS:
         raise bad_request(f"`grammar` is over {MAX_GRAMMAR_CHARACTERS:,} characters.", "grammar")
 

@@ -117,6 +117,8 @@ def with_padding(text):
 
 
 INPUTS = {
+    "many keys": (lambda: chat(own={"in": dict.fromkeys(map(str, range(40_000)), 0)}), 400, "keys"),
+    "many biases": (lambda: chat(logit_bias=dict.fromkeys(map(str, range(200_000)), 0)), 200, ""),
     "mirostat": (lambda: chat(mirostat=3), 400, "mirostat"),
     "top_k": (lambda: chat(top_k=2**40), 400, "top_k"),
     "window": (lambda: chat(repeat_last_n=2**31 - 1), 200, "choices"),
