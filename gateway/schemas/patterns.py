@@ -56,10 +56,11 @@ _URI_TEXT = r'[^\x00-\x1f\x7f"<>\\]'
 _URI_REST = rf"([/?#]{_URI_TEXT}*)?"
 _NAME_CHAR = r"[^\x00-\x2c/:-@\[-^`{-}\x7f]"
 _AUTHORITY = rf"([\w.~%!$&'()*+,;=:-]+@)?({_NAME_CHAR}+|\[[0-9a-fA-F:.]{{2,45}}\])(:\d{{1,5}})?"
-_AFTER_SCHEME = rf"//{_AUTHORITY}{_URI_REST}|///{_URI_TEXT}*|/?[\w~+%.-]{_URI_CHAR}*"
+_AFTER_SCHEME = rf"//{_AUTHORITY}{_URI_REST}|///{_URI_TEXT}*|/?[\w~+%.?-]{_URI_CHAR}*"
 _URI = rf"[a-zA-Z][a-zA-Z0-9+.-]*:({_AFTER_SCHEME})"
 _SECONDS = r"\d+([.,]\d+)?S"
-_SPAN = rf"T(\d+H(\d+M)?({_SECONDS})?|\d+M({_SECONDS})?|{_SECONDS})"
+_SPAN = rf"T(\d+H(\d+M)?({_SECONDS})?|\d+M({_SECONDS})?|{_SECONDS}|\d+\.\d+[HM])"
+_IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
 _GROUP = "[0-9a-fA-F]{1,4}"
 _SHORT_IPV6 = (
     (f"({_GROUP}:){{{left}}}:" if left else "::")
@@ -70,12 +71,12 @@ FORMATS = {
     "date": _DATE,
     "time": _TIME,
     "date-time": f"{_DATE}T{_TIME}",
-    "duration": rf"P(\d+W|{_SPAN}|(\d+Y(\d+M)?(\d+D)?|\d+M(\d+D)?|\d+D)({_SPAN})?)",
+    "duration": rf"-?P(\d+W|{_SPAN}|(\d+Y(\d+M)?(\d+D)?|\d+M(\d+D)?|\d+D)({_SPAN})?)",
     "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
     "email": rf"[\w%+'-](\.?[\w%+'-]){{0,55}}@{_HOST}+",
     "hostname": f"{_HOST}*",
-    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
-    "ipv6": "|".join([f"{_GROUP}(:{_GROUP}){{7}}", *_SHORT_IPV6]),
+    "ipv4": _IPV4,
+    "ipv6": "|".join([f"{_GROUP}(:{_GROUP}){{7}}", *_SHORT_IPV6, f"(::|::ffff:|64:ff9b::){_IPV4}"]),
     "uri": _URI,
     "uri-reference": rf"{_URI}|[\w.~-]*{_URI_REST}",
     "json-pointer": "(/([^~/]|~[01])*)*",

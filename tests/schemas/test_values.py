@@ -31,3 +31,17 @@ def test_what_the_grammar_allows_is_valid(schema):
     grammar, dice = compiled(schema), random.Random(0)
     for text in filter(None, (grammar.sample(dice) for _ in range(40))):
         assert not violation(schema, text), text
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("duration", "-PT1H"),
+        ("duration", "PT1.5H"),
+        ("ipv6", "::ffff:192.0.2.1"),
+        ("uri", "magnet:?xt=urn:btih:0a"),
+    ],
+)
+def test_rarer_values_are_not_steered_to_others(name, value):
+    schema, text = {"type": "string", "format": name}, json.dumps(value)
+    assert compiled(schema).accepts(text) and not violation(schema, text)
