@@ -74,8 +74,9 @@ def test_the_sdk_parses_a_list_of_enums_from_a_real_model(gateway, effort):
         messages=messages,
         response_format=Problem,
         reasoning_effort=effort,
-        max_tokens=160,
-        seed=1,
+        max_tokens=400,
+        temperature=0,
+        extra_body={"thinking_budget_tokens": 24},
     )
     assert isinstance(answer.choices[0].message.parsed, Problem)
 
