@@ -28,6 +28,8 @@ class Trace:
     flex: bool = False
     """It asked to wait for others, with `service_tier`."""
     fell_back: bool = False
+    fallback_cause: str | None = None
+    """Why the model that was asked for did not answer. It is never logged."""
     queue_seconds: float | None = None
     first_token: float | None = None
     finishes: list[Finish] = field(default_factory=list)

@@ -49,7 +49,9 @@ def _running_row(request: Running) -> tuple[str, ...]:
 
 def _ended_row(request: Figures) -> tuple[str, ...]:
     note = request["message"] or ", ".join([*request["repairs"], *request["recoveries"]])
-    if (miss := request["cache_miss"]) and not request["message"]:
+    if request["fallback_cause"] and not request["message"]:
+        note = f"fallback for {request['asked_model']}"
+    elif (miss := request["cache_miss"]) and not request["message"]:
         note = f"{miss['tokens']:,} tokens again: {miss['cause']}"
     return (
         request["id"],
@@ -69,12 +71,14 @@ def why(client: Client, id: str | None) -> None:
     """Explain a request: where its time went, what was repaired, and what to change.
 
     ID is its x-request-id, its answer's id, or the beginning of either. Without one, it is the
-    request that ended last.
+    request that ended last, leaving aside those for unknown routes.
     """
     report = client.call("/admin/requests")
     wanted = (id or "").rpartition("_")[2].rpartition("-")[2]
     ended = [each for each in report["requests"] if each["id"].startswith(wanted)]
     running = [each for each in report["running"] if each["id"].startswith(wanted)]
+    if not id:  # Some clients keep asking for a route that is not offered.
+        ended.sort(key=lambda each: each["status"] in (404, 405) and not each["asked_model"])
     if not ended and not running:
         raise click.ClickException(
             "no recent request has this id; `requests` lists them" if id else "there was no request"

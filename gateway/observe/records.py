@@ -13,6 +13,11 @@ class Figures(Summary):
     asked_model: str
     message: str | None
     tokens_per_second: float | None
+    fallback_cause: str | None
+    phase: Phase
+    """The last that it reached."""
+    prompt_tokens: int
+    processed_tokens: int
 
 
 class Running(TypedDict):
@@ -29,6 +34,7 @@ class Running(TypedDict):
 
 def figures_of(trace: Trace, key_name: str) -> Figures:
     timings = trace.finishes[-1].timings if trace.finishes else {}
+    at_the_end = running_of(trace)
     return {
         **summary(trace),
         "key": key_name,
@@ -36,6 +42,10 @@ def figures_of(trace: Trace, key_name: str) -> Figures:
         "asked_model": trace.asked_model,
         "message": trace.error_message,
         "tokens_per_second": timings.get("predicted_per_second"),
+        "fallback_cause": trace.fallback_cause,
+        "phase": at_the_end["phase"],
+        "prompt_tokens": at_the_end["prompt_tokens"],
+        "processed_tokens": at_the_end["processed_tokens"],
     }
 
 

@@ -53,7 +53,7 @@ REPAIRS = {
 RECOVERIES = {
     "cache_full": "the worker's shared cache ran full, and the turn went on alone",
     "continued": "the worker was lost, and another one finished the answer",
-    "fallback": "the model could not answer, so its fallback did",
+    "fallback": "the request went to a fallback",
     "retry": "the worker was lost, and the request was sent again",
 }
 ADVICE = {
@@ -61,6 +61,18 @@ ADVICE = {
     "model_load_failed": "`logs` has the worker's last lines, and `doctor` checks the machine.",
     "schema_violation": "Try `schema-in-prompt = true` in the preset, or a stronger model.",
     "worker_lost": "`logs` has the worker's last lines.",
+}
+NO_LOAD = "`load-on-startup` and `pin` in the preset would keep the model ready."
+SHORTER_QUEUE = (
+    "More `parallel` slots, more `replicas` or a higher --models-max would shorten that."
+)
+CUT_SHORT = {
+    "loading": ("It was still waiting for its model to load.", NO_LOAD),
+    "queued": (
+        "It was still in the queue, waiting for a slot or for another model to leave.",
+        SHORTER_QUEUE,
+    ),
+    "prompt": ("The model was still reading its prompt, so raise the client's timeout.",),
 }
 PHASES = {
     "reading": "Its body is being read and checked, or another gateway is answering it.",
@@ -98,8 +110,18 @@ def _outcome(request: Figures) -> Iterator[str]:
     else:
         yield f"{subject} failed with status {request['status']} after {took}."
         yield from filter(None, (request["message"], ADVICE.get(request["error"] or "")))
+    if "cancelled" in (request["outcome"], request["error"]):
+        yield from _interrupted(request)
+    if cause := request["fallback_cause"]:
+        yield f"It asked for {request['asked_model']}, which could not answer: {cause}"
     if request["relayed"]:
         yield "Another gateway of the cluster served it, and has its figures under the same id."
+
+
+def _interrupted(request: Figures) -> Iterator[str]:
+    yield from CUT_SHORT.get(request["phase"], ())
+    if request["phase"] == "prompt" and request["prompt_tokens"]:
+        yield "{processed_tokens:,} of {prompt_tokens:,} tokens were done.".format(**request)
 
 
 def _waiting(request: Figures) -> Iterator[str]:
@@ -108,11 +130,11 @@ def _waiting(request: Figures) -> Iterator[str]:
     if queue >= NOTICEABLE_SECONDS:
         yield f"It waited {_time(queue)} in the queue, for a slot or for another model to leave."
     if queue >= WORTH_ADVICE_SECONDS:
-        yield "More `parallel` slots, more `replicas` or a higher --models-max would shorten that."
+        yield SHORTER_QUEUE
     if load:
         yield f"It waited {_time(load)} for the model to load."
     if load >= WORTH_ADVICE_SECONDS:
-        yield "`load-on-startup` and `pin` in the preset would keep the model ready."
+        yield NO_LOAD
 
 
 def _working(request: Figures) -> Iterator[str]:

@@ -13,7 +13,7 @@ from gateway.chat.errors import (
     Unavailable,
     worker_error,
 )
-from gateway.chat.trace import Trace
+from gateway.chat.trace import LONGEST_MESSAGE, Trace
 from gateway.presets.model import Preset
 from gateway.routing.ticket import Ticket
 from gateway.turn.job import AcceptEnd, AskAgain, GoOn, Job, Retry, StartOver, TakeUp
@@ -123,6 +123,7 @@ class Retries:
             raise error
         del self._presets[0]
         self._trace.model, self._trace.fell_back = self.preset.name, True
+        self._trace.fallback_cause = self._trace.fallback_cause or error.message[:LONGEST_MESSAGE]
         return self._start_over("fallback", error)
 
     def _start_over(self, kind: str, error: GatewayError) -> Retry:

@@ -14,7 +14,9 @@ from tests.support.servers import HELLO, GatewayServer, scripted, wait_until, wr
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     folder = tmp_path_factory.mktemp("why")
-    preset = write_ini(folder, {"m": {"model": scripted(folder, "m", "Hm.\n</think>\n\nHello.")}})
+    model = scripted(folder, "m", "Hm.\n</think>\n\nHello.")
+    broken = {"model": model, "cache-type-v": "q8_0", "flash-attn": "off", "fallback": "m"}
+    preset = write_ini(folder, {"m": {"model": model}, "broken": broken})
     with GatewayServer(preset, "--admin-key", "boss") as server:
         server.http.headers["x-api-key"] = "boss"
         yield server
@@ -71,8 +73,16 @@ def test_a_running_request_shows_its_phase_and_can_be_cancelled(gateway):
             assert answer.result().json()["error"]["code"] == "cancelled"
         finally:
             worker.resume()
-    assert "An admin cancelled" in run(gateway, "why", request["id"])
+    said = run(gateway, "why", request["id"])
+    assert "An admin cancelled" in said and "was still reading its prompt" in said
     assert gateway.chat("m").status_code == 200 and running() == []
+
+
+def test_a_fallback_names_the_model_that_failed_and_a_stray_route_does_not_hide_it(gateway):
+    assert gateway.chat("broken").json()["model"] == "m"
+    gateway.http.get("/robots.txt")
+    assert "It asked for broken, which could not answer: Cannot load" in run(gateway, "why")
+    assert "fallback for broken" in run(gateway, "requests")
 
 
 def test_render_uses_the_running_gateways_presets(gateway):

@@ -35,18 +35,27 @@ NO_END = Advice(
     "model",
     "Set `model` to a larger instruct model. If it is one, try `chat-template-file`.",
 )
-# By words of the error's message. The last row takes all others.
+NOT_LOADED = Advice(
+    "server",
+    "The model did not load, so this says nothing of its skill.",
+    "model",
+    "Do what the error says, or read `llama-gateway logs` and run `doctor`.",
+)
+# By words of the error's message, which may quote a log. The last row takes all others.
 ERRORS = {
+    **dict.fromkeys(("cannot load", "crash loop", "its fallback"), NOT_LOADED),
     "fit its schema": Advice(
         "dialect",
         "The reply was not held to the schema.",
         "dialect",
         "Set `dialect` to the model's family, or to `worker`.",
     ),
-    "template": Advice(
+    "chat template": Advice(
         "template", "The template cannot render this.", "chat-template-file", OWN_TEMPLATE
     ),
-    "context": Advice("preset", "The context is too small.", "ctx-size", "Raise `ctx-size`."),
+    "maximum context length": Advice(
+        "preset", "The context is too small.", "ctx-size", "Raise `ctx-size`."
+    ),
     "": Advice(
         "server",
         "The request failed, so this says nothing of the model's skill.",
