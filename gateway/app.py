@@ -8,7 +8,7 @@ from typing import Any
 
 from litestar import Litestar, Request, Response
 from litestar.datastructures import State
-from litestar.di import Provide
+from litestar.di import NamedDependency, Provide
 from litestar.exceptions import HTTPException
 from litestar.types import Scope
 
@@ -99,15 +99,15 @@ def _dependencies(
             scope, gateway.settings, gateway.cluster.store, peers, gateway.sandbox, capturing
         )
 
-    def turn(scope: Scope) -> Turn:
-        context = context_of(scope)
+    # From `http`, since Litestar starts a task for each of two dependencies that are independent.
+    def turn(http: NamedDependency[Responder]) -> Turn:
         return Turn(
             gateway.settings,
             gateway.models,
             gateway.pool,
             gateway.sandbox,
-            context.caller,
-            context.trace,
+            http.caller,
+            http.trace,
         )
 
     parts = {

@@ -86,5 +86,7 @@ class Visit:
     """Why a state that there was could not be used."""
     reply: int = 0
     """The checksum that the reply will have when it comes back as a message."""
+    ending: int = 0
+    """The checksum of its last message."""
     tokens: int = 0
     request_id: str = ""

@@ -161,9 +161,10 @@ class Forwarded:
         calls = (call.get("function", {}) for call in delta.get("tool_calls") or ())
         texts = [delta.get("reasoning_content"), delta.get("content")]
         text = "".join(filter(None, [*texts, *(call.get("arguments") for call in calls)]))
+        loops = self._loops
         if self._calls.looping:
             self._reason, self.interrupted = "tool_calls", True
-        elif self._loops and self._loops.sees_loop(text, Span.DATA) and not self._reason:
+        elif loops and not self._reason and loops.hear(text) and loops.sees_loop(Span.DATA):
             self._reason, self.interrupted = "length", True
             self._repairs.append(Repair("loop"))
 

@@ -27,11 +27,13 @@ class LoopWatch:
         self._new: list[str] = []
         self._new_size = 0
 
-    def sees_loop(self, text: str, span: Span) -> bool:
+    def hear(self, text: str) -> bool:
+        """Returns whether it is time to look."""
         self._new.append(text)
         self._new_size += len(text)
-        if self._new_size < LOOK_EVERY:
-            return False
+        return self._new_size >= LOOK_EVERY
+
+    def sees_loop(self, span: Span) -> bool:
         # Backwards, since only a forward search is sure to take linear time.
         recent = self._backwards = ("".join(self._new)[::-1] + self._backwards)[:KEPT]
         self._new, self._new_size = [], 0

@@ -176,7 +176,7 @@ class Rendered:
             self.usage.reasoning += count
         if self._loops and parser.repeats_held > repeats:
             self._loops = LoopWatch()  # Equal calls have their own rule.
-        if self._loops and self._loops.sees_loop(text, self._loop_span):
+        if self._loops and self._loops.hear(text) and self._loops.sees_loop(self._loop_span):
             self._cut_for = "thought_loop" if self._unfinished() == "thought" else "loop"
         elif self._is_over_budget():
             self._cut_for = "thinking_budget"

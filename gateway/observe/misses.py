@@ -36,7 +36,11 @@ class Misses:
         if not visit or not usage.prompt:
             return
         visit.tokens, visit.request_id = usage.prompt, trace.id
-        own = [v for owner, v in reversed(self._visits) if (owner, v.worker) == (key, visit.worker)]
+        if visit.footprint.messages:
+            visit.ending = visit.footprint.messages[-1].checksum
+        own = [
+            v for whose, v in reversed(self._visits) if whose == key and v.worker == visit.worker
+        ]
         earlier = _continued(visit, own)
         if earlier:
             self._visits.remove((key, earlier))
@@ -53,10 +57,12 @@ class Misses:
 def _continued(visit: Visit, others: Iterable[Visit]) -> Visit | None:
     """The longest that it repeats whole."""
     now = visit.footprint
+    endings = {0, *(said.checksum for said in now.messages)}
     repeated = (
         other
         for other in others
-        if _heads(other.footprint) == _heads(now)
+        if other.ending in endings  # It spares nearly all of them the comparison.
+        and _heads(other.footprint) == _heads(now)
         and _first_difference(other.footprint, now) == len(other.footprint.messages)
     )
     return max(repeated, key=lambda other: len(other.footprint.messages), default=None)

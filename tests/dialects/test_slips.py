@@ -171,7 +171,8 @@ def test_markers_are_read_by_where_they_stand(family, reply, reasoning, content)
 
 def loops(text, span=Span.THOUGHT):
     watch = LoopWatch()
-    return any(watch.sees_loop(text[at : at + 5], span) for at in range(0, len(text), 5))
+    pieces = (text[at : at + 5] for at in range(0, len(text), 5))
+    return any(watch.hear(piece) and watch.sees_loop(span) for piece in pieces)
 
 
 def test_our_own_text_is_never_a_call_or_a_loop():

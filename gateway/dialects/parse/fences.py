@@ -75,6 +75,10 @@ class Fences:
         return self.after_backtick or self._line[-1:] in self._marks.quotes
 
     @property
+    def quoting(self) -> bool:
+        return self.inside or self.in_backticks or self.after_quote
+
+    @property
     def at_line_start(self) -> bool:
         return not self._line.strip()
 

@@ -30,10 +30,11 @@ class Origins:
     def was_written(self, offset: int) -> bool:
         return any(first <= offset < last for first, last in self._written)
 
+    def has_sampled_since(self, offset: int) -> bool:
+        return bool(self._sampled) and self._sampled[-1][1] > offset
+
     def without_control_tokens(self, text: str, start: int) -> tuple[str, int]:
         """The rest of the text, and how many control tokens began in it."""
-        if not self._sampled or self._sampled[-1][1] <= start:
-            return text, 0
         kept, position, count = [], start, 0
         for index in range(max(bisect_left(self._sampled, (start, 0)) - 1, 0), len(self._sampled)):
             first, last = self._sampled[index]

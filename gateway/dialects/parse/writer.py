@@ -38,14 +38,14 @@ class TextWriter:
         """Send the text that the scanner has just passed."""
         start = self._scan.offset - len(text)
         # Where a control token is quoted, the model means its text.
-        is_quoted = prose.fences.inside or prose.fences.in_backticks or prose.fences.after_quote
+        has_strays = self._origins.has_sampled_since(start) and not prose.fences.quoting
         (self._quotes if self._is_json and prose is self.answer else prose.fences).feed(text)
         if start < self._lead_size:
             in_prompt = self._lead_size - start
             prose.skip(text[:in_prompt])
             text = text[in_prompt:]
             start = self._lead_size
-        if not is_quoted:
+        if has_strays:
             text, strays = self._origins.without_control_tokens(text, start)
             self._events += [Repair("control_token") for _ in range(strays)]
         prose.write(text)
