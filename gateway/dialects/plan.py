@@ -101,6 +101,11 @@ class Plan:
         return self.forwarded | {"messages": messages}
 
 
+@lru_cache(maxsize=64)
+def _speaks_of_thoughts(template: str) -> bool:
+    return REASONS.search(template) is not None
+
+
 def _with_part_dicts(message: Json) -> Json:
     if isinstance(message["content"], str):
         return message
@@ -242,7 +247,7 @@ class Planner:
         return knows_thoughts and not self._traits.effort_is_the_switch
 
     def _grammar(self, plan: Plan, family: Family, tools: list[Tool]) -> Grammar | None:
-        marks_thoughts = family.thought is not None and REASONS.search(self._source) is not None
+        marks_thoughts = family.thought is not None and _speaks_of_thoughts(self._source)
         thinks = marks_thoughts and plan.switch.thinking.enabled is not False
         return turn_grammar(family, self._request, tools, plan.opening, thinks)
 
@@ -276,7 +281,7 @@ class Planner:
 
     def _forwarded_grammar(self, plan: Plan, history: History) -> str | None:
         """Our own grammar, where we can tell how the prompt will end and a thought is marked."""
-        if not self._known and REASONS.search(self._source) and THINK.open not in self._source:
+        if not self._known and _speaks_of_thoughts(self._source) and THINK.open not in self._source:
             return None
         family = self._known or PLAIN
         try:
