@@ -8,11 +8,9 @@ is used twice.
 """
 
 import asyncio
-import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
-from functools import cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -21,6 +19,7 @@ import httpx
 import msgspec
 
 from backends.errors import BackendError, WorkerLost, WorkerStalled, worker_fault
+from backends.transport import Transport, system_certificates
 
 Json = dict[str, Any]
 CONNECT_SECONDS = 10
@@ -199,16 +198,10 @@ async def _sent(request: httpx.Request) -> AsyncIterator[httpx.Response]:
     Each call has its own, since a shared one walks all its connections for every request.
     """
     async with (
-        httpx.AsyncHTTPTransport(verify=_tls_context()) as transport,
+        Transport(verify=system_certificates()) as transport,
         aclosing(await transport.handle_async_request(request)) as response,
     ):
         yield response
-
-
-@cache
-def _tls_context() -> ssl.SSLContext:
-    """Reading the system's certificates takes longer than a call does."""
-    return ssl.create_default_context()
 
 
 async def _let_tokens_gather(response: aiohttp.ClientResponse) -> None:

@@ -2,11 +2,10 @@
 
 import asyncio
 import base64
-import ssl
-from functools import cache
 
 import httpx
 
+from backends.transport import Transport, system_certificates
 from gateway.chat.errors import bad_request
 from gateway.chat.messages import Image, Media
 from gateway.prepare.images import as_png, decoded, is_webp
@@ -70,7 +69,7 @@ async def _download(url: str) -> bytearray:
     body = bytearray()
     # A client's URL gets none of this machine's proxies or `.netrc` passwords.
     client = httpx.AsyncClient(
-        verify=_certificates(),
+        transport=Transport(verify=system_certificates()),
         trust_env=False,
         timeout=None,
         follow_redirects=True,
@@ -90,12 +89,6 @@ async def _download(url: str) -> bytearray:
                 message = f"The media at {url[:200]} is over {MAX_BYTES >> 20} MiB."
                 raise bad_request(message, "messages")
     return body
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    """The system's. Loading them blocks, so it is done once."""
-    return ssl.create_default_context()
 
 
 async def _check_port(request: httpx.Request) -> None:

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import httpx
 
+from backends.transport import Transport
 from gateway.chat.errors import GatewayError
 from gateway.cluster.cluster import Cluster
 from gateway.cluster.node import Node
@@ -138,7 +139,7 @@ class PeerProxy:
         )
         # With a transport of its own, a client takes no proxy from the environment.
         return httpx.AsyncClient(
-            transport=httpx.AsyncHTTPTransport(limits=limits),
+            transport=Transport(limits=limits),
             timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
         )
 
