@@ -113,19 +113,13 @@ class Forwarded:
             body["max_tokens"] = self._request.max_tokens - self.usage.output
         return Step("/v1/chat/completions", body)
 
-    def read(self, payloads: list[bytes]) -> list[Event]:
-        events: list[Event] = []
-        for payload in payloads:
-            chunk = self._decode(payload)
-            if "error" in chunk:
-                raise refusal_in(chunk["error"])
-            if "usage" in chunk or "timings" in chunk:
-                self._totals |= chunk
-            for choice in chunk.get("choices", ()):
-                events += self._read_choice(choice)
-            if self.interrupted:
-                break
-        return events
+    def read(self, payload: bytes) -> list[Event]:
+        chunk = self._decode(payload)
+        if "error" in chunk:
+            raise refusal_in(chunk["error"])
+        if "usage" in chunk or "timings" in chunk:
+            self._totals |= chunk
+        return [event for choice in chunk.get("choices", ()) for event in self._read_choice(choice)]
 
     def _decode(self, payload: bytes) -> Any:
         return msgspec.json.decode(payload)

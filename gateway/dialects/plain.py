@@ -60,19 +60,19 @@ class PlainText:
         step, self._step = self._step, None
         return step
 
-    def read(self, payloads: list[bytes]) -> list[Event]:
+    def read(self, payload: bytes) -> list[Event]:
         events: list[Event] = []
-        for chunk in map(_decoded, payloads):
-            self._count(chunk)
-            if text := chunk.get("content"):
-                self._keep(text, chunk.get("tokens") or [])
-                events.append(Text(text))
-            if tokens := chunk.get("completion_probabilities"):
-                events.append(Logprobs(tokens))
-            if chunk.get("stop"):
-                self._last = chunk
-            else:
-                events.append(Verbatim(chunk))
+        chunk = _decoded(payload)
+        self._count(chunk)
+        if text := chunk.get("content"):
+            self._keep(text, chunk.get("tokens") or [])
+            events.append(Text(text))
+        if tokens := chunk.get("completion_probabilities"):
+            events.append(Logprobs(tokens))
+        if chunk.get("stop"):
+            self._last = chunk
+        else:
+            events.append(Verbatim(chunk))
         return events
 
     def _count(self, chunk: Json) -> None:

@@ -107,16 +107,11 @@ class Rendered:
             return "thought"
         return "answer" if self._reading.said else "start"
 
-    def read(self, payloads: list[bytes]) -> list[Event]:
-        events: list[Event] = []
-        for payload in payloads:
-            chunk = decode_chunk(payload)
-            if chunk.error:
-                raise refusal_in(chunk.error)
-            events += self._read_chunk(chunk)
-            if self.interrupted:
-                break
-        return events
+    def read(self, payload: bytes) -> list[Event]:
+        chunk = decode_chunk(payload)
+        if chunk.error:
+            raise refusal_in(chunk.error)
+        return self._read_chunk(chunk)
 
     def hurry(self) -> list[Event]:
         return self._past_stops(self._reading.hurry()) if self._parser.in_call else []

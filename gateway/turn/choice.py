@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from weakref import WeakSet
 
+from backends.errors import BackendError
 from backends.workers.worker import Worker
 from gateway.chat.capture import Capture
 from gateway.chat.events import Event
@@ -86,7 +87,11 @@ class Choice:
                         continue
                     if capture:
                         capture.hear(payloads)
-                    events = generation.read(payloads)
+                    events, fault = _read(generation, payloads)
+                    if fault:
+                        if events:
+                            yield events
+                        raise fault
                     if events or last_event is None:
                         last_event = time.monotonic()
                     elif time.monotonic() - last_event > patience:
@@ -96,6 +101,19 @@ class Choice:
                         break
             worker.files.check()
             yield generation.end_step()
+
+
+def _read(generation: Generation, payloads: list[bytes]) -> tuple[list[Event], BackendError | None]:
+    """The events before a fault count as said, so they must still reach the client."""
+    events: list[Event] = []
+    try:
+        for payload in payloads:
+            events += generation.read(payload)
+            if generation.interrupted:
+                break
+    except BackendError as fault:
+        return events, fault
+    return events, None
 
 
 def _warn_of_unread_call(worker: Worker) -> None:

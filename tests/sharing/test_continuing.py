@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import lab
 from tests.support.servers import GatewayServer, llama_server, scripted, sse, write_ini
-from tests.support.streams import Meddler, deltas, streamed_with_a_break
+from tests.support.streams import Meddler, deltas, streamed_with_a_break, text_of
 
 REPLY = (
     "Paris, é, first.\n</think>\n\nLet me look.\n\n<tool_call>\n<function=weather>\n"
@@ -17,6 +17,8 @@ WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CIT
 JSON = '{"city": "Paris", "days": [1, 22, 333]}'
 # The model is sure of each token of this answer, so rounding does not change it.
 MONTHS = [{"role": "user", "content": "List the twelve months of the year, one on each line."}]
+CACHE_FULL = {"code": 500, "message": "Context size has been exceeded."}
+UNKNOWN_TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
 
 @pytest.fixture(scope="module")
@@ -50,13 +52,14 @@ def seen(response):
         ("json", {"response_format": {"type": "json_object"}}),
     ],
 )
-def test_a_break_at_any_token_changes_nothing(broken, model, fields):
+@pytest.mark.parametrize("error", [None, CACHE_FULL])
+def test_a_break_at_any_token_changes_nothing(broken, model, fields, error):
     gateway, meddlers = broken
     fields = fields | {"stream": True, "stream_options": {"include_usage": True}}
     whole = seen(gateway.chat(model, **fields))
     before = gateway.metric("recoveries_total", model=model)
     for tokens in range(whole[-1][1]):
-        meddlers[model].cut_next_stream(tokens)
+        meddlers[model].cut_next_stream(tokens, error)
         assert seen(gateway.chat(model, **fields)) == whole, tokens
     assert gateway.metric("recoveries_total", model=model) - before == whole[-1][1]
 
@@ -70,14 +73,30 @@ def test_a_call_that_was_not_sent_starts_again_under_its_grammar(broken):
 
 
 @pytest.mark.parametrize("limit", [3, 100])
-def test_plain_text_goes_on(broken, limit):
+@pytest.mark.parametrize("error", [None, CACHE_FULL])
+def test_plain_text_goes_on(broken, limit, error):
     gateway, meddlers = broken
     body = {"model": "json", "prompt": "Go", "stream": True, "n_predict": limit, "temperature": 0}
     whole = sse(gateway.http.post("/completion", json=body).text)
-    meddlers["json"].cut_next_stream(3)
+    meddlers["json"].cut_next_stream(3, error)
     chunks = sse(gateway.http.post("/completion", json=body).text)
     for name in ("content", "tokens_predicted", "tokens_evaluated", "stop_type"):
         assert [chunk.get(name) for chunk in chunks] == [chunk.get(name) for chunk in whole]
+
+
+def test_forwarded_text_that_came_with_an_error_reaches_the_client(tmp_path):
+    model = scripted(tmp_path, "m", JSON, UNKNOWN_TEMPLATE)
+    with (
+        llama_server(model) as worker,
+        Meddler(worker) as meddler,
+        GatewayServer(write_ini(tmp_path, {"m": {"url": meddler.url}})) as gateway,
+    ):
+        meddler.cut_next_stream(4, CACHE_FULL)
+        text = text_of(gateway.chat("m", stream=True))
+    prefill = meddler.bodies[-1]["messages"][-1]
+    assert prefill["role"] == "assistant" and prefill["content"]
+    # A scripted model begins again after a prefill.
+    assert text == prefill["content"] + JSON
 
 
 def test_a_clients_own_grammar_cannot_be_continued(broken):

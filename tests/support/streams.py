@@ -58,9 +58,14 @@ class Meddler(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def cut_next_stream(self, after_events):
+    def cut_next_stream(self, after_events, error=None):
+        """An `error` follows in the same write, so that one read has both."""
+
         def once(path, events):
             self.meddle = lambda path, events: events
+            if error:
+                last = b"data: %s\n\n" % json.dumps({"error": error}).encode()
+                return [b"".join([*events[:after_events], last])]
             return events[:after_events]
 
         self.meddle = once
