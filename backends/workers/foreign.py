@@ -7,6 +7,7 @@ from contextlib import aclosing, suppress
 
 from backends.errors import WorkerRefused
 from backends.workers.connection import Connection, Json
+from backends.workers.foreign_demands import DEMANDS, Demand
 from backends.workers.foreign_fields import foreign_fields
 from backends.workers.foreign_text import TEXT_ROUTES, text_body, text_chunks
 from backends.workers.identify import Server
@@ -23,12 +24,11 @@ _OPTIONAL = {
     },
 }
 """What a request can do without, and how a server says that it does not take it."""
-_WANTS_NEW_NAME = re.compile(r"use\W+max_completion_tokens", re.IGNORECASE)
 _LIMIT_TOO_HIGH = re.compile(r"max_(completion_)?tokens.* (too large|less than|at most|exceed)")
 
 
 class ForeignConnection(Connection):
-    """Speaks only OpenAI's routes, and owns what the server has been found not to take."""
+    """Speaks only OpenAI's routes, and owns what the server has been found to refuse or want."""
 
     is_watched = False
     """Hosted servers count every call, and some local ones answer nothing while they work."""
@@ -38,6 +38,7 @@ class ForeignConnection(Connection):
         self._query = ""
         self._server = server
         self._refused: set[tuple[str, str]] = set()
+        self._demands: set[Demand] = set()
         self._reported: set[str] = set()
 
     async def probe(self) -> None:
@@ -61,12 +62,17 @@ class ForeignConnection(Connection):
         self._require_route(path)
         body = self._fitted(body)
         while True:
+            met = set(self._demands)
             try:
-                async with aclosing(super().stream(path, body)) as reads:
+                async with aclosing(super().stream(path, _meeting(met, body))) as reads:
                     async for payloads in reads:
                         yield payloads
                 return
             except WorkerRefused as refusal:  # It comes before any payload.
+                said = str(refusal.error)
+                self._demands |= {each for each in DEMANDS if each.complaint.search(said)}
+                if self._demands != met:
+                    continue
                 if (plainer := self._without_refused(body, refusal)) == body:
                     raise in_our_terms(refusal) from None
                 body = plainer
@@ -89,15 +95,12 @@ class ForeignConnection(Connection):
         for name in _OPTIONAL:
             if _setting(body, name) in self._refused:
                 body = _without(body, name)
-        return _with_new_name(body) if ("max_tokens", "") in self._refused else body
+        return body
 
     def _without_refused(self, body: Json, refusal: WorkerRefused) -> Json:
         said = str(refusal.error)
         if refusal.status not in (400, 413, 422):
             return body
-        if _WANTS_NEW_NAME.search(said):
-            self._refused.add(("max_tokens", ""))
-            return _with_new_name(body)
         if TOO_LONG.search(said) or _LIMIT_TOO_HIGH.search(said):
             # If the prompt alone fits, the server's own limit ends the reply before this one.
             return _without(_without(body, "max_tokens"), "max_completion_tokens")
@@ -126,5 +129,7 @@ def _without(body: Json, name: str) -> Json:
     return plainer
 
 
-def _with_new_name(body: Json) -> Json:
-    return {"max_completion_tokens" if key == "max_tokens" else key: body[key] for key in body}
+def _meeting(demands: set[Demand], body: Json) -> Json:
+    for demand in demands:
+        body = demand.met(body)
+    return body

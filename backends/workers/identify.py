@@ -74,6 +74,8 @@ async def identify(connection: Connection, url: str, spec: WorkerSpec) -> Server
             _require_access(refusals)  # It lists its models to anyone.
         name = _meant(listed, spec)
         return Server(kind, name, root, listed.get(name, {}))
+    if spec.remote_model:  # A hosted key may be allowed to chat and to do nothing else.
+        refusals = [refusal for refusal in refusals if refusal.status != 403]
     _require_access(refusals)
     if not (spec.command or spec.remote_model or spec.health_path):
         raise BackendError("it has neither /props nor /v1/models; set `remote-model` if that is so")

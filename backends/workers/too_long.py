@@ -6,7 +6,9 @@ from backends.errors import WorkerRefused
 
 TOO_LONG = re.compile(
     r"context[ _](length|window|size)|maximum (model|prompt) length|(prompt|input) is too long"
-    r"|input token count.{0,20} exceeds|`inputs` tokens \+ `max_new_tokens`",
+    r"|input token count.{0,20} exceeds|`inputs` tokens \+ `max_new_tokens`"
+    r"|maximum allowed (input )?length|reduce the length of the messages|model token limit"
+    r"|prompt token count.{0,20} exceeds",
     re.IGNORECASE,
 )
 _LIMIT = re.compile(

@@ -1,5 +1,7 @@
 """Forwarding to a server that is not llama.cpp. Its chunks are put in llama-server's shape."""
 
+import re
+
 import msgspec
 
 from backends.errors import WorkerLost, WorkerRefused
@@ -14,7 +16,18 @@ from gateway.dialects.inline_thought import InlineThought
 from gateway.dialects.plan import Plan
 from gateway.presets.model import Profile
 
-FINISH_REASONS = {"length": "length", "model_length": "length", "tool_calls": "tool_calls"}
+FINISH_REASONS = {
+    "length": "length",
+    "model_length": "length",
+    "tool_calls": "tool_calls",
+    "content_filter": "content_filter",
+    # The server gave up. An answer with no reason counts as broken off.
+    "abort": None,
+    "error": None,
+    "insufficient_system_resource": None,
+}
+STATUS = re.compile("[45][0-9]{2}")
+STATUS_BY_NAME = {"context_length_exceeded": 400, "rate_limit_exceeded": 429}
 
 
 def foreign_body(request: ChatRequest, plan: Plan) -> Json:
@@ -55,7 +68,8 @@ class Foreign(Forwarded):
         if error := chunk.get("error"):
             raise _refusal(error if isinstance(error, dict) else {"message": str(error)})
         choices = [self._choice(choice) for choice in chunk.get("choices") or ()]
-        return {"choices": choices} | ({"usage": chunk["usage"]} if chunk.get("usage") else {})
+        usage = {name: count for name, count in (chunk.get("usage") or {}).items() if count}
+        return {"choices": choices} | ({"usage": usage} if usage else {})
 
     def _choice(self, choice: Json) -> Json:
         delta = choice.get("delta") or choice.get("message") or {}
@@ -111,6 +125,6 @@ def _thought_and_text(delta: Json) -> tuple[str, str]:
 
 
 def _refusal(error: Json) -> WorkerRefused:
-    code = error.get("code")
-    status = code if isinstance(code, int) else 400 if code == "context_length_exceeded" else 500
+    code = str(error.get("code"))
+    status = int(code) if STATUS.fullmatch(code) else STATUS_BY_NAME.get(code, 500)
     return in_our_terms(WorkerRefused(status, error))

@@ -9,7 +9,6 @@ from gateway.chat.errors import EndedEarly
 from gateway.chat.events import (
     Event,
     Finish,
-    FinishReason,
     Logprobs,
     Reasoning,
     Repair,
@@ -225,9 +224,13 @@ class Forwarded:
     def accept_end(self) -> list[Event]:
         self._done = True
         was_cut = self._reason == "length"
-        events = self._calls.finish(was_cut)
-        reason: FinishReason = "tool_calls" if self._calls.any_sent else "stop"
-        finish = Finish("length" if was_cut else reason, self.usage, self._timings)
+        was_filtered = self._reason == "content_filter"
+        events = self._calls.finish(was_cut or was_filtered)
+        finish = Finish("tool_calls" if self._calls.any_sent else "stop", self.usage, self._timings)
+        if was_cut:
+            finish.reason = "length"
+        elif was_filtered:
+            finish.reason = "content_filter"
         limit = self._request.max_tokens
         had_room = limit is None or self.usage.output < limit
         # Another server may stop at a limit of its own, and may not say what its context is.

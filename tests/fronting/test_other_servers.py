@@ -18,6 +18,7 @@ SAMPLING = {"top_k": 5, "repeat_penalty": 1.1, "mirostat": 0, "cache_prompt": Tr
 def running(tmp_path_factory):
     hosted = OpenAIServer([{"id": "big"}, {"id": "small"}], root="/api/v4")
     vllm = OpenAIServer([{"id": "org/m", "owned_by": "vllm", "max_model_len": 4096}])
+    scoped = OpenAIServer(None)
     at_hosted = {"url": hosted.url, "remote-model": "big"}
     sections = {
         "hosted": at_hosted,
@@ -25,10 +26,13 @@ def running(tmp_path_factory):
         "big": {"url": hosted.url, "api-key": "other"},
         "unnamed": {"url": hosted.url, "api-key": "other"},
         "vllm": {"url": vllm.url},
+        "demanding": at_hosted | {"api-key": "its own"},
+        "scoped": {"url": scoped.url, "remote-model": "big"},
         "backed": at_hosted | {"fallback": "vllm"},
         "forced": at_hosted | {"temp": 0.6, "reasoning": "off", "force": "temp, top_p, reasoning"},
     }
-    with hosted, vllm, GatewayServer(write_ini(tmp_path_factory.mktemp("o"), sections)) as gateway:
+    preset = write_ini(tmp_path_factory.mktemp("o"), sections)
+    with hosted, vllm, scoped, GatewayServer(preset) as gateway:
         yield SimpleNamespace(gateway=gateway, hosted=hosted, vllm=vllm)
 
 
@@ -127,6 +131,76 @@ def test_thoughts_and_calls_come_in_one_shape(stack):
         assert [json.loads(each)["city"] for each in arguments] == ["Oslo", "Rome"]
         assert choice["message"]["reasoning_content"] == "Hm."
         assert (choice["finish_reason"], answer["usage"]["total_tokens"]) == ("tool_calls", 13)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Requested token count (35000 tokens) exceeds the maximum allowed length (32768 tokens)",
+        "Please reduce the length of the messages or completion.",
+        "Your request exceeded model token limit: 262144 (requested: 265424)",
+    ],
+)
+def test_other_words_for_a_full_context(stack, message):
+    stack.hosted.answer = lambda body: (400, {"error": {"message": message}})
+    assert stack.gateway.chat("hosted").json()["error"]["code"] == "context_length_exceeded"
+
+
+HALF_A_CALL = delta(tool_calls=[{"id": "a", "function": {"name": "weather", "arguments": '{"ci'}}])
+
+
+@pytest.mark.parametrize("reason", ["abort", "error", "insufficient_system_resource"])
+def test_an_answer_that_its_server_gave_up_is_an_error(stack, reason):
+    stack.hosted.answer = lambda body: [delta(content="Hel"), HALF_A_CALL, delta(reason)]
+    assert stack.gateway.chat("hosted", tools=TOOLS[:1]).json()["error"]["code"] == "worker_lost"
+
+
+def test_a_filtered_answer_says_so_in_each_api(stack):
+    stack.hosted.answer = lambda body: [delta(content="Hel"), HALF_A_CALL, delta("content_filter")]
+    (choice,) = stack.gateway.chat("hosted", tools=TOOLS[:1]).json()["choices"]
+    assert choice["finish_reason"] == "content_filter" and "tool_calls" not in choice["message"]
+    post = stack.gateway.http.post
+    message = post("/v1/messages", json={"model": "hosted", "messages": HELLO, "max_tokens": 9})
+    assert message.json()["stop_reason"] == "refusal"
+    response = post("/v1/responses", json={"model": "hosted", "input": "Hi"}).json()
+    assert response["incomplete_details"] == {"reason": "content_filter"}
+
+
+def test_null_counts_and_a_status_as_text(stack):
+    usage = {"usage": {"prompt_tokens": None, "completion_tokens": None}}
+    stack.hosted.answer = lambda body: [*SAYS_HELLO, usage]
+    assert stack.gateway.chat("hosted").json()["usage"]["completion_tokens"] == 1
+    stack.hosted.answer = lambda body: [{"error": {"code": "429", "message": "Slow down."}}]
+    assert stack.gateway.chat("hosted").status_code == 429
+
+
+def test_a_key_that_may_only_chat_is_enough_for_a_named_model(stack):
+    assert stack.gateway.chat("scoped").status_code == 200
+
+
+def test_a_servers_demands_are_learnt_from_its_refusals(stack):
+    def answer(body):
+        (call,), result = body["messages"][1]["tool_calls"], body["messages"][2]
+        if len(call["id"]) != 9 or result["tool_call_id"] != call["id"]:
+            return 400, {"message": "Tool call id was x but must be a-z, with a length of 9."}
+        if "extra_content" not in call:
+            return 400, [{"error": {"message": "Function call is missing a thought_signature"}}]
+        if "max_tokens" in body:
+            return 400, {"error": "Use 'max_completion_tokens' instead."}
+        return SAYS_HELLO
+
+    call = {"id": "call_1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    history = [
+        *HELLO,
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "Rain."},
+    ]
+    stack.hosted.answer = answer
+    for tries in (4, 1):
+        stack.hosted.bodies.clear()
+        stack.gateway.chat("demanding", messages=history, max_tokens=9).raise_for_status()
+        assert len(stack.hosted.bodies) == tries
+    assert stack.hosted.bodies[0]["max_completion_tokens"] == 9
 
 
 def test_a_reply_is_held_to_its_schema(stack):

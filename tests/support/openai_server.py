@@ -33,7 +33,9 @@ class OpenAIServer(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if self.path == f"{self.server.root}/models":
+        if self.server.models is None:
+            self.send(403, b'{"error": "Missing scopes: api.model.read"}')
+        elif self.path == f"{self.server.root}/models":
             self.send(200, json.dumps({"data": self.server.models}).encode())
         else:
             self.send(404, b"Not here", "text/plain")

@@ -22,7 +22,12 @@ from gateway.chat.request import Json
 from gateway.web.errors import anthropic_error
 from gateway.web.sse import named_event
 
-STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+STOP_REASONS = {
+    "stop": "end_turn",
+    "length": "max_tokens",
+    "tool_calls": "tool_use",
+    "content_filter": "refusal",
+}
 # Clients keep a thinking block only if it has a signature. Nothing checks ours.
 SIGNATURE = "bGxhbWEtZ2F0ZXdheQ=="
 

@@ -33,6 +33,7 @@ PROSE: dict[str, tuple[str, Json, Json]] = {
         {"type": "output_text", "annotations": [], "logprobs": []},
     ),
 }
+INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
 class ResponseEncoder:
@@ -66,10 +67,10 @@ class ResponseEncoder:
             "usage": None,
         }
         if finish := self._finish:
-            cut, usage = finish.reason == "length", finish.usage
+            cut, usage = INCOMPLETE.get(finish.reason), finish.usage
             response["status"] = "incomplete" if cut else "completed"
             response["completed_at"] = None if cut else self._ended
-            response["incomplete_details"] = {"reason": "max_output_tokens"} if cut else None
+            response["incomplete_details"] = {"reason": cut} if cut else None
             response["usage"] = {
                 "input_tokens": usage.prompt,
                 "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
@@ -126,7 +127,8 @@ class ResponseEncoder:
                 return self.opening()
             case Finish():
                 self._finish, self._ended = event, int(time.time())
-                return self._close_prose("incomplete" if event.reason == "length" else "completed")
+                is_cut = event.reason in INCOMPLETE
+                return self._close_prose("incomplete" if is_cut else "completed")
             case Logprobs() | Verbatim():
                 return b""
             case _:
