@@ -46,15 +46,15 @@ def gguf_paths(options: Mapping[str, str]) -> list[str]:
     return [shard for path in named for shard in shard_names(path)]
 
 
-def require_whole(path: str) -> None:
-    """Raises BackendError for a file that no worker could load. It waits for one being copied."""
+def require_whole(path: str, wait: bool = True) -> None:
+    """Raises BackendError for a file that no worker could load. It can `wait` for a copy to end."""
     while True:
         try:
             return _check(path)
         except OSError as error:
             raise BackendError(f"cannot read {path}: {error.strerror}") from error
         except ValueError as error:
-            if not 0 <= time.time() - os.path.getmtime(path) < SETTLE_SECONDS:
+            if not (wait and 0 <= time.time() - os.path.getmtime(path) < SETTLE_SECONDS):
                 message = f"{path} is not a usable GGUF file: {error}; download or copy it again"
                 raise BackendError(message) from error
         time.sleep(SETTLE_SECONDS / 4)

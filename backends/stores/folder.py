@@ -1,5 +1,6 @@
 """The models of a folder that the user names, or one file."""
 
+import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +35,7 @@ def in_folder(root: Path) -> Findings:
             continue
         within = folder.relative_to(root).as_posix().encode(errors="replace").decode()
         models = pair(files, findings.skipped, Takes.ANY if are_one_model(files) else Takes.NONE)
-        models.sort(key=lambda model: not model.file.exists())
+        models.sort(key=lambda model: not os.path.exists(model.file))
         for model in models:
             whole_name, quantisation = f"{within}/{model.stem}", quantisation_of(model.stem, {})
             aliases = [whole_name, f"{within}:{quantisation}".rstrip(":")]

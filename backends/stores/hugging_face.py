@@ -1,5 +1,6 @@
 """Hugging Face's cache, llama.cpp's, and the models that we converted from the former."""
 
+import glob
 import json
 import os
 import re
@@ -33,11 +34,14 @@ def in_hub_cache(root: Path, source: str = HUGGING_FACE) -> Findings:
     findings = Findings()
     for repository in sorted(root.glob("models--*")):
         files: dict[Path, Path] = {}
-        for snapshot in _snapshots(repository):
+        snapshots = _snapshots(repository)
+        for snapshot in snapshots:
             for _, ggufs in folders_under(snapshot, findings.skipped):
                 files |= {file.relative_to(snapshot): file for file in ggufs}
         newest = [files[name] for name in sorted(files)]
         models = pair(newest, findings.skipped, in_a_repository(newest))
+        # A file that was renamed upstream leaves its tag to its successor.
+        models.sort(key=lambda model: list(map(model.file.is_relative_to, snapshots)))
         name = repository.name.removeprefix("models--").replace("--", "/")
         findings.models += _tagged(name, models, source)
     return findings
@@ -48,7 +52,7 @@ def _snapshots(repository: Path) -> list[Path]:
     current = ""
     with suppress(OSError, ValueError):
         current = (repository / "refs" / "main").read_text().strip()
-    found = [path for path in repository.glob("snapshots/*") if path.is_dir()]
+    found = [repository / path for path in glob.glob("snapshots/*/", root_dir=repository)]
     return sorted(found, key=lambda path: (path.name == current, path.stat().st_mtime))
 
 
@@ -110,14 +114,16 @@ def in_llama_cpp_cache() -> Findings:
 def _listed(manifest: Path) -> Found | None:
     """Without a usable manifest, a file is still found under its own name."""
     try:
-        _, owner, name, tag = manifest.stem.split("=")
+        _, *repository, tag = manifest.stem.split("=")
+        # The oldest builds wrote `owner_name`.
+        owner, name = repository if repository[1:] else repository[0].split("_", 1)
         entries = json.loads(manifest.read_bytes())
         keys = {
             key: str(manifest.with_name(f"{owner}/{name}/{file['rfilename']}".replace("/", "_")))
             for key, entry in (("model", "ggufFile"), ("mmproj", "mmprojFile"))
             if (file := entries.get(entry))
         }
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
     keys = {key: path for key, path in keys.items() if os.path.exists(path)}
     reference = f"{owner}/{name}:{tag}".removesuffix(":latest")

@@ -71,8 +71,8 @@ def folders_under(root: Path, skipped: list[Skipped]) -> Iterator[tuple[Path, li
 def pair(files: Sequence[Path], skipped: list[Skipped], takes: Takes) -> list[Paired]:
     by_role: dict[str, list[Path]] = {"model": [], "mmproj": [], "model-draft": []}
     for file in files:
-        if not file.exists():
-            skipped.append(Skipped(file, "it is a link to nothing"))
+        if reason := _out_of_reach(file):
+            skipped.append(Skipped(file, reason))
         elif "imatrix" in file.name and not QUANTISATION.search(file.name):
             skipped.append(Skipped(file, "it is an importance matrix, and no model"))
         else:
@@ -95,6 +95,16 @@ def pair(files: Sequence[Path], skipped: list[Skipped], takes: Takes) -> list[Pa
     return models
 
 
+def _out_of_reach(file: Path) -> str | None:
+    try:
+        file.stat()
+    except FileNotFoundError:
+        return "it is a link to nothing"
+    except OSError as error:
+        return f"it cannot be read: {error.strerror}"
+    return None
+
+
 def _fitting(model: Path, companions: list[Path], takes: Takes) -> list[Path]:
     """The best first."""
     fitting = [each for each in companions if _core(each) == _core(model)]
@@ -111,7 +121,7 @@ def in_a_repository(files: Sequence[Path]) -> Takes:
 
 def first_companions(files: Sequence[Path]) -> dict[str, str]:
     """The first of each kind, whatever it is called."""
-    companions = [file for file in files if _role(file) != "model" and file.exists()]
+    companions = [file for file in files if _role(file) != "model" and os.path.exists(file)]
     # llama-server's router knows no EAGLE-3 file, and would take the other.
     companions.sort(key=lambda file: file.name.startswith("eagle3-"))
     return {_role(file): str(file) for file in reversed(companions)}

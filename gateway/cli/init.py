@@ -17,7 +17,8 @@ from gateway.cli.options import read_settings
 from gateway.cli.terminal import printable
 from gateway.dialects.jinja import inputs_of
 from gateway.prepare.thinking import SWITCHES
-from gateway.presets.configured import FOUND_CONTEXT, starter_preset
+from gateway.presets.configured import FOUND_CONTEXT
+from gateway.presets.starter import starter_preset
 
 HEADER = f"""\
 ; The models that were found on this machine. Their files stay where they are.
@@ -36,7 +37,8 @@ def init(file: Path) -> None:
     if file.suffix.lower() in (".yaml", ".yml", ".json"):
         raise click.UsageError("this writes INI, so give the file the ending .ini")
     models = discover(read_settings({}).cache).models
-    blocks = [_block(found) for found in models]
+    taken = {found.name.casefold() for found in models}
+    blocks = [_block(found, taken) for found in models]
     has_models = any("\n[" in block for block in blocks)
     text = "\n".join([HEADER if has_models else starter_preset().read_text(), *blocks])
     try:
@@ -51,7 +53,7 @@ def init(file: Path) -> None:
     click.echo(f"Next: {own_command()} serve {file}", err=True)
 
 
-def _block(found: Found) -> str:
+def _block(found: Found, taken: set[str]) -> str:
     name = re.sub(r"[][]", "_", printable(found.name))
     if fault := found.fault or _fault_of_file(found):
         return f"; {name} is left out, since {printable(fault)}.\n"
@@ -59,7 +61,10 @@ def _block(found: Found) -> str:
     lines += [f"{key} = {_value(value)}" for key, value in found.keys.items()]
     if _has_thinking_switch(found.keys["model"]):
         lines += ["reasoning = off", "", "; The same worker, with thinking on."]
-        lines += [f"[{name}-think]", f"extends = {_value(name)}", "reasoning = on"]
+        thinking = f"{name}-think"
+        while thinking.casefold() in taken:
+            thinking += "-on"
+        lines += [f"[{thinking}]", f"extends = {_value(name)}", "reasoning = on"]
     return "\n".join(lines) + "\n"
 
 

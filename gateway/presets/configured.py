@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from backends.hub.fetch import cached_files
 from backends.programs.binaries import find_binary
@@ -11,17 +10,11 @@ from backends.stores.folder import of_file
 from backends.stores.found import Findings, Found
 from gateway.presets.catalog import Catalog, reference_of
 from gateway.presets.load import load_catalog
+from gateway.presets.starter import beside_starter, is_starters, starter_preset
 from gateway.settings import Settings
 
 FOUND_CONTEXT = 32768
 """Many models are trained for more than a machine has the memory for."""
-STARTER_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def starter_preset() -> Path:
-    package = Path(__file__).parents[1]
-    in_wheel = package / "bundled" / "starter.ini"
-    return in_wheel if in_wheel.exists() else package.parent / "presets" / "starter.ini"
 
 
 def names_no_models(settings: Settings) -> bool:
@@ -37,12 +30,17 @@ def configured_catalog(
 ) -> Catalog:
     """`offered` are repositories pulled while the gateway ran, which no store names."""
     findings = discover(settings.cache) if discovers(settings) else Findings()
-    has_own = any(not (found.fault or _is_starters(found)) for found in findings.models)
+    has_own = any(not (found.fault or is_starters(found)) for found in findings.models)
     named, wanted = _named_models(settings), map(_on_the_hub, offered)
     pulled = [each for each in wanted if "model" in cached_files(settings.cache, each.keys)]
     models = [with_capped_context(found) for found in (*named, *findings.models, *pulled)]
+    path, giving_way = settings.models_preset, set[str]()
+    if names_no_models(settings):
+        path = starter_preset()
+        models, giving_way = beside_starter(settings.cache, models)
     catalog = load_catalog(
-        settings.models_preset or (starter_preset() if names_no_models(settings) else None),
+        path,
+        left_out=giving_way,
         models_dir=settings.models_dir,
         worker_args=worker_args,
         binary=find_binary(settings.cache, settings.llama_server),
@@ -53,10 +51,6 @@ def configured_catalog(
 
 def with_capped_context(found: Found) -> Found:
     return replace(found, keys={**found.keys, "max-ctx-size": str(FOUND_CONTEXT)})
-
-
-def _is_starters(found: Found) -> bool:
-    return found.name.startswith(f"{STARTER_REPOSITORY}:")
 
 
 def _named_models(settings: Settings) -> list[Found]:

@@ -7,6 +7,7 @@ from typing import TypedDict
 from backends.errors import BackendError
 from backends.gguf.info import read_summary
 from backends.gguf.purpose import purpose_of, quantisation_of, with_model_defaults
+from backends.gguf.whole import gguf_paths, require_whole
 from backends.hardware.devices import list_devices
 from backends.hardware.memory import host_memory
 from backends.hub.fetch import cached_files
@@ -86,3 +87,7 @@ def _add_header(item: Item, preset: Preset, options: dict[str, str], memory: int
     item["context"] = item["context"] or size.context
     needs = PROCESS + size.weights + size.cache + size.compute + size.projector + size.draft
     item["fits"] = needs <= memory
+    for file in gguf_paths(options):
+        require_whole(file, wait=False)
+    if "tokenizer.ggml.model" not in info.metadata:
+        raise BackendError("it has no vocabulary, so it is no language model")

@@ -1,6 +1,6 @@
 """Turns a preset file, a models folder and shared flags into a catalog."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from gateway.presets.sources import argument_section, file_sections
 def load_catalog(
     path: Path | None,
     *,
+    left_out: Collection[str] = (),
     models_dir: Path | None = None,
     worker_args: Sequence[str] = (),
     binary: str | None = None,
@@ -36,7 +37,8 @@ def load_catalog(
     flags = _default_flags(binary, problems)
     outline = Outline(missing_file)
     for section in file_sections(path) if path else ():
-        outline.add(section)
+        if section.name not in left_out:
+            outline.add(section)
     skipped = list(findings.skipped if findings else ())
     if folder := models_dir or outline.router.get("models-dir"):
         try:

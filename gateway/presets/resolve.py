@@ -40,11 +40,7 @@ class Resolved:
     @property
     def has_source(self) -> bool:
         options = (name for scope, name in self.settings if scope == "option")
-        # Flags such as `gpt-oss-20b-default` choose a model too.
-        built_in = re.compile(r"(?!spec-).*-default|fim-.*-spec")
-        return self.is_external or any(
-            n in ("model", *_REMOTE) or built_in.fullmatch(n) for n in options
-        )
+        return self.is_external or any(map(names_a_model, options))
 
     def report(self, severity: Severity, message: str, section: Section, line: int | None) -> None:
         model = None if section.name == "*" else section.name
@@ -106,6 +102,12 @@ def _settle_command(model: Resolved) -> None:
     if not any(PORT in word for word in words) and (not url or PORT in url.value[0]):
         message = f"cmd needs {PORT} where its port goes, or a `url` with the port that it uses"
         model.report("error", message, command.section, command.line)
+
+
+def names_a_model(flag: str) -> bool:
+    """Flags such as `gpt-oss-20b-default` do so too."""
+    is_built_in = re.fullmatch(r"(?!spec-).*-default|fim-.*-spec", flag) is not None
+    return is_built_in or flag in ("model", *_REMOTE)
 
 
 def no_source(name: str) -> str:

@@ -48,8 +48,11 @@ def file_sections(path: Path) -> list[Section]:
 
 def found_section(found: Found) -> Section:
     entries = [Entry(key, value) for key, value in found.keys.items()]
-    name = found.name.encode(errors="replace").decode()
-    return Section(name, found.keys.get("model"), entries=entries)
+    # A file's name need not be UTF-8, and these two are shown to clients.
+    name, file = (
+        text.encode(errors="replace").decode() for text in (found.name, found.keys.get("model", ""))
+    )
+    return Section(name, file or None, entries=entries)
 
 
 def argument_section(words: Sequence[str], flags: Flags) -> Section:

@@ -137,3 +137,11 @@ def test_no_alias_goes_to_the_wrong_model(convert):
     presets, notes = convert(ALIASES)
     assert (presets["a"].aliases, presets["b"].aliases) == (("mine",), ("best", "second"))
     assert "--alias both, so none gets it" in notes and "Best already names b" in notes
+
+
+@pytest.mark.parametrize(
+    "command", ["/x/run-llama-server.sh ${PORT}", "llama-server --port ${PORT} -c 512"]
+)
+def test_a_command_whose_flags_name_no_model_stays_a_command(convert, command):
+    presets, _ = convert(f"models:\n  a:\n    cmd: {command}\n    env: [LLAMA_ARG_MODEL=a.gguf]\n")
+    assert presets["a"].worker.command == tuple(command.split())

@@ -8,7 +8,9 @@ import gguf
 import pytest
 
 from backends.stores.folder import in_folder
+from backends.stores.found import Found
 from benchmarks.beside_ollama import ollama
+from gateway.presets import starter
 from tests.support.bert import EMBEDDER, RERANKER, bert_gguf
 from tests.support.servers import scripted
 from tests.support.streams import text_of
@@ -98,6 +100,44 @@ def test_a_files_sections_win_and_init_writes_one_that_checks(user):
     with user.serve(user.home / "mine.ini", "--discover") as gateway:
         assert text_of(gateway.chat("org/a:Q4_0")) == "From my file."
         assert len(gateway.http.get("/v1/models").json()["data"]) == 2
+
+
+def listing(user, *words):
+    answer = user.run("ls", "--json", *words)
+    return {item["name"]: item for item in json.loads(answer.stdout)["models"]}
+
+
+def test_a_starter_that_was_never_downloaded_gives_its_name_to_the_users_model(user):
+    model_at(user.home / ".lmstudio/models/p/qwen-GGUF/q.gguf", "Hm.</think>Mine.", "Qwen3.5-4B")
+    model_at(user.home / ".lmstudio/models/p/qwen-think/t.gguf", "Mine too.")
+    sources = {name: item["source"] for name, item in listing(user).items()}
+    assert sources == {"smol": "preset", "qwen": "lmstudio", "qwen-think": "lmstudio"}
+    user.run("init")
+    assert "3 models, 2 workers, 0 errors, 0 warnings" in user.run("check").stdout
+
+
+def test_a_starter_that_was_downloaded_keeps_its_name(monkeypatch):
+    monkeypatch.setattr(starter, "cached_files", lambda cache, options: {"model": "here"})
+    models, giving_way = starter.beside_starter(None, [Found("qwen:latest", "ollama", {})])
+    assert ([found.name for found in models], giving_way) == (["ollama/qwen:latest"], set())
+
+
+def test_unusable_files_are_listed_with_their_reasons(user):
+    folder = user.home / "folder"
+    whole = model_at(folder / "good.gguf", "Fine.").read_bytes()
+    (folder / "cut.gguf").write_bytes(whole[:-100])
+    (folder / os.fsdecode(b"caf\xe9.gguf")).write_bytes(whole)
+    writer = gguf.GGUFWriter(folder / "image.gguf", "flux")
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    with user.serve(folder) as gateway:
+        reasons = {name: item["reason"] for name, item in listing(user).items()}
+        assert text_of(gateway.chat("good")) == "Fine."
+        assert gateway.http.get("/v1/models").status_code == 200
+        assert user.run("ps").returncode == 0
+    assert reasons["good"] is None and reasons["caf?"]
+    assert "truncated" in reasons["cut"] and "no language model" in reasons["image"]
 
 
 @pytest.mark.parametrize("flag", [[], ["-m"]])

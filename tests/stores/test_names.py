@@ -1,5 +1,7 @@
 """Which name a found file gets, and which companions. The files are empty, and nothing runs."""
 
+import json
+import os
 from pathlib import Path
 
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from backends.hub.select import pick_projector
 from backends.stores.folder import in_folder, of_file
 from backends.stores.found import Findings, Found
-from backends.stores.hugging_face import in_hub_cache
+from backends.stores.hugging_face import in_hub_cache, in_llama_cpp_cache
 from gateway.presets.load import load_catalog
 
 SNAPSHOT = "models--u--r/snapshots/c"
@@ -141,3 +143,30 @@ def test_a_name_in_the_folder_and_in_a_store_is_one_model_or_two(tmp_path):
     for file, names in ((own, ["x"]), (other, ["x", "store/x"])):
         findings = Findings([Found("x", "store", {"model": str(file)})])
         assert list(served(tmp_path, findings=findings)[1].presets) == names
+
+
+def test_a_file_that_was_renamed_upstream_leaves_its_tag_to_the_new_one(tmp_path):
+    lay_out(tmp_path / "models--u--r/snapshots", "old/a-Q4_0 old/a-Q8_0 new/a-v2-Q4_0")
+    (tmp_path / "models--u--r/refs").mkdir()
+    (tmp_path / "models--u--r/refs/main").write_text("new")
+    files = {found.name: Path(found.keys["model"]).stem for found in in_hub_cache(tmp_path).models}
+    assert files == {"u/r:Q4_0": "a-v2-Q4_0", "u/r:Q8_0": "a-Q8_0", "u/r:a-Q4_0": "a-Q4_0"}
+
+
+@pytest.mark.parametrize("manifest", ["manifest=u=r_1=Q4_0.json", "manifest=u_r_1=Q4_0.json"])
+def test_both_names_of_llama_cpps_manifests(tmp_path, monkeypatch, manifest):
+    monkeypatch.setenv("LLAMA_CACHE", str(tmp_path))
+    lay_out(tmp_path, "u_r_1_m")
+    (tmp_path / manifest).write_text(json.dumps({"ggufFile": {"rfilename": "m.gguf"}}))
+    assert [found.name for found in in_llama_cpp_cache().models] == ["u/r_1:Q4_0"]
+
+
+def test_a_file_that_cannot_be_reached_hides_no_other(tmp_path):
+    lay_out(tmp_path, f"d/good {SNAPSHOT}/r-Q4_0")
+    for link in ("d/bad.gguf", "d/mmproj.gguf", f"{SNAPSHOT}/r-Q8_0.gguf"):
+        # No permission stops root, but a name that is too long does.
+        os.symlink("x" * 300, tmp_path / link)
+    hub = in_hub_cache(tmp_path)
+    assert [found.name for found in hub.models] == ["u/r:Q4_0"]
+    assert [each.reason for each in hub.skipped] == ["it cannot be read: File name too long"]
+    assert in_folder(tmp_path).models[0].keys == {"model": str(tmp_path / "d/good.gguf")}

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from backends.errors import BackendError
 from backends.programs.flags import SECRET, Flag, Flags, binary_flags, known_flags
 from gateway.presets.keys import KEYS
+from gateway.presets.resolve import names_a_model
 from gateway.presets.swap.builder import PresetBuilder
 from gateway.presets.swap.macros import VARIABLE, from_environment
 from gateway.presets.values import items
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(=|$)")
-_OF_A_ROUTER = ("models-dir", "models-preset")
+_OF_A_ROUTER = {"models-dir", "models-preset"}
 NO_FLAGS = Flags([])
 
 
@@ -69,9 +70,12 @@ def _is_value(word: str, taker: Flag | None) -> bool:
 
 
 def needs_its_command(words: list[str]) -> bool:
-    """Whether keys cannot stand for it: a router, or a fork that cannot be asked for its flags."""
+    """Whether keys cannot stand for it: a router, a script or an environment that names the
+    model, or a fork that cannot be asked for its flags.
+    """
     flags = [argument.flag for argument in read_arguments(words[1:]) if argument.name]
-    if any(flag and flag.name in _OF_A_ROUTER for flag in flags):
+    names = {flag.name for flag in flags if flag}
+    if names & _OF_A_ROUTER or not any(map(names_a_model, names)):
         return True
     return None in flags and words[0] != "llama-server" and _listed_by(words[0]) is NO_FLAGS
 
