@@ -44,6 +44,8 @@ def _model(options: Namespace) -> Any:
         options.main_gpu,
         options.split_mode,
     )
+    # Compiled by GCC 12.2, the AMX kernels die of SIGILL. They are used only for repacked weights.
+    params.use_extra_bufts = b"AMX_INT8 = 1" not in llama.llama_print_system_info()
     if options.load_mode is not None:
         params.load_mode = options.load_mode
     elif options.mlock:

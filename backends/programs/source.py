@@ -14,7 +14,7 @@ from backends.hardware import drivers
 from backends.hardware.memory import GIB, host_memory
 from backends.programs.archives import Progress, has_digest, unpack
 from backends.programs.installs import Install, Origin, preparing
-from backends.programs.instructions import cpu_kind
+from backends.programs.instructions import cpu_flags, cpu_kind
 
 VERSION = "0.3.38"
 SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
@@ -33,6 +33,11 @@ _OPTIONS = (
     "-DBUILD_SHARED_LIBS=OFF",
     "-DGGML_NATIVE=ON",
 )
+# GCC 12.2 takes the AMX tiles' settings for unused and drops them, so that the first quantised
+# model dies of SIGILL on a recent Xeon. An empty statement that reads them keeps them.
+_AMX_SOURCE = "ggml/src/ggml-cpu/amx/mmq.cpp"
+_LOADS_TILES = b"\n    _tile_loadconfig(&tc);"
+_KEEPS_TILES = b'\n    __asm__ volatile("" : : "r"(&tc) : "memory"); _tile_loadconfig(&tc);'
 _FROM_MAKE = re.compile(r"g?make\[[0-9]+\]: (Entering|Leaving|\*\*\* (\[|Waiting))")
 
 
@@ -129,6 +134,7 @@ def _build(install: Install) -> None:
         partial = work / "unpacking"
         unpack(source_archive(install.cache), partial, within="vendor/llama.cpp")
         partial.rename(source)
+    _mend_amx(source / _AMX_SOURCE)
     jobs = max(1, min(os.cpu_count() or 1, host_memory().free // MEMORY_PER_COMPILER))
     print(
         f"Building llama-server for {install.backend} with {jobs} compilers at once. "
@@ -144,6 +150,11 @@ def _build(install: Install) -> None:
     shutil.copy(objects / "bin" / "llama-server", install.program)
     install.finish()
     shutil.rmtree(work)
+
+
+def _mend_amx(file: Path) -> None:
+    if "amx_tile" in cpu_flags() and file.exists() and _LOADS_TILES in (code := file.read_bytes()):
+        file.write_bytes(code.replace(_LOADS_TILES, _KEEPS_TILES))
 
 
 def _run(step: str, command: list[str], log: Path) -> None:
