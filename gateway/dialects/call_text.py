@@ -53,6 +53,8 @@ class Preambles:
                 self._texts[number] = message.content
                 tagged = replace(first, name=f"{first.name}_{NONCE}_{number}_")
                 return replace(message, content="", calls=[tagged, *others])
+            case Assistant(calls=[_, *_]):  # Even white space there ends Gemma's turn.
+                return replace(message, content="")
             case _:
                 return message
 

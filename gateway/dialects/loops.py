@@ -16,7 +16,7 @@ class Span(IntEnum):
     THOUGHT = 2048
     PROSE = 4096
     DATA = 8192
-    """Code, a call, JSON, a table, or anything without a letter."""
+    """Code, a call, JSON, a table, a log, or anything without a letter."""
 
 
 class LoopWatch:
@@ -41,7 +41,8 @@ class LoopWatch:
         if period < 0:
             return False
         unit = recent[:period]
-        if "|" in unit or not any(map(str.isalpha, unit)):
+        is_a_log = "\n" in unit and any(map(str.isdigit, unit)) and span is Span.PROSE
+        if is_a_log or "|" in unit or not any(map(str.isalpha, unit)):
             span = Span.DATA
         size = max(span, LEAST_REPEATS * period)
         return len(recent) >= size and recent[period:size] == recent[: size - period]

@@ -107,6 +107,7 @@ class Headers:
     channel: str
     """Matches a channel's name."""
     thought_channel: str
+    answer_channel: str
     recipient: str
     """Matches the name of a tool, without any namespace."""
 

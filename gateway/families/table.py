@@ -111,6 +111,7 @@ FAMILIES = (
             end="<|message|>",
             channel=r"<\|channel\|>\s*(\w+)",
             thought_channel="analysis",
+            answer_channel="final",
             recipient=r"\bto\s*=\s*(?!(?:assistant|user|all)\b)(?:functions\.)?([\w.-]+)",
         ),
     ),

@@ -1,6 +1,7 @@
 """Reads calls wherever they stand, and decides what becomes of a broken one."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from gateway.chat.events import Event, Repair
@@ -9,7 +10,9 @@ from gateway.dialects.parse.calls import CallReader
 from gateway.dialects.parse.loose import skip_spare_closers
 from gateway.dialects.parse.scanner import Malformed, Reader, Scanner
 from gateway.dialects.parse.writer import TextWriter
-from gateway.families.syntax import Calls
+from gateway.families.syntax import Family
+
+COMMAS_BEFORE_A_CALL = (",{", ", {", ",\n{")
 
 
 class BlockReader:
@@ -21,14 +24,15 @@ class BlockReader:
     def __init__(
         self,
         scan: Scanner,
-        syntax: Calls,
+        family: Family,
         tools: Mapping[str, Any],
         calls: CallEvents,
         text: TextWriter,
         events: list[Event],
     ) -> None:
         self._scan = scan
-        self._syntax = syntax
+        self._family = family
+        self._syntax = family.calls
         self._tools = tools
         self._calls = calls
         self._text = text
@@ -49,9 +53,22 @@ class BlockReader:
             self._give_up_block(start, body_start)
         else:
             yield from self._after_calls()
-            if self._syntax.bare and (yield from self._scan.take(self._syntax.separator)):
-                yield from self._scan.space()
+            if self._syntax.bare:
+                yield from self._separator()
                 yield from self.bare()
+
+    def is_quoted(self) -> Reader[bool]:
+        """Whether a backtick closes the block whose opener has just been taken. If so, take it."""
+        body_start = self._scan.offset
+        self._calls.begin_drafts()
+        closing = ""
+        with suppress(Malformed):
+            yield from self._block()
+            closing = yield from self._scan.take("`")
+        self._calls.take_drafts()
+        if not closing:
+            self._scan.go_to(body_start)
+        return bool(closing)
 
     def in_thought(self, start: int, closer: str) -> Reader[bool]:
         """Read blocks inside a thought. They are calls if they end the turn, and else reasoning.
@@ -89,8 +106,12 @@ class BlockReader:
                 self._give_up_bare_call(start)
                 return
             yield from self._after_calls()
-            yield from scan.take(self._syntax.separator)
-            yield from scan.space()
+            yield from self._separator()
+
+    def _separator(self) -> Reader[None]:
+        if (yield from self._scan.sees(self._syntax.separator, *COMMAS_BEFORE_A_CALL)):
+            yield from self._scan.take(self._syntax.separator, ",")
+            yield from self._scan.space()
 
     def _adjacent_blocks(self) -> Reader[int | None]:
         """Read blocks until something else follows. Returns where one broke, if any did."""
@@ -183,7 +204,7 @@ class BlockReader:
         self._scan.go_to(self._scan.size)
 
     def _after_calls(self) -> Reader[None]:
-        if (yield from skip_spare_closers(self._scan, self._syntax, self._calls)):
+        if (yield from skip_spare_closers(self._scan, self._family, self._calls)):
             self._text.answer.separate()
 
     def _call_reader(self) -> CallReader:

@@ -17,6 +17,7 @@ class CallEvents:
         self._pieces: list[str] = []
         self._unsent_from = 0
         self._streaming = False
+        self._is_whole = False
         self._dropped = 0
         self._drafting = False
         self._may_stream_drafts = False
@@ -32,7 +33,20 @@ class CallEvents:
 
     @property
     def any_read(self) -> bool:
-        return bool(self.sent or self._dropped or self._drafts)
+        return bool(self.sent or self._dropped or self._drafts or (self.name and self._is_whole))
+
+    @property
+    def is_open(self) -> bool:
+        return self.name is not None and not self._is_whole
+
+    @property
+    def drafts_loop(self) -> bool:
+        last = self._drafts[-CALLS_IN_A_LOOP:]
+        return self._expected.stop_loops and len(last) == CALLS_IN_A_LOOP and len(set(last)) == 1
+
+    def note_whole(self) -> None:
+        """The call being read lacks nothing. What follows it decides whether it ends as one."""
+        self._is_whole = True
 
     def begin_drafts(self, *, may_stream: bool = False) -> None:
         """Hold calls back from now on, since what follows decides whether they count.
@@ -60,7 +74,7 @@ class CallEvents:
         self.name = name
         self._pieces = []
         self._unsent_from = 0
-        self._streaming = False
+        self._streaming = self._is_whole = False
         self._stream_if_due()
 
     def hurry(self) -> None:
@@ -91,10 +105,7 @@ class CallEvents:
     def send(self, name: str, arguments: str) -> None:
         if self.looping:
             return
-        if objection := self._objection(name):
-            self.repair(objection)
-            self._dropped += 1
-        elif (name, arguments) == self._last and self._expected.stop_loops:
+        if (name, arguments) == self._last and self._expected.stop_loops:
             self._hold_repeat()
         else:
             self.release_repeats()
@@ -114,6 +125,10 @@ class CallEvents:
             self.looping, self.repeats = True, 0
 
     def _emit(self, name: str, arguments: str) -> None:
+        if objection := self._objection(name):
+            self.repair(objection)
+            self._dropped += 1
+            return
         self._last = (name, arguments)
         arguments = without_lone_surrogates(arguments)
         typed = with_schema_types(arguments, self._expected.tools[name])

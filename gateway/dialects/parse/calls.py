@@ -14,7 +14,7 @@ from gateway.schemas.shape import items_of, members_of, types_of
 
 MAX_FIELD = 256
 WORD = re.compile(r"[\w-]*")
-FIELD_RUNS = {"header": re.compile(r"[^{\n]*")}
+FIELD_RUNS = {"header": re.compile(r"[^{]*")}
 STRING = frozenset({"string"})
 ARGUMENT_KEYS = ("arguments", "parameters")
 
@@ -141,15 +141,17 @@ class CallReader:
                     self._begin(name)
                 yield from self._envelope_arguments(reader)
                 written = True
-            elif bare and key != "type" and not written:
-                raise Malformed
             elif key in ARGUMENT_KEYS:
                 yield from reader.value(early.append)
+            elif bare and key != "type" and not written:
+                raise Malformed
             else:
                 yield from reader.value(_discard)
-        if not name or (bare and not written):
+        if not name or (bare and not written and not early):
             raise Malformed
         if not written:
+            if bare:
+                self._begin(name)
             self._write_object("".join(early) or "{}")
 
     def _envelope_arguments(self, reader: LiteralReader) -> Reader[None]:
@@ -200,11 +202,13 @@ class CallReader:
     def _tagged_value(self, tags: Tags, sink: Sink) -> Reader[None]:
         """A value may hold its closing tag, which ends it only if the call goes on after that."""
         scan = self._scan
-        if tags.padding and not (yield from scan.sees(tags.padding + tags.close)):
-            yield from scan.take(tags.padding)
+        padding = yield from scan.sees(tags.padding)
+        if padding and not (yield from scan.sees(padding + tags.close)):
+            yield from scan.take(padding)
         key_start, tail = first_text(tags.open), first_text(self._syntax.tail)
         padded = [tags.padding + text for text in (tags.close, key_start, tail)]
-        stops = markers(*padded, tags.close, tail)
+        # A value that began on its tag's line may also end on it.
+        stops = markers(*padded, tags.close, tail, padding + key_start)
         while stop := (yield from scan.until(stops, sink)):
             end = scan.offset
             if stop.endswith(tags.close):
@@ -215,7 +219,7 @@ class CallReader:
                 start = end - len(stop.removeprefix(tags.padding))
                 scan.go_to(start)
                 is_over = yield from (
-                    self._ends_turn() if stop.endswith(tail) else self._new_key(tags)
+                    self._ends_call() if stop.endswith(tail) else self._new_key(tags)
                 )
                 if is_over:
                     scan.go_to(start)
@@ -234,11 +238,20 @@ class CallReader:
         declared, _, others = members_of(self._root, self._root)
         return key not in self._given and (key in declared or (not declared and others is not None))
 
-    def _ends_turn(self) -> Reader[bool]:
-        for closer in self._syntax.closers:
-            yield from self._scan.take(closer)
-            yield from self._scan.space()
-        return (yield from self._scan.only_space_is_left())
+    def _ends_call(self) -> Reader[bool]:
+        """Whether the closers here are followed by the end of the turn, or by another call."""
+        scan, syntax = self._scan, self._syntax
+        for closer in syntax.closers:
+            yield from scan.take(closer)
+            yield from scan.space()
+        if (yield from scan.only_space_is_left()):
+            return True
+        if not ((yield from scan.take(*syntax.open)) or syntax.inner_opener):
+            return False
+        try:
+            return (yield from self.pattern(f"\n{syntax.head}"))["name"] in self._tools
+        except Malformed:
+            return False
 
     def _elements(self, syntax: Elements, schema: Any, closer: str, depth: int) -> Reader[None]:
         """The children of an element, up to its closing tag."""

@@ -1,8 +1,15 @@
 """Whether the end of a Markdown text is inside code or a quotation."""
 
 import re
+from typing import NamedTuple
 
-FENCE = re.compile(r"`{3,}|^\s*~{3,}")
+FENCE = re.compile(r"`{3,}")
+OPENS_A_LINE = re.compile(r"[\s>*\d.-]*(`{3,})([^`]*)|\s*(~{3,})([\w\s]*)")
+LANGUAGE = re.compile(r"[\w+#-]*\s*")
+NESTS = ("markdown", "md")
+"""Models write a fence in one of these without making the outer one longer."""
+ENDS_A_SENTENCE = ".!?。！？"
+LEADS_ON = ":：>`)）"
 MARK = re.compile(r"""[`"'“‘]""")
 BEFORE_A_QUOTE = re.compile(r"[\s(\[{=,:]?")
 AFTER_A_WORD = re.compile(r"[A-Za-z0-9]`")
@@ -38,9 +45,14 @@ class OpenMarks:
             self.backtick = not self.backtick
 
 
+class Fence(NamedTuple):
+    mark: str
+    language: str
+
+
 class Fences:
     def __init__(self) -> None:
-        self._open = ""
+        self._open: tuple[Fence, ...] = ()
         self._line = ""
         self._marks = OpenMarks()
 
@@ -62,6 +74,11 @@ class Fences:
     def in_backticks(self) -> bool:
         """Anywhere after one that is still open on this line, which may be a stray one."""
         return self._marks.backtick
+
+    @property
+    def in_marks(self) -> bool:
+        """The same, for a quotation mark too."""
+        return self.in_backticks or bool(self._marks.quotes)
 
     @property
     def after_backtick(self) -> bool:
@@ -89,13 +106,40 @@ class Fences:
     @property
     def mid_sentence(self) -> bool:
         """After a word and a space, where a marker is spoken of rather than used."""
-        return self._line.endswith((" ", "(")) and not self.at_line_start
+        return self._line.endswith((" ", "(")) and not self.after_a_sentence
 
-    def _after(self, line: str) -> str:
-        if self._open:
-            return "" if line.rstrip().endswith(self._open) else self._open
-        fences = FENCE.findall(line)
-        return fences[-1].strip() if len(fences) % 2 else ""
+    @property
+    def after_a_sentence(self) -> bool:
+        """Or at the start of a line."""
+        return self._last_sign in ENDS_A_SENTENCE
+
+    @property
+    def in_a_phrase(self) -> bool:
+        """Nothing has ended the words so far, or announced a call. Some scripts have no spaces."""
+        return self._last_sign not in ENDS_A_SENTENCE + LEADS_ON
+
+    @property
+    def _last_sign(self) -> str:
+        """Empty at the start of a line."""
+        return self._line.rstrip()[-1:]
+
+    def _after(self, line: str) -> tuple[Fence, ...]:
+        if self._open and line.rstrip().endswith(self._open[-1].mark):
+            return self._open[:-1]
+        if self._open and self._open[-1].language not in NESTS:
+            return self._open
+        fence = _opened_by(line)
+        if fence and (fence.language or not self._open):
+            return (*self._open[:1], fence)
+        return self._open
+
+
+def _opened_by(line: str) -> Fence | None:
+    """Models also open a fence at the end of a sentence. In the middle of one they speak of it."""
+    if found := OPENS_A_LINE.fullmatch(line):
+        return Fence(found[1] or found[3], (found[2] or found[4] or "").strip())
+    marks, rest = FENCE.findall(line), FENCE.split(line)[-1]
+    return Fence(marks[-1], rest.strip()) if len(marks) % 2 and LANGUAGE.fullmatch(rest) else None
 
 
 def _ends_of(line: str) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from gateway.dialects.parse.call_events import CallEvents
 from gateway.dialects.parse.calls import CallReader
 from gateway.dialects.parse.expectations import Expectations
+from gateway.dialects.parse.fences import Fences
 from gateway.dialects.parse.scanner import Malformed, Reader, Scanner
-from gateway.families.syntax import Calls, Envelope
+from gateway.families.syntax import Calls, Envelope, Family
 
 TAG_NAME = re.compile(r"[\w:｜▁|-]*")
 BLANKS = re.compile(r"[ \t]*")
@@ -19,18 +20,24 @@ class LooseCalls:
     """Reads calls as drafts, and leaves the text unread where they turn out to be none."""
 
     def __init__(
-        self, scan: Scanner, syntax: Calls, expected: Expectations, calls: CallEvents
+        self, scan: Scanner, family: Family, expected: Expectations, calls: CallEvents
     ) -> None:
         self._scan = scan
-        self._syntax = syntax
+        self._family = family
+        self._syntax = family.calls
         self._expected = expected
         self._calls = calls
         self._failed_up_to = 0
         """Trying this text again would take quadratic time."""
 
-    def block(self, begins_a_line: bool) -> Reader[bool]:
+    def block(self, before: Fences) -> Reader[bool]:
         """Calls in the family's own form, after which the line holds nothing else."""
-        return self._attempt(self._block, "missing_opener", may_stream=begins_a_line)
+        read = self._last_blocks if before.in_a_phrase else self._block
+        return self._attempt(read, "missing_opener", may_stream=before.at_line_start)
+
+    def last_words(self) -> Reader[bool]:
+        """The same, where they count only if they end the turn."""
+        return self._attempt(self._last_blocks, "missing_opener", may_stream=False)
 
     def whole_reply(self) -> Reader[bool]:
         """Calls that are all of the answer: JSON, perhaps in some tag, or a list with no opener."""
@@ -57,7 +64,7 @@ class LooseCalls:
         calls.repair(repair)
         for name, arguments in calls.take_drafts():
             calls.send(name, arguments)
-        yield from skip_spare_closers(scan, self._syntax, calls)
+        yield from skip_spare_closers(scan, self._family, calls)
         return True
 
     def _block(self) -> Reader[None]:
@@ -66,19 +73,43 @@ class LooseCalls:
             yield from _tag(scan, syntax.tag_prefix)
             yield from scan.space()
         yield from self._call(syntax)
+        self._calls.note_whole()
         yield from scan.run(BLANKS)
+        end = scan.offset
         follows = yield from scan.sees("\n", "\r", syntax.inner_opener, *syntax.closers)
         if not follows and not scan.exhausted:
             raise Malformed
+        yield from self._closers()
+        if (yield from scan.sees("`")) and not scan.source(end, scan.offset).endswith("\n"):
+            raise Malformed  # It ends an example that began on an earlier line.
+        scan.go_to(end)
         self._calls.end()
 
+    def _closers(self) -> Reader[None]:
+        yield from self._scan.space()
+        while (yield from self._scan.take(*self._syntax.closers)):
+            yield from self._scan.space()
+
+    def _last_blocks(self) -> Reader[None]:
+        while True:
+            yield from self._block()
+            end = self._scan.offset
+            yield from self._closers()
+            if (yield from self._is_over()) or (yield from self._scan.sees(*self._syntax.open)):
+                self._scan.go_to(end)
+                return
+
     def _whole_reply(self) -> Reader[None]:
-        scan = self._scan
         while True:
             yield from self._wrapped()
-            yield from scan.space()
-            if scan.exhausted:
+            yield from self._scan.space()
+            if (yield from self._is_over()):
                 return
+
+    def _is_over(self) -> Reader[bool]:
+        if self._calls.drafts_loop:
+            return True
+        return bool((yield from self._scan.sees(*self._family.ends))) or self._scan.exhausted
 
     def _wrapped(self) -> Reader[None]:
         scan, syntax = self._scan, self._syntax
@@ -91,7 +122,9 @@ class LooseCalls:
             yield from self._call(PLAIN_JSON if is_json else syntax)
             self._calls.end()
             yield from scan.space()
-            if not (yield from scan.take(",", ";")):
+            if self._calls.drafts_loop:
+                return
+            if not ((yield from scan.take(",", ";")) or (yield from scan.sees("{"))):
                 break
         if is_list:
             yield from scan.need("]")
@@ -112,13 +145,15 @@ def _tag(scan: Scanner, prefix: str) -> Reader[str]:
     return name
 
 
-def skip_spare_closers(scan: Scanner, syntax: Calls, calls: CallEvents) -> Reader[bool]:
+def skip_spare_closers(scan: Scanner, family: Family, calls: CallEvents) -> Reader[bool]:
     """After a call, pass white space and closing tags. Returns whether there was any space."""
     spaced = False
     while True:
         spaced = bool((yield from scan.space())) or spaced
         start = scan.offset
-        if not (yield from scan.take(*syntax.spare_closers)):
+        if (yield from scan.sees(*family.ends)):
+            return spaced
+        if not (yield from scan.take(*family.calls.spare_closers)):
             try:
                 yield from _tag(scan, "</")
             except Malformed:

@@ -18,9 +18,10 @@ from gateway.dialects.parse.headers import read_header
 from gateway.dialects.parse.loose import LooseCalls
 from gateway.dialects.parse.origins import Origins
 from gateway.dialects.parse.prose import Prose
+from gateway.dialects.parse.quoted import SPOKEN_OF, closer_is_quoted, next_two
 from gateway.dialects.parse.scanner import Markers, Reader, Scanner, markers
 from gateway.dialects.parse.writer import TextWriter
-from gateway.families.syntax import Family
+from gateway.families.syntax import Family, Thought
 
 __all__ = ["Expectations", "Parser"]
 
@@ -28,9 +29,6 @@ BARE_STARTS = ('\n{"name"', '\n{"type"')
 """Where a call with no opener may follow text."""
 SENTENCE_GOES_ON = ",:;([{<"
 XML_CLOSER = re.compile(r"</\w+>")
-ONE_LINE = re.compile(r"[^\n]*")
-SPOKEN_OF = re.compile(r" [a-z]|[.,;:)`\"'].?")
-"""The two characters after a marker that is part of a sentence."""
 
 
 class Meaning(Enum):
@@ -66,16 +64,17 @@ class Parser:
         self._text = TextWriter(self._scan, self._origins, expected, self._events)
         self._calls = CallEvents(expected, self._events)
         self._blocks = BlockReader(
-            self._scan, family.calls, expected.tools, self._calls, self._text, self._events
+            self._scan, family, expected.tools, self._calls, self._text, self._events
         )
-        self._loose = LooseCalls(self._scan, family.calls, expected, self._calls)
+        self._loose = LooseCalls(self._scan, family, expected, self._calls)
 
         self._call_openers = family.calls.open if expected.tools else ()
         self._call_openers_in_thought = self._call_openers
         self._bare_starts = BARE_STARTS if family.calls.bare and expected.tools else ()
         loose = (family.calls.inner_opener, family.calls.tag_prefix)
         self._loose_starts = tuple(filter(None, loose)) if expected.allowed else ()
-        self._block_closers = family.calls.spare_closers[-1:] if expected.tools else ()
+        closers = family.calls.spare_closers if expected.tools else ()
+        self._block_closers = (*closers[-1:], "\n".join(closers)) if closers else ()
         self._header_starts = family.headers.starts if family.headers else ()
         self._nested_answers = 0
         self._mentioned_openers = 0
@@ -103,7 +102,7 @@ class Parser:
 
     @property
     def in_call(self) -> bool:
-        return self._blocks.after_opener or self._calls.name is not None
+        return self._blocks.after_opener or self._calls.is_open
 
     @property
     def mid_sentence(self) -> bool:
@@ -205,7 +204,7 @@ class Parser:
                 self._mention(prose, marker)
             elif not marker.startswith(self._header_starts) or self._text.in_json_string:
                 break
-            elif usual := (yield from read_header(scan, self._family, start)):
+            elif usual := (yield from read_header(scan, self._family, self._expected, start)):
                 return usual
             elif scan.exhausted and prose is self._text.answer and not self.has_answer:
                 return ""  # The turn ended inside a header.
@@ -250,8 +249,8 @@ class Parser:
             return Meaning.END
         if marker in self._loose_starts and fences.in_indented_code:
             return Meaning.TEXT
-        # A word, such as Gemma's `call:`, is too common to count anywhere but at a line's start.
-        if marker in self._loose_starts and (fences.at_line_start or not marker[0].isalpha()):
+        # A word, such as Gemma's `call:`, is too common to count inside a sentence.
+        if marker in self._loose_starts and not (marker[0].isalpha() and fences.in_a_phrase):
             return Meaning.MAYBE_LOOSE_CALLS
         is_a_tag = opens_thought or closes_thought or marker in self._block_closers
         if is_a_tag and not fences.mid_sentence and not self._mentioned_openers:
@@ -265,10 +264,7 @@ class Parser:
             case Meaning.THOUGHT:
                 return (yield from self._thought())
             case Meaning.CALLS:
-                calls_before = self.has_calls
-                yield from self._blocks.in_answer(start)
-                if self.has_calls == calls_before and not self._calls.sent:
-                    self._mentioned_openers += 1
+                yield from self._calls_or_text(start)
             case Meaning.MAYBE_BARE_CALLS:
                 yield from self._bare_calls_or_text(marker, start)
             case Meaning.MAYBE_LOOSE_CALLS:
@@ -301,9 +297,20 @@ class Parser:
         else:
             self._text.write_since(self._text.answer, self._marker_start)
 
+    def _calls_or_text(self, start: int) -> Reader[None]:
+        fences, calls_before = self._text.answer.fences, self.has_calls
+        if (fences.in_backticks or fences.in_a_phrase) and not calls_before:
+            self.mentions += 1  # What follows is still a call if it is written as one.
+        if fences.in_backticks and (yield from self._blocks.is_quoted()):
+            self._text.write_since(self._text.answer, start)
+            return
+        yield from self._blocks.in_answer(start)
+        if self.has_calls == calls_before and not self._calls.sent:
+            self._mentioned_openers += 1
+
     def _loose_calls_or_text(self, marker: str, start: int) -> Reader[None]:
         self._scan.go_to(start)
-        if (yield from self._loose.block(self._text.answer.fences.at_line_start)):
+        if (yield from self._loose.block(self._text.answer.fences)):
             self._text.answer.separate()
         else:
             self._scan.go_to(start + len(marker))
@@ -317,18 +324,17 @@ class Parser:
             is_stray = bool((yield from scan.take(thought.close)))
         else:
             is_stray = yield from self._closer_is_stray(marker)
-        after = scan.offset
-        is_stray = is_stray and not SPOKEN_OF.fullmatch((yield from scan.run(ONE_LINE, 2)))
-        scan.go_to(after if is_stray else end)
-        if is_stray:
+        if is_stray and not SPOKEN_OF.fullmatch((yield from next_two(scan))):
             self._calls.repair("stray_marker")
         else:
+            scan.go_to(end)
             self._as_text(marker)
 
     def _closer_is_stray(self, marker: str) -> Reader[bool]:
         """One that touches text may be that text's own XML, unless it is none or a call follows."""
-        is_thoughts = marker not in self._block_closers
-        if self._text.answer.fences.at_line_start or (is_thoughts and not XML_CLOSER.match(marker)):
+        fences = self._text.answer.fences
+        may_end_text = marker not in self._block_closers or fences.after_a_sentence
+        if fences.at_line_start or (may_end_text and not XML_CLOSER.match(marker)):
             return True
         end = self._scan.offset
         yield from self._scan.space()
@@ -355,7 +361,7 @@ class Parser:
         while (yield from self._scan.take(*thought.openers)):
             yield from self._scan.space()
 
-        marker = yield from self._reasoning_up_to(thought.close)
+        marker = yield from self._reasoning(thought)
         if not marker:
             # The text ended first. Calls that ended the turn have ended the thought too.
             self.in_thought = not self._calls.sent
@@ -366,20 +372,46 @@ class Parser:
         self._events.append(Repair("unended_thought"))
         return marker
 
-    def _reasoning_up_to(self, closer: str) -> Reader[str]:
+    def _reasoning(self, thought: Thought) -> Reader[str]:
         """Send reasoning, drafted calls included, up to any marker that ends a thought."""
-        family = self._family
+        family, scan, reasoning = self._family, self._scan, self._text.reasoning
+        enders = (thought.close, family.lead, *family.answer_open, *self._header_starts)
+        begun, fences = scan.offset, reasoning.fences
         while True:
             openers = self._call_openers_in_thought
-            enders = (closer, family.lead, *family.answer_open, *self._header_starts)
-            marker = yield from self._text_up_to(markers(*enders, *openers), self._text.reasoning)
-            opens_a_draft = marker in openers and not family.calls.ends_thought
-            if not opens_a_draft:
+            wanted = markers(*enders, *openers, *self._loose_starts, *family.ends)
+            marker = yield from self._text_up_to(wanted, reasoning)
+            start = self._marker_start
+            if marker in openers and not family.calls.ends_thought:
+                yield from self._draft(thought, start)
+            elif marker in self._loose_starts:
+                yield from self._loose_draft(marker, start)
+            elif marker in family.ends and (fences.quoting or fences.mid_sentence):
+                self._text.write_since(reasoning, start)
+            elif marker == thought.close and (yield from self._is_quoted(thought, begun)):
+                self._mention(reasoning, marker)
+            else:
                 return marker
-            start, fences = self._marker_start, self._text.reasoning.fences
-            if fences.mid_sentence or fences.inside:
-                self.mentions += 1
-            stayed_inside = yield from self._blocks.in_thought(start, closer)
-            if not stayed_inside:
-                # Its text is read again, and that must not happen for every opener in it.
-                self._call_openers_in_thought = ()
+
+    def _is_quoted(self, thought: Thought, begun: int) -> Reader[bool]:
+        if self._origins.was_written(self._marker_start) or self._family.headers:
+            return False
+        return (
+            yield from closer_is_quoted(self._scan, thought, self._text.reasoning.fences, begun)
+        )
+
+    def _draft(self, thought: Thought, start: int) -> Reader[None]:
+        fences = self._text.reasoning.fences
+        if fences.mid_sentence or fences.in_a_phrase or fences.inside or fences.in_backticks:
+            self.mentions += 1
+        if not (yield from self._blocks.in_thought(start, thought.close)):
+            # Its text is read again, and that must not happen for every opener in it.
+            self._call_openers_in_thought = ()
+
+    def _loose_draft(self, marker: str, start: int) -> Reader[None]:
+        fences = self._text.reasoning.fences
+        self._scan.go_to(start)
+        may_be_a_call = fences.at_line_start and not (fences.inside or fences.in_indented_code)
+        if not (may_be_a_call and (yield from self._loose.last_words())):
+            self._scan.go_to(start + len(marker))
+            self._text.write_since(self._text.reasoning, start)

@@ -3,6 +3,9 @@
 from gateway.chat.events import Event, Reasoning, Text
 from gateway.dialects.parse.fences import Fences
 
+AROUND_WORDS = " \t\r\n*"
+"""Emphasis hides no colon, as in `**Next:**`."""
+
 
 class Prose:
     """Owns one kind of text, and holds line breaks back until more text follows them."""
@@ -25,7 +28,7 @@ class Prose:
             self._emit("\n" * self._held_breaks + body)
             self._held_breaks = 0
             self._begun = True
-            self.last_character = body.rstrip()[-1:] or self.last_character
+            self.last_character = body.rstrip(AROUND_WORDS)[-1:] or self.last_character
             self.spoken = self.spoken or not body.isspace()
         self._held_breaks += len(text) - len(body)
 
