@@ -83,6 +83,16 @@ def test_subagents_with_one_system_prompt_take_turns(tmp_path):
         assert states(tmp_path) == written
 
 
+@pytest.mark.parametrize("shape", ["dense", "hybrid"])
+def test_an_older_copy_in_the_workers_memory_hides_no_newer_state(tmp_path, shape):
+    agents = [Chat(name=name) for name in "xyz"]
+    with serving(tmp_path, shape, {"ctx-size": 16384}) as client:
+        for size in (200, 2700):
+            for agent in agents:
+                agent.processed(client, size)
+        assert max(agent.processed(client, 500) for agent in agents * 3) < 600
+
+
 def test_more_conversations_than_the_worker_has_memory_for(tmp_path):
     chats = [Chat(system=name) for name in "xyz"]
     with serving(tmp_path, "dense", {"cache-ram": 0, "parallel": 2}) as client:

@@ -28,7 +28,8 @@ async def open_prompt_cache(
 ) -> PromptCache:
     """Nothing is restored yet: a state is, when its conversation's next turn arrives."""
     metadata = worker.info.metadata
-    slides = shape.needs_checkpoints(metadata, options) and not shape.is_recurrent(metadata)
+    is_dense = not shape.needs_checkpoints(metadata, options)
+    slides = not is_dense and not shape.is_recurrent(metadata)
     slots = Slots(worker.connection, slides)
     parking = None
     if store:
@@ -36,7 +37,8 @@ async def open_prompt_cache(
         # The worker itself fetches some models, and their options name no file.
         loaded = {"model": worker.props.raw.get("model_path", ""), **options}
         key = await in_background(lambda: shape.state_key(binary, build, loaded, metadata))
-        parking = Parking(slots, store, key, shape.has_whole_files(build, metadata, options))
+        whole_files = shape.has_whole_files(build, metadata, options)
+        parking = Parking(slots, store, key, whole_files, is_dense)
         has_projector = any(worker.props.raw.get("modalities", {}).values())
         if has_projector and await parking.is_refused():
             parking = None

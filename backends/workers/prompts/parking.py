@@ -18,11 +18,14 @@ logger = logging.getLogger(__name__)
 class Parking:
     """Owns what has been learnt of this worker's files."""
 
-    def __init__(self, slots: Slots, store: StateStore, key: str, whole_files: bool | None) -> None:
+    def __init__(
+        self, slots: Slots, store: StateStore, key: str, whole_files: bool | None, is_dense: bool
+    ) -> None:
         self.store = store
         self.key = key
         self._slots = slots
         self._whole_files = whole_files
+        self._is_dense = is_dense
 
     @property
     def saved(self) -> list[Saved]:
@@ -60,7 +63,10 @@ class Parking:
             # Or the worker might cut back another conversation that begins alike.
             await self._slots.clear()
         if self._whole_files:
-            await self._save(resident, prompt.whole, resident.resumes, keep=[prompt.stable])
+            # The worker may keep a copy, and prefer it to the conversation's later states. It drops
+            # one that a later state holds whole, so the end that is not repeated is left off.
+            content = prompt.for_worker(prompt.stable, "") if self._is_dense else prompt.whole
+            await self._save(resident, content, resident.resumes, keep=[prompt.stable])
             return
         cuts = policy.exact_cuts(resident)
         for cut in cuts if every_cut else cuts[:1]:
