@@ -12,7 +12,7 @@ WHOLE_DIGITS = 20  # room for any 64-bit integer
 FRACTION_DIGITS = 17
 _EXACT_DIGITS = 15  # with more, a double may round onto an exclusive bound
 _EXPONENTS = range(-30, 31)
-_ALMOST_TEN = 10 - Fraction(1, 10**14)
+_LAST_PLACE = Fraction(1, 10**14)
 
 INTEGER = f'"-"? ("0" | [1-9] [0-9]{{0,{WHOLE_DIGITS - 1}}})'
 _FRACTION = f'("." [0-9]{{1,{FRACTION_DIGITS + 3}}})?'
@@ -42,18 +42,34 @@ UNBOUNDED = {Range(): NUMBER, Range(step=Fraction(1)): INTEGER}
 def scientific(span: Range) -> str | None:
     """A pattern for numbers of the range such as `1e-05`, if it has any.
 
-    It has each power of ten in the range, and all of each decade that lies wholly inside it.
+    Next to a bound, it has only those that two digits place inside the range.
     """
     forms: dict[str, list[str]] = {}
     for sign, exponent in product(() if span.step else (1, -1), _EXPONENTS):
-        power = sign * Fraction(10) ** exponent
-        if span.holds(power):
-            digits = r"[1-9](\.\d{1,14})?" if span.holds(power * _ALMOST_TEN) else r"1(\.0)?"
+        if digits := _mantissas(span, sign * Fraction(10) ** exponent):
             mantissa = digits if sign > 0 else f"-{digits}"
             written = f"-0?{-exponent}" if exponent < 0 else rf"\+?0?{exponent}"
             forms.setdefault(mantissa, []).append(written)
     choices = [f"{mantissa}[eE]({'|'.join(powers)})" for mantissa, powers in forms.items()]
     return f"^({'|'.join(choices)})$" if choices else None
+
+
+def _mantissas(span: Range, power: Fraction) -> str:
+    if span.holds(power) and span.holds(power * (10 - _LAST_PLACE)):
+        return r"[1-9](\.\d{1,14})?"
+    choices = []
+    for tenths in range(10, 100) if _meets(span, power) else ():
+        if span.holds(least := power * tenths / 10):
+            whole, tenth = divmod(tenths, 10)
+            goes_on = span.holds(least + power * (Fraction(1, 10) - _LAST_PLACE))
+            fraction = rf"\.{tenth}" + (r"\d{0,2}" if goes_on else "")
+            choices.append(f"{whole}{fraction}" if tenth else f"{whole}({fraction})?")
+    return f"({'|'.join(choices)})" if choices else ""
+
+
+def _meets(span: Range, power: Fraction) -> bool:
+    """Whether a bound lies in this decade."""
+    return any(1 <= bound / power < 10 for bound in (span.low, span.high) if bound is not None)
 
 
 def _places(value: Fraction) -> int:

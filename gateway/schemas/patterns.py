@@ -55,7 +55,7 @@ _URI_CHAR = r'[^\x00-\x20\x7f"<>\\]'
 _URI_TEXT = r'[^\x00-\x1f\x7f"<>\\]'
 _URI_REST = rf"([/?#]{_URI_TEXT}*)?"
 _NAME_CHAR = r"[^\x00-\x2c/:-@\[-^`{-}\x7f]"
-_AUTHORITY = rf"([\w.~%!$&'()*+,;=:-]+@)?({_NAME_CHAR}+|\[[0-9a-fA-F:.]{{2,45}}\])(:\d{{1,5}})?"
+_AUTHORITY = rf"([\w.~%!$&'()*+,;=:@-]+@)?({_NAME_CHAR}+|\[[0-9a-fA-F:.]{{2,45}}\])(:\d{{1,5}})?"
 _AFTER_SCHEME = rf"//{_AUTHORITY}{_URI_REST}|///{_URI_TEXT}*|/?[\w~+%.?-]{_URI_CHAR}*"
 _URI = rf"[a-zA-Z][a-zA-Z0-9+.-]*:({_AFTER_SCHEME})"
 _SECONDS = r"\d+([.,]\d+)?S"
@@ -74,7 +74,7 @@ FORMATS = {
     "duration": rf"-?P(\d+W|{_SPAN}|(\d+Y(\d+M)?(\d+D)?|\d+M(\d+D)?|\d+D)({_SPAN})?)",
     "uuid": "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
     "email": rf"[\w%+'-](\.?[\w%+'-]){{0,55}}@{_HOST}+",
-    "hostname": f"{_HOST}*",
+    "hostname": rf"{_HOST}*\.?",
     "ipv4": _IPV4,
     "ipv6": "|".join([f"{_GROUP}(:{_GROUP}){{7}}", *_SHORT_IPV6, f"(::|::ffff:|64:ff9b::){_IPV4}"]),
     "uri": _URI,

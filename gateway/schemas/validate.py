@@ -146,7 +146,8 @@ def _format_checks() -> dict[str, Callable[[str], bool]]:
         standard = jsonschema_rs.validator_for({"format": name}, validate_formats=True)
         return lambda text: standard.is_valid(text) or ours.fullmatch(text) is not None
 
-    return {name: check(name) for name in FORMATS}
+    is_regex = jsonschema_rs.validator_for({"format": "regex"}, validate_formats=True).is_valid
+    return {name: check(name) for name in FORMATS} | {"regex": lambda x: is_regex(portable(x))}
 
 
 def _tolerate(node: dict[str, Any], draft: str | None) -> None:

@@ -40,8 +40,20 @@ def test_what_the_grammar_allows_is_valid(schema):
         ("duration", "PT1.5H"),
         ("ipv6", "::ffff:192.0.2.1"),
         ("uri", "magnet:?xt=urn:btih:0a"),
+        ("uri", "postgres://u:p@ss@db/x"),
+        ("hostname", "example.com."),
+        ("regex", "(?P<year>[0-9]+)"),
     ],
 )
 def test_rarer_values_are_not_steered_to_others(name, value):
     schema, text = {"type": "string", "format": name}, json.dumps(value)
     assert compiled(schema).accepts(text) and not violation(schema, text)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_exponent_next_to_a_bound(sign):
+    low, high = sorted((sign * 1e-6, sign * 5.5e-3))
+    grammar = compiled({"type": "number", "exclusiveMinimum": low, "exclusiveMaximum": high})
+    texts = ["1e-06", "1.5e-06", "2e-06", "3e-04", "5e-03", "5.49e-03", "5.5e-03", "6e-03"]
+    allowed = [text for text in texts if grammar.accepts("-" + text if sign < 0 else text)]
+    assert allowed == texts[1:-2]
