@@ -80,6 +80,8 @@ def test_a_conversation_that_was_stored_alone_still_opens():
         stored = StoredResponses(state, Caller("team", "me"))
         assert await stored.conversation(response_id, []) == [*HELLO, answer]
         assert await stored.conversation(None, [{"id": answer["id"]}]) == [answer]
+        fetched = await stored.response(response_id)
+        assert (fetched["status"], fetched["output"]) == ("completed", [answer])
 
     asyncio.run(scenario())
 

@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from gateway.access.caller import Caller
+from gateway.apis.responses.echo import echo_of
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import Json
 from gateway.store.state import SharedState
@@ -33,6 +34,8 @@ class StoredResponses:
     async def response(self, response_id: str) -> Json:
         if stored := await self._state.get(self._object_key(response_id)):
             return msgspec.json.decode(stored, type=Json)
+        if output := await self._output_in_conversation(response_id):
+            return _with_only_its_output(response_id, output)
         raise _no_response(response_id)
 
     async def delete(self, response_id: str) -> None:
@@ -89,17 +92,30 @@ class StoredResponses:
             await self._state.prolong(key, KEPT_SECONDS)
             output: list[Json] = msgspec.json.decode(stored)["output"]
             return output
-        # An older gateway of the cluster stores the conversation alone.
-        if stored := await self._state.get(self._conversation_key(response_id)):
-            conversation = msgspec.json.decode(stored, type=list[Json])
-            return [item for item in conversation if item.get("id") == item_id]
-        return []
+        return await self._output_in_conversation(response_id)
+
+    async def _output_in_conversation(self, response_id: str) -> list[Json]:
+        """Older gateways store the conversation alone."""
+        stored = await self._state.get(self._conversation_key(response_id))
+        return [
+            item
+            for item in msgspec.json.decode(stored or b"[]", type=list[Json])
+            if (match := ITEM_ID.fullmatch(str(item.get("id"))))
+            and f"resp_{match[1]}" == response_id
+        ]
 
     def _conversation_key(self, response_id: str) -> str:
         return f"response:{self._caller.id}:{response_id[:LONGEST_ID]}"
 
     def _object_key(self, response_id: str) -> str:
         return f"response-object:{self._caller.id}:{response_id[:LONGEST_ID]}"
+
+
+def _with_only_its_output(response_id: str, output: list[Json]) -> Json:
+    unknown = dict.fromkeys(("completed_at", "error", "incomplete_details", "usage"))
+    known = {"id": response_id, "object": "response", "output": output}
+    status = output[-1].get("status", "completed")
+    return echo_of({}) | unknown | known | {"status": status, "model": "", "created_at": 0}
 
 
 def _is_reference(item: Json) -> bool:
