@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
+from backends.gguf.header import mapped, read_first_values
 from backends.gguf.purpose import QUANTISATION
 from backends.gguf.shards import model_stem, shard_names
 from backends.hub.select import core_name
@@ -73,7 +75,7 @@ def pair(files: Sequence[Path], skipped: list[Skipped], takes: Takes) -> list[Pa
     for file in files:
         if reason := _out_of_reach(file):
             skipped.append(Skipped(file, reason))
-        elif "imatrix" in file.name and not QUANTISATION.search(file.name):
+        elif "imatrix" in file.name and not _is_a_model(file):
             skipped.append(Skipped(file, "it is an importance matrix, and no model"))
         else:
             by_role[_role(file)].append(file)
@@ -103,6 +105,14 @@ def _out_of_reach(file: Path) -> str | None:
     except OSError as error:
         return f"it cannot be read: {error.strerror}"
     return None
+
+
+def _is_a_model(file: Path) -> bool:
+    if QUANTISATION.search(file.name):
+        return True
+    with suppress(OSError, ValueError), mapped(str(file)) as data:
+        return "general.architecture" in read_first_values(data)
+    return False
 
 
 def _fitting(model: Path, companions: list[Path], takes: Takes) -> list[Path]:

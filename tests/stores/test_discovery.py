@@ -127,6 +127,8 @@ def test_unusable_files_are_listed_with_their_reasons(user):
     whole = model_at(folder / "good.gguf", "Fine.").read_bytes()
     (folder / "cut.gguf").write_bytes(whole[:-100])
     (folder / os.fsdecode(b"caf\xe9.gguf")).write_bytes(whole)
+    (folder / "big-imatrix.gguf").write_bytes(whole)
+    (folder / "imatrix.gguf").touch()
     writer = gguf.GGUFWriter(folder / "image.gguf", "flux")
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -136,7 +138,8 @@ def test_unusable_files_are_listed_with_their_reasons(user):
         assert text_of(gateway.chat("good")) == "Fine."
         assert gateway.http.get("/v1/models").status_code == 200
         assert user.run("ps").returncode == 0
-    assert reasons["good"] is None and reasons["caf?"]
+    assert reasons["good"] is reasons["big-imatrix"] is None and "imatrix" not in reasons
+    assert reasons["caf?"]
     assert "truncated" in reasons["cut"] and "no language model" in reasons["image"]
 
 
