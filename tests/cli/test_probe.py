@@ -144,6 +144,12 @@ def test_other_habits_are_no_failures(stack):
     assert "each turn" in found["parallel calls"]["detail"]
 
 
+def test_a_thought_that_lands_in_the_answer_fails(stack):
+    instead(stack, {"17 + 25": "Let me add.\n</think>\n\n42"})
+    found = checks(stack, "org/good")["thinking off"]
+    assert (found["status"], found["key"]) == ("fail", "reasoning") and "</think>" in found["raw"]
+
+
 def test_each_failure_gets_its_cause_and_key(stack):
     flush_left = call("edit_file", path="sum.py", old_text=OLD, new_text=f"{OLD}\nprint(result)")
     instead(

@@ -23,6 +23,7 @@ class Check:
     """The messages that a second turn adds, if there is to be one."""
     reads_reply: bool = True
     """The reply must be whole and free of markup."""
+    forbids_thought: bool = False
 
 
 def _object(**properties: str) -> Json:
@@ -163,7 +164,7 @@ CHECKS = (
         [_user("What is the capital of France? Answer in one sentence.")],
         _says("paris", "It did not name Paris."),
     ),
-    Check("thinking off", [SUM], _thinking_off),
+    Check("thinking off", [SUM], _thinking_off, forbids_thought=True),
     Check("thinking on", [SUM], _thinking_on, {"think": True}),
     Check("call", [_user("What is the weather in Paris now? Use the tool.")], _call, WEATHER),
     Check(

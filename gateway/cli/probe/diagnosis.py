@@ -106,6 +106,19 @@ def mended_call(said: Said, raw: Raw, dialect: str | None) -> Verdict | None:
     return Verdict("fail", detail, _call_syntax(answer, dialect))
 
 
+def thought_as_answer(said: Said, raw: Raw, dialect: str | None) -> Verdict | None:
+    """A model that cannot stop thinking goes on after the empty thought that it is given."""
+    family = BY_NAME.get(dialect or "")
+    if not (family and family.thought and raw.reply) or said.reasoning:
+        return None
+    thought, closer, answer = raw.reply.partition(family.thought.close)
+    if not (closer and answer.strip() and thought.strip() and thought.strip() in said.text):
+        return None
+    why = "The model thinks even when its prompt has closed the thought."
+    advice = Advice("preset", why, "reasoning", "Set `reasoning = on` and `force = reasoning`.")
+    return Verdict("fail", "Its thought came as part of the answer.", advice)
+
+
 def cause_of(said: Said, raw: Raw, dialect: str | None, found: Advice | None) -> Advice:
     """A prompt that lacks what was sent explains all that follows from it."""
     if said.error and found:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gateway.chat.request import Json
 from gateway.cli.probe.checks import CHECKS, END_MARKER, Check
-from gateway.cli.probe.diagnosis import cause_of, error_in, flaw_in, mended_call
+from gateway.cli.probe.diagnosis import cause_of, error_in, flaw_in, mended_call, thought_as_answer
 from gateway.cli.probe.results import Raw, Said, Verdict
 from gateway.cli.probe.session import Session
 
@@ -35,10 +35,13 @@ def _run(session: Session, check: Check) -> Outcome:
     last, dialect = turns[-1], session.listing["dialect"]
     flaw = flaw_in(last, dialect) if check.reads_reply else None
     verdict = error_in(last) or flaw or check.judge(turns)
-    if not check.reads_reply or (verdict.status != "fail" and not last.calls):
+    needs_raw = verdict.status == "fail" or last.calls or check.forbids_thought
+    if not (check.reads_reply and needs_raw):
         return Outcome(check.name, verdict, turns)
     raw = Raw() if last.error else session.raw(last)
-    mended = mended_call(last, raw, dialect) if last.calls else None
+    mended = (
+        mended_call(last, raw, dialect) if last.calls else thought_as_answer(last, raw, dialect)
+    )
     if mended and (mended.status == "fail" or verdict.status == "pass"):
         verdict = mended
     if verdict.status == "fail":
