@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import httpx
 
-from backends.transport import Transport
+from backends.transport import Transport, system_certificates
 from gateway.chat.errors import GatewayError
 from gateway.cluster.cluster import Cluster
 from gateway.cluster.node import Node
@@ -139,7 +139,7 @@ class PeerProxy:
         )
         # With a transport of its own, a client takes no proxy from the environment.
         return httpx.AsyncClient(
-            transport=Transport(limits=limits),
+            transport=Transport(verify=system_certificates(), limits=limits),
             timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
         )
 
