@@ -1,7 +1,8 @@
 """What is remembered of a turn, to tell later why a prompt was processed again. It has no text."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 Cause = Literal[
@@ -12,6 +13,7 @@ Cause = Literal[
     "evicted",
     "not_restorable",
 ]
+OWN_CACHE = "the request has `cache_prompt: false`, `id_slot` or `lora`"
 Beginning = tuple[int, int]
 """The length and the checksum of a prompt's first characters."""
 
@@ -90,3 +92,5 @@ class Visit:
     """The checksum of its last message."""
     tokens: int = 0
     request_id: str = ""
+    began: float = field(default_factory=time.monotonic)
+    ended: float = 0

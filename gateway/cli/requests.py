@@ -8,7 +8,7 @@ import click
 
 from gateway.cli.client import Client, with_client
 from gateway.cli.terminal import print_line, print_table, printable
-from gateway.observe.records import Figures, Running
+from gateway.observe.records import Figures, Running, bare_id
 from gateway.observe.why import explain_running
 
 COLUMNS = ("ID", "ENDED", "MODEL", "KEY", "STATE", "SECONDS", "NOTE")
@@ -74,7 +74,7 @@ def why(client: Client, id: str | None) -> None:
     request that ended last, leaving aside those for unknown routes.
     """
     report = client.call("/admin/requests")
-    wanted = (id or "").rpartition("_")[2].rpartition("-")[2]
+    wanted = bare_id(id or "")
     ended = [each for each in report["requests"] if each["id"].startswith(wanted)]
     running = [each for each in report["running"] if each["id"].startswith(wanted)]
     if not id:  # Some clients keep asking for a route that is not offered.

@@ -7,7 +7,7 @@ from typing import NotRequired, TypedDict, cast
 
 from gateway.chat.capture import Capture
 from gateway.chat.trace import Trace
-from gateway.observe.records import Figures, Running, figures_of, running_of
+from gateway.observe.records import Figures, Running, bare_id, figures_of, running_of
 from gateway.observe.why import explain_ended
 
 MAX_REQUESTS = 200
@@ -97,12 +97,13 @@ class Inspector:
         return [running_of(trace) for trace in reversed(self._open.values()) if trace.cancel]
 
     def cancel(self, request_id: str) -> bool:
-        """Whether it was running."""
-        for trace in self._open.values():
-            if trace.id == request_id and trace.cancel:
-                trace.cancel()
-                return True
-        return False
+        """By its id, its answer's, or a beginning that only it has. False if there is none."""
+        wanted = bare_id(request_id)
+        found = [t.cancel for t in self._open.values() if t.cancel and t.id.startswith(wanted)]
+        if not wanted or len(found) != 1:
+            return False
+        found[0]()
+        return True
 
     def recent(self) -> list[Figures]:
         """Newest first."""

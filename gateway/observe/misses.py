@@ -1,5 +1,6 @@
 """Finds the earlier turn whose work a turn did again, and names the cause. It does no I/O."""
 
+import time
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -36,6 +37,7 @@ class Misses:
         if not visit or not usage.prompt:
             return
         visit.tokens, visit.request_id = usage.prompt, trace.id
+        visit.ended = time.monotonic()
         if visit.footprint.messages:
             visit.ending = visit.footprint.messages[-1].checksum
         own = [
@@ -44,14 +46,21 @@ class Misses:
         earlier = _continued(visit, own)
         if earlier:
             self._visits.remove((key, earlier))
-        # Only the worker's last chunk tells how much it had.
-        is_known = bool(trace.finishes) and "cache_n" in trace.finishes[0].timings
-        if own and is_known and usage.prompt - usage.cached >= FEWEST_LOST:
-            earlier = earlier or max(own, key=lambda other: _closeness(other, visit))
+        # A turn that ran beside this one had nothing yet to give it.
+        before = [earlier] if earlier else [other for other in own if other.ended < visit.began]
+        if before and _cache_is_known(trace) and usage.prompt - usage.cached >= FEWEST_LOST:
+            earlier = max(before, key=lambda other: _closeness(other, visit))
             if miss := _miss(earlier, visit, usage.cached):
                 trace.cache_miss, trace.parted_from = miss, earlier.request_id
         visit.begins_with = None
         self._visits.append((key, visit))
+
+
+def _cache_is_known(trace: Trace) -> bool:
+    """The worker tells how much it had in its last chunk, and in its reports on a long prompt."""
+    if trace.finishes:
+        return "cache_n" in trace.finishes[0].timings
+    return trace.progress.total > 0
 
 
 def _continued(visit: Visit, others: Iterable[Visit]) -> Visit | None:
@@ -97,8 +106,7 @@ def _compare(earlier: Visit, visit: Visit) -> Likeness:
     if _heads(before) != _heads(now):
         system_changed = before.system.checksum != now.system.checksum
         has_history = any(said.by_model for said in now.messages[:index])
-        is_an_edit = 2 * _in_common(before.system, now.system) >= now.system.size
-        is_same = index > 0 and (has_reply or has_history or is_an_edit)
+        is_same = index > 0 and (has_reply or has_history or _is_an_edit(before, now))
         change: Cause = "system_changed" if system_changed else "tools_changed"
         return Likeness(change, index, shared + repeated, is_same)
     if index == len(before.messages):
@@ -108,6 +116,11 @@ def _compare(earlier: Visit, visit: Visit) -> Likeness:
     if has_reply or (repeated and 2 * repeated >= left):
         return Likeness("history_changed", index, shared + repeated, is_same_conversation=True)
     return Likeness(None, index, shared, is_same_conversation=False)
+
+
+def _is_an_edit(before: Footprint, now: Footprint) -> bool:
+    """Whether the system prompt is mostly the same."""
+    return 2 * _in_common(before.system, now.system) >= now.system.size
 
 
 def _in_common(before: Piece, now: Piece) -> int:
@@ -122,6 +135,8 @@ def _miss(earlier: Visit, visit: Visit, cached: int) -> CacheMiss | None:
     likeness = _compare(earlier, visit)
     if likeness.is_same_conversation:
         had = min(earlier.tokens - earlier.opening_size, visit.tokens)
+    elif not _is_an_edit(earlier.footprint, visit.footprint):
+        return None  # Another agent, which may have the same tools.
     else:
         had = min(
             each.tokens * likeness.shared // (each.footprint.size or 1) for each in (earlier, visit)

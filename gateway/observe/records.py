@@ -62,3 +62,8 @@ def running_of(trace: Trace) -> Running:
         "processed_tokens": usage.prompt or trace.progress.processed,
         "output_tokens": usage.output,
     }
+
+
+def bare_id(given: str) -> str:
+    """A request's id, from that of its answer in any API, such as `chatcmpl-ID`."""
+    return given.rpartition("_")[2].rpartition("-")[2]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gateway.chat.footprint import CacheMiss, Cause
+from gateway.chat.footprint import OWN_CACHE, CacheMiss, Cause
 from gateway.observe.records import Figures, Running
 
 NOTICEABLE_SECONDS = 0.05
@@ -163,7 +163,7 @@ def _missed(miss: CacheMiss) -> Iterator[str]:
         f"{miss['tokens']:,} tokens that an earlier turn already had were processed again, "
         f"because {what.format(**miss)}{detail}."
     )
-    yield advice
+    yield "Leave that field out, if you can." if miss.get("reason") == OWN_CACHE else advice
 
 
 def _mending(request: Figures) -> Iterator[str]:

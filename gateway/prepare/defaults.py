@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Thinking
-from gateway.prepare.sampling import check_sampling, with_biases_as_pairs
+from gateway.prepare.sampling import check_sampling, with_biases_as_pairs, with_numbers
 from gateway.prepare.thinking import BUDGET_KWARG, SWITCHES
 from gateway.presets.model import Profile
 from gateway.schemas.shape import has_open_list_of_choices
@@ -31,7 +31,7 @@ def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
         fields.pop("grammar", None)
     if has_open_list_of_choices(schema) and not (fields.keys() | request.fields.keys()) & PENALTIES:
         fields["frequency_penalty"] = LIST_PENALTY
-    fields = with_biases_as_pairs(fields | request.fields)
+    fields = with_numbers(with_biases_as_pairs(fields | request.fields))
     check_sampling(fields)
     max_tokens = profile.max_tokens if request.max_tokens is None else request.max_tokens
     return replace(

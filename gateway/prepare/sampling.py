@@ -1,5 +1,6 @@
 """Refuses the settings on which some builds of llama-server abort, instead of answering."""
 
+import json
 import re
 from typing import Any
 
@@ -22,6 +23,7 @@ RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(_FRACTIONS.split(), _FLOAT32),
     "mirostat": (0, 2),
 }
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,9})(\.[0-9]{1,20})?")
 # A literal, a class or a comment is matched only to be skipped.
 _TOKEN_IN_GRAMMAR = re.compile(r'"(?:[^"\\]|\\.)*+"?|\[(?:[^\]\\]|\\.)*+\]?|#.*|<\[(\w+)\]>')
 MAX_GRAMMAR_CHARACTERS = 2_000_000
@@ -40,6 +42,13 @@ def with_biases_as_pairs(fields: Json) -> Json:
         raise bad_request(f"`logit_bias` has over {MOST_BIASES:,} entries.", "logit_bias")
     pairs = [[_token_or_text(key), bias] for key, bias in biases.items()]
     return fields | {"logit_bias": pairs}
+
+
+def with_numbers(fields: Json) -> Json:
+    """Clients that take their settings from the environment send numbers as text."""
+    texts = (name for name in RANGES.keys() & fields.keys() if isinstance(fields[name], str))
+    numbers = (name for name in texts if _NUMBER.fullmatch(fields[name]))
+    return fields | {name: json.loads(fields[name]) for name in numbers}
 
 
 def _token_or_text(key: str) -> int | str:

@@ -7,6 +7,7 @@ from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
 from gateway.chat.conversation import conversation_of
 from gateway.chat.events import CallStart, ClientEvent, Event, Finish, Text
+from gateway.chat.footprint import OWN_CACHE
 from gateway.chat.progress import WORTH_FOLLOWING
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
@@ -75,6 +76,11 @@ class ChatJob(ReplyJob):
         return prompt
 
     def _for_client(self, batch: list[Event]) -> list[ClientEvent]:
+        if self._running and not self._trace.first_token and self._trace.progress.total:
+            # The exact figure comes with the last chunk, which a client may not wait for.
+            usage = self._running.generation.usage
+            cached = self._trace.progress.cached - self._cached.primed_tokens
+            usage.cached = usage.cached or max(min(cached, usage.prompt), 0)
         for event in batch if self.choice == 0 else ():
             if isinstance(event, Text):
                 self._texts.append(event.text)
@@ -85,7 +91,7 @@ class ChatJob(ReplyJob):
                 if self._cached.restore_failed:
                     visit.obstacle = "its saved state was damaged, or took too long to restore"
                 elif manages_own_cache(self._request):
-                    visit.obstacle = "the request has `cache_prompt: false`, `id_slot` or `lora`"
+                    visit.obstacle = OWN_CACHE
         return super()._for_client(batch)
 
     def _record(self, plan: Plan) -> None:

@@ -82,7 +82,9 @@ class Responder:
         await self.read_bytes()
         if self.trace.capture:
             self.trace.capture.sent.add(self._raw)
-        return await parse_body(self._raw, self._sandbox, self.trace)
+        body = await parse_body(self._raw, self._sandbox, self.trace)
+        self._note_model(body.get("model") or body.get("name"))  # Ollama's older word for it.
+        return body
 
     async def read_request(self) -> Json:
         """The body of a request for a model, once the key's limits allow it. `relay` follows."""
@@ -107,9 +109,13 @@ class Responder:
         if not self._context.from_peer:
             await quota.admit(self._store, self.caller, self.trace.id)
 
+    def _note_model(self, name: object) -> None:
+        if name and isinstance(name, str):
+            self.trace.asked_model = name[:LONGEST_NAME]
+
     def _note_request(self, model: object) -> None:
         self._asked = model or self.query("model")
-        self.trace.asked_model = self._asked[:LONGEST_NAME] if isinstance(self._asked, str) else ""
+        self._note_model(self._asked)
         # Only now, since a connection that is closed with unread data loses its answer.
         if self._scope.get(SURPLUS):
             raise _out_of_files()

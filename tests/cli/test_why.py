@@ -69,13 +69,23 @@ def test_a_running_request_shows_its_phase_and_can_be_cancelled(gateway):
             answer = threads.submit(gateway.chat, "m")
             (request,) = wait_until(lambda: [r for r in running() if r["phase"] == "prompt"])
             assert "is reading its prompt" in run(gateway, "why", request["id"][:8])
-            run(gateway, "cancel", request["id"])
+            run(gateway, "cancel", f"chatcmpl-{request['id'][:8]}")
             assert answer.result().json()["error"]["code"] == "cancelled"
         finally:
             worker.resume()
     said = run(gateway, "why", request["id"])
     assert "An admin cancelled" in said and "was still reading its prompt" in said
     assert gateway.chat("m").status_code == 200 and running() == []
+
+
+def test_a_failed_request_of_ollamas_keeps_its_model(gateway):
+    assert gateway.http.post("/api/show", json={"name": "absent"}).status_code == 404
+    assert "/api/show for absent failed" in run(gateway, "why")
+
+
+def test_a_number_that_comes_as_text_is_taken(gateway):
+    assert gateway.chat("m", temperature="0.0", top_k="1").status_code == 200
+    assert "`top_k` must be a number" in gateway.chat("m", top_k="many").text
 
 
 def test_a_fallback_names_the_model_that_failed_and_a_stray_route_does_not_hide_it(gateway):

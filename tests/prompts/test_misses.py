@@ -2,12 +2,15 @@
 
 import copy
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from tests.prompts.test_keeping import Chat, filler, preset_for, serving, states, unload
+from tests.support import lab
 from tests.support.cases import TOOLS
-from tests.support.servers import wait_until
+from tests.support.scripted_gguf import write_scripted_gguf
+from tests.support.servers import CHAT, GatewayServer, wait_until, write_ini
 
 
 def record(client, chat):
@@ -51,6 +54,32 @@ def test_a_time_in_the_system_prompt(client):
     task = Chat(name="another task")
     task.messages[0]["content"] = f"It is 10:01. {rules}"
     assert miss(client, task)["cause"] == "system_changed"
+
+
+def test_another_agent_with_the_same_tools_has_none(client):
+    miss(client, Chat("main", name="main"), tools=TOOLS[1:])
+    assert miss(client, Chat("helper", name="helper"), tools=TOOLS[1:]) is None
+
+
+def test_a_turn_that_its_client_leaves_still_has_its_figures_and_its_cause(tmp_path):
+    model = tmp_path / "endless.gguf"
+    write_scripted_gguf(model, "On and on. ", lab.template("Qwen-Qwen2.5-7B-Instruct"), loop=True)
+    keys = {"model": model, "ctx-size": 32768, "stop-loops": "false"}
+
+    def left(system, *texts):
+        users = [{"role": "user", "content": text} for text in texts]
+        messages = [{"role": "system", "content": system + filler("rules", 3000)}, *users]
+        body = {"model": "a", "messages": messages, "stream": True}
+        with gateway.http.stream("POST", CHAT, json=body) as answer:
+            next(line for line in answer.iter_lines() if "On" in line)
+        return record(gateway.http, SimpleNamespace(answer=answer))
+
+    with GatewayServer(write_ini(tmp_path, {"a": keys})) as gateway:
+        left("It is 9:59.", "Go.")
+        follow_up = left("It is 9:59.", "Go.", "More.")
+        changed = left("It is 10:00.", "Go.", "More.", "And more.")
+    assert follow_up["outcome"] == "cancelled" and follow_up["tokens"]["cached"] > 2000
+    assert (follow_up["cache_miss"], changed["cache_miss"]["cause"]) == (None, "system_changed")
 
 
 def test_tools_in_another_order(client):

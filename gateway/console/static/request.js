@@ -6,7 +6,9 @@ const DEEPEST_INDENT = 40;
 
 const words = (name) => name.replaceAll("_", " ");
 const counted = (kinds) => Object.entries(kinds).map(([kind, count]) => words(kind) + (count > 1 ? ` ×${count}` : ""));
-export const repairs = (request) => [...counted(request.repairs), ...counted(request.recoveries).map((kind) => `early end: ${kind}`)];
+const SECOND_TRY = /^(fallback|retry|continued|cache full)/;
+const recovery = (kind) => (SECOND_TRY.test(kind) ? kind : `early end: ${kind}`);
+export const repairs = (request) => [...counted(request.repairs), ...counted(request.recoveries).map(recovery)];
 export const title = (request) => request.model || request.asked_model || request.path || request.route;
 
 // Only the spacing changes. A parsed value would lose large numbers, repeated keys and their order.
