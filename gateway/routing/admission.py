@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from backends.workers.worker import Worker
 from gateway.chat.errors import GatewayError
+from gateway.chat.request import Priority
 from gateway.routing.queue import Lane, Queue, Waiter
 from gateway.routing.replica import Replica
 from gateway.routing.ticket import Claim, Ticket
@@ -31,6 +32,10 @@ class Admission:
     @property
     def waiting_since(self) -> float | None:
         return min(self._for_slots.arrivals + self._slotless.arrivals, default=None)
+
+    @property
+    def lane_names(self) -> list[tuple[str, Priority]]:
+        return [*self._for_slots.lane_names, *self._slotless.lane_names]
 
     def queue_of(self, ticket: Ticket) -> Queue:
         return self._for_slots if ticket.takes_slot else self._slotless

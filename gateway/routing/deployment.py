@@ -12,6 +12,7 @@ from backends.placement.plan import Placement
 from backends.spec import WorkerSpec
 from backends.workers.files import ModelFiles
 from backends.workers.worker import Worker
+from gateway.chat.request import PRIORITIES
 from gateway.routing.admission import Admission
 from gateway.routing.crashes import CrashRecord
 from gateway.routing.discovery import DNS_PREFIX
@@ -46,7 +47,7 @@ class Deployment:
         self.leave_after: float | None = None
         self.keep_alive: float | None = None
         """Seconds that a client asked it to stay idle. It replaces the preset's until an unload."""
-        self.loaded_at = self.last_used = 0.0
+        self.loaded_at = self.last_used = self.yielded_at = 0.0
         self.fetch_seconds = self.load_seconds = 0.0
         """Of its last load. The second includes the first."""
         self.context_size: int | None = None
@@ -108,7 +109,7 @@ class Deployment:
         return self.spec.sleep_idle_seconds if self.spec.sleep_idle_seconds > 0 else math.inf
 
     def view(self) -> "DeploymentView[Deployment]":
-        spec = self.spec
+        spec, lanes = self.spec, self.admission.lane_names
         return DeploymentView(
             key=self,
             replicas=[
@@ -121,6 +122,9 @@ class Deployment:
             needs_exclusive_memory=self.needs_exclusive_memory,
             busy=sum(replica.leases for replica in self.replicas),
             waiting_since=self.admission.waiting_since,
+            waiting_keys=frozenset(key for key, _ in lanes),
+            rank=min((PRIORITIES.index(priority) for _, priority in lanes), default=0),
+            yielded_at=self.yielded_at,
             loaded_at=self.loaded_at,
             last_used=self.last_used,
             idle_limit=self.idle_limit,

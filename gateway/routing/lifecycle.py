@@ -89,6 +89,8 @@ class Lifecycle:
     def stop(self, deployment: Deployment, reason: str) -> None:
         logger.info("unloading %s (%s)", deployment.spec.id, reason)
         deployment.counts[f"eviction:{reason}"] += 1
+        if reason == "room":
+            deployment.yielded_at = time.monotonic()
         deployment.leave_after = None
         deployment.cancel_restarts()
         for replica in deployment.replicas:

@@ -41,6 +41,11 @@ class DeploymentView(Generic[Key]):
     """It ran out of memory, so it gets its pools to itself."""
     busy: int = 0
     waiting_since: float | None = None
+    waiting_keys: frozenset[str] = frozenset()
+    rank: int = 0
+    """Of the highest priority that waits. 0 is the highest."""
+    yielded_at: float = 0
+    """When it last made room for another."""
     loaded_at: float = 0
     last_used: float = 0
     idle_limit: float = math.inf
@@ -58,6 +63,11 @@ class DeploymentView(Generic[Key]):
     def stopping(self) -> bool:
         """It still holds memory, and all of that is on its way back."""
         return self.resident > 0 and not self.count(State.LOADING, State.LOADED)
+
+    @property
+    def due_since(self) -> float:
+        """Those who were left waiting when it made room do not take that room back at once."""
+        return math.inf if self.waiting_since is None else max(self.waiting_since, self.yielded_at)
 
     def drained(self, cutoff: float) -> bool:
         waited_for = self.waiting_since is not None and self.waiting_since <= cutoff
@@ -83,10 +93,6 @@ class Decisions(Generic[Key]):
     refuse: list[Key] = field(default_factory=list)
     """Pinned workers leave no room for these."""
     wake_at: float = math.inf
-
-
-def _longest_waiting_first(deployment: DeploymentView[Key]) -> float:
-    return math.inf if deployment.waiting_since is None else deployment.waiting_since
 
 
 def _eviction_order(deployment: DeploymentView[Key]) -> tuple[int, float]:
@@ -123,7 +129,7 @@ class _Round(Generic[Key]):
         for deployment in self._deployments:
             self._unload_if_due(deployment)
         reserved = False
-        for deployment in sorted(self._deployments, key=_longest_waiting_first):
+        for deployment in sorted(self._deployments, key=self._place_in_line):
             replicas = self._startable(deployment)
             if not replicas:
                 continue
@@ -134,6 +140,10 @@ class _Round(Generic[Key]):
             elif not reserved:
                 reserved = self._admit(deployment, replicas)
         return self._decisions
+
+    def _place_in_line(self, deployment: DeploymentView[Key]) -> tuple[float, float]:
+        """Each step of priority is worth one patience, so that the lowest still gets its turn."""
+        return deployment.due_since + deployment.rank * self._limits.patience, deployment.yielded_at
 
     def _unload_if_due(self, deployment: DeploymentView[Key]) -> None:
         if not deployment.count(State.LOADED):
@@ -178,13 +188,28 @@ class _Round(Generic[Key]):
             self._decisions.refuse.append(deployment.key)
             return False
         victims = self._victims(deployment, staying)
-        deadline = deployment.waiting_since + self._limits.patience
-        if not all(victim.drained(math.inf) for victim in victims) and not self._has_come(deadline):
+        deadline = deployment.due_since + self._limits.patience
+        overtaken = [victim for victim in victims if self._overtakes(deployment, victim)]
+        can_go = (victim in overtaken or victim.drained(math.inf) for victim in victims)
+        if not all(can_go) and not self._has_come(deadline):
             return False
         for victim in victims:
-            # A worker always serves those who waited for it to load.
-            self._drain(victim, max(deadline, victim.loaded_at), "room")
+            # Unless it is overtaken, a worker serves all those who waited for it to load.
+            cutoff = -math.inf if victim in overtaken else max(deadline, victim.loaded_at)
+            self._drain(victim, cutoff, "room")
         return True
+
+    def _overtakes(self, deployment: DeploymentView[Key], victim: DeploymentView[Key]) -> bool:
+        """Whether the victim is to end its running answers, and leave its queue for later."""
+        has_served = victim.busy > 0 or victim.last_used > victim.loaded_at
+        if victim.waiting_since is None or not has_served or self._is_loading(victim):
+            return False
+        if deployment.rank != victim.rank:
+            return deployment.rank < victim.rank
+        if deployment.waiting_keys <= victim.waiting_keys:
+            return False
+        # Two keys' batches take turns, each long enough to be worth its load.
+        return self._has_come(victim.loaded_at + self._limits.patience)
 
     def _victims(
         self, deployment: DeploymentView[Key], staying: list[DeploymentView[Key]]
@@ -222,8 +247,13 @@ class _Round(Generic[Key]):
     def _drain(self, deployment: DeploymentView[Key], cutoff: float, reason: str) -> None:
         self._decisions.cutoffs.setdefault(deployment.key, cutoff)
         self._leaving.add(deployment)
-        if deployment.drained(cutoff):
+        if deployment.drained(cutoff) and not self._is_loading(deployment):
             self._decisions.stop[deployment.key] = reason
+
+    def _is_loading(self, deployment: DeploymentView[Key]) -> bool:
+        """Its view does not show a start that this round has decided."""
+        is_started = any(key == deployment.key for key, _ in self._decisions.start)
+        return is_started or deployment.count(State.LOADING) > 0
 
     def _has_come(self, time: float) -> bool:
         if time > self._now:

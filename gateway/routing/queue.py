@@ -62,6 +62,11 @@ class Queue:
         """Of the oldest in each lane."""
         return [lane.first.since for lane in self._lanes.values()]
 
+    @property
+    def lane_names(self) -> list[tuple[str, Priority]]:
+        """The key and the priority of each lane."""
+        return list(self._lanes)
+
     def has_its_share(self, ticket: Ticket, places: int) -> bool:
         """Whether the ticket's lane holds as many places as each lane could."""
         lane = self._lanes.get((ticket.key, ticket.priority))

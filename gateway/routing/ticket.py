@@ -22,11 +22,13 @@ class Claim:
     """While `prompt` is only an upper bound. Counting costs the worker, so it waits for a need."""
     usage: Usage = field(default_factory=Usage)
     """Of the running choice."""
+    is_fragile: bool = False
+    """It could not be continued after a full cache, so a reply with a limit gets all its room."""
 
     def tokens(self, capacity: int) -> int:
         reply = self.usage.output + int(capacity * REPLY_SHARE)
         if self.reply_limit is not None:
-            reply = min(reply, self.reply_limit)
+            reply = self.reply_limit if self.is_fragile else min(reply, self.reply_limit)
         return min((self.usage.prompt or self.prompt) + reply, capacity)
 
 

@@ -3,6 +3,7 @@
 A token has at least one byte, so a prompt's size in bytes bounds it until it has to be counted.
 """
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -40,7 +41,7 @@ def chat_claim(request: ChatRequest, plan: Plan) -> Claim:
         bound = len(plan.prompt.encode()) + FRAME_TOKENS
     else:
         bound = len(forwarded_text(plan).encode()) + TEMPLATE_TOKENS
-    return Claim(bound + for_media, request.max_tokens, count)
+    return _claim(request, bound + for_media, count)
 
 
 def text_claim(request: ChatRequest, prompts: list[Any]) -> Claim:
@@ -57,7 +58,12 @@ def text_claim(request: ChatRequest, prompts: list[Any]) -> Claim:
         return sum([len(await tokenize(worker, text)) for text in texts]) + for_media + FRAME_TOKENS
 
     bound = len(msgspec.json.encode(texts)) + for_media + FRAME_TOKENS
-    return Claim(bound, request.max_tokens, count)
+    return _claim(request, bound, count)
+
+
+def _claim(request: ChatRequest, bound: int, count: Callable[[Worker], Awaitable[int]]) -> Claim:
+    is_fragile = request.stream and bool(request.fields.get("grammar"))
+    return Claim(bound, request.max_tokens, count, is_fragile=is_fragile)
 
 
 def forwarded_text(plan: Plan) -> str:

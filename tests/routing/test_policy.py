@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,6 +17,9 @@ class Model:
     size: int
     replicas: int
     pinned: bool = False
+    key: str = ""
+    rank: int = 0
+    yielded_at: float = 0
     states: list = field(default_factory=list)
     changes: dict = field(default_factory=dict)
     queue: list = field(default_factory=list)
@@ -32,6 +36,9 @@ class Model:
             pinned=self.pinned,
             busy=len(self.answers),
             waiting_since=min(self.queue, default=None),
+            waiting_keys=frozenset([self.key] if self.queue else []),
+            rank=self.rank,
+            yielded_at=self.yielded_at,
             loaded_at=self.loaded_at,
             last_used=self.last_used,
         )
@@ -64,6 +71,7 @@ def play(models, arrivals, models_max):
             )
         for model in decisions.stop:
             assert not model.answers and not model.pinned and State.LOADING not in model.states
+            model.yielded_at = now
             for replica in (
                 replica for replica, state in enumerate(model.states) if state is State.LOADED
             ):
@@ -99,6 +107,8 @@ def play(models, arrivals, models_max):
             st.integers(1, CAPACITY),
             st.integers(1, 2),
             st.sampled_from([False] * 5 + [True]),
+            st.sampled_from("ab"),
+            st.integers(0, 2),
         ),
         min_size=1,
         max_size=5,
@@ -116,6 +126,20 @@ def test_steady_traffic_for_a_loaded_model_passes_a_request_only_for_a_while():
     waits = play([hog, rare], [[0]] * 20 + [[0, 1]] + [[0]] * 200, 0)
     (wait,) = [wait for model, wait in waits if model is rare]
     assert PATIENCE <= wait <= PATIENCE + 2 * (LOAD + ANSWER) + STOP and hog.loads == 2
+
+
+@pytest.mark.parametrize(("key", "rank"), [("person", 1), ("batch", 0)])
+def test_a_chat_on_another_model_does_not_wait_for_a_whole_batch(key, rank):
+    batch, chat = Model(60, 1, key="batch", rank=1), Model(60, 1, key=key, rank=rank)
+    waits = play([batch, chat], [[0] * 200] + [[]] * 20 + [[1]], 0)
+    (wait,) = [wait for model, wait in waits if model is chat]
+    assert wait <= ANSWER + STOP + LOAD and len(waits) == 201 and batch.loads == 2
+
+
+def test_a_low_batch_goes_on_under_endless_high_traffic_for_two_other_models():
+    batch, others = Model(60, 1, rank=2), [Model(60, 1), Model(60, 1)]
+    waits = play([batch, *others], [[0] * 6] + [[1], [2], [], []] * 150, 0)
+    assert max(wait for model, wait in waits if model is batch) < 300
 
 
 def loaded(key, needs, **more):

@@ -72,6 +72,15 @@ def test_replies_that_outgrow_the_cache_go_on_one_after_another(gateway):
     assert gateway.metric("recoveries_total", model="endless", kind="cache_full") >= 2
 
 
+def test_streams_that_could_not_be_continued_wait_for_all_their_room(gateway):
+    def ask(seed):
+        fields = {"max_tokens": 900, "grammar": "root ::= [a-t]*", "stream": True}
+        return text_of(gateway.chat("endless", prompt(seed, 5), **fields))
+
+    with ThreadPoolExecutor(3) as clients:
+        assert list(clients.map(ask, range(3))) == [ROUND * 180] * 3
+
+
 def test_a_prompt_beyond_the_context_is_still_refused(gateway):
     with ThreadPoolExecutor(4) as clients:
         answers = clients.map(lambda seed: gateway.chat("rendered", prompt(seed, 3000)), range(4))

@@ -103,3 +103,34 @@ def test_a_servers_setting_in_a_preset_is_warned_about(tmp_path, key, section):
     (problem,) = load_catalog(tmp_path / "m.ini").problems
     assert problem.severity == "warning" and key in problem.message
     assert "12345" not in problem.message
+
+
+@pytest.mark.parametrize("model", ["bulk", "other"])
+def test_a_chat_passes_a_batch_even_where_its_model_must_be_swapped_in(tmp_path, model):
+    (tmp_path / "keys.yaml").write_text(KEYS.replace("[open]", "[bulk, other]"))
+    preset = write_ini(
+        tmp_path, {n: {"model": scripted(tmp_path, n, "Hi.")} for n in ("bulk", "other")}
+    )
+    flags = ("--keys-file", tmp_path / "keys.yaml", "--models-max", 1)
+    with GatewayServer(preset, *flags) as gateway, ThreadPoolExecutor(41) as threads:
+        gateway.http.headers["x-api-key"] = "ops"
+
+        def report():
+            return gateway.http.get("/admin/requests").json()
+
+        def queue(key, name, count):
+            waiting = len(report()["running"]) + count
+            sent = [threads.submit(status, gateway, key, name) for _ in range(count)]
+            wait_until(lambda: len(report()["running"]) == waiting)
+            return sent
+
+        assert status(gateway, "batch", "bulk") == 200
+        (worker,) = gateway.workers()
+        worker.suspend()
+        try:
+            sent = queue("batch", "bulk", 40) + queue("person", model, 1)
+        finally:
+            worker.resume()
+        assert [each.result() for each in sent] == [200] * 41
+        newest_first = [request["key"] for request in report()["requests"]]
+    assert newest_first.index("person") > 20
