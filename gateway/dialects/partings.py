@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from gateway.chat.messages import User
+from gateway.chat.messages import Message, TextPart, User
 from gateway.families.syntax import Family
 from gateway.prepare.history import History
 
@@ -18,7 +18,8 @@ ENDS_A_MESSAGE = re.compile(r"\s*([<\[]|$)")
 @dataclass(frozen=True)
 class Partings:
     places: tuple[int, ...] = ()
-    """Before the first user message, which is after the system prompt and tools, and the last."""
+    """Before the first user message, which is after the system prompt and tools, before the last,
+    and before the last part of that."""
     asked: int = 0
     """The end of the last user message."""
     stable: int = 0
@@ -26,7 +27,7 @@ class Partings:
 
 
 def find_partings(
-    prompt: str, history: History, family: Family, media: re.Pattern[str]
+    prompt: str, history: History, family: Family, media: re.Pattern[str], last_part: str = ""
 ) -> Partings:
     """A place that is wrong or not found costs only time, since the whole prompt is always sent."""
     stable = -1
@@ -40,8 +41,19 @@ def find_partings(
     first, last = (_first_text(content, media) for content in (users[0], users[-1]))
     first_at = _place(prompt, first, _forwards(prompt, first))
     last_at = _place(prompt, last, _backwards(prompt, last)) if len(users) > 1 else first_at
-    places = sorted({place for place in (first_at, last_at) if place > 0})
+    part_at = prompt.rfind(last_part, last_at) if last_part and last_at > 0 else 0
+    places = sorted({place for place in (first_at, last_at, part_at) if place > 0})
     return Partings(tuple(places), last_at + len(last) if last_at > 0 else 0, stable)
+
+
+def last_part_of(messages: list[Message]) -> str:
+    """Agents put a project's notes and the task in one message, as parts."""
+    users = (message for message in reversed(messages) if isinstance(message, User))
+    match next(users, None):
+        case User(content=[_, *_, TextPart(text=text)]):
+            return text.strip()
+        case _:
+            return ""
 
 
 def _first_text(content: str, media: re.Pattern[str]) -> str:

@@ -19,7 +19,7 @@ from gateway.dialects.constraints import (
 from gateway.dialects.grammar import Grammar
 from gateway.dialects.masking import Masking, structure_tags
 from gateway.dialects.opening import Opening, open_turn
-from gateway.dialects.partings import Partings, find_partings
+from gateway.dialects.partings import Partings, find_partings, last_part_of
 from gateway.dialects.template import learn_traits, render_prompt
 from gateway.families.syntax import Efforts, Family
 from gateway.families.table import PLAIN, THINK, family_of
@@ -190,7 +190,13 @@ class Planner:
         plan.grammar = self._grammar(plan, family, sent_tools if kept else tools)
         if kept:
             plan.prompt, plan.plain_markers = masking.whole.unmask_with_places(plan.prompt)
-        plan.partings = find_partings(plan.prompt, as_sent, family, self._normaliser.placeholder)
+        plan.partings = find_partings(
+            plan.prompt,
+            as_sent,
+            family,
+            self._normaliser.placeholder,
+            last_part_of(request.messages),
+        )
         return plan
 
     def _history(self) -> History:

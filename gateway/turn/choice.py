@@ -32,6 +32,7 @@ class Choice:
         self._unmasker = unmasker
         self._unread = UnreadCalls(generation.tools) if generation.tools else None
         self._last_words: list[Event] = []
+        self._has_begun = False
         self.progress: Progress | None = None
         """Set it to have the worker report on the prompt."""
 
@@ -69,6 +70,7 @@ class Choice:
         self, worker: Worker, capture: Capture | None, patience: float
     ) -> AsyncGenerator[list[Event], None]:
         generation = self.generation
+        exact_ends = worker.prompts.exact_ends if worker.prompts else None
         last_event: float | None = None
         if self._last_words:
             events, self._last_words = self._last_words, []
@@ -78,6 +80,9 @@ class Choice:
                 capture.begin_step()
             worker.files.check()
             body = worker.props.fitted(step.body)
+            if exact_ends:
+                await exact_ends.step_back(body, continues_a_reply=self._has_begun)
+            self._has_begun, said_before = True, generation.usage.output
             if self.progress:
                 body = body | {"return_progress": True}
             async with aclosing(worker.connection.stream(step.path, body)) as reads:
@@ -100,6 +105,8 @@ class Choice:
                     if generation.interrupted:
                         break
             worker.files.check()
+            if exact_ends and generation.usage.output <= said_before + 1:
+                exact_ends.note_unanswered(body)
             yield generation.end_step()
 
 

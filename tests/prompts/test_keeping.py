@@ -93,6 +93,37 @@ def test_an_older_copy_in_the_workers_memory_hides_no_newer_state(tmp_path, shap
         assert max(agent.processed(client, 500) for agent in agents * 3) < 600
 
 
+def test_new_tasks_after_a_restore_all_start_from_the_system_prompt(tmp_path):
+    with serving(tmp_path) as client:
+        Chat().processed(client)
+        unload(client)
+        assert max(Chat(name=name).processed(client, 900) for name in "xyz") < 1000
+        unload(client)
+        assert Chat(name="later").processed(client) < 150
+
+
+def test_tasks_that_follow_the_same_notes_in_one_message(tmp_path):
+    def processed(task):
+        parts = [{"type": "text", "text": text} for text in (filler("notes", 3000), task)]
+        body = {"model": "a", "messages": [*Chat().messages, {"role": "user", "content": parts}]}
+        return client.post(CHAT, json=body).json()["timings"]["prompt_n"]
+
+    with serving(tmp_path) as client:
+        assert [processed(filler(name, 900)) < 1000 for name in "xyz"] == [False, True, True]
+
+
+@pytest.mark.parametrize("dialect", ["auto", "worker"])
+@pytest.mark.parametrize(
+    ("reply", "limit"), [(REPLY, 1), (REPLY[:1], 20), (REPLY[:2], 20)], ids=["one", "open", "empty"]
+)
+def test_a_prompt_that_a_recurrent_model_holds_whole_is_no_crash(tmp_path, dialect, reply, limit):
+    write_shaped_gguf(tmp_path / "hybrid.gguf", "hybrid", reply, lab.template("Qwen3.5-4B"))
+    body = {"model": "a", "messages": HELLO, "max_tokens": limit, "temperature": 0}
+    with serving(tmp_path, keys={"dialect": dialect}) as client:
+        assert [client.post(CHAT, json=body).status_code for _ in range(3)] == [200] * 3
+        assert 'kind="retry"' not in client.get("/metrics").text
+
+
 def test_more_conversations_than_the_worker_has_memory_for(tmp_path):
     chats = [Chat(system=name) for name in "xyz"]
     with serving(tmp_path, "dense", {"cache-ram": 0, "parallel": 2}) as client:

@@ -11,6 +11,7 @@ from typing import Any
 from backends.errors import BackendError, WorkerLost, WorkerRefused
 from backends.workers.connection import Json
 from backends.workers.prompts import policy, shape
+from backends.workers.prompts.ends import ExactEnds
 from backends.workers.prompts.parking import Parking
 from backends.workers.prompts.policy import Limits, Moves, Resident
 from backends.workers.prompts.prompt import Mark, Prompt
@@ -58,6 +59,8 @@ class PromptCache:
         self._context_size = context_size
         self.was_refused = False
         """The worker would not save with its projector loaded."""
+        self.exact_ends: ExactEnds | None = None
+        """Only where the worker needs it."""
         self.needs_checkpoints = shape.needs_checkpoints(metadata, options)
         self._room = shape.room_for_states(options)
         self._slot_count = slot_count
@@ -215,8 +218,14 @@ class PromptCache:
     @property
     def _limits(self) -> Limits:
         speed = self._parking.store.disk_speed if self._parking else USUAL_DISK_SPEED
+        whole_files = bool(self._parking and self._parking.whole_files)
         return Limits(
-            self.needs_checkpoints, self._room, speed, self._slot_count, self._is_attached
+            self.needs_checkpoints,
+            self._room,
+            speed,
+            self._slot_count,
+            self._is_attached,
+            whole_files,
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from backends.programs.command import own_command
 from backends.threads import in_background
 from backends.workers.prompts import shape
+from backends.workers.prompts.ends import ExactEnds
 from backends.workers.prompts.keeper import PromptCache
 from backends.workers.prompts.parking import Parking
 from backends.workers.prompts.slots import Slots
@@ -31,9 +32,9 @@ async def open_prompt_cache(
     is_dense = not shape.needs_checkpoints(metadata, options)
     slides = not is_dense and not shape.is_recurrent(metadata)
     slots = Slots(worker.connection, slides)
+    build = worker.props.raw.get("build_info")
     parking = None
     if store:
-        build = worker.props.raw.get("build_info")
         # The worker itself fetches some models, and their options name no file.
         loaded = {"model": worker.props.raw.get("model_path", ""), **options}
         key = await in_background(lambda: shape.state_key(binary, build, loaded, metadata))
@@ -53,4 +54,6 @@ async def open_prompt_cache(
         slots, parking, metadata, options, props.context_size, props.slots, is_attached
     )
     cache.was_refused = bool(store) and not parking
+    if shape.may_abort_at_an_exact_end(build, metadata):
+        cache.exact_ends = ExactEnds(worker.connection, slots)
     return cache

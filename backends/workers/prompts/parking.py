@@ -24,7 +24,7 @@ class Parking:
         self.store = store
         self.key = key
         self._slots = slots
-        self._whole_files = whole_files
+        self.whole_files = whole_files
         self._is_dense = is_dense
 
     @property
@@ -55,24 +55,25 @@ class Parking:
         prompt = resident.prompt
         if policy.is_saved(prompt.mark(prompt.stable), self.saved):
             return
-        if self._whole_files is None:
+        if self.whole_files is None:
             with self.store.partial(self.key) as scratch:
-                self._whole_files = await self._slots.files_keep_checkpoints(scratch)
+                self.whole_files = await self._slots.files_keep_checkpoints(scratch)
             in_slot = False
         if not in_slot:
             # Or the worker might cut back another conversation that begins alike.
             await self._slots.clear()
-        if self._whole_files:
+        if self.whole_files:
             # The worker may keep a copy, and prefer it to the conversation's later states. It drops
             # one that a later state holds whole, so the end that is not repeated is left off.
             content = prompt.for_worker(prompt.stable, "") if self._is_dense else prompt.whole
             await self._save(resident, content, resident.resumes, keep=[prompt.stable])
             return
         cuts = policy.exact_cuts(resident)
+        keep = [*cuts, *prompt.partings]
         for cut in cuts if every_cut else cuts[:1]:
             if not policy.is_saved(prompt.mark(cut), self.saved):
                 tokens = await self._exact_tokens(resident, cut)
-                await self._save(resident, tokens, (prompt.mark(cut),), keep=cuts)
+                await self._save(resident, tokens, (prompt.mark(cut),), keep)
 
     async def _exact_tokens(self, resident: Resident, cut: int) -> list[int]:
         """Less the last, which may depend on what follows it, or be where a checkpoint is."""

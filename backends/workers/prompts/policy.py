@@ -56,6 +56,8 @@ class Limits:
     slots: int = 1
     is_attached: bool = False
     """The worker may hold conversations from before the gateway started."""
+    whole_files: bool = True
+    """A restored state has its checkpoints. Otherwise it can be continued once, from its end."""
 
 
 @dataclass
@@ -117,6 +119,8 @@ def before_turn(
         may_be_held = limits.is_attached and not prompt.is_first_turn and not moves.continues
         if not may_be_held:
             moves.prime = _worth_priming(prompt, kept[-1].length if kept else 0)
+        if moves.restore and not limits.whole_files:
+            kept = []
         made = map(prompt.mark, [*moves.prime, prompt.stable])
         moves.resumes = _surviving(prompt, sorted({*kept, *made}))
     return moves

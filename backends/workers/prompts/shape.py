@@ -19,8 +19,8 @@ _BEARS_ON_STATE = re.compile(
 _RECURRENT_KEYS = re.compile(r"\.(ssm\.|wkv\.|shortconv\.|kda\.|full_attention_interval)")
 _SLIDE_BY_DEFAULT = ("llama4", "gemma2")
 """llama.cpp gives these a window when their GGUF names none."""
-_SAVES_CHECKPOINTS = 12651
-"""The oldest build that we know to."""
+_RECENT_BUILD = 12651
+"""The oldest that we know to save checkpoints, and to take a prompt that it holds whole."""
 _DEFAULT_ROOM_MIB = 8192
 _USABLE_ROOM = 0.75
 """Our sizes are estimates, and the worker also keeps replies and short prompts."""
@@ -52,13 +52,19 @@ def has_whole_files(
     build: object, metadata: Mapping[str, Any], options: Mapping[str, str]
 ) -> bool | None:
     """Whether one file serves every place that the worker's own state does. None: try it."""
-    numbered = re.match(r"b([0-9]{1,9})\b", str(build))
-    if not needs_checkpoints(metadata, options):
-        return True
-    if numbered and int(numbered[1]) >= _SAVES_CHECKPOINTS:
+    if not needs_checkpoints(metadata, options) or _is_recent(build):
         return True
     # To try a sliding window would take a prompt that is longer than the window.
     return None if is_recurrent(metadata) else False
+
+
+def may_abort_at_an_exact_end(build: object, metadata: Mapping[str, Any]) -> bool:
+    return is_recurrent(metadata) and not _is_recent(build)
+
+
+def _is_recent(build: object) -> bool:
+    numbered = re.match(r"b([0-9]{1,9})\b", str(build))
+    return numbered is not None and int(numbered[1]) >= _RECENT_BUILD
 
 
 def needs_checkpoints(metadata: Mapping[str, Any], options: Mapping[str, str]) -> bool:

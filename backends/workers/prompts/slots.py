@@ -41,6 +41,15 @@ class Slots:
         spare = next(letter for letter in self._spares if letter != prompt.text[length])
         return dict((await self._follow(prompt.for_worker(length, spare)))["timings"])
 
+    async def part_before_the_end(self, content: Any) -> None:
+        """Process a prompt with another last token, so that the real one needs a checkpoint."""
+        if isinstance(content, dict):
+            text = content["prompt_string"]
+            spare = next(letter for letter in self._spares if letter != text[-1:])
+            await self._follow(content | {"prompt_string": text[:-1] + spare})
+        elif tokens := await self.tokens_of(content):
+            await self._follow([*tokens[:-1], 0 if tokens[-1] else 1])
+
     async def clear(self) -> int:
         """An unrelated token makes the worker put idle states aside. Returns the slot it took."""
         slot = int((await self._process([0]))["id_slot"])
