@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from backends.workers.prompts import policy, store
+from backends.workers.prompts import policy, slots, store
 from backends.workers.prompts.slots import Slots
 from gateway.chat.errors import GatewayError
 from tests.support import lab
@@ -91,6 +91,18 @@ def test_an_older_copy_in_the_workers_memory_hides_no_newer_state(tmp_path, shap
             for agent in agents:
                 agent.processed(client, size)
         assert max(agent.processed(client, 500) for agent in agents * 3) < 600
+
+
+@pytest.mark.skipif(lab.NEW_BUILD != lab.SOURCE_BUILD, reason="9222's files hold no checkpoints")
+@pytest.mark.parametrize("shape", ["hybrid", "sliding"])
+@pytest.mark.parametrize("thinks", [True, False])
+def test_saving_goes_back_only_to_the_last_checkpoint(tmp_path, monkeypatch, shape, thinks):
+    monkeypatch.setattr(slots, "MOST_TO_REDO", slots.AFTER_THE_LAST_CHECKPOINT)
+    chat, switch = Chat(), {"chat_template_kwargs": {"enable_thinking": thinks}}
+    with serving(tmp_path, shape) as client:
+        chat.processed(client, 1500, **switch)
+        unload(client)
+        assert chat.processed(client, **switch) < 200
 
 
 def test_new_tasks_after_a_restore_all_start_from_the_system_prompt(tmp_path):

@@ -8,8 +8,8 @@ from typing import Any
 from backends.errors import WorkerLost, WorkerRefused
 from backends.workers.prompts import policy
 from backends.workers.prompts.policy import Resident, Saved
-from backends.workers.prompts.prompt import Mark
-from backends.workers.prompts.slots import Slots, StateGone
+from backends.workers.prompts.prompt import Mark, Prompt
+from backends.workers.prompts.slots import AFTER_THE_LAST_CHECKPOINT, Slots, StateGone
 from backends.workers.prompts.store import StateStore
 
 logger = logging.getLogger(__name__)
@@ -63,9 +63,7 @@ class Parking:
             # Or the worker might cut back another conversation that begins alike.
             await self._slots.clear()
         if self.whole_files:
-            # The worker may keep a copy, and prefer it to the conversation's later states. It drops
-            # one that a later state holds whole, so the end that is not repeated is left off.
-            content = prompt.for_worker(prompt.stable, "") if self._is_dense else prompt.whole
+            content = await self._without_its_opening(prompt)
             await self._save(resident, content, resident.resumes, keep=[prompt.stable])
             return
         cuts = policy.exact_cuts(resident)
@@ -74,6 +72,18 @@ class Parking:
             if not policy.is_saved(prompt.mark(cut), self.saved):
                 tokens = await self._exact_tokens(resident, cut)
                 await self._save(resident, tokens, (prompt.mark(cut),), keep)
+
+    async def _without_its_opening(self, prompt: Prompt) -> Any:
+        """Less the end that later prompts leave out, unless that means going far back.
+
+        The worker may keep a copy of what is saved, and prefer it to the conversation's later
+        states. It drops only a copy that a later state holds whole.
+        """
+        if not self._is_dense:
+            opening = await self._slots.tokens_of(prompt.text[prompt.stable :])
+            if len(opening) >= AFTER_THE_LAST_CHECKPOINT:
+                return prompt.whole
+        return prompt.for_worker(prompt.stable, "")
 
     async def _exact_tokens(self, resident: Resident, cut: int) -> list[int]:
         """Less the last, which may depend on what follows it, or be where a checkpoint is."""

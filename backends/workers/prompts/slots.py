@@ -16,6 +16,8 @@ from backends.workers.prompts.prompt import Prompt
 
 MOST_TO_REDO = 1100
 """Tokens. A worker that holds a state goes back less than this to reach a checkpoint."""
+AFTER_THE_LAST_CHECKPOINT = 4
+"""Tokens of a prompt. The checkpoint before that one is a micro-batch earlier."""
 ERASE_SECONDS = 2
 """If another turn has taken the slot, the worker would erase it only after that turn."""
 _NO_REPLY = {"n_predict": 0, "response_fields": ["id_slot", "stop", "tokens_evaluated", "timings"]}
