@@ -7,6 +7,7 @@ of those becomes one rule. A rule is GBNF text, and None is a rule that no value
 from collections.abc import Sequence
 
 from gateway.chat.errors import bad_request
+from gateway.schemas.ambiguity import MOST_READINGS, may_nest, readings_of
 from gateway.schemas.arrays import Arrays
 from gateway.schemas.constraints import Demands, Expander, too_deep
 from gateway.schemas.exclusions import not_refused
@@ -23,9 +24,9 @@ __all__ = ["GEMMA", "JSON", "PYTHON", "Compiler", "Notation"]
 
 MAX_RULES = 100_000
 
-_Key = frozenset[int]
-"""The ids of the schema objects that apply to a value."""
-_ANY_VALUE: _Key = frozenset()
+_Key = tuple[frozenset[int], int]
+"""The ids of the schema objects that apply to a value, and in how many ways it is read at once."""
+_ANY_VALUE: _Key = (frozenset(), 1)
 
 
 class Compiler:
@@ -39,6 +40,8 @@ class Compiler:
         self, rules: Rules, root_schema: Schema, notation: Notation = JSON, *, ordered: bool
     ) -> None:
         self._rules = rules
+        self._ordered = ordered
+        self._readings = 1
         self._expander = Expander(root_schema)
         self._spelling = Spelling(rules, notation)
         self._unquoted = Strings(rules, RAW)
@@ -101,10 +104,18 @@ class Compiler:
     def _value(self, schemas: Sequence[Schema]) -> str | None:
         """A rule for a value that fits all the schemas."""
         alternatives = self._expander.alternatives(schemas)
-        return self._rules.either([self._rule(demands) for demands in alternatives])
+        outer, own = self._readings, readings_of(alternatives, self._expander, self._ordered)
+        if own > 1 and outer > 1 and own * outer > MOST_READINGS:
+            own, alternatives = 1, [Demands()]
+        self._readings = own * outer
+        try:
+            return self._rules.either([self._rule(demands) for demands in alternatives])
+        finally:
+            self._readings = outer
 
     def _rule(self, demands: Demands) -> str | None:
-        key = frozenset(demands.parts)
+        nests = bool(demands.parts) and self._readings > 1 and may_nest(demands)
+        key = (frozenset(demands.parts), self._readings if nests else 1)
         if key in self._compiled:
             return self._compiled[key]
         if key == _ANY_VALUE and key not in self._recursive_names:

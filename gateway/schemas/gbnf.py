@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 EMPTY = '""'
 FREE_ORDER = 4  # every subset of this many members gets its own rules
@@ -118,19 +118,25 @@ class Rules:
         extra: str | None = None,
         *,
         may_be_empty: bool = True,
+        as_last: Mapping[str, str] | None = None,
     ) -> str:
         """Each required member once, with optional members and `extra` anywhere among them.
 
         Beyond FREE_ORDER members an optional one may repeat; beyond as many required ones, they
-        keep their order.
+        keep their order. `as_last` has other rules for members that no required one has to follow.
         """
         named = [(self.add(expression), required) for expression, required in members]
         counted = named if len(named) <= FREE_ORDER else [member for member in named if member[1]]
-        loose = self.either(
-            [*(name for name, required in named if not required and counted is not named), extra]
-        )
+        loose = [name for name, required in named if not required and counted is not named]
+        loose += [extra] if extra else []
         if not counted and not loose:
             return self.add(EMPTY)
+
+        def rule_for(names: list[str], to_come: tuple[int, ...]) -> str | None:
+            if as_last and not any(counted[index][1] for index in to_come):
+                names = [as_last[name] for name in names]
+            return self.either(names)
+
         if separator and not _NAME.fullmatch(separator):
             separator = self.add(separator)
         # A state is the members still to come.
@@ -138,13 +144,13 @@ class Rules:
         after = {start: self.reserve()}
         states, result = [start], ""
         for state in states:
-            choices = [f"{loose} {after[state]}"] if loose else []
+            choices = [f"{rule_for(loose, state)} {after[state]}"] if loose else []
             for place, index in enumerate(state if len(counted) <= FREE_ORDER else state[:1]):
                 rest = state[:place] + state[place + 1 :]
                 if rest not in after:
                     after[rest] = self.reserve()
                     states.append(rest)
-                choices.append(f"{counted[index][0]} {after[rest]}")
+                choices.append(f"{rule_for([counted[index][0]], rest)} {after[rest]}")
             if more := self.either(choices):
                 end = "" if any(counted[index][1] for index in state) else f" | {EMPTY}"
                 self.define(after[state], f"{separator} {more}{end}".strip())

@@ -8,15 +8,19 @@ from itertools import product
 
 from gateway.schemas.automaton import Automaton, Chars, Inexpressible, chars_of, explore
 
-WHOLE_DIGITS = 20  # room for any 64-bit integer
-FRACTION_DIGITS = 17
+# A limit keeps a model from writing digits for ever. A 256-bit integer has 78.
+WHOLE_DIGITS = 100
+FRACTION_DIGITS = 40
 _EXACT_DIGITS = 15  # with more, a double may round onto an exclusive bound
-_EXPONENTS = range(-30, 31)
-_LAST_PLACE = Fraction(1, 10**14)
+_EXPONENTS = range(-307, 308)  # all that a double holds in full
+_LAST_PLACE = Fraction(1, 10**16)
 
 INTEGER = f'"-"? ("0" | [1-9] [0-9]{{0,{WHOLE_DIGITS - 1}}})'
-_FRACTION = f'("." [0-9]{{1,{FRACTION_DIGITS + 3}}})?'
-NUMBER = f"{INTEGER} {_FRACTION} ([eE] [-+]? [0-9] [0-9]?)?"
+_FRACTION = f'("." [0-9]{{1,{WHOLE_DIGITS}}})?'
+_EXPONENT = '[eE] ("-" [0-9]{1,3} | "+"? [0-9]{1,2})'
+# With more than one digit before the point, such an exponent could overflow a double.
+_HUGE = f'"-"? [1-9] {_FRACTION} [eE] "+"? ([12] [0-9] [0-9] | "30" [0-7])'
+NUMBER = f"({INTEGER} {_FRACTION} ({_EXPONENT})? | {_HUGE})"
 
 
 @dataclass(frozen=True)
@@ -56,13 +60,13 @@ def scientific(span: Range) -> str | None:
 
 def _mantissas(span: Range, power: Fraction) -> str:
     if span.holds(power) and span.holds(power * (10 - _LAST_PLACE)):
-        return r"[1-9](\.\d{1,14})?"
+        return r"[1-9](\.\d{1,16})?"
     choices = []
     for tenths in range(10, 100) if _meets(span, power) else ():
         if span.holds(least := power * tenths / 10):
             whole, tenth = divmod(tenths, 10)
             goes_on = span.holds(least + power * (Fraction(1, 10) - _LAST_PLACE))
-            fraction = rf"\.{tenth}" + (r"\d{0,2}" if goes_on else "")
+            fraction = rf"\.{tenth}" + (r"\d{0,15}" if goes_on else "")
             choices.append(f"{whole}{fraction}" if tenth else f"{whole}({fraction})?")
     return f"({'|'.join(choices)})" if choices else ""
 

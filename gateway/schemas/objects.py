@@ -168,8 +168,7 @@ def _is_open(demands: Demands, *, needs_extra: bool) -> bool:
         return False
     if needs_extra or "additionalProperties" in demands.keywords:
         return True
-    has_properties = any(isinstance(given, dict) for given in demands.all("properties"))
-    return not has_properties and not _keys_of(demands, "patternProperties")
+    return not _keys_of(demands, "properties") and not _keys_of(demands, "patternProperties")
 
 
 def _pattern_schemas(demands: Demands, pattern: str) -> list[Schema]:

@@ -43,10 +43,11 @@ _CATEGORIES = {
 _DOT = others(chars_of("\n\r\u2028\u2029"))
 
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-_LEAP_YEAR = r"([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)"
-_DATE = rf"([1-9]\d\d\d-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|{_LEAP_YEAR}-02-29)"  # noqa: E501
+_FOURTH = "(0[48]|[2468][048]|[13579][26])"
+_LEAP_YEAR = rf"(\d\d{_FOURTH}|{_FOURTH}00)"
+_DATE = rf"(\d\d\d\d-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|{_LEAP_YEAR}-02-29)"  # noqa: E501
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_CLOCK}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_CLOCK})?"
+_TIME = rf"{_CLOCK}:[0-5]\d(\.\d+)?(Z|[+-]{_CLOCK})?"
 # Hyphens go uncounted, so this stays short of the limit of 63.
 _LABEL = "[A-Za-z0-9](-*[A-Za-z0-9]){0,47}"
 _HOST = rf"{_LABEL}(\.{_LABEL})"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from gateway.schemas.refs import Schema, listed, mapping, resolve, subschemas
+from gateway.schemas.refs import Schema, listed, mapping, resolve
 
 __all__ = [
     "TYPES",
@@ -132,8 +132,6 @@ def members_of(schema: Schema, root: Schema) -> Members:
             others = _joined(
                 "anyOf", patterned if others in (None, False) else [*patterned, others]
             )
-        elif others is None and node.get("properties") == {}:
-            others = False
         required = frozenset(name for name in listed(node.get("required")) if isinstance(name, str))
         return mapping(node.get("properties")), required, others
 
@@ -190,13 +188,3 @@ def items_of(schema: Schema, root: Schema, index: int) -> Schema:
         return _joined("anyOf", found) if found else None
 
     return _fold(schema, root, own, lambda found: _joined("allOf", found), either) or {}
-
-
-def has_open_list_of_choices(root: Schema) -> bool:
-    """Whether some array of enum values has no stated length."""
-    for node in subschemas(root):
-        if not node.keys() & {"maxItems", "minItems", "uniqueItems"}:
-            items = mapping(node.get("items"))
-            if "enum" in items or "enum" in mapping(resolve(items.get("$ref"), root)):
-                return True
-    return False

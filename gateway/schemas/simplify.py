@@ -49,7 +49,10 @@ def simplified(root: Schema) -> dict[str, Any]:
         }
         if PLAIN_PATTERN.fullmatch(str(node.get("pattern"))):
             result["pattern"] = node["pattern"]
-        if "properties" in node:
+        if node.get("properties") == {} and len(path) > 1:
+            # llama-server would allow only `{}`. At the top, that is a tool with no arguments.
+            result["additionalProperties"] = True
+        elif "properties" in node:
             result["properties"] = {
                 key: walk(item, path) for key, item in mapping(node["properties"]).items()
             }

@@ -28,7 +28,7 @@ def test_members():
         None,
     )
     assert members_of({"type": "object"}, ROOT) == ({}, set(), {})
-    assert members_of({"type": "object", "properties": {}}, ROOT) == ({}, set(), None)
+    assert members_of({"type": "object", "properties": {}}, ROOT) == ({}, set(), {})
     assert members_of({"additionalProperties": DIGIT}, ROOT) == ({}, set(), DIGIT)
 
 
