@@ -38,11 +38,12 @@ class SchemaViolation(GatewayError):
     """A reply does not fit the client's schema."""
 
 
+class Loop(GatewayError):
+    """The model repeated itself past a limit, and was stopped."""
+
+
 class EndedEarly(Exception):
     """The model ended its turn inside a thought, a call or a sentence, or said nothing."""
-
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
 
 
 class NoRoomYet(Exception):

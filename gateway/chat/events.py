@@ -61,6 +61,13 @@ class Repair:
 
 
 @dataclass(slots=True)
+class Recovery:
+    """The model was made to go on where it had stopped. Like a repair, it is only counted."""
+
+    kind: str
+
+
+@dataclass(slots=True)
 class Verbatim:
     """A chunk of plain text as the worker sent it, for clients of llama-server's own routes."""
 
@@ -91,10 +98,12 @@ class Finish:
     """An earlier choice had the same prompt, which counts once."""
     context_full: bool = False
     """The reason is `length` because the context ran out, and not the reply's own limit."""
+    was_repeating: bool = False
+    """The reason is `length`, and the text had been repeating itself for a while."""
 
 
 Content = Reasoning | Text | CallStart | CallArguments | CallEnd | Logprobs | Verbatim | Finish
-Event = Content | Repair
+Event = Content | Repair | Recovery
 """What a dialect makes of a worker's answer."""
 ClientEvent = Begin | Content
 """What an encoder gets."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from gateway.families.syntax import Calls, Elements, Envelope, Literals, Tags, first_text, pieces
@@ -13,6 +14,7 @@ NOTATIONS = {"json": JSON, "python": PYTHON, "gemma": GEMMA}
 SPACE = r'"\n"{0,2} " "?'
 INDENT = r'"\n"? " "{0,8}'
 ANY_KEY = "[a-zA-Z0-9_.$-]{1,64}"
+ANY_TAG_KEY = r'[^<>"\n]{1,250}'
 FIELDS = {
     "number": "[0-9]{1,6}",
     "id": "[a-zA-Z0-9]{9}",
@@ -42,8 +44,7 @@ class CallGrammar:
 
     def after_opener(self, several: bool) -> str:
         syntax, space = self._syntax, self.space
-        name_comes_first = syntax.head.startswith("{name}") and not syntax.start
-        start = "" if name_comes_first else self._pattern(f"\n{syntax.start}\n")
+        start = "" if syntax.name_comes_first else self._pattern(f"\n{syntax.start}\n")
         if not syntax.close:
             return f"{start} {self.call}"
         more = f"({space} {literal(syntax.separator)} {space} {self.call})*" if several else ""
@@ -70,7 +71,11 @@ class CallGrammar:
         if isinstance(arguments, Envelope):
             body = self._envelope(arguments, name)
         elif isinstance(arguments, Tags):
-            tagged = self._members(schema, lambda key, value: self._tagged(arguments, key, value))
+            tagged = self._members(
+                schema,
+                partial(self._tagged, arguments, may_be_last=False),
+                last=partial(self._tagged, arguments, may_be_last=True),
+            )
             body = f"{self.space} {tagged}"
         elif isinstance(arguments, Elements):
             body = self._children(arguments, schema, 0)
@@ -104,27 +109,41 @@ class CallGrammar:
         )
         return f'"{{" {self.space} {inside} {self.space} "}}"'
 
-    def _members(self, schema: Any, member: Member, separator: str = "") -> str:
+    def _members(
+        self, schema: Any, member: Member, separator: str = "", last: Member | None = None
+    ) -> str:
+        """`last` takes the place of `member` once no required argument has to follow."""
         properties, required, others = members_of(schema, self._root)
         if required - properties.keys():
             properties = dict.fromkeys(sorted(required), True) | properties
-        listed = [
-            (self._rules.add(member(literal(key), value)), key in required)
-            for key, value in properties.items()
-            if value is not False
-        ]
-        extra = None if others is None else self._rules.add(member(ANY_KEY, others))
-        return self._rules.any_order(listed, separator, extra)
+        keys = {literal(key): value for key, value in properties.items() if value is not False}
+        any_key = ANY_KEY if isinstance(self._syntax.arguments, Literals) else ANY_TAG_KEY
+        if others is not None:
+            keys[any_key] = others
+        rules = {key: self._rules.add(member(key, value)) for key, value in keys.items()}
+        as_last = {rules[key]: self._rules.add(last(key, keys[key])) for key in keys if last}
+        extra = rules.pop(any_key, None)
+        needed = set(map(literal, required))
+        listed = [(rule, key in needed) for key, rule in rules.items()]
+        return self._rules.any_order(listed, separator, extra, as_last=as_last)
 
-    def _tagged(self, tags: Tags, key: str, schema: Any) -> str:
-        # The parser reads a closing tag as part of the value unless a tag follows it.
-        followers = {first_text(tags.open)[0], first_text(self._syntax.tail)[0]}
-        endings = [
-            tags.close + gap + follower for gap in ("", "\n") for follower in sorted(followers)
-        ]
+    def _any_text(self, tags: Tags, may_be_last: bool) -> str:
+        """A value ends at a closing tag that the next argument, or the end of the call, follows."""
+        key_start, tail = first_text(tags.open), first_text(self._syntax.tail)
+        # While an argument is missing, the first token of the call's end must be refused.
+        followers = [key_start, tail if may_be_last else tail[:2]]
+        endings = [tags.close + gap + follower for gap in ("", "\n") for follower in followers]
+        # A value that quotes a call holds such endings, and only the parser can tell its own.
+        starts = self._syntax.starts
+        quoting = f"{self._rules.without([*starts, *endings])} ({' | '.join(map(literal, starts))})"
+        return self._rules.add(
+            f"{self._rules.without(endings)} | {quoting} {self._rules.without([])}"
+        )
+
+    def _tagged(self, tags: Tags, key: str, schema: Any, *, may_be_last: bool) -> str:
         padding = literal(tags.padding)
         value = self._narrow(schema)
-        body = f"{padding} {value} {padding}" if value else self._rules.without(endings)
+        body = f"{padding} {value} {padding}" if value else self._any_text(tags, may_be_last)
         return f"{self._pattern(tags.open, key=key)} {body} {literal(tags.close)} {self.space}"
 
     def _narrow(self, schema: Any) -> str | None:

@@ -1,6 +1,8 @@
 """llama-server's /completion: the request for a turn's next step, and its answer's chunks."""
 
+import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,8 +43,16 @@ class Chunk(msgspec.Struct):
     @property
     def likeliest(self) -> int | None:
         """The model's own first choice, before any bias, if probabilities were asked for."""
-        top = self.completion_probabilities and self.completion_probabilities[0].get("top_logprobs")
-        return int(top[0]["id"]) if top else None
+        return int(self._top[0]["id"]) if self._top else None
+
+    def probability_of(self, tokens: Collection[int]) -> float | None:
+        chosen = (math.exp(each["logprob"]) for each in self._top if each["id"] in tokens)
+        return sum(chosen) if self._top else None
+
+    @property
+    def _top(self) -> list[Json]:
+        first = self.completion_probabilities[0] if self.completion_probabilities else {}
+        return first.get("top_logprobs") or []
 
 
 decode_chunk = msgspec.json.Decoder(Chunk).decode
@@ -107,30 +117,32 @@ class Completion:
         parts += [text[start:], *(piece if token is None else token for piece, token in said)]
         return as_one_prompt(parts)
 
-    def grammar(self, place: Place) -> Json:
+    def grammar(self, place: Place, *, from_here: bool = False) -> Json:
+        """With `from_here`, even a lazy grammar holds at once."""
         grammar = self.plan.grammar
         if grammar is None:
             return {}
-        lazy = (
-            {"grammar_lazy": True, "grammar_triggers": self._triggers(grammar.triggers)}
-            if grammar.triggers
-            else {}
-        )
-        return {"grammar": grammar.text(place)} | lazy
+        fields: Json = {"grammar": grammar.text(place)}
+        if grammar.triggers and not from_here:
+            triggers = self._triggers(grammar.triggers[place])
+            fields |= {"grammar_lazy": True, "grammar_triggers": triggers}
+        return fields
 
-    def _triggers(self, texts: tuple[str, ...]) -> list[Json]:
+    def _triggers(self, markers: tuple[str, ...]) -> list[Json]:
         """A trigger that is one token is free, where a pattern is looked for after every token."""
         tokens = [
             token
             for token in self.vocabulary.markers
-            if any(opener.startswith(token) for opener in self._openers)
+            if any(marker.startswith(token) for marker in markers)
         ]
-        rest = [
-            text
-            for text in texts
-            if not any(text.startswith(token) or token.startswith(text) for token in tokens)
-        ]
-        patterns = [re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text) for text in rest]
+        # Half a marker: the token that completes a trigger is not checked, and must not break
+        # the grammar.
+        halves = {
+            marker[: min(max(len(marker) // 2, 6), 12)]
+            for marker in markers
+            if not marker.startswith(tuple(tokens))
+        }
+        patterns = [re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text) for text in sorted(halves)]
         return [{"type": WORD, "value": token} for token in tokens] + [
             {"type": PATTERN, "value": p} for p in patterns
         ]

@@ -12,6 +12,7 @@ from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.grammar import Grammar, eager_grammar, lazy_grammar
 from gateway.dialects.opening import Opening
 from gateway.families.syntax import Family
+from gateway.families.table import PLAIN
 from gateway.prepare.wire import tool_dict
 from gateway.schemas.compile import Compiler
 from gateway.schemas.gbnf import Rules
@@ -19,6 +20,7 @@ from gateway.schemas.shape import types_of
 from gateway.schemas.simplify import simplified
 
 ANY_OBJECT = {"type": "object"}
+OTHER_KEYS = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"}
 
 
 def turn_grammar(
@@ -27,8 +29,7 @@ def turn_grammar(
     names = {tool.name for tool in request.callable_tools}
     schemas = {tool.name: tool.parameters for tool in tools if tool.name in names}
     required = request.tool_choice == "required"
-    # A grammar starts at its root, so it cannot hold an answer that is half written.
-    eager = required or (request.schema is not None and not opening.answer)
+    eager = required or request.schema is not None
     if not eager and not schemas:
         return None
     one_named_call = required and len(request.allowed_tools) == 1
@@ -37,12 +38,18 @@ def turn_grammar(
     return _grammar(family, wanted, eager, several, thinks and not opening.thought_ended)
 
 
+def answer_grammar(request: ChatRequest) -> str:
+    """For the answer alone, with no thought before it and no markup around it."""
+    wanted = msgspec.json.encode([request.schema, {}])
+    return _grammar(PLAIN, wanted, True, False, False).text("answer")
+
+
 @lru_cache(maxsize=32)
 def _grammar(family: Family, wanted: bytes, eager: bool, several: bool, may_think: bool) -> Grammar:
     def build(tools: Json) -> Grammar:
         if eager:
             return eager_grammar(family, schema, tools, several=several, may_think=may_think)
-        return lazy_grammar(family, tools)
+        return lazy_grammar(family, tools, may_think=may_think)
 
     schema, sent = msgspec.json.decode(wanted)
     tools = {name: _as_object(parameters) for name, parameters in sent.items()}
@@ -60,6 +67,10 @@ def _grammar(family: Family, wanted: bytes, eager: bool, several: bool, may_thin
 
 def _as_object(parameters: Any) -> Any:
     types = types_of(parameters, parameters)
+    names_no_key = parameters.get("properties") == {} and not parameters.get("required")
+    if names_no_key and OTHER_KEYS.isdisjoint(parameters):
+        # This is how clients write a tool with no arguments. Further in, it means any object.
+        return parameters | ANY_OBJECT | {"additionalProperties": False}
     if types == {"object"}:
         return parameters
     if not types or "object" in types:

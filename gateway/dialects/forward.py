@@ -11,6 +11,7 @@ from gateway.chat.events import (
     Finish,
     Logprobs,
     Reasoning,
+    Recovery,
     Repair,
     Text,
     Usage,
@@ -29,7 +30,7 @@ from gateway.dialects.generation import (
     summed_timings,
     with_bias,
 )
-from gateway.dialects.loops import LoopWatch, Span
+from gateway.dialects.loops import MOST_EQUAL_CALLS, Limit, LoopWatch, loop_error
 from gateway.dialects.plan import Plan
 from gateway.dialects.unread import expected_tools
 from gateway.presets.model import Profile
@@ -82,9 +83,11 @@ class Forwarded:
         # With a stop string or a prefill, an empty reply may be a whole one.
         self._may_be_empty = bool(request.stop or plan.opening.answer)
         self._bias: float | None = None
-        self._calls = ForwardedCalls(request.parallel_tool_calls is not False, profile.stop_loops)
+        self._calls = ForwardedCalls(request.parallel_tool_calls is not False)
         self._loops = LoopWatch() if stops_loops(request, profile) else None
-        self._repairs: list[Event] = []
+        self._loop: str | None = None
+        self._thought_went_on = False
+        """Whether the try under a bias has thought more than the one before it."""
         self._thought: list[str] = []
         self._sent_before = ""
         self._text: list[str] = []
@@ -92,6 +95,8 @@ class Forwarded:
         self._earlier_output = 0
         """The tokens of the steps before this one. Until a step ends, each delta counts as one."""
         self._prefilled_tokens = 0
+        self._written = plan.opening.answer if plan.answer_grammar else ""
+        """The part of the answer that is in the prompt, from which our grammar goes on."""
         self._plan = plan
         self._reason: str | None = None
         self._timings: Json = {}
@@ -103,14 +108,18 @@ class Forwarded:
     _first_body = staticmethod(chat_body)
 
     def next_step(self) -> Step | None:
+        if self._loop:
+            raise loop_error(self._loop)
         if self._done:
             return None
         self._reason, self._totals = None, {}
         self._earlier_output = self.usage.output
         body = against_ending(self._body, self._vocabulary.ends, self._bias)
+        if self._bias is not None:
+            body = {"n_probs": 1} | body
         if self._request.max_tokens is not None:
             body["max_tokens"] = self._request.max_tokens - self.usage.output
-        return Step("/v1/chat/completions", body)
+        return Step("/v1/chat/completions", body, self._written)
 
     def read(self, payload: bytes) -> list[Event]:
         chunk = self._decode(payload)
@@ -129,37 +138,59 @@ class Forwarded:
     def _read_choice(self, choice: Json) -> list[Event]:
         events: list[Event] = []
         delta = choice.get("delta") or choice.get("message") or {}
+        if self._bias is not None and self._is_past_its_end(choice, delta):
+            self._reason, self.interrupted = "stop", True
+            return []
         if any(map(delta.get, ("reasoning_content", "content", "tool_calls"))):
             self.usage.output += 1
         if thought := self._unsent(delta.get("reasoning_content") or ""):
+            self._thought_went_on = True
             self._thought.append(thought)
             events.append(Reasoning(thought))
         if text := delta.get("content"):
             self._answered = self._answered or not text.isspace()
             self._text.append(text)
             events.append(Text(text))
-        equal_before = self._calls.equal_in_a_row
+        equal_before = self._calls.equal.in_a_row
         for position, call in enumerate(delta.get("tool_calls") or ()):
             events += self._calls.read(call.get("index", position), call.get("function", {}))
-        if self._loops and self._calls.equal_in_a_row > max(equal_before, 1):
-            self._loops = LoopWatch()  # Equal calls have their own rule.
-        if choice.get("logprobs"):
+        if self._loops and self._calls.equal.in_a_row > max(equal_before, 1):
+            self._loops = LoopWatch()  # Equal calls have their own limit.
+        if choice.get("logprobs") and self._request.top_logprobs is not None:
             events.append(Logprobs(choice["logprobs"]["content"]))
         self._reason = choice.get("finish_reason") or self._reason
         self._leave_any_loop(delta)
         return events
+
+    def _is_past_its_end(self, choice: Json, delta: Json) -> bool:
+        """Whether the bias has made the model go on where it would rightly have ended.
+
+        The chat route gives no probabilities for a call's opener. So where tools are offered, the
+        try counts only if the thought was really unfinished, and a call only straight after that.
+        """
+        if self._request.callable_tools and (delta.get("content") or delta.get("tool_calls")):
+            is_a_late_call = delta.get("tool_calls") and self._answered and not self._calls
+            if is_a_late_call or not self._thought_went_on:
+                return True
+        tokens = (choice.get("logprobs") or {}).get("content") or [{}]
+        likeliest = (tokens[0].get("top_logprobs") or [{}])[0].get("id")
+        return self._answered and likeliest in self._vocabulary.ends
 
     def _leave_any_loop(self, delta: Json) -> None:
         """The chat route cannot be made to end a thought, so a loop there ends the turn too."""
         calls = (call.get("function", {}) for call in delta.get("tool_calls") or ())
         texts = [delta.get("reasoning_content"), delta.get("content")]
         text = "".join(filter(None, [*texts, *(call.get("arguments") for call in calls)]))
-        loops = self._loops
-        if self._calls.looping:
-            self._reason, self.interrupted = "tool_calls", True
-        elif loops and not self._reason and loops.hear(text) and loops.sees_loop(Span.DATA):
+        if not self._loops or self._reason:
+            return
+        in_thought = bool(delta.get("reasoning_content"))
+        limit = Limit.DATA_IN_THOUGHT if in_thought else Limit.ANSWER
+        if self._calls.equal.in_a_row > MOST_EQUAL_CALLS:
+            self._loop = "call_loop"
+        elif self._loops.hear(text) and self._loops.sees_loop(limit):
+            self._loop = "thought_loop" if in_thought else "loop"
+        if self._loop:
             self._reason, self.interrupted = "length", True
-            self._repairs.append(Repair("loop"))
 
     def _unsent(self, thought: str) -> str:
         """The chat route cannot continue, so a try begins again. What it repeats is left out."""
@@ -182,13 +213,19 @@ class Forwarded:
         # The worker does not count reasoning, and streams it a token at a time.
         usage.reasoning = min(len(self._thought), usage.output)
         unfinished = self._reason == "stop" and not self._answered and not self._calls
+        if self._request.callable_tools and not self._thought:
+            unfinished = False  # Another try could only be thrown away.
         has_room = limit is None or usage.output < limit
-        if unfinished and has_room and not self._may_be_empty:
-            raise EndedEarly("thought" if self._thought else "empty")
+        if self._loop:
+            return [*self._calls.finish(was_cut=True), Repair(self._loop)]
+        if unfinished and has_room and not self._may_be_empty and not self.interrupted:
+            raise EndedEarly
         return self.accept_end()
 
-    def go_on(self, bias: float) -> None:
+    def go_on(self, bias: float) -> list[Event]:
         self._bias, self._sent_before = bias, "".join(self._thought)
+        self._thought_went_on = False
+        return [Recovery("thought" if self._thought else "empty")]
 
     def can_be_taken_up(self, validated: bool) -> bool:
         if self._calls.hurried or not self._text:
@@ -219,6 +256,8 @@ class Forwarded:
         if self._thought:
             said["reasoning_content"] = "".join(self._thought)
         body = {name: value for name, value in self._body.items() if name not in GRAMMAR_FIELDS}
+        if grammar := self._plan.answer_grammar:
+            body["grammar"], self._written = grammar, opening + "".join(self._text)
         return body | {"messages": [*messages, said]}
 
     def accept_end(self) -> list[Event]:
@@ -237,4 +276,6 @@ class Forwarded:
         used = self.usage.prompt + self.usage.output
         fills_context = 0 < self._context_size <= used + CONTEXT_MARGIN
         finish.context_full = was_cut and had_room and fills_context
-        return [*self._repairs, *events, finish]
+        if was_cut and self._loops:
+            finish.was_repeating = self._loops.sees_loop(Limit.THOUGHT)
+        return [*events, finish]

@@ -17,6 +17,8 @@ class Step(NamedTuple):
 
     path: str
     body: Json
+    written: str = ""
+    """The part of the reply that the body's grammar has already allowed, and is to go on from."""
 
 
 class Generation(Protocol):
@@ -41,7 +43,7 @@ class Generation(Protocol):
         Raises EndedEarly if the reply could be continued. One of the next two must then be called.
         """
 
-    def go_on(self, bias: float) -> None:
+    def go_on(self, bias: float) -> list[Event]:
         """Arrange another step, with this bias against the end tokens."""
 
     def accept_end(self) -> list[Event]:
@@ -50,8 +52,8 @@ class Generation(Protocol):
     def can_be_taken_up(self, validated: bool) -> bool:
         """Whether another step could go on from a broken one.
 
-        A grammar cannot begin in the middle of an answer. Where that answer has been sent and
-        will be `validated`, the rest is written without one.
+        Only a grammar of ours can go on in the middle of an answer. One that the worker made is
+        left out, if the answer has been sent and will be `validated`.
         """
 
     def take_up(self) -> list[Event]:

@@ -7,11 +7,13 @@ from typing import Any, Literal
 from gateway.dialects.call_grammar import SPACE, CallGrammar
 from gateway.families.syntax import Envelope, Family
 from gateway.schemas.compile import Compiler
-from gateway.schemas.gbnf import Rules, literal
+from gateway.schemas.gbnf import Rules, char_class, literal
 
 # After an opener, one of these shows that the model is only talking about it.
 # A space alone does not: the parser reads a call after it, which must not escape its schema.
 MENTION = r"[`'\".,:;)*?!] | [ ] [^{\x5b< \n\t\r] | [ \n]? [<] [/]"
+# So does prose, or the end of a code block, on a later line. A tool's name may stand there too.
+MENTION_ON_ITS_LINE = r'"\n"{1,4} ([^{\x5b<` \n\t\r] | "```\n")'
 Place = Literal["start", "thought", "answer"]
 """Where in the turn a step begins."""
 PLACES: tuple[Place, ...] = ("start", "thought", "answer")
@@ -21,21 +23,19 @@ PLACES: tuple[Place, ...] = ("start", "thought", "answer")
 class Grammar:
     rules: str
     roots: Mapping[Place, str]
-    triggers: tuple[str, ...] = ()
-    """If there are any, the grammar is lazy: it holds from the first of them on."""
+    triggers: Mapping[Place, tuple[str, ...]] | None = None
+    """If there are any, the grammar is lazy: it holds from the first of these markers on."""
 
     def text(self, place: Place) -> str:
         return f"root ::= {self.roots[place]}\n{self.rules}"
 
 
-def lazy_grammar(family: Family, tools: Mapping[str, Any]) -> Grammar:
-    """Any text, in which every call is to one of `tools`.
-
-    Text may follow a call, so a drafted one harms nothing.
-    """
-    rules, syntax = Rules(), family.calls
+def lazy_grammar(family: Family, tools: Mapping[str, Any], *, may_think: bool) -> Grammar:
+    """Any text, in which every call outside a thought is to one of `tools`."""
+    rules, syntax, thought = Rules(), family.calls, family.thought
     calls = CallGrammar(rules, syntax, tools)
-    blocks = [f"{_any_of(syntax.open)} ({calls.after_opener(several=True)} | {MENTION})"]
+    mention = MENTION if syntax.name_comes_first else f"{MENTION} | {MENTION_ON_ITS_LINE}"
+    blocks = [f"{_any_of(syntax.open)} ({calls.after_opener(several=True)} | {mention})"]
     starts = list(syntax.open)
     if syntax.bare and isinstance(syntax.arguments, Envelope):
         # Other JSON is an answer, so only a tool's name and its arguments' key commit to a call.
@@ -45,11 +45,18 @@ def lazy_grammar(family: Family, tools: Mapping[str, Any]) -> Grammar:
         ]
         blocks.append(calls.call)
     free = rules.without(starts)
-    root = f"{free} (({' | '.join(blocks)}) {free})*"
-    # Half an opener: the token that completes a trigger is not checked, and must not break
-    # the grammar.
-    triggers = {start[: min(max(len(start) // 2, 6), 12)] for start in starts}
-    return Grammar(rules.text(), dict.fromkeys(PLACES, root), tuple(sorted(triggers)))
+    answer = rules.add(f"{free} (({' | '.join(blocks)}) {free})*")
+    roots = dict.fromkeys(PLACES, answer)
+    triggers = dict.fromkeys(PLACES, tuple(starts))
+    if thought and may_think and not syntax.ends_thought:
+        # A thought may quote or draft a call. The grammar sees only the text from its trigger on,
+        # so the thought's own markers must be triggers too.
+        closer = literal(thought.close)
+        roots["thought"] = rules.add(f"{rules.without([thought.close])} ({closer} {answer})?")
+        roots["start"] = f"{calls.space} {_any_of(thought.openers)} {roots['thought']} | {answer}"
+        triggers["thought"] += (thought.close,)
+        triggers["start"] += thought.openers
+    return Grammar(rules.text(), roots, triggers)
 
 
 def eager_grammar(
@@ -74,13 +81,21 @@ def eager_grammar(
     # could be refused.
     enders = [thought.close[:-3]]
     exits = [f"{literal(thought.close)} {answer}"]
-    if calls:
+    if calls and family.calls.ends_thought:
         enders += family.calls.open
         exits.append(calls)
     # The model may stop inside its thought. The turn then ends the thought for it and asks again.
     thinking = rules.add(f"{rules.without(enders)} ({' | '.join(exits)})?")
     start = f"{space} {literal(thought.open)} {thinking} | {answer}" if may_think else answer
     return Grammar(rules.text(), {"start": start, "thought": thinking, "answer": answer})
+
+
+def no_call_first(family: Family, *, may_be_empty: bool) -> str:
+    """Any text that does not begin as one of the family's calls does."""
+    firsts = {opener[0] for opener in family.calls.open} | ({"{"} if family.calls.bare else set())
+    points = sorted(map(ord, firsts))
+    others = char_class([(0, 32), *((point, point) for point in points)], negated=True)
+    return f"root ::= ({others} [^\\x00]*){'?' if may_be_empty else ''}\n"
 
 
 def _calls(rules: Rules, family: Family, tools: Mapping[str, Any], *, several: bool) -> str:

@@ -1,22 +1,40 @@
-"""Notices when a model says the same thing over and over."""
+"""Notices when a model says the same thing over and over.
+
+Real data repeats too, so outside a thought the limits are far above what people ask for.
+"""
 
 from enum import IntEnum
 
+from gateway.chat.errors import Loop
+
+MOST_EQUAL_CALLS = 64
 LEAST_REPEATS = 4
 LONGEST_PERIOD = 4096
 LOOK_EVERY = 128
 SAMPLE = 1024
-"""Characters. The last so many are looked for in the text before them."""
-KEPT = LEAST_REPEATS * LONGEST_PERIOD
+"""The last so many characters are looked for in the text before them."""
 
 
-class Span(IntEnum):
-    """How many characters of exact repetition make a loop."""
+class Limit(IntEnum):
+    """The most characters of exact repetition that are not yet a loop."""
 
     THOUGHT = 2048
-    PROSE = 4096
-    DATA = 8192
-    """Code, a call, JSON, a table, a log, or anything without a letter."""
+    DATA_IN_THOUGHT = 8192
+    """Code, a table, or anything without a letter."""
+    ANSWER = 64 << 10
+    """Also for the arguments of a call."""
+
+
+class EqualCalls:
+    """Counts how many times in a row the same call has been written."""
+
+    def __init__(self) -> None:
+        self._last: tuple[str, str] | None = None
+        self.in_a_row = 0
+
+    def count(self, name: str, arguments: str) -> None:
+        self.in_a_row = self.in_a_row + 1 if (name, arguments) == self._last else 1
+        self._last = (name, arguments)
 
 
 class LoopWatch:
@@ -33,16 +51,31 @@ class LoopWatch:
         self._new_size += len(text)
         return self._new_size >= LOOK_EVERY
 
-    def sees_loop(self, span: Span) -> bool:
+    def sees_loop(self, limit: Limit) -> bool:
         # Backwards, since only a forward search is sure to take linear time.
-        recent = self._backwards = ("".join(self._new)[::-1] + self._backwards)[:KEPT]
-        self._new, self._new_size = [], 0
+        recent = ("".join(self._new)[::-1] + self._backwards)[: Limit.ANSWER + LONGEST_PERIOD]
+        self._backwards, self._new, self._new_size = recent, [], 0
         period = recent.find(recent[:SAMPLE], 1, LONGEST_PERIOD + SAMPLE)
         if period < 0:
             return False
         unit = recent[:period]
-        is_a_log = "\n" in unit and any(map(str.isdigit, unit)) and span is Span.PROSE
-        if is_a_log or "|" in unit or not any(map(str.isalpha, unit)):
-            span = Span.DATA
-        size = max(span, LEAST_REPEATS * period)
+        if "|" in unit or not any(map(str.isalpha, unit)):
+            limit = max(limit, Limit.DATA_IN_THOUGHT)
+        # One more round than the limit, so that data of just that size may still end.
+        size = max(limit + period, LEAST_REPEATS * period)
         return len(recent) >= size and recent[period:size] == recent[: size - period]
+
+
+LOOPS = {
+    "loop": f"it repeated the same text for over {Limit.ANSWER:,} characters",
+    "call_loop": f"it made the same call over {MOST_EQUAL_CALLS} times in a row",
+    "thought_loop": "its thought kept repeating itself",
+}
+
+
+def loop_error(kind: str) -> Loop:
+    message = (
+        f"The model was stopped in a loop: {LOOPS[kind]}. Change the prompt or the sampling "
+        "settings. If the repetition is meant, set `stop-loops = false` in the preset."
+    )
+    return Loop(422, message, code="loop")

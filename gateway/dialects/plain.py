@@ -50,6 +50,7 @@ class PlainText:
         self._first = Step(path, body)
         self._step: Step | None = self._first
         self._said: list[str | int] = []
+        self._text: list[str] = []
         self._counted = 0
         self._earlier_output = 0
         self._last: Json | None = None
@@ -87,12 +88,13 @@ class PlainText:
         is_one_token = len(tokens) == 1 and self.usage.output == self._counted + 1
         # The worker holds back text that might become a stop string, apart from its token.
         self._said.append(tokens[0] if is_one_token and not self._request.stop else text)
+        self._text.append(text)
         self._counted = self.usage.output
 
     def can_be_taken_up(self, validated: bool) -> bool:
         if self._said and not self._counted:  # Its server does not count until the end.
             return False
-        path, body = self._first
+        path, body, _ = self._first
         is_text = path == "/completion" and isinstance(body["prompt"], str | list)
         has_grammar = bool(body.get("grammar"))
         return not self._said or (
@@ -104,9 +106,9 @@ class PlainText:
         self._earlier_output = self.usage.output = self._counted
         if not self._said:
             return []
-        path, body = self._first
+        path, body, _ = self._first
         start = body["prompt"] if isinstance(body["prompt"], list) else [body["prompt"]]
-        body = body | {"prompt": as_one_prompt([*start, *self._said]), "grammar": ""}
+        body = body | {"prompt": as_one_prompt([*start, *self._said])}
         if (limit := self._request.max_tokens) is not None:
             if self._counted >= limit:
                 self._step = None
@@ -114,7 +116,7 @@ class PlainText:
                 self._count(self._last)
                 return self.end_step()
             body["n_predict"] = limit - self._counted
-        self._step = Step(path, body)
+        self._step = Step(path, body, "".join(self._text))
         return []
 
     def end_step(self) -> list[Event]:
@@ -128,8 +130,8 @@ class PlainText:
     def hurry(self) -> list[Event]:
         return []  # It holds nothing back.
 
-    def go_on(self, bias: float) -> None:
-        """Plain text may end anywhere, so it never ends early."""
+    def go_on(self, bias: float) -> list[Event]:
+        return []  # Plain text may end anywhere, so it never ends early.
 
     def accept_end(self) -> list[Event]:
         return []

@@ -11,11 +11,13 @@ from gateway.chat.messages import Assistant, Media, TextMessage, Tool
 from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.dialects.call_text import with_calls_in_text
 from gateway.dialects.constraints import (
+    answer_grammar,
     foreign_format,
     forwarded_format,
     forwarded_tools,
     turn_grammar,
 )
+from gateway.dialects.eaten import GAP, eaten_texts, protect
 from gateway.dialects.grammar import Grammar
 from gateway.dialects.masking import Masking, structure_tags
 from gateway.dialects.opening import Opening, open_turn
@@ -35,6 +37,7 @@ from gateway.prepare.history import (
     with_call_ids,
     with_schema_shown,
 )
+from gateway.prepare.markers import BAR
 from gateway.prepare.messages import Normaliser
 from gateway.prepare.pairing import pair_calls
 from gateway.prepare.reasoning import lift_inline_thought
@@ -90,6 +93,8 @@ class Plan:
     """Where the client's own markers begin in the prompt, if they are kept unmasked."""
     partings: Partings = field(default_factory=Partings)
     grammar: Grammar | None = None
+    answer_grammar: str = ""
+    """For a forwarded answer that has to be continued under its schema."""
     forwarded: Json = field(default_factory=dict)
     """The messages, tools and constraints for the worker's chat route. Send `for_worker()`."""
 
@@ -158,6 +163,13 @@ class Planner:
         sent_tools = tools
         if safe:
             history, tools, kwargs = safe
+        if profile.markers != "raw" and (eaten := eaten_texts(self._source, tags)):
+            # Only the template is to be misled, unless the worker renders it.
+            gap = GAP if family else BAR
+            protected = protect(history, eaten, gap)
+            if protected != history and not family:
+                masked, tags = True, (*tags, *sorted(set().union(*eaten.values())))
+            history = protected
         if profile.repair_history and not self._traits.calls:
             syntax = self._known.calls if self._known else None
             history = [with_calls_in_text(message, syntax) for message in history]
@@ -274,11 +286,12 @@ class Planner:
             plan.forwarded["tools"] = forwarded_tools(request, tools, self._model.foreign)
         if request.schema is not None and self._model.foreign:
             plan.forwarded["response_format"] = foreign_format(request.schema)
-        elif request.schema is not None and not plan.opening.answer:
-            grammar = None if tools else self._forwarded_grammar(plan, history)
-            if grammar:
+        elif request.schema is not None:
+            plan.answer_grammar = answer_grammar(request)
+            grammar = plan.answer_grammar if plan.opening.answer else None
+            if not tools and (grammar := grammar or self._forwarded_grammar(plan, history)):
                 plan.forwarded["grammar"] = grammar
-            else:
+            elif not plan.opening.answer:
                 plan.forwarded["response_format"] = forwarded_format(request.schema)
 
     def _forwarded_message(self, message: TextMessage) -> Json:
@@ -303,4 +316,5 @@ class Planner:
 
     def _render(self, family: Family, history: History, tools: list[Tool], kwargs: Json) -> str:
         variables = {"bos_token": self._model.bos, "eos_token": self._model.eos} | kwargs
-        return render_prompt(self._source, self._traits, family, history, tools, variables)
+        prompt = render_prompt(self._source, self._traits, family, history, tools, variables)
+        return prompt.replace(GAP, "")

@@ -1,32 +1,54 @@
 """The dialect in which the gateway renders and parses, and the worker only completes text."""
 
+from dataclasses import dataclass, field
+
 from gateway.chat.errors import EndedEarly
-from gateway.chat.events import Event, Finish, FinishReason, Logprobs, Repair, Text, Usage
+from gateway.chat.events import (
+    Event,
+    Finish,
+    FinishReason,
+    Logprobs,
+    Recovery,
+    Repair,
+    Text,
+    Usage,
+)
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.completion import Chunk, Completion, decode_chunk
+from gateway.dialects.early_ends import OPEN, Verdict, unfinished, verdict_on
 from gateway.dialects.generation import (
     CONTEXT_MARGIN,
     Step,
     against_ending,
     broken_stream,
-    may_lose_grammar,
     refusal_in,
     stops_loops,
     summed_timings,
     with_bias,
 )
-from gateway.dialects.grammar import Place
-from gateway.dialects.loops import LoopWatch, Span
+from gateway.dialects.grammar import Place, no_call_first
+from gateway.dialects.loops import LOOPS, MOST_EQUAL_CALLS, Limit, LoopWatch, loop_error
 from gateway.dialects.parse.parser import Expectations, Parser
-from gateway.dialects.reading import Reading
+from gateway.dialects.reading import Position, Reading
 from gateway.dialects.stops import Stops
-from gateway.dialects.unfinished import unfinished
 from gateway.dialects.unread import expected_tools
 from gateway.families.table import BY_NAME
 from gateway.presets.model import Profile
 
 THOUGHT_SHARE = 0.75
 """Of the tokens left, the most that a thought may take when JSON or a call has to follow it."""
+ALTERNATIVES = 4
+"""How many of the likeliest tokens are asked for, to add up the probability of an end."""
+
+
+@dataclass
+class Trial:
+    """Text that the model did not choose to write. It counts only if it leads to no call."""
+
+    start: Position
+    fallback: str = ""
+    """The answer to give if it does."""
+    events: list[Event] = field(default_factory=list)
 
 
 class Rendered:
@@ -48,8 +70,14 @@ class Rendered:
         self._ends = set(self._vocabulary.ends)
         self._thoughts_ended = 0
         self._redirected = False
-        self._grammar_lost = False
+        self._must_answer = False
+        self._trial: Trial | None = None
+        self._left: str | None = None
+        """How the turn fell short where the last step ended."""
+        self._grammar_start: tuple[Place, int] = ("start", 0)
+        """The place and the piece at which the grammar was last at its root."""
         self._timings: Json = {}
+        self._loop: str | None = None
         self._done = False
         self._begin_step()
 
@@ -58,7 +86,7 @@ class Rendered:
         self._doubtful_token: int | None = None
         """A control token that the worker did not print. It was an end token if the step ends."""
         self._cut_for: str | None = None
-        """The kind of repair for which we left the step."""
+        """The reason for which we left the step."""
         self.interrupted = False
 
     @property
@@ -74,7 +102,6 @@ class Rendered:
             stream_arguments=(
                 self._profile.stream_arguments and request.stream and not request.strict_tools
             ),
-            stop_loops=self._profile.stop_loops,
             lead=self._completion.plan.opening.lead,
             json=request.schema is not None,
             # A grammar lets the model spell a marker out.
@@ -82,39 +109,80 @@ class Rendered:
         )
 
     def next_step(self) -> Step | None:
+        if self._loop:
+            raise loop_error(self._loop)
         if self._done:
             return None
         self._begin_step()
-        body = self._completion.body(self._request, self._reading.said)
-        # A grammar starts at its root, so it cannot take over in the middle of a call.
-        if not self._grammar_lost and (self._parser.in_thought or not self._parser.in_call):
-            body |= self._completion.grammar(self._place)
+        grammar, written = self._grammar()
+        body = self._completion.body(self._request, self._reading.said) | grammar
         if self._request.max_tokens is not None:
             body["n_predict"] = self._request.max_tokens - self.usage.output
         if self._bias is not None:
             body = against_ending(body, self._ends, self._bias)
-            body["n_probs"] = body.get("n_probs") or 1
+            body["n_probs"] = max(body.get("n_probs") or 0, ALTERNATIVES)
         if self._thoughts_ended > 1 and self._family.thought and not self._family.answer_open:
             body = with_bias(body, self._vocabulary.ids_of(self._family.thought.openers), False)
         if self._stops or self._budget or self._bias or (self._forced and self._parser.in_thought):
             # We may leave before the last event, which has the timings.
             body["timings_per_token"] = True
-        return Step("/completion", body)
+        return Step("/completion", body, written)
+
+    def _grammar(self) -> tuple[Json, str]:
+        """The step's grammar fields, and the text that this grammar has allowed so far."""
+        parser, completion = self._parser, self._completion
+        if self._must_answer:
+            self._must_answer = False
+            return {"grammar": no_call_first(self._family, may_be_empty=parser.has_answer)}, ""
+        if not completion.plan.grammar:
+            return {}, ""
+        has_begun = parser.has_answer or parser.calls_sent
+        if parser.in_thought or not (parser.in_arguments or (self._forced and has_begun)):
+            self._grammar_start = (self._place, len(self._reading.said))
+            return completion.grammar(self._place), ""
+        place, piece = self._grammar_start
+        written = self._reading.text_from(piece)
+        prefill = completion.plan.opening.answer
+        if prefill and self._forced and self._request.tool_choice != "required":
+            opener = self._family.answer_open[0] if self._family.lead else ""
+            place, written = "answer", opener + prefill + written
+        return completion.grammar(place, from_here=True), written
 
     @property
     def _place(self) -> Place:
         if self._parser.in_thought:
             return "thought"
-        return "answer" if self._reading.said else "start"
+        has_begun = self._reading.said if self._forced else self._parser.has_answer
+        return "answer" if has_begun else "start"
 
     def read(self, payload: bytes) -> list[Event]:
         chunk = decode_chunk(payload)
         if chunk.error:
             raise refusal_in(chunk.error)
-        return self._read_chunk(chunk)
+        return self._for_client(self._read_chunk(chunk))
 
     def hurry(self) -> list[Event]:
-        return self._past_stops(self._reading.hurry()) if self._parser.in_call else []
+        in_call = self._parser.in_call and not self._trial
+        return self._for_client(self._reading.hurry()) if in_call else []
+
+    def _for_client(self, events: list[Event]) -> list[Event]:
+        if trial := self._trial:
+            trial.events += events
+            if not self._has_quoted_its_end(trial):
+                return []
+            events, self._trial = trial.events, None
+        if self._stops:
+            events = self._stops.filter(events)
+            self.interrupted = self.interrupted or bool(self._stops.hit)
+        return events
+
+    def _has_quoted_its_end(self, trial: Trial) -> bool:
+        """A model that goes on to spell out its end token had meant that token as text."""
+        texts = tuple(filter(None, map(self._vocabulary.control.get, self._ends)))
+        start = trial.start.pieces
+        first_pieces = self._reading.said[start : start + max(map(len, texts), default=0)]
+        spelled = "".join(text for text, _ in first_pieces)
+        return self._left == "backtick" and spelled.startswith(texts)
 
     def _read_chunk(self, chunk: Chunk) -> list[Event]:
         count = max(chunk.tokens_predicted - self._last.tokens_predicted, 0)
@@ -123,13 +191,18 @@ class Rendered:
         if not self.usage.prompt:
             self._see_prompt_size(chunk.tokens_evaluated)
         events = self._settle_doubt(chunk)
-        self._last = chunk
-        self.usage.output += count
+        is_first, self._last = not self._last.tokens_predicted, chunk
         if token in self._ends or not (chunk.content or count):
+            self.usage.output += count
             return events
-        if self._bias and self._outlives_its_bias(chunk):
-            self.interrupted = True
-        elif not chunk.content and token in self._vocabulary.control:
+        if self._bias:
+            events += self._check_bias(chunk, is_first)
+            if self.interrupted:
+                # Inside a step, the token that was not wanted stands for the end token.
+                self.usage.output += self._cut_for == "end" and not is_first
+                return events
+        self.usage.output += count
+        if not chunk.content and token in self._vocabulary.control:
             self._doubtful_token = token
         else:
             events += self._hear(chunk.content, token if count == 1 else None, count)
@@ -149,58 +222,79 @@ class Rendered:
             return []
         return self._hear(self._vocabulary.control[token], token, 1)
 
-    def _outlives_its_bias(self, chunk: Chunk) -> bool:
-        """The bias is to get past an early end, and must not make a finished answer ramble on."""
-        left = self._unfinished()
-        if chunk.likeliest in self._ends:
-            return not left or (self._forced and left == "thought" and chunk.tokens_predicted > 1)
-        if chunk.likeliest is None and not left and not self._forced:
-            # With a draft model, we are not told when it would have ended. It goes on unbiased.
-            self._bias, self._cut_for = None, "unbiased"
-            self.usage.output -= 1
-            return True
-        return False
+    def _check_bias(self, chunk: Chunk, is_first: bool) -> list[Event]:
+        """Leave the step where the bias has kept the model from an end that it is allowed."""
+        parser = self._parser
+        if not is_first and chunk.likeliest not in self._ends:
+            if chunk.likeliest is None and not (parser.in_thought or parser.in_call):
+                # With a draft model, we are not told when it would have ended. It goes on unbiased.
+                self._bias = None
+                self._leave("unbiased")
+            return []
+        if not is_first:
+            self._left = self._unfinished()
+            if self._forced and self._left == "thought":
+                self._leave("end")
+                return []
+        may_call = bool(self._request.callable_tools)
+        verdict = verdict_on(self._left, chunk.probability_of(self._ends), may_call)
+        if verdict is Verdict.END:
+            self._leave("end")
+            return []
+        if verdict is Verdict.CONTINUE_WITH_TEXT and not self._trial:
+            self._trial = Trial(self._reading.position)
+        return [Recovery(self._left)] if self._left and self._left not in OPEN else []
+
+    def _leave(self, reason: str) -> None:
+        self._cut_for, self.interrupted = reason, True
 
     def _hear(self, text: str, token: int | None, count: int) -> list[Event]:
         parser = self._parser
-        was_thinking, mentions, repeats = parser.in_thought, parser.mentions, parser.repeats_held
+        was_thinking, mentions, equal_calls = parser.in_thought, parser.mentions, parser.equal_calls
         if was_thinking:
             self.usage.reasoning += count
         events = self._reading.hear(text, token)
         if parser.in_thought and not was_thinking:
             self.usage.reasoning += count
-        if self._loops and parser.repeats_held > repeats:
-            self._loops = LoopWatch()  # Equal calls have their own rule.
-        if self._loops and self._loops.hear(text) and self._loops.sees_loop(self._loop_span):
-            self._cut_for = "thought_loop" if self._unfinished() == "thought" else "loop"
+        if self._loops and parser.equal_calls > max(equal_calls, 1):
+            self._loops = LoopWatch()  # Equal calls have their own limit.
+        if parser.ended or (self._trial and parser.calls_sent):
+            self._leave("end")
+        elif self._loops and parser.equal_calls > MOST_EQUAL_CALLS:
+            self._leave("call_loop")
+        elif self._loops and self._loops.hear(text) and self._loops.sees_loop(self._loop_limit):
+            self._leave("thought_loop" if self._is_thinking else "loop")
         elif self._is_over_budget():
-            self._cut_for = "thinking_budget"
+            self._leave("thinking_budget")
         elif parser.mentions > mentions and self._is_held_by_grammar():
-            self._cut_for = "mention"
-        events = self._past_stops(events)
-        self.interrupted = bool(self._cut_for or parser.ended or self._stop_string)
+            self._leave("mention")
         return events
 
-    def _past_stops(self, events: list[Event]) -> list[Event]:
-        return self._stops.filter(events) if self._stops else events
+    @property
+    def _is_thinking(self) -> bool:
+        parser = self._parser
+        return parser.in_thought and not (parser.in_call or parser.has_calls)
 
     @property
-    def _loop_span(self) -> Span:
-        if self._parser.in_call or self._parser.in_code:
-            return Span.DATA
-        return Span.THOUGHT if self._parser.in_thought else Span.PROSE
+    def _loop_limit(self) -> Limit:
+        if not self._is_thinking:
+            return Limit.ANSWER
+        return Limit.DATA_IN_THOUGHT if self._parser.in_code else Limit.THOUGHT
 
     def _is_over_budget(self) -> bool:
         spent = self._budget is not None and 0 < self._budget <= self.usage.reasoning
-        return spent and self._unfinished() == "thought" and self._has_room()
+        return spent and self._is_thinking and self._has_room()
 
     def _is_held_by_grammar(self) -> bool:
         """A new step, with the marker in its prompt, frees the model from what would follow it."""
         has_grammar = self._completion.plan.grammar is not None
         return has_grammar and (self._parser.in_thought or not self._forced) and self._has_room()
 
+    def _as_if_ended(self) -> Parser:
+        return self._reading.as_if_ended() if self._parser.is_undecided else self._parser
+
     def _unfinished(self) -> str | None:
-        return unfinished(self._parser, self._request, self._profile.recover, self._forced)
+        return unfinished(self._as_if_ended(), self._request, self._profile.recover, self._forced)
 
     def _see_prompt_size(self, tokens: int) -> None:
         self.usage.prompt = tokens
@@ -225,26 +319,33 @@ class Rendered:
             raise broken_stream()
         self._timings = summed_timings(self._timings, self._last.timings or {})
         self.usage.cached = min(max(self._timings.get("cache_n", 0), 0), self.usage.prompt)
+        reason = self._cut_for
         if self._stop_string or self._parser.ended:
             return self._finish()
-        if self._last.stop_type == "limit" or (self._cut_for and not self._has_room()):
+        if reason in LOOPS and (reason != "thought_loop" or self._thoughts_ended > 1):
+            return self._end_in_loop(reason)
+        if reason == "end":
+            return self.accept_end()
+        if self._last.stop_type == "limit" or (reason and not self._has_room()):
             return self._finish(cut=True)
-        if self._cut_for:
-            return self._repair(self._cut_for)
+        if reason:
+            return self._repair(reason)
         if not self._has_room():
             return self._finish()
-        left = self._unfinished()
-        will_not_end_thought = self._owes_answer() and self._bias is not None
-        if left and not will_not_end_thought:
-            raise EndedEarly(left)
+        self._left = self._unfinished()
+        will_not_end_thought = self._forced and self._left == "thought" and self._bias is not None
+        if self._left and not will_not_end_thought:
+            raise EndedEarly
         return self.accept_end()
+
+    def _end_in_loop(self, kind: str) -> list[Event]:
+        """All that was said is sent, and the error follows it."""
+        *events, _ = self._finish(cut=True)
+        self._loop = kind
+        return [*events, Repair(kind)]
 
     def _repair(self, kind: str) -> list[Event]:
         match kind:
-            case "loop":
-                return [Repair(kind), *self._finish(cut=True)]
-            case "thought_loop" if self._thoughts_ended > 1:
-                return [Repair(kind), *self._finish(cut=True)]
             case "thought_loop":
                 self._loops = LoopWatch()
                 return [*self._end_thought(), Repair(kind)]
@@ -257,50 +358,55 @@ class Rendered:
             case _:
                 return []
 
-    def go_on(self, bias: float) -> None:
+    def go_on(self, bias: float) -> list[Event]:
         self._bias = bias
+        # Any other kind is counted once the model's probabilities have allowed it.
+        return [Recovery(self._left)] if self._left in OPEN else []
 
     def accept_end(self) -> list[Event]:
-        if self._owes_answer():
+        if self._trial or not self._has_room():
+            return self._finish()
+        ended = self._as_if_ended()
+        if self._forced and ended.in_thought and not ended.has_calls:
             return [*self._end_thought(), Repair("unended_thought")]
-        parser = self._parser
-        said_only_dropped_calls = (
-            parser.has_calls and not parser.calls_sent and not parser.has_answer
-        )
-        if said_only_dropped_calls and self._family.answer_open and not self._redirected:
-            return self._redirect()
+        if ended.last_calls and not ended.calls_sent and not self._redirected:
+            return self._redirect(ended.last_calls)
         return self._finish()
 
-    def _redirect(self) -> list[Event]:
-        """Take back a call that cannot be sent, and begin what the request allows in its place."""
-        self._redirected = True
-        self._reading.rewind()
+    def _redirect(self, calls: str) -> list[Event]:
+        """Take back calls that cannot be sent, and have the model write what the request allows."""
+        family, may_call = self._family, bool(self._request.callable_tools)
+        if may_call and not (family.headers or self._parser.in_thought):
+            return self._finish()  # They were written under the grammar, or it did not see them.
+        self._redirected, self._bias = True, None
+        if family.answer_open:
+            self._reading.rewind()
+        else:
+            before = self._reading.text_from(0).removesuffix(calls)
+            blank = 0 if self._parser.has_answer else len(before) - len(before.rstrip())
+            self._reading.take_back(len(calls) + blank)
         events = self._end_thought() if self._parser.in_thought else []
-        family = self._family
-        may_call = self._request.callable_tools and family.headers
-        opener = family.calls.open[0] if may_call else family.answer_open[0]
-        return [*events, *self._reading.write(opener), Repair("redirected_call")]
+        if family.answer_open and not self._parser.has_answer:
+            is_call = may_call and family.headers
+            events += self._reading.write((family.calls.open if is_call else family.answer_open)[0])
+        if not may_call:
+            # If it will only call, that text is a better answer than none.
+            fallback = "" if self._parser.has_answer else calls.strip()
+            self._trial = Trial(self._reading.position, fallback)
+            self._must_answer = not self._request.fields.get("grammar")
+        return [*events, Repair("call_not_allowed" if not may_call else "redirected_call")]
 
     def can_be_taken_up(self, validated: bool) -> bool:
-        if self._request.fields.get("grammar"):
-            return self._reading.is_blank
-        return not self._is_inside_grammar() or may_lose_grammar(self._request, validated)
+        return self._reading.is_blank or not self._request.fields.get("grammar")
 
     def take_up(self) -> list[Event]:
         """What the client has not seen is said again, so a held call starts from its opener."""
         self._reading.rewind()
-        self._grammar_lost = self._is_inside_grammar()
         return [] if self._has_room() else self._finish(cut=True)
 
     def move_to(self, completion: Completion) -> None:
         """Another worker has its own marker for media."""
         self._completion = completion
-
-    def _is_inside_grammar(self) -> bool:
-        return self._forced and bool(self._parser.has_answer or self._parser.calls_sent)
-
-    def _owes_answer(self) -> bool:
-        return self._forced and self._unfinished() == "thought"
 
     @property
     def _stop_string(self) -> str | None:
@@ -308,25 +414,24 @@ class Rendered:
 
     def _finish(self, cut: bool = False) -> list[Event]:
         self._done = True
-        parser = self._parser
-        events = [] if self._stop_string or parser.ended else parser.finish(cut)
-        if self._request.tool_choice == "none" and parser.has_calls and not parser.has_answer:
-            events.append(Text(self._unsent_call()))
+        events = [] if self._stop_string or self._parser.ended else self._parser.finish(cut)
+        if trial := self._trial:
+            events = [*trial.events, *events]
+            if self._parser.has_calls or self._parser.ended_in_call:
+                self._reading.rewind(trial.start)
+                events, cut = self._parser.finish(), False
+                events += [Text(trial.fallback)] if trial.fallback else []
         if self._stops:
             events = self._stops.filter(events, last=True)
         reason: FinishReason = "stop"
         if cut:
             reason = "length"
-        elif parser.calls_sent:
+        elif self._parser.calls_sent:
             reason = "tool_calls"
         finish = Finish(reason, self.usage, self._timings, self._stop_string)
         finish.context_full = cut and self._fills_context() and not self._is_at_limit()
+        finish.was_repeating = cut and bool(self._loops and self._loops.sees_loop(Limit.THOUGHT))
         return [*events, finish]
-
-    def _unsent_call(self) -> str:
-        """A model that would only call has said this much, which is better than nothing."""
-        text, thought = self._reading.unseen_text, self._family.thought
-        return (text.split(thought.close, 1)[-1] if thought else text).strip()
 
     def _end_thought(self, last_words: str = "") -> list[Event]:
         thought = self._family.thought
@@ -337,4 +442,4 @@ class Rendered:
         opens_answer = self._family.answer_open
         if self._thoughts_ended > 1 and opens_answer and not text.endswith(opens_answer):
             text += opens_answer[0]  # Or it would only begin a third.
-        return self._reading.write(text)
+        return self._for_client(self._reading.write(text))

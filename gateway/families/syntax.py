@@ -20,6 +20,8 @@ class Thought:
     """A thought may also begin after the answer has."""
     also_open: tuple[str, ...] = ()
     """Slips of `open`."""
+    has_strays: bool = False
+    """The model tacks an empty thought onto its answer, or a spare closer onto its next call."""
 
     @property
     def openers(self) -> tuple[str, ...]:
@@ -85,6 +87,16 @@ class Calls:
     def inner_opener(self) -> str:
         """How a call begins if the model leaves out the block's opener, where that can be told."""
         return "" if self.head.startswith("{") else first_text(self.head)
+
+    @property
+    def name_comes_first(self) -> bool:
+        """The tool's name follows the opener, with no markup between."""
+        return self.head.startswith("{name}") and not self.start
+
+    @property
+    def starts(self) -> tuple[str, ...]:
+        """The markers with which a block, or a call inside one, begins."""
+        return (*self.open, *filter(None, [self.inner_opener]))
 
     @property
     def closers(self) -> tuple[str, ...]:

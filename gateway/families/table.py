@@ -237,7 +237,13 @@ FAMILIES = (
         "gemma4",
         ("<|tool_call>", "<|channel>"),
         Calls(("<|tool_call>",), Literals("gemma"), head="call:{name}", tail="<tool_call|>"),
-        Thought("<|channel>thought", "<channel|>", "\n<channel|>", also_open=("<|channel>",)),
+        Thought(
+            "<|channel>thought",
+            "<channel|>",
+            "\n<channel|>",
+            also_open=("<|channel>",),
+            has_strays=True,
+        ),
     ),
     Family(
         "mistral-small",

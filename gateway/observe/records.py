@@ -14,6 +14,7 @@ class Figures(Summary):
     message: str | None
     tokens_per_second: float | None
     fallback_cause: str | None
+    was_repeating: bool
     phase: Phase
     """The last that it reached."""
     prompt_tokens: int
@@ -43,6 +44,7 @@ def figures_of(trace: Trace, key_name: str) -> Figures:
         "message": trace.error_message,
         "tokens_per_second": timings.get("predicted_per_second"),
         "fallback_cause": trace.fallback_cause,
+        "was_repeating": any(finish.was_repeating for finish in trace.finishes),
         "phase": at_the_end["phase"],
         "prompt_tokens": at_the_end["prompt_tokens"],
         "processed_tokens": at_the_end["processed_tokens"],

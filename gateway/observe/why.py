@@ -37,16 +37,16 @@ REPAIRS = {
     "argument_type": "an argument was given the type that its schema asks for",
     "attachment": "an attachment that the model cannot take was replaced by a note",
     "call_in_thought": "a call that was written inside a thought was taken as a call",
-    "call_loop": "a call that kept repeating was sent once",
+    "call_loop": "the model was stopped in a loop of equal calls",
     "call_not_allowed": "a call of a tool that was not allowed was left out",
     "cut_call": "a call that the token limit cut short was left out",
     "extra_call": "a second call was left out, since the client allows only one",
     "history": "the history was changed to fit the chat template",
-    "loop": "the reply was ended because it repeated itself",
+    "loop": "the model was stopped in a loop of repeated text",
     "malformed_call": "a call was malformed",
     "marker": "control tokens in the client's text were masked",
     "stray_marker": "a stray marker was taken out of the reply",
-    "thought_loop": "a thought was ended because it repeated itself",
+    "thought_loop": "a thought was ended because it was in a loop",
     "unclosed_call": "a call that the model left open was closed",
     "unread_call": "the reply looks like a call that could not be read, so run `probe`",
 }
@@ -59,7 +59,7 @@ RECOVERIES = {
 ADVICE = {
     "invalid_api_key": "Give the client one of the gateway's keys.",
     "model_load_failed": "`logs` has the worker's last lines, and `doctor` checks the machine.",
-    "schema_violation": "Try `schema-in-prompt = true` in the preset, or a stronger model.",
+    "schema_violation": "Describe the rule that was broken in the schema, or try a stronger model.",
     "worker_lost": "`logs` has the worker's last lines.",
 }
 NO_LOAD = "`load-on-startup` and `pin` in the preset would keep the model ready."
@@ -152,7 +152,9 @@ def _working(request: Figures) -> Iterator[str]:
     yield f"The reply took {_time(seconds)} for {tokens.output:,} tokens{pace}."
     if 2 * tokens.reasoning > tokens.output and seconds >= WORTH_ADVICE_SECONDS:
         yield f"{tokens.reasoning:,} of those were thinking, which `reasoning-budget` can limit."
-    if request["finish"] == "length":
+    if request["finish"] == "length" and request["was_repeating"]:
+        yield "It was cut short in what looks like a loop, so more tokens are unlikely to help."
+    elif request["finish"] == "length" and request["error"] != "loop":
         yield "It was cut short. Raise the client's token limit or the preset's `ctx-size`."
 
 

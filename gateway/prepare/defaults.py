@@ -7,12 +7,6 @@ from gateway.chat.request import ChatRequest, Thinking
 from gateway.prepare.sampling import check_sampling, with_biases_as_pairs, with_numbers
 from gateway.prepare.thinking import BUDGET_KWARG, SWITCHES
 from gateway.presets.model import Profile
-from gateway.schemas.shape import has_open_list_of_choices
-
-PENALTIES = {"frequency_penalty", "presence_penalty", "repeat_penalty", "dry_multiplier"}
-# A model that is unsure when to end a list of enum values repeats them until its tokens run out.
-# This tips it towards the end. A cap in the grammar would instead cut a long list that is right.
-LIST_PENALTY = 0.3
 
 
 def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
@@ -29,8 +23,6 @@ def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
     if constrained or "grammar" in request.fields:
         schema = request.schema
         fields.pop("grammar", None)
-    if has_open_list_of_choices(schema) and not (fields.keys() | request.fields.keys()) & PENALTIES:
-        fields["frequency_penalty"] = LIST_PENALTY
     fields = with_numbers(with_biases_as_pairs(fields | request.fields))
     check_sampling(fields)
     max_tokens = profile.max_tokens if request.max_tokens is None else request.max_tokens

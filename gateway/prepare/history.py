@@ -262,10 +262,16 @@ def with_call_ids(history: History, pattern: str) -> History:
 
 
 def with_schema_shown(history: History, schema: object) -> History:
-    """At the end of the system prompt, where it stays the same from turn to turn."""
+    """At the end of the last user message, so that all before it stays in the prompt cache."""
+    if not isinstance(schema, dict) or schema in ({}, {"type": "object"}):
+        return history
     shown = f"Answer with JSON that fits this schema:\n{json.dumps(schema, ensure_ascii=False)}"
-    leading, rest = _split_leading_system(history)
-    return [*leading[:-1], _merged([*leading[-1:], System(shown)]), *rest]
+    users = [at for at, message in enumerate(history) if isinstance(message, User)]
+    if not users:
+        leading, rest = _split_leading_system(history)
+        return [*leading[:-1], _merged([*leading[-1:], System(shown)]), *rest]
+    last = users[-1]
+    return [*history[:last], _merged([history[last], User(shown)]), *history[last + 1 :]]
 
 
 def text_before_calls(history: History) -> History:

@@ -42,7 +42,7 @@ class Profile:
     stop_loops: bool = True
     forced: tuple[str, ...] = ()
     """The fields, of the request or of this profile, for which the client has no say."""
-    schema_in_prompt: bool = False
+    schema_in_prompt: bool = True
     fallback: str | None = None
     display_name: str = ""
     description: str = ""

@@ -9,11 +9,12 @@ from gateway.chat.conversation import conversation_of
 from gateway.chat.events import CallStart, ClientEvent, Event, Finish, Text
 from gateway.chat.footprint import OWN_CACHE
 from gateway.chat.progress import WORTH_FOLLOWING
-from gateway.chat.request import ChatRequest
+from gateway.chat.request import REASONING_FORMATS, ChatRequest
 from gateway.chat.trace import Trace
 from gateway.dialects.foreign import Foreign
 from gateway.dialects.forward import Forwarded, chat_body
 from gateway.dialects.generation import Generation
+from gateway.dialects.logprobs import AnswerLogprobs
 from gateway.dialects.plan import Plan
 from gateway.dialects.rendered import Rendered
 from gateway.prepare.footprint import reply_checksum
@@ -120,6 +121,9 @@ class ChatJob(ReplyJob):
         choice = Choice(generation, check, unmasker)
         if self._trace.visit and plan.footprint.size >= WORTH_FOLLOWING:
             choice.progress = self._trace.progress
+        thought_is_text = REASONING_FORMATS.get(str(request.fields.get("reasoning_format")))
+        if request.top_logprobs is not None and thought_is_text != "inline":
+            choice.logprobs = AnswerLogprobs()
         self._texts, self._called = [], []
         return choice
 

@@ -12,8 +12,12 @@ from backends.workers.worker import Worker
 from gateway.chat.capture import Capture
 from gateway.chat.events import Event
 from gateway.chat.progress import Progress
-from gateway.dialects.generation import Generation
+from gateway.chat.request import Json
+from gateway.dialects.generation import Generation, Step
+from gateway.dialects.logprobs import AnswerLogprobs
 from gateway.dialects.unread import UNREAD_CALL, UnreadCalls
+from gateway.sandbox.parent import Sandbox, schema_overrun
+from gateway.schemas.remainder import remainder
 from gateway.turn.checks import ReplyCheck
 from gateway.turn.unmask import Unmasker
 
@@ -35,6 +39,11 @@ class Choice:
         self._has_begun = False
         self.progress: Progress | None = None
         """Set it to have the worker report on the prompt."""
+        self.logprobs: AnswerLogprobs | None = None
+        """Set it to leave the thought out of the log probabilities."""
+
+    def go_on(self, bias: float) -> None:
+        self._last_words = self.generation.go_on(bias)
 
     def accept_end(self) -> None:
         self._last_words = self.generation.accept_end()
@@ -47,14 +56,16 @@ class Choice:
         self._last_words = self.generation.take_up()
 
     async def stream(
-        self, worker: Worker, capture: Capture | None, patience: float
+        self, worker: Worker, sandbox: Sandbox, capture: Capture | None, patience: float
     ) -> AsyncGenerator[list[Event], None]:
         """Raises EndedEarly, or SchemaViolation once the events before the violation are out.
 
         A call is held back for at most `patience` seconds.
         """
-        async with aclosing(self._unchecked(worker, capture, patience)) as batches:
+        async with aclosing(self._unchecked(worker, sandbox, capture, patience)) as batches:
             async for batch in batches:
+                if self.logprobs:
+                    batch = self.logprobs.filter(batch)
                 if self._unmasker:
                     batch = self._unmasker.filter(batch)
                 if self._unread and self._unread.found_in(batch):
@@ -67,7 +78,7 @@ class Choice:
                     raise self._check.error
 
     async def _unchecked(
-        self, worker: Worker, capture: Capture | None, patience: float
+        self, worker: Worker, sandbox: Sandbox, capture: Capture | None, patience: float
     ) -> AsyncGenerator[list[Event], None]:
         generation = self.generation
         exact_ends = worker.prompts.exact_ends if worker.prompts else None
@@ -79,7 +90,7 @@ class Choice:
             if capture:
                 capture.begin_step()
             worker.files.check()
-            body = worker.props.fitted(step.body)
+            body = worker.props.fitted(await _body_of(step, sandbox, worker))
             if exact_ends:
                 await exact_ends.step_back(body, continues_a_reply=self._has_begun)
             self._has_begun, said_before = True, generation.usage.output
@@ -108,6 +119,16 @@ class Choice:
             if exact_ends and generation.usage.output <= said_before + 1:
                 exact_ends.note_unanswered(body)
             yield generation.end_step()
+
+
+async def _body_of(step: Step, sandbox: Sandbox, worker: Worker) -> Json:
+    """Text that the grammar would not have allowed, such as a client's prefill, frees the rest."""
+    if not step.written or not (grammar := step.body.get("grammar")):
+        return step.body
+    rest = await sandbox.run(
+        worker.spec.id, remainder, grammar, step.written, overrun=schema_overrun
+    )
+    return step.body | {"grammar": rest or ""}
 
 
 def _read(generation: Generation, payloads: list[bytes]) -> tuple[list[Event], BackendError | None]:

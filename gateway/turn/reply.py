@@ -11,9 +11,10 @@ from typing import assert_never
 from backends.workers.prompts.keeper import CachedTurn
 from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
-from gateway.chat.events import Begin, ClientEvent, Event, Finish, Repair, Usage
+from gateway.chat.errors import Loop
+from gateway.chat.events import Begin, ClientEvent, Event, Finish, Recovery, Repair, Reply, Usage
 from gateway.chat.limits import check_size
-from gateway.chat.request import ChatRequest
+from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
 from gateway.prepare.defaults import apply_profile
 from gateway.prepare.sampling import check_grammar_tokens
@@ -101,15 +102,19 @@ class ReplyJob(ABC):
     async def stream(self, worker: Worker) -> Batches:
         while self.choice < self._choices:
             running = self._running or self._begin_choice(self._choice_request())
-            async with aclosing(
-                running.stream(worker, self._trace.capture, self.patience)
-            ) as batches:
-                async for batch in batches:
-                    events = self._for_client(batch)
-                    if not self.streamed:
-                        self._held[-1] += events
-                    elif events:
-                        yield self._sent(events)
+            batches = running.stream(worker, self._sandbox, self._trace.capture, self.patience)
+            try:
+                async with aclosing(batches):
+                    async for batch in batches:
+                        events = self._for_client(batch)
+                        if not self.streamed:
+                            self._held[-1] += events
+                        elif events:
+                            yield self._sent(events)
+            except Loop as loop:
+                if not self.streamed:
+                    loop.details = _unsent(self._held[-1])
+                raise
             self.choice += 1
             self._running, self._discarded_tokens = None, 0
         self.finished = True
@@ -129,7 +134,7 @@ class ReplyJob(ABC):
         assert self._running
         match retry:
             case GoOn(bias):
-                self._running.generation.go_on(bias)
+                self._running.go_on(bias)
             case AcceptEnd():
                 self._running.accept_end()
             case AskAgain():
@@ -169,6 +174,9 @@ class ReplyJob(ABC):
             if isinstance(event, Repair):
                 trace.repairs.append(event.kind)
                 continue
+            if isinstance(event, Recovery):
+                trace.recoveries.append(event.kind)
+                continue
             if isinstance(event, Finish):
                 if self.choice == 0:
                     count_priming(event, self._cached)
@@ -192,6 +200,13 @@ class ReplyJob(ABC):
             reasoning_format=str(self._request.fields.get("reasoning_format", "auto")),
         )
         return [begin, *events]
+
+
+def _unsent(events: list[ClientEvent]) -> Json:
+    """What a reply had said when it failed, so that the client loses nothing of it."""
+    reply = Reply(list(events), Finish("length", Usage()))
+    calls = [{"name": call.name, "arguments": call.arguments} for call in reply.calls]
+    return {"text": reply.text, "tool_calls": calls}
 
 
 def _reseeded(request: ChatRequest, by: int) -> ChatRequest:

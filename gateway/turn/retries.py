@@ -57,7 +57,7 @@ class Retries:
             self._budget = RecoveryBudget(self._job.choice)
         match fault:
             case EndedEarly():
-                return self._continue_reply(fault)
+                return self._continue_reply()
             case SchemaViolation():
                 return self._ask_again(fault)
             case WorkerLost():
@@ -76,10 +76,9 @@ class Retries:
             case _:
                 assert_never(fault)
 
-    def _continue_reply(self, fault: EndedEarly) -> Retry:
+    def _continue_reply(self) -> Retry:
         if self.preset.profile.recover == "off" or not self._budget.biases:
             return AcceptEnd()
-        self._trace.recoveries.append(fault.kind)
         return GoOn(self._budget.biases.pop(0))
 
     def _ask_again(self, fault: SchemaViolation) -> Retry:

@@ -1,10 +1,13 @@
 """Gives the client back the markers that the model copied in their masked form."""
 
 import json
+import re
 from itertools import zip_longest
 
 from gateway.chat.events import CallArguments, CallEnd, Event, Logprobs, Reasoning, Repair, Text
 from gateway.prepare.markers import Mask
+
+JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
 class Unmasker:
@@ -42,10 +45,13 @@ class Unmasker:
         return [kind(original[: len(original) - len(self._held.text)])] if end else []
 
     def _whole_arguments(self, text: str) -> str:
-        """Decoded, in case the model has written a marker with escapes."""
+        """Each string is decoded, in case the model has written a marker with escapes."""
+        return JSON_STRING.sub(lambda found: self._whole_string(found[0]), text)
+
+    def _whole_string(self, literal: str) -> str:
         try:
-            values = json.loads(text)
+            value = json.loads(literal)
         except ValueError:
-            return self._mask.unmask(text)
-        original = self._mask.unmask(values)
-        return text if original == values else json.dumps(original, ensure_ascii=False)
+            return self._mask.unmask(literal)
+        original = self._mask.unmask(value)
+        return literal if original == value else json.dumps(original, ensure_ascii=False)

@@ -29,7 +29,6 @@ EDIT = (
     "</tool_call>"
 )
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-LONG_EDIT = EDIT.replace("so on", "-".join(map(str, range(400)))) + "\n"
 
 
 @pytest.fixture(scope="module")
@@ -39,17 +38,9 @@ def gateway(tmp_path_factory):
         case["id"]: {"model": scripted(folder, case["id"], case["reply"], case["template"])}
         for case in CASES
     }
-    looping = scripted(folder, "loop", ROUND, HERMES, loop=True)
-    long_calls = scripted(folder, "long-calls", LONG_EDIT, HERMES, loop=True)
     sections |= {
-        "loop": {"model": looping},
-        "allowed-loop": {"model": looping, "stop-loops": "false"},
-        "forwarded-loop": {"model": looping, "dialect": "worker"},
         "thought-loop": {"model": scripted(folder, "thought", ROUND, loop=True)},
         "caller": {"model": scripted(folder, "caller", EDIT, HERMES)},
-        "long-calls": {"model": long_calls, "ctx-size": 32768},
-        "forwarded-long-calls": {"model": long_calls, "ctx-size": 32768, "dialect": "worker"},
-        "shown": {"model": looping, "schema-in-prompt": "true"},
     }
     with GatewayServer(write_ini(folder, sections)) as server:
         yield server
@@ -65,24 +56,6 @@ def test_habit(gateway, case):
     else:
         fields = {"tools": TOOLS, "max_tokens": 400} | case.get("request", {})
         assert trimmed(both_ways(gateway, case["id"], **fields), expect) == expect
-
-
-@pytest.mark.parametrize("model", ["loop", "forwarded-loop"])
-def test_a_loop_is_stopped_long_before_the_context_is_full(gateway, model):
-    result = summary(gateway.chat(model, stream=True))
-    assert result["finish"] == "length" and 4000 < len(result["content"]) < 9000
-    assert gateway.metric("repairs_total", model=model, kind="loop") == 1
-
-
-@pytest.mark.parametrize("model", ["long-calls", "forwarded-long-calls"])
-def test_a_loop_of_long_calls_is_sent_once(gateway, model):
-    result = summary(gateway.chat(model, tools=TOOLS, stream=True))
-    assert (len(result["calls"]), result["finish"]) == (1, "tool_calls")
-    assert gateway.metric("repairs_total", model=model, kind="call_loop") == 1
-
-
-def test_a_preset_can_allow_a_loop(gateway):
-    assert len(summary(gateway.chat("allowed-loop", max_tokens=1300))["content"]) > 5000
 
 
 def test_a_loop_in_a_thought_ends_the_thought(gateway):
@@ -101,15 +74,6 @@ def test_an_image_fails_only_the_message_that_brings_it(gateway):
     later = [*shown, {"role": "assistant", "content": "Hm."}, *HELLO]
     assert gateway.chat("caller", later).status_code == 200
     assert gateway.metric("repairs_total", model="caller", kind="attachment") == 1
-
-
-def test_a_preset_can_show_the_schema(gateway):
-    body = {"messages": HELLO, "json_schema": {"description": "In rhyme."}}
-    prompts = [
-        gateway.http.post("/apply-template", json=body | {"model": model}).json()["prompt"]
-        for model in ("loop", "shown")
-    ]
-    assert ["In rhyme." in prompt for prompt in prompts] == [False, True]
 
 
 @pytest.mark.parametrize("dialect", ["auto", "worker"])

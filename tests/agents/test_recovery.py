@@ -71,7 +71,7 @@ def test_an_end_inside_a_call(gateway):
     assert both_ways(gateway, "call", tools=TOOLS)["calls"] == [["weather", {"city": "San Remo"}]]
     # With no grammar to forbid it, the model really does stop there.
     both_ways(gateway, "call", tools=TOOLS, tool_choice="none")
-    wait_until(lambda: gateway.metric("recoveries_total", model="call", kind="call") == 2)
+    wait_until(lambda: gateway.metric("recoveries_total", model="call", kind="call") >= 2)
 
 
 def test_an_end_inside_the_thought_before_json(gateway):

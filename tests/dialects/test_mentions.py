@@ -4,7 +4,7 @@ import pytest
 
 from gateway.chat.messages import ToolCall
 from gateway.dialects.call_writer import written_calls
-from gateway.families.table import BY_NAME, FAMILIES
+from gateway.families.table import FAMILIES
 from tests.support.cases import TOOLS
 from tests.support.dialects import TEMPLATES, parse, parser_for, plan_for
 from tests.support.servers import HELLO
@@ -83,9 +83,8 @@ def test_a_stray_mark_does_not_keep_a_thought_open(thought, answer):
 @pytest.mark.parametrize(
     ("before", "is_mention"),
     [
-        ("<think>这里不需要使用", True),
-        ("<think>It matches `^", True),
-        ("<think>I need no **", True),
+        ("It matches `^", True),
+        ("I need no **", True),
         ("Qwen uses the ", True),
         ("调用以", True),
         ("<think>I will look.", False),
@@ -106,23 +105,20 @@ def test_the_grammar_lets_go_of_an_opener_inside_a_phrase(before, is_mention):
         ("qwen3-coder", f"Let me look {CALL}", "Let me look", [LIMA]),
         ("qwen3-coder", f"Let me look {LOOSE}\n</tool_call>", "Let me look", [LIMA]),
         ("qwen3-coder", f"A stray ` here. {CALL}", "A stray ` here.", [LIMA]),
-        ("qwen3.5", f"<think>\nHm.\n{LOOSE}\n</tool_call>", "", [LIMA]),
+        ("qwen3.5", f"<think>\nHm.\n{LOOSE}\n</tool_call>", "", []),
         (
             "qwen3-coder",
-            CALL.replace("</parameter>\n", "") + "\n" + CALL.replace("Lima", "Rome"),
+            f"{CALL}\n{CALL.replace('Lima', 'Rome')}".replace("</parameter>\n", ""),
             "",
             [LIMA, ROME],
         ),
         (
             "qwen3-coder",
-            "<function=find>\n<parameter=code>k9<parameter=limit>2</parameter>\n</function>",
+            "<function=find>\n<parameter=code>k9<parameter=limit>2\n</function>",
             "",
             [["find", {"code": "k9", "limit": 2}]],
         ),
-        ("qwen3-coder", "Done.\n</function>\n</tool_call>", "Done.", []),
-        ("qwen3.5", "It is mild. <think>\n\n</think>", "It is mild.", []),
-        ("gemma4", "It is mild. <channel|>", "It is mild.", []),
-        ("gemma4", "It is mild.<tool_call|>", "It is mild.", []),
+        ("gemma4", "It is mild.<|channel>thought\n<channel|>", "It is mild.", []),
         ("gemma4", f"Let me look.{GEMMA_CALL}", "Let me look.", [LIMA]),
         ("hermes", '{"arguments": {"city": "Lima"}, "name": "weather"}', "", [LIMA]),
         ("hermes", '{"arguments": [1], "name": "Ada"}', '{"arguments": [1], "name": "Ada"}', []),
@@ -150,21 +146,8 @@ def test_a_header_is_no_text_where_no_tool_is_offered():
 def test_a_turn_may_end_right_after_a_call_with_no_opener(family, call):
     parser = parser_for(family)
     parser.feed(call)
-    assert parser.has_calls and not parser.in_call
-
-
-@pytest.mark.parametrize(
-    ("call", "parallel"),
-    [
-        (JSON_CALL, True),
-        (f"<tools>\n{JSON_CALL}\n</tools>", True),
-        (written_calls(BY_NAME["hermes"].calls, [ToolCall(*LIMA)]), False),
-    ],
-)
-def test_a_loop_of_calls_is_noticed_in_any_form(call, parallel):
-    parser = parser_for("hermes", parallel=parallel)
-    parser.feed(f"{call}\n" * 9)
-    assert parser.ended and parser.calls_sent == 1
+    parser.finish()
+    assert parser.calls_sent == 1 and not parser.ended_in_call
 
 
 def test_emphasis_hides_no_colon():

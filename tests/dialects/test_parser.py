@@ -15,7 +15,7 @@ from tests.support.dialects import parse, parser_for, plan_for, result_of
 HABITS = [
     {"request": {}} | case
     for case in load_cases("habits")
-    if "route" not in case and "{EOS}" not in case["reply"]
+    if "route" not in case and "{EOS" not in case["reply"]
 ]
 CASES = load_cases("dialects") + HABITS
 WHOLE = [case for case in CASES if case["expect"]["finish"] != "length"]

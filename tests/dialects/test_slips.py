@@ -11,7 +11,7 @@ from gateway.chat.events import CallEnd, CallStart
 from gateway.chat.messages import ToolCall
 from gateway.dialects.call_writer import written_calls
 from gateway.dialects.forwarded_calls import ForwardedCalls
-from gateway.dialects.loops import LoopWatch, Span
+from gateway.dialects.loops import Limit, LoopWatch
 from gateway.dialects.plan import ModelText, make_plan
 from gateway.families.table import BY_NAME, FAMILIES
 from gateway.presets.model import Profile
@@ -109,24 +109,21 @@ def test_json_is_a_call_only_if_it_is_the_whole_reply(family):
         assert both(family.name, text)["content"] == text
 
 
-@pytest.mark.parametrize(("count", "sent"), [(2, 2), (7, 7), (8, 1), (30, 1)])
 @pytest.mark.parametrize("streamed", [False, True])
-def test_eight_equal_calls_are_a_loop(count, sent, streamed):
-    reply = written_calls(BY_NAME["qwen3-coder"].calls, [FIND] * count)
-    assert both("qwen3-coder", reply, stream_arguments=streamed)["calls"] == [FOUND] * sent
-    assert len(parse("qwen3-coder", reply, stop_loops=False)["calls"]) == count
+def test_equal_calls_are_all_sent(streamed):
+    reply = written_calls(BY_NAME["qwen3-coder"].calls, [*[FIND] * 8, ToolCall("clock", {})])
+    calls = both("qwen3-coder", reply, stream_arguments=streamed)["calls"]
+    assert calls == [*[FOUND] * 8, ["clock", {}]]
 
 
-@pytest.mark.parametrize(("count", "sent"), [(2, 2), (7, 7), (8, 1), (20, 1)])
 @pytest.mark.parametrize("hurried_at", [None, 0, 1, 3])
-def test_eight_equal_forwarded_calls_are_a_loop_however_slowly_they_come(count, sent, hurried_at):
-    calls, events = ForwardedCalls(parallel=True, stop_loops=True), []
-    for index in range(count):
+def test_equal_forwarded_calls_are_all_sent_however_slowly_they_come(hurried_at):
+    calls, events = ForwardedCalls(parallel=True), []
+    for index in range(20):
         for delta in ({"name": "edit"}, {"arguments": '{"text": '}, {"arguments": '"a"}'}):
             events += calls.read(index, delta)
         events += calls.hurry() if index == hurried_at else []
-    assert calls.looping == (count > 8)
-    assert result_of(events + calls.finish(False))["calls"] == [["edit", {"text": "a"}]] * sent
+    assert result_of(events + calls.finish(False))["calls"] == [["edit", {"text": "a"}]] * 20
 
 
 @pytest.mark.parametrize(
@@ -144,8 +141,11 @@ def test_eight_equal_forwarded_calls_are_a_loop_however_slowly_they_come(count, 
         ("qwen3", '<think>"A:" or "</think>".</think>Yes.', '"A:" or "</think>".', "Yes."),
         ("qwen3", "<think>A ` in `a.py`</think>Yes.", "A ` in `a.py`", "Yes."),
         ("qwen3", f"<think>{LONG_LINE}</think>Yes.", LONG_LINE, "Yes."),
-        ("qwen3", "<think>\n<think>\nHm.</think>Yes.\n</think>", "Hm.", "Yes."),
-        ("qwen3", "Yes.\n<think>\n\n</think>", "", "Yes."),
+        ("qwen3", "<think>\n<think>\nHm.</think>Yes.\n</think>", "Hm.", "Yes.\n</think>"),
+        ("qwen3", "Yes.\n<think>\n\n</think>", "", "Yes.\n<think>\n\n</think>"),
+        ("qwen3", "<think>The tag?</think>\n\n</think>", "The tag?", "</think>"),
+        ("glm4", "<think>It ends on `</think>Yes.", "It ends on `", "Yes."),
+        ("glm4", "<think>```\n<think></think>Yes.", "```\n<think>", "Yes."),
         (
             "qwen3",
             "Use <think></think> or </think> there.",
@@ -169,10 +169,10 @@ def test_markers_are_read_by_where_they_stand(family, reply, reasoning, content)
     assert (result["reasoning"], result["content"].strip()) == (reasoning, content)
 
 
-def loops(text, span=Span.THOUGHT):
+def loops(text, limit=Limit.THOUGHT):
     watch = LoopWatch()
     pieces = (text[at : at + 5] for at in range(0, len(text), 5))
-    return any(watch.hear(piece) and watch.sees_loop(span) for piece in pieces)
+    return any(watch.hear(piece) and watch.sees_loop(limit) for piece in pieces)
 
 
 def test_our_own_text_is_never_a_call_or_a_loop():
@@ -186,11 +186,11 @@ def test_our_own_text_is_never_a_call_or_a_loop():
 
 def test_only_exact_and_long_repetition_is_a_loop():
     assert loops("Wait, that is wrong. " * 110) and loops("a" * 2200)
-    assert loops("".join(map(str, range(1000))) * 5, Span.DATA)
+    assert loops("".join(map(str, range(1000))) * 5)
     assert not loops("".join(f"12:00:{n} WARN retrying\n" for n in range(2000)))
-    assert not loops("WARN connection refused, retrying\n" * 100, Span.PROSE)
-    assert not loops("| a | 0 | 0 |\n" * 500, Span.PROSE)
-    assert not loops(("0 " * 33 + "\n") * 60, Span.THOUGHT)
+    assert not loops("a,b,c,d\n" * 8192 + "The end.", Limit.ANSWER)
+    assert loops("a,b,c,d\n" * 8220, Limit.ANSWER)
+    assert not loops(("0 " * 33 + "\n") * 60, Limit.THOUGHT)
 
 
 def call_message(number, text):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import lab
-from tests.support.servers import GatewayServer, llama_server, scripted, sse, write_ini
+from tests.support.servers import CHAT, HELLO, GatewayServer, llama_server, scripted, sse, write_ini
 from tests.support.streams import Meddler, deltas, streamed_with_a_break, text_of
 
 REPLY = (
@@ -70,6 +70,25 @@ def test_a_call_that_was_not_sent_starts_again_under_its_grammar(broken):
     assert deltas(gateway.chat("agent", tools=[WEATHER], stream=True), "tool_calls")
     again = meddlers["agent"].bodies[-1]
     assert again["grammar_lazy"] and len(again["prompt"]) < 15
+
+
+@pytest.mark.parametrize("route", [CHAT, "/completion"])
+def test_json_goes_on_under_its_grammar(broken, route):
+    """The scripted model wants 333, which the schema does not allow."""
+    gateway, meddlers = broken
+    days = {"type": "array", "items": {"type": "integer", "maximum": 99}, "maxItems": 3}
+    schema = {"properties": {"city": {"const": "Paris"}, "days": days}, "required": ["days"]}
+    asked = {"messages": HELLO} if route == CHAT else {"prompt": "Go"}
+    body = asked | {"model": "json", "json_schema": schema, "temperature": 0, "stream": True}
+
+    def answer():
+        response = gateway.http.post(route, json=body | {"max_tokens": 20})
+        chunks = sse(response.text)
+        return text_of(response) if route == CHAT else "".join(c["content"] for c in chunks)
+
+    whole = answer()
+    meddlers["json"].cut_next_stream(3)
+    assert answer() == whole and "333" not in whole
 
 
 @pytest.mark.parametrize("limit", [3, 100])

@@ -16,6 +16,7 @@ from gateway.chat.events import (
     Finish,
     Logprobs,
     Reasoning,
+    Recovery,
     Repair,
     Reply,
     Text,
@@ -82,7 +83,7 @@ class ResponseEncoder:
 
     def whole(self, replies: list[Reply]) -> Json:
         for event in replies[0].events:
-            if not isinstance(event, Repair):
+            if not isinstance(event, Repair | Recovery):
                 self.encode(event)
         return self.response()
 

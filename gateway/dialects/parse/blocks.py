@@ -8,7 +8,7 @@ from gateway.chat.events import Event, Repair
 from gateway.dialects.parse.call_events import CallEvents
 from gateway.dialects.parse.calls import CallReader
 from gateway.dialects.parse.loose import skip_spare_closers
-from gateway.dialects.parse.scanner import Malformed, Reader, Scanner
+from gateway.dialects.parse.scanner import Malformed, Reader, Scanner, discard, markers
 from gateway.dialects.parse.writer import TextWriter
 from gateway.families.syntax import Family
 
@@ -41,13 +41,17 @@ class BlockReader:
         """Where this block's last whole call ended."""
         self._bare_failed_up_to = 0
         """Trying this text again as a bare call would take quadratic time."""
+        self._in_a_phrase = False
+        self._fence_end = 0
+        """Where the last code block that was looked through ends."""
         self.after_opener = False
         """A call is being read that an opener announced. Its name may not have come yet."""
 
-    def in_answer(self, start: int) -> Reader[None]:
+    def in_answer(self, start: int, *, in_a_phrase: bool) -> Reader[None]:
         """Read the block whose opener began at `start` and has just been taken."""
         body_start = self._scan.offset
         try:
+            self._in_a_phrase = in_a_phrase
             yield from self._block()
         except Malformed:
             self._give_up_block(start, body_start)
@@ -56,6 +60,7 @@ class BlockReader:
             if self._syntax.bare:
                 yield from self._separator()
                 yield from self.bare()
+        self._in_a_phrase = False
 
     def is_quoted(self) -> Reader[bool]:
         """Whether a backtick closes the block whose opener has just been taken. If so, take it."""
@@ -70,6 +75,27 @@ class BlockReader:
             self._scan.go_to(body_start)
         return bool(closing)
 
+    def is_in_fence(self, mark: str) -> Reader[bool]:
+        """Whether the opener that has just been taken begins an example. It takes nothing.
+
+        Whole calls are no example if the code block that seems to hold them is never closed.
+        """
+        scan, body_start = self._scan, self._scan.offset
+        if body_start < self._fence_end:
+            return True
+        self._calls.begin_drafts()
+        is_example = (yield from self._adjacent_blocks()) is not None
+        wanted = markers(mark, *self._syntax.open)
+        while not is_example and (found := (yield from scan.until(wanted, discard))):
+            is_example = found == mark
+            if not is_example:
+                yield from self._adjacent_blocks()  # A mark inside a call's value closes nothing.
+        self._calls.take_drafts()
+        if is_example := is_example or scan.cut:
+            self._fence_end = scan.offset - len(self._syntax.open[0])
+        scan.go_to(body_start)
+        return is_example
+
     def in_thought(self, start: int, closer: str) -> Reader[bool]:
         """Read blocks inside a thought. They are calls if they end the turn, and else reasoning.
 
@@ -78,8 +104,10 @@ class BlockReader:
         scan = self._scan
         self._calls.begin_drafts()
         broken_at = yield from self._adjacent_blocks()
+        was_named = self._calls.name in self._tools
         drafts = self._calls.take_drafts()
 
+        self._calls.left_open = broken_at is not None and scan.starved and was_named
         ends_the_turn = broken_at is None and scan.exhausted and not scan.cut
         if ends_the_turn:
             self._events.append(Repair("call_in_thought"))
@@ -90,7 +118,7 @@ class BlockReader:
         stayed_inside = True
         if broken_at is not None and closer in scan.source(broken_at, scan.offset):
             scan.go_to(broken_at)
-            stayed_inside = False
+            stayed_inside = self._calls.left_open = False
         self._text.write_since(self._text.reasoning, start)
         return stayed_inside
 
@@ -159,8 +187,7 @@ class BlockReader:
         scan.starved = False
         self.after_opener = not bare
         try:
-            name_comes_first = self._syntax.head.startswith("{name}") and not start
-            if name_comes_first:
+            if self._syntax.name_comes_first:
                 # Straight after an opener, a space and a word is prose and not a name.
                 yield from scan.take("\n")
             else:
@@ -168,6 +195,8 @@ class BlockReader:
             closed = yield from reader.read(bare)
         finally:
             self.after_opener = False
+        if self._in_a_phrase and self._calls.name not in self._tools:
+            raise Malformed  # It is an example, and would be lost if it were dropped as a call.
         if not closed:
             if scan.cut and scan.starved:
                 raise Malformed
@@ -178,10 +207,11 @@ class BlockReader:
     def _give_up_block(self, start: int, body_start: int) -> None:
         """A call that the text ended in is dropped. Any other broken block is shown as text."""
         scan = self._scan
+        names_a_tool = self._calls.name in self._tools
         had_name = self._calls.abandon()
-        if scan.starved:
-            has_body = bool(scan.source(body_start, scan.size).strip())
-            if had_name or has_body or scan.cut:
+        if scan.starved and (names_a_tool or not self._in_a_phrase):
+            self._calls.left_open = True
+            if scan.cut or scan.source(body_start, scan.size).strip():
                 self._drop_cut_call()
                 return
         if had_name:
@@ -193,6 +223,7 @@ class BlockReader:
         had_name = self._calls.abandon()
         self._bare_failed_up_to = scan.offset
         if had_name and scan.starved:
+            self._calls.left_open = True
             self._drop_cut_call()
             return
         if had_name:

@@ -2,14 +2,13 @@
 
 from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Repair
 from gateway.chat.surrogates import without_lone_surrogates
+from gateway.dialects.loops import EqualCalls
 from gateway.dialects.parse.expectations import Expectations
 from gateway.dialects.parse.typed import with_schema_types
 
-CALLS_IN_A_LOOP = 8
-
 
 class CallEvents:
-    """Owns the call being read, the drafts, the repeats held back, and the count of calls sent."""
+    """Owns the call being read, the drafts, and the count of calls sent."""
 
     def __init__(self, expected: Expectations, events: list[Event]) -> None:
         self._expected = expected
@@ -23,11 +22,11 @@ class CallEvents:
         self._may_stream_drafts = False
         self._overdue = False
         self._drafts: list[tuple[str, str]] = []
-        self._last: tuple[str, str] | None = None
-        self.repeats = 0
         self._hurried = expected.stream_arguments
-        self.looping = False
+        self.equal = EqualCalls()
         self.sent = 0
+        self.left_open = False
+        """The text ended inside a call."""
         self.name: str | None = None
         """Of the call being read."""
 
@@ -38,11 +37,6 @@ class CallEvents:
     @property
     def is_open(self) -> bool:
         return self.name is not None and not self._is_whole
-
-    @property
-    def drafts_loop(self) -> bool:
-        last = self._drafts[-CALLS_IN_A_LOOP:]
-        return self._expected.stop_loops and len(last) == CALLS_IN_A_LOOP and len(set(last)) == 1
 
     def note_whole(self) -> None:
         """The call being read lacks nothing. What follows it decides whether it ends as one."""
@@ -93,8 +87,8 @@ class CallEvents:
         assert self.name is not None
         arguments = "".join(self._pieces)
         if self._streaming:
+            self.equal.count(self.name, arguments)
             self._events += [CallArguments("".join(self._pieces[self._unsent_from :])), CallEnd()]
-            self._last = (self.name, arguments)
             self.sent += 1
         elif self._drafting:
             self._drafts.append((self.name, arguments))
@@ -103,33 +97,11 @@ class CallEvents:
         self.name = None
 
     def send(self, name: str, arguments: str) -> None:
-        if self.looping:
-            return
-        if (name, arguments) == self._last and self._expected.stop_loops:
-            self._hold_repeat()
-        else:
-            self.release_repeats()
-            self._emit(name, arguments)
-
-    def release_repeats(self) -> None:
-        """Fewer equal calls than make a loop may be meant."""
-        repeats, self.repeats = self.repeats, 0
-        for _ in range(repeats):
-            assert self._last
-            self._emit(*self._last)
-
-    def _hold_repeat(self) -> None:
-        self.repeats += 1
-        if self.repeats + 1 == CALLS_IN_A_LOOP:
-            self.repair("call_loop")
-            self.looping, self.repeats = True, 0
-
-    def _emit(self, name: str, arguments: str) -> None:
+        self.equal.count(name, arguments)
         if objection := self._objection(name):
             self.repair(objection)
             self._dropped += 1
             return
-        self._last = (name, arguments)
         arguments = without_lone_surrogates(arguments)
         typed = with_schema_types(arguments, self._expected.tools[name])
         if typed is not arguments:
@@ -146,9 +118,6 @@ class CallEvents:
         if not self._hurried or self._is_held or name is None or self._objection(name):
             return
         if not self._streaming:
-            if self._may_be_a_repeat(name):
-                return
-            self.release_repeats()
             self._events.append(CallStart(name))
             self._streaming = True
         # A closing brace waits, so that a call that is cut off is never valid JSON.
@@ -156,12 +125,6 @@ class CallEvents:
         if text := "".join(self._pieces[self._unsent_from : end]):
             self._events.append(CallArguments(text))
             self._unsent_from = end
-
-    def _may_be_a_repeat(self, name: str) -> bool:
-        if not self._last or self._last[0] != name or not self._expected.stop_loops:
-            return False
-        self._pieces = ["".join(self._pieces[:-1]), *self._pieces[-1:]]
-        return self._last[1].startswith("".join(self._pieces))
 
     def _objection(self, name: str) -> str | None:
         if name not in self._expected.allowed:

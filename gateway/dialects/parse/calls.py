@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 from gateway.chat.surrogates import without_lone_surrogates
 from gateway.dialects.parse.literals import MAX_DEPTH, LiteralReader, escape
-from gateway.dialects.parse.scanner import Malformed, Reader, Scanner, Sink, markers
+from gateway.dialects.parse.scanner import Malformed, Reader, Scanner, discard, markers
+from gateway.dialects.parse.tagged import TaggedValues
 from gateway.dialects.parse.typed import as_literal, member_schema, unquoted_as_json
 from gateway.families.syntax import Calls, Elements, Envelope, Literals, Tags, first_text, pieces
 from gateway.schemas.shape import items_of, members_of, types_of
@@ -146,7 +147,7 @@ class CallReader:
             elif bare and key != "type" and not written:
                 raise Malformed
             else:
-                yield from reader.value(_discard)
+                yield from reader.value(discard)
         if not name or (bare and not written and not early):
             raise Malformed
         if not written:
@@ -178,6 +179,7 @@ class CallReader:
 
     def _tags(self, tags: Tags) -> Reader[None]:
         write, separator = self._sink.write, ""
+        values = TaggedValues(self._scan, self._syntax, tags, self._tools, self.pattern)
         write("{")
         while True:
             yield from self._scan.space()
@@ -191,67 +193,20 @@ class CallReader:
             said_string = fields.get("quoted") == "true" or fields.get("type") == "string"
             if types == STRING or (said_string and (not types or "string" in types)):
                 write('"')
-                yield from self._tagged_value(tags, lambda text: write(escape(text)))
+                closed = yield from values.read(lambda text: write(escape(text)), self._is_new_key)
                 write('"')
             else:
                 parts: list[str] = []
-                yield from self._tagged_value(tags, parts.append)
+                closed = yield from values.read(parts.append, self._is_new_key)
                 write(unquoted_as_json("".join(parts), types))
+            if not closed:
+                self._sink.repair("unclosed_value")
         write("}")
 
-    def _tagged_value(self, tags: Tags, sink: Sink) -> Reader[None]:
-        """A value may hold its closing tag, which ends it only if the call goes on after that."""
-        scan = self._scan
-        padding = yield from scan.sees(tags.padding)
-        if padding and not (yield from scan.sees(padding + tags.close)):
-            yield from scan.take(padding)
-        key_start, tail = first_text(tags.open), first_text(self._syntax.tail)
-        padded = [tags.padding + text for text in (tags.close, key_start, tail)]
-        # A value that began on its tag's line may also end on it.
-        stops = markers(*padded, tags.close, tail, padding + key_start)
-        while stop := (yield from scan.until(stops, sink)):
-            end = scan.offset
-            if stop.endswith(tags.close):
-                yield from scan.space()
-                if (yield from scan.sees(key_start, tail, self._syntax.close)):
-                    return
-            else:
-                start = end - len(stop.removeprefix(tags.padding))
-                scan.go_to(start)
-                is_over = yield from (
-                    self._ends_call() if stop.endswith(tail) else self._new_key(tags)
-                )
-                if is_over:
-                    scan.go_to(start)
-                    self._sink.repair("unclosed_value")
-                    return
-            scan.go_to(end)
-            sink(stop)
-        raise Malformed
-
-    def _new_key(self, tags: Tags) -> Reader[bool]:
-        """Whether an argument begins here that the tool takes and the call has not given."""
-        try:
-            key = (yield from self.pattern(tags.open))["key"]
-        except Malformed:
-            return False
+    def _is_new_key(self, key: str) -> bool:
+        """Whether the tool takes this argument, and the call has not given it."""
         declared, _, others = members_of(self._root, self._root)
         return key not in self._given and (key in declared or (not declared and others is not None))
-
-    def _ends_call(self) -> Reader[bool]:
-        """Whether the closers here are followed by the end of the turn, or by another call."""
-        scan, syntax = self._scan, self._syntax
-        for closer in syntax.closers:
-            yield from scan.take(closer)
-            yield from scan.space()
-        if (yield from scan.only_space_is_left()):
-            return True
-        if not ((yield from scan.take(*syntax.open)) or syntax.inner_opener):
-            return False
-        try:
-            return (yield from self.pattern(f"\n{syntax.head}"))["name"] in self._tools
-        except Malformed:
-            return False
 
     def _elements(self, syntax: Elements, schema: Any, closer: str, depth: int) -> Reader[None]:
         """The children of an element, up to its closing tag."""
@@ -312,10 +267,6 @@ def _empty_value(types: frozenset[str]) -> str:
     if "object" in types:
         return "{}"
     return ""
-
-
-def _discard(text: str) -> None:
-    """The sink for a value that means nothing to us."""
 
 
 def _up_to(character: str) -> re.Pattern[str]:

@@ -13,7 +13,6 @@ class Expectations:
     """The tools that may be called. A call to another is read, and dropped."""
     parallel: bool = True
     stream_arguments: bool = False
-    stop_loops: bool = True
     lead: str = ""
     """The part of this turn that is already in the prompt. It is parsed, and not sent."""
     control_tokens: Collection[str] = ()

@@ -66,9 +66,19 @@ class Fences:
         self._marks.feed(rest, before=self._line[-1:])
         self._line = _ends_of(self._line + rest)
 
+    def forget_fence(self) -> None:
+        """What looked like the start of a code block has turned out to be none."""
+        self._open, self._line = (), ""
+
+    @property
+    def mark(self) -> str:
+        """The backticks or tildes that would close the open code block. Empty outside one."""
+        fences = self._after(self._line)
+        return fences[-1].mark if fences else ""
+
     @property
     def inside(self) -> bool:
-        return self.after_backtick or bool(self._after(self._line))
+        return self.after_backtick or bool(self.mark)
 
     @property
     def in_backticks(self) -> bool:
@@ -90,6 +100,10 @@ class Fences:
     def after_quote(self) -> bool:
         """Straight after an opening backtick or quotation mark."""
         return self.after_backtick or self._line[-1:] in self._marks.quotes
+
+    @property
+    def last_character(self) -> str:
+        return self._line[-1:]
 
     @property
     def quoting(self) -> bool:

@@ -33,19 +33,19 @@ class LooseCalls:
     def block(self, before: Fences) -> Reader[bool]:
         """Calls in the family's own form, after which the line holds nothing else."""
         read = self._last_blocks if before.in_a_phrase else self._block
-        return self._attempt(read, "missing_opener", may_stream=before.at_line_start)
-
-    def last_words(self) -> Reader[bool]:
-        """The same, where they count only if they end the turn."""
-        return self._attempt(self._last_blocks, "missing_opener", may_stream=False)
+        begins_a_line = before.at_line_start
+        return self._attempt(
+            read, "missing_opener", may_stream=begins_a_line, may_be_open=begins_a_line
+        )
 
     def whole_reply(self) -> Reader[bool]:
         """Calls that are all of the answer: JSON, perhaps in some tag, or a list with no opener."""
-        return self._attempt(self._whole_reply, "bare_call", may_stream=False)
+        return self._attempt(self._whole_reply, "bare_call", may_stream=False, may_be_open=True)
 
     def _attempt(
-        self, read: Callable[[], Reader[None]], repair: str, may_stream: bool
+        self, read: Callable[[], Reader[None]], repair: str, *, may_stream: bool, may_be_open: bool
     ) -> Reader[bool]:
+        """With `may_be_open`, one that the text ends in is surely a call, and may be continued."""
         scan, calls, start = self._scan, self._calls, self._scan.offset
         if start < self._failed_up_to:
             return False
@@ -54,6 +54,7 @@ class LooseCalls:
         try:
             yield from read()
         except Malformed:
+            calls.left_open = scan.starved and calls.is_open and may_be_open
             was_cut = scan.cut and scan.starved and calls.name in self._expected.allowed
             self._failed_up_to = scan.offset if calls.name else start
             calls.take_drafts()
@@ -107,8 +108,6 @@ class LooseCalls:
                 return
 
     def _is_over(self) -> Reader[bool]:
-        if self._calls.drafts_loop:
-            return True
         return bool((yield from self._scan.sees(*self._family.ends))) or self._scan.exhausted
 
     def _wrapped(self) -> Reader[None]:
@@ -122,8 +121,6 @@ class LooseCalls:
             yield from self._call(PLAIN_JSON if is_json else syntax)
             self._calls.end()
             yield from scan.space()
-            if self._calls.drafts_loop:
-                return
             if not ((yield from scan.take(",", ";")) or (yield from scan.sees("{"))):
                 break
         if is_list:

@@ -5,7 +5,6 @@ says what that marker means where it stands: the same characters may open a call
 be quoted in another.
 """
 
-import re
 from enum import Enum, auto
 from functools import partial
 from typing import assert_never
@@ -18,8 +17,8 @@ from gateway.dialects.parse.headers import read_header
 from gateway.dialects.parse.loose import LooseCalls
 from gateway.dialects.parse.origins import Origins
 from gateway.dialects.parse.prose import Prose
-from gateway.dialects.parse.quoted import SPOKEN_OF, closer_is_quoted, next_two
-from gateway.dialects.parse.scanner import Markers, Reader, Scanner, markers
+from gateway.dialects.parse.quoted import closer_seems_quoted
+from gateway.dialects.parse.scanner import Markers, Reader, Scanner, discard, markers
 from gateway.dialects.parse.writer import TextWriter
 from gateway.families.syntax import Family, Thought
 
@@ -28,7 +27,6 @@ __all__ = ["Expectations", "Parser"]
 BARE_STARTS = ('\n{"name"', '\n{"type"')
 """Where a call with no opener may follow text."""
 SENTENCE_GOES_ON = ",:;([{<"
-XML_CLOSER = re.compile(r"</\w+>")
 
 
 class Meaning(Enum):
@@ -38,10 +36,13 @@ class Meaning(Enum):
     NOTHING = auto()
     THOUGHT = auto()
     CALLS = auto()
+    MAYBE_FENCED_CALLS = auto()
     MAYBE_BARE_CALLS = auto()
     MAYBE_LOOSE_CALLS = auto()
     MAYBE_STRAY = auto()
-    """A closer that closes nothing, or a late thought's opener. What follows decides."""
+    """A thought's marker after the answer has begun. What follows decides."""
+    MAYBE_FRAMING = auto()
+    """A marker such as `</response>`, which is markup only where the answer ends."""
     END = auto()
     NESTED_OPENER = auto()
     """An answer's opener inside the answer, such as `<response>` in XML. It is text."""
@@ -73,12 +74,11 @@ class Parser:
         self._bare_starts = BARE_STARTS if family.calls.bare and expected.tools else ()
         loose = (family.calls.inner_opener, family.calls.tag_prefix)
         self._loose_starts = tuple(filter(None, loose)) if expected.allowed else ()
-        closers = family.calls.spare_closers if expected.tools else ()
-        self._block_closers = (*closers[-1:], "\n".join(closers)) if closers else ()
         self._header_starts = family.headers.starts if family.headers else ()
         self._nested_answers = 0
-        self._mentioned_openers = 0
+        self._closed_its_thought = False
         self._marker_start = 0
+        self._calls_start = 0 if self._bare_starts else -1
         self.in_thought = False
         self.mentions = 0
         """How many markers were only spoken of. A grammar would take each for the real thing."""
@@ -105,6 +105,27 @@ class Parser:
         return self._blocks.after_opener or self._calls.is_open
 
     @property
+    def is_undecided(self) -> bool:
+        """Some of the text would be read otherwise, or only read at all, if the turn ended now."""
+        holds_text = self._text.written_up_to < self._scan.size and not self.has_calls
+        return self.in_thought or self.in_call or holds_text
+
+    @property
+    def last_calls(self) -> str:
+        """The markup of the calls with which the text ends. Empty if it ends otherwise."""
+        is_last = self.has_calls and self._calls_start >= self._text.written_up_to
+        return self._scan.source(self._calls_start, self._scan.size) if is_last else ""
+
+    @property
+    def in_arguments(self) -> bool:
+        return self._calls.name is not None
+
+    @property
+    def ended_in_call(self) -> bool:
+        """After `finish`, whether the text broke off inside a call."""
+        return self._calls.left_open
+
+    @property
     def mid_sentence(self) -> bool:
         last = self._text.answer.last_character
         return self._text.in_code or last.isalnum() or last in SENTENCE_GOES_ON
@@ -124,13 +145,14 @@ class Parser:
         return self._text.in_code or self._expected.json
 
     @property
-    def repeats_held(self) -> int:
-        return self._calls.repeats
+    def equal_calls(self) -> int:
+        """How many times in a row the last whole call has been written."""
+        return self._calls.equal.in_a_row
 
     @property
     def ended(self) -> bool:
-        """Nothing more that the model says can be of use."""
-        return self._said_its_end or self._calls.looping
+        """The model has spelled out the marker that ends its turn."""
+        return self._said_its_end
 
     def hurry(self) -> list[Event]:
         """From now on, a call's arguments are sent as they are written."""
@@ -163,7 +185,6 @@ class Parser:
             *((*thought.openers, thought.close) if thought else ()),
             *self._call_openers,
             *self._loose_starts,
-            *self._block_closers,
             *self._header_starts,
             *family.answer_open,
             *family.noise,
@@ -178,7 +199,6 @@ class Parser:
                 break
             while marker:
                 marker = yield from self._follow(marker)
-        self._calls.release_repeats()
         if not self._calls.sent and not self._said_its_end:
             self._text.answer.flush()
 
@@ -198,9 +218,7 @@ class Parser:
             start, end = scan.offset - len(marker), scan.offset
             self._marker_start = start
             is_real = marker in self._family.ends or self._origins.is_real(marker, start)
-            if not is_real:
-                send(marker)
-            elif prose.fences.after_quote and not self._origins.was_written(start):
+            if not is_real or (yield from self._is_in_quotes(prose, marker)):
                 self._mention(prose, marker)
             elif not marker.startswith(self._header_starts) or self._text.in_json_string:
                 break
@@ -212,6 +230,19 @@ class Parser:
                 scan.go_to(end)
                 break
         return marker
+
+    def _is_in_quotes(self, prose: Prose, marker: str) -> Reader[bool]:
+        """Whether the marker that has just been taken follows an opening quote or backtick.
+
+        A thought may well end on such a mark, so its closer must also be followed by one.
+        """
+        if not prose.fences.after_quote or self._origins.was_written(self._marker_start):
+            return False
+        thought = self._family.thought
+        if not (self.in_thought and thought and marker == thought.close):
+            return True
+        self.mentions += 1  # A grammar would not let the closing mark follow.
+        return bool((yield from self._scan.sees(prose.fences.last_character)))
 
     def _mention(self, prose: Prose, marker: str) -> None:
         """The marker that has just been taken is text."""
@@ -234,9 +265,13 @@ class Parser:
             inside_the_answer = self.has_answer and not family.lead and not self.has_calls
             return Meaning.NESTED_OPENER if inside_the_answer else Meaning.NOTHING
         if marker in family.noise:
-            return Meaning.NESTED_CLOSER if self._nested_answers else Meaning.NOTHING
-        if closes_thought and nothing_said:
+            if self._nested_answers:
+                return Meaning.NESTED_CLOSER
+            return Meaning.MAYBE_FRAMING if self.has_answer else Meaning.NOTHING
+        if closes_thought and nothing_said and not self._closed_its_thought:
             return Meaning.NOTHING  # it closes a thought that was never opened
+        if fences.mark and marker in self._call_openers:
+            return Meaning.MAYBE_FENCED_CALLS
         if self._text.in_code:
             return Meaning.TEXT
         if marker in self._call_openers:
@@ -252,9 +287,8 @@ class Parser:
         # A word, such as Gemma's `call:`, is too common to count inside a sentence.
         if marker in self._loose_starts and not (marker[0].isalpha() and fences.in_a_phrase):
             return Meaning.MAYBE_LOOSE_CALLS
-        is_a_tag = opens_thought or closes_thought or marker in self._block_closers
-        if is_a_tag and not fences.mid_sentence and not self._mentioned_openers:
-            return Meaning.MAYBE_STRAY
+        if thought and thought.has_strays and (opens_thought or closes_thought):
+            return Meaning.MAYBE_STRAY if fences.last_character.strip() else Meaning.TEXT
         return Meaning.TEXT
 
     def _follow(self, marker: str) -> Reader[str]:
@@ -265,12 +299,16 @@ class Parser:
                 return (yield from self._thought())
             case Meaning.CALLS:
                 yield from self._calls_or_text(start)
+            case Meaning.MAYBE_FENCED_CALLS:
+                yield from self._fenced_calls_or_text(start)
+            case Meaning.MAYBE_FRAMING:
+                yield from self._framing_or_text(marker)
             case Meaning.MAYBE_BARE_CALLS:
                 yield from self._bare_calls_or_text(marker, start)
             case Meaning.MAYBE_LOOSE_CALLS:
                 yield from self._loose_calls_or_text(marker, start)
             case Meaning.MAYBE_STRAY:
-                yield from self._stray_or_text(marker, start)
+                yield from self._stray_or_text(marker)
             case Meaning.END:
                 self._said_its_end = True
                 self._calls.repair("spelled_end")
@@ -290,23 +328,44 @@ class Parser:
 
     def _as_text(self, marker: str) -> None:
         thought = self._family.thought
-        if thought and marker in thought.openers:
-            self._mentioned_openers += 1
-        if marker in self._call_openers and not self._expected.json:
+        openers = (*self._call_openers, *(thought.openers if thought else ()))
+        if marker in openers and not self._expected.json:
             self._mention(self._text.answer, marker)
         else:
             self._text.write_since(self._text.answer, self._marker_start)
 
+    def _note_calls(self, start: int) -> None:
+        if self._calls_start < self._text.written_up_to:
+            self._calls_start = start
+
     def _calls_or_text(self, start: int) -> Reader[None]:
-        fences, calls_before = self._text.answer.fences, self.has_calls
-        if (fences.in_backticks or fences.in_a_phrase) and not calls_before:
+        self._note_calls(start)
+        fences = self._text.answer.fences
+        in_a_phrase = (fences.in_backticks or fences.in_a_phrase) and not self.has_calls
+        if in_a_phrase:
             self.mentions += 1  # What follows is still a call if it is written as one.
         if fences.in_backticks and (yield from self._blocks.is_quoted()):
             self._text.write_since(self._text.answer, start)
             return
-        yield from self._blocks.in_answer(start)
-        if self.has_calls == calls_before and not self._calls.sent:
-            self._mentioned_openers += 1
+        yield from self._blocks.in_answer(start, in_a_phrase=in_a_phrase)
+
+    def _fenced_calls_or_text(self, start: int) -> Reader[None]:
+        answer = self._text.answer
+        self.mentions += 1
+        if (yield from self._blocks.is_in_fence(answer.fences.mark)):
+            self._text.write_since(answer, start)
+        else:
+            answer.fences.forget_fence()
+            yield from self._blocks.in_answer(start, in_a_phrase=False)
+
+    def _framing_or_text(self, marker: str) -> Reader[None]:
+        scan, family, end = self._scan, self._family, self._scan.offset
+        yield from scan.space()
+        followers = (*family.noise, *family.answer_open, *family.calls.open, *self._header_starts)
+        ends_the_answer = bool((yield from scan.sees(*followers))) or scan.exhausted
+        scan.go_to(end)
+        if not ends_the_answer:
+            self._as_text(marker)
 
     def _loose_calls_or_text(self, marker: str, start: int) -> Reader[None]:
         self._scan.go_to(start)
@@ -316,33 +375,23 @@ class Parser:
             self._scan.go_to(start + len(marker))
             self._as_text(marker)
 
-    def _stray_or_text(self, marker: str, start: int) -> Reader[None]:
-        """A stray closer, or an empty thought, is dropped unless a sentence goes on from it."""
+    def _stray_or_text(self, marker: str) -> Reader[None]:
+        """Drop an empty thought that ends the turn, or a closer that touches a call."""
         scan, thought, end = self._scan, self._family.thought, self._scan.offset
-        if thought and marker in thought.openers:
+        assert thought
+        is_stray = False
+        if marker in thought.openers:
             yield from scan.space()
-            is_stray = bool((yield from scan.take(thought.close)))
-        else:
-            is_stray = yield from self._closer_is_stray(marker)
-        if is_stray and not SPOKEN_OF.fullmatch((yield from next_two(scan))):
+            if (yield from scan.take(thought.close)):
+                is_stray = yield from scan.only_space_is_left()
+        if is_stray or (yield from scan.sees(*self._call_openers)):
             self._calls.repair("stray_marker")
         else:
             scan.go_to(end)
             self._as_text(marker)
 
-    def _closer_is_stray(self, marker: str) -> Reader[bool]:
-        """One that touches text may be that text's own XML, unless it is none or a call follows."""
-        fences = self._text.answer.fences
-        may_end_text = marker not in self._block_closers or fences.after_a_sentence
-        if fences.at_line_start or (may_end_text and not XML_CLOSER.match(marker)):
-            return True
-        end = self._scan.offset
-        yield from self._scan.space()
-        is_before_a_call = yield from self._scan.sees(*self._call_openers)
-        self._scan.go_to(end)
-        return bool(is_before_a_call)
-
     def _bare_calls_or_text(self, marker: str, start: int) -> Reader[None]:
+        self._note_calls(start)
         self._scan.go_to(start)  # this marker is the beginning of the call itself
         yield from self._blocks.bare()
         found_no_call = self._scan.offset == start
@@ -368,6 +417,7 @@ class Parser:
             return ""
         self.in_thought = False
         if marker == thought.close:
+            self._closed_its_thought = not self._origins.was_written(self._marker_start)
             return ""
         self._events.append(Repair("unended_thought"))
         return marker
@@ -379,39 +429,32 @@ class Parser:
         begun, fences = scan.offset, reasoning.fences
         while True:
             openers = self._call_openers_in_thought
-            wanted = markers(*enders, *openers, *self._loose_starts, *family.ends)
+            wanted = markers(*enders, *openers, *family.ends)
             marker = yield from self._text_up_to(wanted, reasoning)
             start = self._marker_start
             if marker in openers and not family.calls.ends_thought:
                 yield from self._draft(thought, start)
-            elif marker in self._loose_starts:
-                yield from self._loose_draft(marker, start)
             elif marker in family.ends and (fences.quoting or fences.mid_sentence):
                 self._text.write_since(reasoning, start)
-            elif marker == thought.close and (yield from self._is_quoted(thought, begun)):
-                self._mention(reasoning, marker)
-            else:
+            elif marker != thought.close or not (yield from self._is_quoted(thought, begun)):
                 return marker
+            else:
+                self._text.write_since(reasoning, start)
 
     def _is_quoted(self, thought: Thought, begun: int) -> Reader[bool]:
+        """A closer that only seems quoted is the real one unless the turn has another."""
+        scan, end = self._scan, self._scan.offset
         if self._origins.was_written(self._marker_start) or self._family.headers:
             return False
-        return (
-            yield from closer_is_quoted(self._scan, thought, self._text.reasoning.fences, begun)
-        )
+        if not (yield from closer_seems_quoted(scan, thought, self._text.reasoning.fences, begun)):
+            return False
+        self.mentions += 1
+        has_another = yield from scan.until(markers(thought.close), discard)
+        scan.go_to(end)
+        return bool(has_another) or scan.cut
 
     def _draft(self, thought: Thought, start: int) -> Reader[None]:
-        fences = self._text.reasoning.fences
-        if fences.mid_sentence or fences.in_a_phrase or fences.inside or fences.in_backticks:
-            self.mentions += 1
+        self._note_calls(start)
         if not (yield from self._blocks.in_thought(start, thought.close)):
             # Its text is read again, and that must not happen for every opener in it.
             self._call_openers_in_thought = ()
-
-    def _loose_draft(self, marker: str, start: int) -> Reader[None]:
-        fences = self._text.reasoning.fences
-        self._scan.go_to(start)
-        may_be_a_call = fences.at_line_start and not (fences.inside or fences.in_indented_code)
-        if not (may_be_a_call and (yield from self._loose.last_words())):
-            self._scan.go_to(start + len(marker))
-            self._text.write_since(self._text.reasoning, start)

@@ -24,11 +24,15 @@ def next_two(scan: Scanner) -> Reader[str]:
     return following
 
 
-def closer_is_quoted(scan: Scanner, thought: Thought, fences: Fences, begun: int) -> Reader[bool]:
+def closer_seems_quoted(
+    scan: Scanner, thought: Thought, fences: Fences, begun: int
+) -> Reader[bool]:
     """Of the closer that has just been taken, in a thought whose text began at `begun`.
 
     A mark that is open may be a stray one, so it never decides alone.
     """
+    if fences.after_quote:
+        return True
     end = scan.offset - len(thought.close)
     before = scan.source(max(begun, end - LOOK_BACK), end)
     unclosed = before.rpartition(thought.close)[2]

@@ -20,6 +20,10 @@ class Malformed(Exception):
     """The text is not what the syntax allows here."""
 
 
+def discard(text: str) -> None:
+    """The sink for text that is not needed."""
+
+
 class Markers:
     """A set of texts to look for, prepared for a stream that may stop inside one."""
 

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import msgspec
+
 from gateway.chat.surrogates import without_lone_surrogates
 from gateway.dialects.parse.literals import LiteralReader, escape
 from gateway.dialects.parse.scanner import Malformed, Scanner
@@ -63,20 +65,25 @@ def unquoted_as_json(text: str, types: frozenset[str]) -> str:
 def with_schema_types(arguments: str, schema: Any) -> str:
     """The arguments, with `"3"` made 3 or 7 made `"7"` where the schema says so.
 
-    If nothing is wrong, the very same string comes back.
+    Every value keeps its digits. If nothing is wrong, the very same string comes back.
     """
-    values = json.loads(arguments)
+    members = msgspec.json.decode(arguments, type=dict[str, msgspec.Raw])
+    texts = {key: bytes(value).decode() for key, value in members.items()}
     properties, _, others = members_of(schema, schema)
-    changed = False
-    for key, value in values.items():
-        types = types_of(properties.get(key, others), schema)
-        if fits(value, types):
-            continue
-        literal = as_literal(value) if isinstance(value, str) else None
-        if literal and fits(json.loads(literal), types):
-            values[key] = json.loads(literal)
-            changed = True
-        elif "string" in types and value is not None:
-            values[key] = json.dumps(value, ensure_ascii=False)
-            changed = True
-    return json.dumps(values, ensure_ascii=False) if changed else arguments
+    typed = {
+        key: _with_type(text, types_of(properties.get(key, others), schema))
+        for key, text in texts.items()
+    }
+    if typed == texts:
+        return arguments
+    return "{" + ", ".join(f'"{escape(key)}": {text}' for key, text in typed.items()) + "}"
+
+
+def _with_type(text: str, types: frozenset[str]) -> str:
+    value = json.loads(text)
+    if fits(value, types):
+        return text
+    literal = as_literal(value) if isinstance(value, str) else None
+    if literal and fits(json.loads(literal), types):
+        return literal
+    return f'"{escape(text)}"' if "string" in types and value is not None else text

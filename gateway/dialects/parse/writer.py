@@ -25,6 +25,7 @@ class TextWriter:
         self._quotes = Quotes()
         self.reasoning = Prose(Reasoning, events)
         self.answer = Prose(Text, events)
+        self.written_up_to = 0
 
     @property
     def in_code(self) -> bool:
@@ -36,7 +37,8 @@ class TextWriter:
 
     def write(self, prose: Prose, text: str) -> None:
         """Send the text that the scanner has just passed."""
-        start = self._scan.offset - len(text)
+        self.written_up_to = self._scan.offset
+        start = self.written_up_to - len(text)
         # Where a control token is quoted, the model means its text.
         has_strays = self._origins.has_sampled_since(start) and not prose.fences.quoting
         (self._quotes if self._is_json and prose is self.answer else prose.fences).feed(text)
