@@ -122,6 +122,12 @@ class Repo:
             for path in (blob, linked):
                 if path.exists() and path.stat().st_size == size:
                     return
+                if path == linked and path.is_file() and not path.is_symlink():
+                    # A download is a link to a blob, so someone else may have put this file here.
+                    raise BackendError(
+                        f"{path} differs from the repository's file. Name it in `model` to "
+                        "serve it, or move it away to have the original fetched"
+                    )
                 path.unlink(missing_ok=True)
             blob.parent.mkdir(parents=True, exist_ok=True)
             partial = blob.with_suffix(".resume.incomplete")

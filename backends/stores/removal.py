@@ -14,6 +14,9 @@ from backends.gguf.whole import gguf_paths
 from backends.stores.found import Found
 from backends.stores.hugging_face import CONVERTED, HUGGING_FACE, hub_folder
 
+_BOOKKEEPING = ("refs", "trees", ".no_exist")
+"""The folders in which huggingface-hub keeps what it knows about a repository."""
+
 
 @dataclass(frozen=True)
 class Removal:
@@ -29,10 +32,8 @@ class Removal:
         self.require_unused()
         for path in self.paths:
             path.unlink(missing_ok=True)
-        if self.repository and not _files_of(self.repository):
-            unfinished = any(self.repository.glob("blobs/*"))
-            if not unfinished:
-                shutil.rmtree(self.repository)
+        if self.repository and _has_only_bookkeeping(self.repository):
+            shutil.rmtree(self.repository)
 
     def require_unused(self) -> None:
         real = {os.path.realpath(path) for path in self.paths}
@@ -75,6 +76,12 @@ def plan_removal(model: Found, everything: Sequence[Found]) -> Removal:
     blobs = {path.resolve() for path in links if path.is_symlink()} - still_linked
     inside = [blob for blob in blobs if blob.parent == (repository / "blobs").resolve()]
     return Removal([*links, *filter(Path.exists, inside)], repository)
+
+
+def _has_only_bookkeeping(repository: Path) -> bool:
+    """False if it holds a model, an unfinished download or a file that the user put there."""
+    files = (path for path in repository.rglob("*") if path.is_symlink() or not path.is_dir())
+    return all(path.relative_to(repository).parts[0] in _BOOKKEEPING for path in files)
 
 
 def _files_of(repository: Path) -> list[Path]:

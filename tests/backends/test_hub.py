@@ -95,6 +95,17 @@ def test_fetches_a_split_model_once(hub):
     assert second.read_text() == SHARDS[1]
 
 
+def test_a_file_that_the_user_put_in_place_of_a_download_is_not_deleted(hub):
+    options = {"hf-repo": "org/m:Q4_K_M", "mmproj-auto": "false"}
+    model = Path(fetch_files(cache(), options)["model"])
+    model.resolve().unlink()
+    model.unlink()
+    model.write_text("The user's own edit of the model.")
+    with pytest.raises(BackendError, match="differs from the repository's file"):
+        fetch_files(cache(), options)
+    assert model.read_text() == "The user's own edit of the model."
+
+
 def test_an_interrupted_split_is_incomplete_and_resumes(hub, tmp_path):
     hub.files[SHARDS[1]] = random.Random(0).randbytes(12 << 20)
     hub.stall = SHARDS[1]

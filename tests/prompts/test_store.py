@@ -1,6 +1,7 @@
 """The store of saved states, and which workers may share it."""
 
 import asyncio
+import os
 import time
 
 import pytest
@@ -49,3 +50,23 @@ def test_llama_4_slides_unless_its_file_says_otherwise():
     metadata = {"general.architecture": "llama4"}
     assert shape.needs_checkpoints(metadata, {})
     assert not shape.needs_checkpoints(metadata | {"llama4.attention.sliding_window": 0}, {})
+
+
+def test_only_the_stores_own_files_are_deleted(tmp_path):
+    async def fill():
+        await store.open()
+        with store.partial(KEY) as file:
+            file.write_bytes(bytes(100))
+            await store.add(file, Saved("", (Mark(1, 1),), 0, 1, 1), 0, time.time(), [])
+
+    theirs = {"notes.txt", "chat.bin", "mine.state", "mine.json", "old.partial", f"{KEY}.state"}
+    ours = {f"{KEY}.{'1' * 16}.partial", f"{KEY}.0.1234abcd"}
+    (folder := tmp_path / "slots").mkdir()
+    for name in theirs | ours:
+        (folder / name).write_bytes(bytes(10_000))
+        os.utime(folder / name, (0, 0))
+    store = StateStore(Cache(tmp_path), max_bytes=1000, save_seconds=10)
+    asyncio.run(fill())
+    (state,) = store.states(KEY)
+    left = {path.name for path in folder.iterdir()}
+    assert left == theirs | {f"{state.name}.state", f"{state.name}.json"}

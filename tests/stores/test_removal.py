@@ -29,3 +29,16 @@ def test_a_model_is_in_use_though_no_command_line_names_it(tmp_path, holds):
             removal.carry_out()
     removal.carry_out()
     assert not blob.exists()
+
+
+@pytest.mark.parametrize(("other", "stays"), [("refs/main", False), ("my-notes.txt", True)])
+def test_a_repository_goes_with_its_last_model_unless_the_user_has_a_file_there(
+    tmp_path, other, stays
+):
+    repository = tmp_path / "models--u--r"
+    model = repository / "snapshots/c/m.gguf"
+    for path in (model, repository / other):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    Removal([model], repository).carry_out()
+    assert (model.exists(), (repository / other).exists()) == (False, stays)

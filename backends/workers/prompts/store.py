@@ -25,6 +25,8 @@ from backends.workers.prompts.policy import Saved
 
 logger = logging.getLogger(__name__)
 OURS = re.compile(r"[0-9a-f]{32}\.[0-9a-f]{16}\.(state|json|partial)")
+OUTDATED = re.compile(r"[0-9a-f]{32}\.[0-9]+\.[0-9a-f]{8}|draft-[0-9a-f]{16}")
+"""The names that the first release gave its states. Any other file is the user's, and stays."""
 ABANDONED_SECONDS = 3600
 USUAL_DISK_SPEED = 500e6
 SHOWS_THE_SPEED = 16 << 20
@@ -138,9 +140,10 @@ class StateStore:
         described = {}
         for path in self.folder.iterdir():
             with contextlib.suppress(OSError):
-                if not OURS.fullmatch(path.name) or _is_abandoned(path):
+                is_ours = OURS.fullmatch(path.name)
+                if OUTDATED.fullmatch(path.name) or (is_ours and _is_abandoned(path)):
                     path.unlink()
-                elif path.suffix == ".state" and path.stem not in self._described:
+                elif is_ours and path.suffix == ".state" and path.stem not in self._described:
                     if description := _read_description(path):
                         described[path.stem] = description
                     else:
@@ -151,6 +154,8 @@ class StateStore:
         """Remove the least recently used states that are over the cap, and name them."""
         states = []
         for path in self.folder.glob("*.state"):
+            if not OURS.fullmatch(path.name):
+                continue
             with contextlib.suppress(OSError):
                 size = path.stat().st_size + path.with_suffix(".json").stat().st_size
                 states.append((path.stat().st_mtime_ns, size, path.stem))
