@@ -36,8 +36,7 @@ class Gateway:
         self.watch.on_change = self._apply
         self.models = Models(settings, catalog, self.pool, self.watch)
         self.cluster = Cluster(settings, self.models)
-        watched = [path for path in (settings.models_preset, settings.models_dir) if path]
-        self._edits = [Edits(watched, self.watch.reload)]
+        self._edits = [Edits(self.watch.paths, self._reload_presets)]
         if self.keys.files:
             self._edits.append(Edits(self.keys.files, self.keys.reload))
         self._tasks: set[asyncio.Task[None]] = set()
@@ -56,6 +55,7 @@ class Gateway:
 
     async def reload(self) -> None:
         """Read the presets and keys again, changed or not."""
+        self.watch.forget_failures()
         for edits in self._edits:
             await edits.apply()
 
@@ -73,6 +73,10 @@ class Gateway:
         await self.cluster.close()
         await self.pool.close()
         await self.sandbox.close()
+
+    async def _reload_presets(self) -> None:
+        self.pool.pardon_requests()
+        await self.watch.reload()
 
     def _apply(self, catalog: Catalog) -> None:
         self.metrics.expect(catalog.presets)

@@ -15,7 +15,7 @@ from gateway.chat.trace import Trace
 from gateway.presets.catalog import Catalog
 from gateway.presets.dialect import dialect_of
 from gateway.presets.model import Preset
-from gateway.presets.watch import PresetWatch
+from gateway.presets.watch import LISTING_SECONDS, PresetWatch
 from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool
@@ -71,11 +71,18 @@ class Models:
         self._settings = settings
         self._pool = pool
         self._loads: set[asyncio.Task[None]] = set()
+        self._proven: dict[str, Preset] = {}
+        """By name, the last preset before an edit whose worker had loaded."""
+        pool.on_never_loaded = self._go_back
         self._configure_pool()
 
     async def look_for(self, name: str) -> None:
-        """A model that is not known may have been downloaded since the last look."""
-        if name and not self.catalog.find(name):
+        """A model that is unknown or disabled may have got its files since the last look."""
+        preset = self.catalog.find(name)
+        if preset and preset.disabled:
+            # The requests that a fallback answers should not each pay for a look.
+            await self._watch.look_again(LISTING_SECONDS if preset.profile.fallback else 0)
+        elif name and not preset:
             await self._watch.look_again()
 
     def find(self, name: str, caller: Caller) -> Preset:
@@ -100,6 +107,14 @@ class Models:
         if not usable:
             raise disabled(first)
         return usable
+
+    def restored(self, preset: Preset) -> Preset | None:
+        """The model's last working preset, if that has since taken the place of this one."""
+        proven, served = self._proven.get(preset.name), self.catalog.presets.get(preset.name)
+        if not (proven and served) or served.disabled:
+            return None
+        is_restored = served.worker.load_key == proven.worker.load_key != preset.worker.load_key
+        return served if is_restored else None
 
     def deployment(self, preset: Preset) -> Deployment:
         """To read from. A preset that an edit has just removed has a blank one."""
@@ -134,13 +149,15 @@ class Models:
         return await in_background(lambda: slow_build_notices(cache, specs, binary, running))
 
     async def load(self, specs: Iterable[WorkerSpec]) -> None:
+        """Our own workers load one after another, and none waits for an attached server."""
         for spec in specs:
-            # The pool has logged a failure, and /v1/models shows it.
-            with contextlib.suppress(GatewayError):
-                await self._pool.load(spec)
+            if spec.urls:
+                self.load_soon(spec)
+            else:
+                await self._load(spec)
 
     def load_soon(self, spec: WorkerSpec) -> None:
-        self._spawn(self.load([spec]))
+        self._spawn(self._load(spec))
 
     def apply(self, catalog: Catalog) -> None:
         """Serve an edited catalog. A loaded model whose worker has changed is loaded again."""
@@ -150,7 +167,13 @@ class Models:
             for name, preset in old.presets.items()
             if self.deployment(preset).state is State.LOADED
         }
-        known = {spec.load_key for spec in old.workers.values()}
+        known = {preset.worker.load_key for preset in old.presets.values() if not preset.disabled}
+        proven = self._proven | {
+            name: preset
+            for name, preset in old.presets.items()
+            if not preset.disabled and self.deployment(preset).counts["load"]
+        }
+        self._proven = {name: preset for name, preset in proven.items() if name in catalog.presets}
         self.catalog = catalog
         self._configure_pool()
         due = {
@@ -164,6 +187,27 @@ class Models:
     def close(self) -> None:
         for task in self._loads:
             task.cancel()
+
+    async def _load(self, spec: WorkerSpec) -> None:
+        # The pool has logged a failure, and /v1/models shows it.
+        with contextlib.suppress(GatewayError):
+            await self._pool.load(spec)
+
+    def _go_back(self, failed: WorkerSpec, cause: str) -> None:
+        """Undo an edit for the models whose new worker cannot load.
+
+        An edit of a `url` stands, since prompts must not go to a server that the user has removed.
+        """
+        earlier = {
+            name: proven
+            for name, proven in self._proven.items()
+            if self.catalog.presets[name].worker.load_key == failed.load_key
+            if proven.worker.load_key != failed.load_key and not (proven.worker.urls or failed.urls)
+        }
+        if earlier:
+            self._watch.go_back(failed, cause, earlier)
+            specs = [self.catalog.presets[name].worker for name in earlier]
+            self._spawn(self.load(spec for spec in specs if spec.load_key != failed.load_key))
 
     def _configure_pool(self) -> None:
         """A flag or a variable beats the file's `models-max`."""

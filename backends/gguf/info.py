@@ -116,7 +116,7 @@ def _recalled(path: str | Path, read: Callable[[str, int, int], ModelInfo]) -> M
     try:
         shards = shard_names(os.path.abspath(path))
         stats = [os.stat(shard) for shard in shards]
-        return read(shards[0], stats[0].st_mtime_ns, sum(stat.st_size for stat in stats))
+        return read(shards[0], stats[0].st_ctime_ns, sum(stat.st_size for stat in stats))
     except OSError as error:
         raise BackendError(
             f"cannot read {error.filename or path}: {error.strerror}; "
@@ -129,12 +129,12 @@ def _recalled(path: str | Path, read: Callable[[str, int, int], ModelInfo]) -> M
 
 
 @lru_cache(maxsize=64)
-def _read_whole(path: str, _modified: int, size: int) -> ModelInfo:
+def _read_whole(path: str, _changed: int, size: int) -> ModelInfo:
     return _read(path, size, (_TOKENS, _TYPES))
 
 
 @lru_cache(maxsize=2048)
-def _read_summary(path: str, _modified: int, size: int) -> ModelInfo:
+def _read_summary(path: str, _changed: int, size: int) -> ModelInfo:
     return _read(path, size, ())
 
 

@@ -1,6 +1,7 @@
 """A server that someone else runs."""
 
 import asyncio
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from backends.errors import BackendError, WorkerStalled
@@ -42,10 +43,18 @@ class AttachedWorker:
     is_foreign = False
     shared_tokens = 0
 
-    def __init__(self, spec: WorkerSpec, url: str, stall_seconds: float) -> None:
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        url: str,
+        stall_seconds: float,
+        on_loading: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_loading` is called whenever the server answers that it is still loading."""
+        self._on_loading = on_loading
         self.spec = spec
         self.options = spec.options
-        self.files = ModelFiles({})
+        self.files = ModelFiles()
         self.connection = Connection(url, spec.api_key, stall_seconds)
         self._url = url
         self._stall_seconds = stall_seconds
@@ -73,6 +82,7 @@ class AttachedWorker:
             try:
                 return await find_server(self.spec, self._url)
             except StillLoading:
+                self._on_loading()
                 await asyncio.sleep(0.25)
 
     async def _attach(self, server: Server) -> None:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from backends.errors import BackendError, WorkerLost, WorkerRefused
 from backends.spec import PID, PORT, WorkerSpec
 from backends.workers.attached import AttachedWorker, find_server
+from backends.workers.files import ModelFiles
 from backends.workers.identify import Server, StillLoading
 from backends.workers.launching import (
     SILENT_LOAD_SECONDS,
@@ -30,6 +31,7 @@ class CommandWorker(AttachedWorker):
     def __init__(self, spec: WorkerSpec, log: Log, stall_seconds: float) -> None:
         self._port = str(free_port())
         super().__init__(spec, spec.command_url.replace(PORT, self._port), stall_seconds)
+        self.files = ModelFiles.of_command(spec.command)
         self._log = log
         self._process = Process(spec.id, log)
         self._is_running = False

@@ -1,59 +1,215 @@
-"""Notices when the files of a running worker change."""
+"""Notices when the files of a running worker change.
+
+A file's times change for many harmless reasons, such as `touch`, `chmod` or a new hard link, and a
+program that writes to it may put the old times back. So a change of its times only raises the
+question, and checksums of its content answer it.
+"""
 
 import asyncio
 import os
+import threading
 import time
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from backends.errors import FilesChanged
 from backends.gguf.whole import SETTLE_SECONDS, gguf_paths
+from backends.threads import in_background
 
-LOOK_SECONDS = 0.02
-"""A running answer looks no more often than this."""
+BLOCK_BYTES = 4 << 20
+_SINGLE = ("model", "mmproj", "model-draft", "chat-template-file")
+_LISTS = ("lora", "control-vector")
+_SCALED_LISTS = ("lora-scaled", "control-vector-scaled")
+_MAPPED = ("model", "model-draft")
+"""llama.cpp keeps reading these files while it runs. It copies the others into memory."""
+
+
+def paths_in(flag: str, value: str) -> list[str]:
+    """The files that a worker loads because of this flag."""
+    if flag in _SCALED_LISTS:
+        return [item.rpartition(":")[0] for item in value.split(",") if ":" in item]
+    if flag in _LISTS:
+        return value.split(",")
+    return [value] if flag in _SINGLE else []
+
+
+def named_paths(options: Mapping[str, str]) -> list[str]:
+    return [path for flag, value in options.items() for path in paths_in(flag, value)]
 
 
 class Stamp(NamedTuple):
-    inode: int
     size: int
     modified: int
+    changed: int
+    """The time of the last change to the content or the attributes. No program can set it."""
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+_known_checksums: dict[str, tuple[Stamp, list[int]]] = {}
+"""By path, so that a model which is swapped in again is not read again."""
+
+
+class WatchedFile:
+    """Owns one open file, which stays the worker's own whatever happens to its name."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.is_overwritten = False
+        self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+        self._opened = os.fstat(self._file.fileno())
+        self._trusted = Stamp.of(self._opened)
+        self._checksums: list[int] | None = None
+        self._reading = threading.Lock()
+
+    @property
+    def is_in_doubt(self) -> bool:
+        if self.is_overwritten or self._file.closed:
+            return False
+        try:
+            return self._stamp() != self._trusted
+        except (OSError, ValueError):
+            return True
+
+    @property
+    def is_replaced(self) -> bool:
+        """A file that is gone does not count: the worker still has it, and could not reload."""
+        try:
+            return not os.path.samestat(os.stat(self.path), self._opened)
+        except OSError:
+            return False
+
+    def record(self) -> None:
+        """Take the checksums that `compare` needs. It blocks."""
+        with self._reading, suppress(OSError, ValueError):
+            stamp, checksums = _known_checksums.get(self.path, (None, []))
+            if stamp != self._trusted:
+                checksums = []
+                for checksum in self._read():
+                    now = self._stamp()
+                    if (now.size, now.modified) != (self._trusted.size, self._trusted.modified):
+                        return  # What the worker has loaded can no longer be known.
+                    checksums.append(checksum)
+                _known_checksums[self.path] = (self._trusted, checksums)
+            self._checksums = checksums
+
+    def compare(self) -> None:
+        """Find out whether the content is still the one that was loaded. It blocks."""
+        if self._checksums is None:
+            self.record()
+        with self._reading:
+            if not self.is_in_doubt:
+                return
+            try:
+                self.is_overwritten = not self._is_same()
+            except (OSError, ValueError):
+                self.is_overwritten = True
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _is_same(self) -> bool:
+        stamp, began = self._stamp(), time.time()
+        if self._checksums is None or stamp.size != self._trusted.size:
+            return False
+        if any(new != old for new, old in zip(self._read(), self._checksums, strict=True)):
+            return False
+        # A write sets the time before its bytes land, so a fresh change is compared again later.
+        if not 0 <= began - stamp.changed / 1e9 < SETTLE_SECONDS:
+            self._trusted = stamp
+            _known_checksums[self.path] = (stamp, self._checksums)
+        return True
+
+    def _read(self) -> Iterator[int]:
+        for offset in range(0, self._trusted.size, BLOCK_BYTES):
+            yield zlib.crc32(os.pread(self._file.fileno(), BLOCK_BYTES, offset))
+
+    def _stamp(self) -> Stamp:
+        return Stamp.of(os.fstat(self._file.fileno()))
 
 
 class ModelFiles:
-    """Owns how a worker's GGUFs looked when it started. An attached worker has none."""
+    """Owns the watch on one worker's files, from `open` to `close`."""
 
-    def __init__(self, options: Mapping[str, str]) -> None:
-        self._loaded = {path: _stamp(path) for path in gguf_paths(options)}
-        self._next_look = 0.0
+    def __init__(self, mapped: Iterable[str] = (), copied: Iterable[str] = ()) -> None:
+        self._mapped_paths = list(mapped)
+        self._paths = list(dict.fromkeys([*self._mapped_paths, *copied]))
+        self._files: list[WatchedFile] = []
+        self._mapped: list[WatchedFile] = []
 
-    @property
-    def changed(self) -> bool:
-        """A file that is gone does not count: the worker still has it, and could not reload."""
-        return any(_stamp(path) not in (old, None) for path, old in self._loaded.items())
+    @classmethod
+    def of_options(cls, options: Mapping[str, str]) -> "ModelFiles":
+        mapped = gguf_paths({flag: options[flag] for flag in _MAPPED if flag in options})
+        return cls(mapped, named_paths(options))
 
-    def check(self, at_once: bool = True) -> None:
-        """Raises FilesChanged for a file that was written over, whose new bytes the worker sees.
+    @classmethod
+    def of_command(cls, words: Iterable[str]) -> "ModelFiles":
+        """The GGUFs that a command line names. Its program may have mapped any of them."""
+        named = (word.partition("=")[2] if word.startswith("-") else word for word in words)
+        return cls(
+            shard
+            for path in named
+            if path.endswith(".gguf")
+            for shard in gguf_paths({"model": path})
+        )
 
-        One that was replaced under its name does the worker no harm.
+    async def open(self) -> None:
+        """Call it before the worker loads. The checksums are taken meanwhile, in the background."""
+        if self._paths:
+            self._files = await in_background(self._open)
+            self._mapped = [file for file in self._files if file.path in self._mapped_paths]
+            threading.Thread(target=self._record, daemon=True).start()
+
+    async def check(self) -> None:
+        """Raises FilesChanged if the worker sees other bytes than those that it loaded.
+
+        Whatever the worker had sent before a check that passes is sound.
         """
-        if not at_once and time.monotonic() < self._next_look:
-            return
-        self._next_look = time.monotonic() + LOOK_SECONDS
-        for path, old in self._loaded.items():
-            now = _stamp(path)
-            if old and now and now.inode == old.inode and now != old:
-                raise FilesChanged(f"{os.path.basename(path)} was written over while in use")
+        for file in self._mapped:
+            if file.is_in_doubt:
+                await in_background(file.compare)
+            if file.is_overwritten:
+                raise FilesChanged(f"{os.path.basename(file.path)} was written over while in use")
+
+    async def are_outdated(self) -> bool:
+        """Whether a new load would get other files than the worker has."""
+        if any(file.is_replaced for file in self._files):
+            return True
+        for file in self._files:
+            if file.is_in_doubt:
+                await in_background(file.compare)
+        return any(file.is_overwritten for file in self._files)
 
     async def settle(self) -> None:
         """Wait until nothing writes to them any more."""
         seen = None
-        while seen != (seen := [_stamp(path) for path in self._loaded]):
+        while seen != (seen := [_size_and_time(path) for path in self._paths]):
             await asyncio.sleep(SETTLE_SECONDS)
 
+    async def close(self) -> None:
+        """Closing a deleted file frees its space, which takes a while."""
+        for file in self._files:
+            await in_background(file.close)
 
-def _stamp(path: str) -> Stamp | None:
+    def _open(self) -> list[WatchedFile]:
+        files = []
+        for path in filter(os.path.isfile, self._paths):
+            with suppress(OSError):  # The worker says what is wrong with a file that it needs.
+                files.append(WatchedFile(path))
+        return files
+
+    def _record(self) -> None:
+        for file in self._files:
+            file.record()
+
+
+def _size_and_time(path: str) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
+    return status.st_size, status.st_mtime_ns

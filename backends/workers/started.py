@@ -76,7 +76,7 @@ class StartedWorker:
         self._stall_seconds = stall_seconds
         self._refused_templates = refused_templates
         self._process: Process | None = None
-        self.files = ModelFiles(placement.options)
+        self.files = ModelFiles.of_options(placement.options)
 
     @property
     def pid(self) -> int | None:
@@ -90,6 +90,8 @@ class StartedWorker:
         binary = self._placement.binary
         options = await in_background(lambda: tuned_options(self._placement))
         flags = await in_background(lambda: binary_flags(binary))
+        if _names_a_built_in_template(options):
+            options["jinja"] = "false"
         store = None
         if self._store and "slot-save-path" in flags and await self._store.open():
             store = self._store
@@ -196,6 +198,12 @@ class StartedWorker:
             await self.connection.close()
             await self._process.stop(0 if force else self.spec.stop_timeout)
             self._process = None
+
+
+def _names_a_built_in_template(options: Mapping[str, str]) -> bool:
+    """With Jinja on, llama-server takes any name but `chatml` as the text of the whole prompt."""
+    template = options.get("chat-template", "chatml")
+    return template != "chatml" and "{" not in template and "chat-template-file" not in options
 
 
 def _without_template(options: Mapping[str, str]) -> dict[str, str]:

@@ -90,7 +90,10 @@ class Worker(Protocol):
         """What it has written in this life."""
 
     async def start(self) -> None:
-        """Return when it can take requests, or raise BackendError with the cause."""
+        """Return when it can take requests, or raise BackendError with the cause.
+
+        It waits for as long as the server shows signs of life, so the caller may cancel it.
+        """
 
     async def lost(self) -> str:
         """Wait until it is gone, and say why."""

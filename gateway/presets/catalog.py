@@ -22,6 +22,8 @@ class Catalog:
     problems: list[Problem] = field(default_factory=list)
     router: dict[str, str] = field(default_factory=dict, repr=False)
     """The server's own settings in the file, such as `models-max`. May hold `api-key`."""
+    files: tuple[str, ...] = ()
+    """Paths whose arrival or change would give another catalog."""
 
     def __post_init__(self) -> None:
         aliases = [(alias, preset) for preset in self.presets.values() for alias in preset.aliases]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from backends.hub.fetch import cached_files
-from backends.programs.binaries import find_binary
+from backends.programs.binaries import find_binary, present_binary
 from backends.stores.every import discover
 from backends.stores.folder import of_file
 from backends.stores.found import Findings, Found
@@ -45,6 +45,7 @@ def configured_catalog(
         worker_args=worker_args,
         binary=find_binary(settings.cache, settings.llama_server),
         findings=Findings(models, findings.skipped),
+        binary_for=lambda spec: present_binary(settings.cache, spec, settings.llama_server),
     )
     return _without_startup_loads(catalog) if has_own and names_no_models(settings) else catalog
 

@@ -34,10 +34,18 @@ class Section:
     line: int | None = None
     entries: list[Entry] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    """The files that its keys have read, and those that they name and that are missing."""
 
-    def report(self, severity: Literal["error", "warning"], message: str, line: int | None) -> None:
+    def report(
+        self,
+        severity: Literal["error", "warning"],
+        message: str,
+        line: int | None,
+        kind: type[Problem] = Problem,
+    ) -> None:
         model = None if self.name == SHARED else self.name
-        self.problems.append(Problem(severity, message, self.file, line, model))
+        self.problems.append(kind(severity, message, self.file, line, model))
 
 
 def read_text(path: Path) -> str:

@@ -10,6 +10,7 @@ from backends.programs.flags import Flag, Flags
 from gateway.presets import values
 from gateway.presets.document import Entry, Section, is_unicode
 from gateway.presets.keys import ALL_KWARGS, KEYS, RIVALS, Key, Target
+from gateway.presets.model import MissingFile
 
 Severity = Literal["error", "warning"]
 
@@ -53,6 +54,7 @@ def interpret(section: Section, flags: Flags, missing_file: Severity) -> Layer:
                     missing_file,
                     f"{entry.key}: cannot read {error.filename}: {error.strerror}",
                     entry.line,
+                    MissingFile,
                 )
     return layer
 
@@ -104,6 +106,8 @@ def _add(layer: Layer, entry: Entry, spelling: str, flag: Flag | None) -> None:
         raise ValueError("UTF-8 text; save the file as UTF-8")
     if flag and is_switch:
         value = str(values.boolean(value) != flag.negated_by(spelling)).lower()
+    if key.type in (values.TEXT_FILE, values.OBJECT_FILE):
+        layer.section.files.append(values.path(value))
     parsed = key.type.parse(value)
     if flag and flag.values == 2 and len(parsed.split()) != 2:
         raise ValueError("two values with a space between them")

@@ -1,22 +1,27 @@
 """Turns a preset file, a models folder and shared flags into a catalog."""
 
-from collections.abc import Collection, Hashable, Sequence
+import os
+from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from backends.errors import BackendError
 from backends.programs.flags import Flags, binary_flags, known_flags
+from backends.programs.refusals import refused_values
 from backends.spec import WorkerSpec
 from backends.stores.folder import in_folder
 from backends.stores.found import Findings, Found
 from gateway.presets.catalog import Catalog, fold
 from gateway.presets.keys import Scope
 from gateway.presets.layer import Layer, Severity
-from gateway.presets.model import Preset, Problem, Profile
+from gateway.presets.model import MissingFile, Preset, Problem, Profile
 from gateway.presets.outline import ALIASES, EXTENDS, Outline, take_router_keys
 from gateway.presets.patterns import is_pattern
 from gateway.presets.resolve import Resolved, no_source, resolve
 from gateway.presets.sources import argument_section, file_sections
+
+NO_FOLDER = "cannot list the models folder"
 
 
 def load_catalog(
@@ -28,9 +33,11 @@ def load_catalog(
     binary: str | None = None,
     missing_file: Severity = "error",
     findings: Findings | None = None,
+    binary_for: Callable[[WorkerSpec], str | None] | None = None,
 ) -> Catalog:
     """Reads no model and starts no server. An error disables only the models that it touches.
 
+    `binary_for` gives the program that would run a worker, where that may be another than `binary`.
     Raises PresetError if the file cannot be read at all.
     """
     problems: list[Problem] = []
@@ -47,9 +54,7 @@ def load_catalog(
             skipped += in_it.skipped
         except (OSError, RuntimeError) as error:
             cause = getattr(error, "strerror", error)
-            problems.append(
-                Problem(missing_file, f"cannot list the models folder: {cause}", str(folder))
-            )
+            problems.append(MissingFile(missing_file, f"{NO_FOLDER}: {cause}", str(folder)))
     outline.add_found(findings.models if findings else ())
     problems += [Problem("warning", f"skipped: {each.reason}", str(each.path)) for each in skipped]
     if not outline.router.get("models-max", "0").isdecimal():
@@ -64,6 +69,8 @@ def load_catalog(
         )
 
     models = _models(outline, overrides, flags, missing_file)
+    for name, model in models.items():
+        _check_values(name, model, binary_for or (lambda spec: spec.binary or binary))
     if path and not models:
         message = "the file names no model; add one, or give --models-dir"
         problems.append(Problem("warning", message, str(path)))
@@ -87,7 +94,9 @@ def load_catalog(
         dict.fromkeys(problems), key=lambda problem: (problem.file or "", problem.line or 0)
     )
     workers_by_id = {worker.id: worker for worker in workers.values()}
-    catalog = Catalog(presets, workers_by_id, problems, outline.router)
+    files = [file for section in outline.sections for file in section.files]
+    files += [os.path.expanduser(folder)] if folder else []
+    catalog = Catalog(presets, workers_by_id, problems, outline.router, tuple(dict.fromkeys(files)))
     for name, model in models.items():
         fallback = model.settings.get(("profile", "fallback"))
         if fallback and not catalog.find(fallback.value):
@@ -110,9 +119,27 @@ def _models(
             if name in bases:
                 continue  # It only holds keys for others to extend.
             line = layer.section.line or next((entry.line for entry in layer.section.entries), None)
-            model.report(missing_file, no_source(name), layer.section, line)
+            model.report(missing_file, no_source(name), layer.section, line, MissingFile)
         models[name] = model
     return models
+
+
+def _check_values(
+    name: str, model: Resolved, binary_for: Callable[[WorkerSpec], str | None]
+) -> None:
+    """A binary that is absent or broken cannot be asked, and the load reports that."""
+    spec = _own_worker(name, model)
+    if spec.is_external or spec.engine == "python":
+        return
+    with suppress(BackendError):
+        for flag, reason in refused_values(spec.options, lambda: binary_for(spec)).items():
+            setting = model.settings["option", flag]
+            message = f"llama-server refuses this value of {flag}: {reason}"
+            model.report("error", message, setting.section, setting.line)
+
+
+def _own_worker(name: str, model: Resolved) -> WorkerSpec:
+    return WorkerSpec(name, _values(model, "option"), **_values(model, "worker"))
 
 
 def _default_flags(binary: str | None, problems: list[Problem]) -> Flags:
@@ -192,7 +219,7 @@ def _workers(models: dict[str, Resolved]) -> dict[str, WorkerSpec]:
     """Each model's worker, by the model's name."""
     sharers: dict[Hashable, dict[str, Resolved]] = {}
     for name, model in models.items():
-        own = WorkerSpec(name, _values(model, "option"), **_values(model, "worker"))
+        own = _own_worker(name, model)
         # Models that have no file have nothing to share.
         key = own.identity if model.has_source else name
         sharers.setdefault(key, {})[name] = model

@@ -20,6 +20,10 @@ class Problem:
         return f"{place}: {self.message}" if place else self.message
 
 
+class MissingFile(Problem):
+    """A problem that may end with no edit, when the file arrives."""
+
+
 @dataclass(frozen=True)
 class Profile:
     """The settings that are applied per request."""

@@ -8,10 +8,11 @@ from backends.errors import BackendError
 from backends.programs.flags import Flags, binary_flags, known_flags
 from backends.spec import PORT
 from backends.workers.equivalents import equivalent_options
+from backends.workers.files import paths_in
 from gateway.presets.document import Section
 from gateway.presets.keys import Key, Target
 from gateway.presets.layer import Layer, Setting, Settings, Severity, interpret, stack, unknown_key
-from gateway.presets.model import Problem
+from gateway.presets.model import MissingFile, Problem
 from gateway.presets.outline import API_KEY
 from gateway.presets.values import TEXT
 
@@ -20,7 +21,6 @@ COMMAND: Target = ("worker", "command")
 BINARY: Target = ("worker", "binary")
 _OF_A_COMMAND = ("stop_command", "memory", "gpu_memory")
 _REMOTE = ("hf-repo", "model-url", "docker-repo")
-_FILES = ("model", "mmproj", "model-draft", "chat-template-file", "lora")
 _REPOSITORY = re.compile(r"[\w.-]+/[\w.-]+(:[\w.-]+|(?<=gguf))", re.IGNORECASE)
 _SHARED_NAMES = ("global", "globals", "defaults", "common")
 
@@ -42,9 +42,20 @@ class Resolved:
         options = (name for scope, name in self.settings if scope == "option")
         return self.is_external or any(map(names_a_model, options))
 
-    def report(self, severity: Severity, message: str, section: Section, line: int | None) -> None:
+    def report(
+        self,
+        severity: Severity,
+        message: str,
+        section: Section,
+        line: int | None,
+        kind: type[Problem] = Problem,
+    ) -> None:
         model = None if section.name == "*" else section.name
-        self.problems.append(Problem(severity, message, section.file, line, model))
+        self.problems.append(kind(severity, message, section.file, line, model))
+
+    def report_missing(self, severity: Severity, message: str, setting: Setting, path: str) -> None:
+        setting.section.files.append(path)
+        self.report(severity, message, setting.section, setting.line, MissingFile)
 
 
 def resolve(
@@ -125,7 +136,7 @@ def _flags(model: Resolved, default: Flags, missing_file: Severity) -> Flags:
         try:
             return binary_flags(binary.value)
         except BackendError as error:
-            model.report(missing_file, str(error), binary.section, binary.line)
+            model.report_missing(missing_file, str(error), binary, binary.value)
             return known_flags()
     return default
 
@@ -168,12 +179,10 @@ def _check_options(model: Resolved, flags: Flags, missing_file: Severity) -> Non
                 setting.line,
             )
         # Beside a download, `model` says where to save it.
-        if name not in _FILES or (name == "model" and options.keys() & _REMOTE):
+        if name == "model" and options.keys() & _REMOTE:
             continue
         if name == "model-draft" and "hf-repo-draft" in options:
             continue  # It names a file of that repository.
-        for file in setting.value.split(",") if name == "lora" else [setting.value]:
+        for file in paths_in(name, setting.value):
             if not os.path.exists(file):
-                model.report(
-                    missing_file, f"{name} file not found: {file}", setting.section, setting.line
-                )
+                model.report_missing(missing_file, f"{name} file not found: {file}", setting, file)

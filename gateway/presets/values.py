@@ -169,6 +169,17 @@ def count(value: Any) -> int:
     return result
 
 
+def whole_number_in(low: int, high: int = 2**31 - 1) -> Type:
+    """For a field of a request, since llama-server refuses every request with one out of range."""
+
+    def parse(value: Any) -> int:
+        if not low <= (result := integer(value)) <= high:
+            raise ValueError(f"a whole number from {low} to {high}")
+        return result
+
+    return Type(parse, INTEGER.schema)
+
+
 def variables(value: Any) -> tuple[tuple[str, str], ...]:
     """A YAML mapping or list, or words as a shell would split them."""
     words = [f"{k}={item}" for k, item in value.items()] if isinstance(value, dict) else value

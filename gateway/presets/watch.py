@@ -3,15 +3,18 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from backends.errors import BackendError
+from backends.spec import WorkerSpec
 from backends.threads import in_background
 from gateway.chat.errors import GatewayError
 from gateway.presets.catalog import Catalog
 from gateway.presets.configured import configured_catalog, discovers
 from gateway.presets.document import read_text
-from gateway.presets.model import PresetError
+from gateway.presets.last_good import LastGood
+from gateway.presets.model import MissingFile, Preset, PresetError
 from gateway.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -27,12 +30,32 @@ class PresetWatch:
         self._settings = settings
         self._worker_args = worker_args
         self._catalog = catalog
+        self._as_written = catalog
+        """The last catalog that was accepted, before any model was given its earlier settings."""
+        self._last_good = LastGood()
         self._text = self._preset_text()
         self._offered: list[str] = []
         self._lock = asyncio.Lock()
         self._last_look = time.monotonic()
         self.on_change: Callable[[Catalog], None] = lambda _: None
-        self.error: str | None = None
+        self._refusal: list[str] = []
+        self._kept_notes: list[str] = []
+        self.paths: list[Path] = []
+        """Those whose change calls for a `reload`. The list is changed in place."""
+        self._list_paths()
+
+    @property
+    def error(self) -> str | None:
+        return "\n".join([*self._refusal, *self._kept_notes]) or None
+
+    def go_back(self, failed: WorkerSpec, cause: str, earlier: Mapping[str, Preset]) -> None:
+        """Serve these earlier presets in place of those whose worker could not load."""
+        self._last_good.note_failure(failed, cause, earlier)
+        self._serve()
+
+    def forget_failures(self) -> None:
+        """Have the next `reload` try again the settings that could not load."""
+        self._last_good.forget_failures()
 
     async def reload(self) -> None:
         async with self._lock:
@@ -41,8 +64,7 @@ class PresetWatch:
     async def look_again(self, max_age: float = 0) -> None:
         """For models that have come or gone. Those who ask at one time share one look."""
         wanted_since = time.monotonic() - max_age
-        may_change = discovers(self._settings) or self._settings.models_dir or self._offered
-        if not may_change:
+        if not (discovers(self._settings) or self._as_written.files or self._offered):
             return
         async with self._lock:
             if self._last_look < wanted_since:
@@ -71,18 +93,38 @@ class PresetWatch:
             faults = self._new_errors(catalog, is_edited)
         except (PresetError, BackendError) as error:
             faults = [str(error)]
-        earlier, self.error = self.error, "\n".join(faults) or None
-        if self.error:
-            if self.error != earlier:
-                logger.error(
-                    "the presets were not reloaded, and the last good ones stay: %s", self.error
-                )
+        except Exception as error:  # If it escaped, no later edit would be noticed.
+            logger.exception("reading the presets failed")
+            faults = [f"reading the presets failed: {error!r}"]
+        earlier, self._refusal = self._refusal, faults
+        if faults:
+            if faults != earlier:
+                message = "the presets were not reloaded, and the last good ones stay: %s"
+                logger.error(message, "\n".join(faults))
             return
-        self._text = text
+        known = {(problem.model, problem.message) for problem in self._as_written.problems}
+        for problem in catalog.problems:
+            if (problem.model, problem.message) not in known:
+                level = logging.ERROR if problem.severity == "error" else logging.WARNING
+                logger.log(level, "%s", problem)
+        self._text, self._as_written = text, catalog
+        self._serve()
+
+    def _serve(self) -> None:
+        catalog, notes = self._last_good.merge(self._as_written, self._catalog)
+        for note in notes:
+            if note not in self._kept_notes:
+                logger.error("%s", note)
+        self._kept_notes = notes
+        self._list_paths()
         if catalog != self._catalog:
             self._catalog = catalog
             self.on_change(catalog)
             logger.info("reloaded the presets: %d models", len(catalog.presets))
+
+    def _list_paths(self) -> None:
+        files = [self._settings.models_preset, *self._as_written.files, *self._last_good.files]
+        self.paths[:] = [Path(file) for file in files if file]
 
     def _load(self) -> tuple[Catalog, str | None, bool]:
         """The text is read twice, since an edit may come while the stores are searched."""
@@ -97,12 +139,17 @@ class PresetWatch:
             return None  # Loading the catalog reports it.
 
     def _new_errors(self, catalog: Catalog, is_edited: bool) -> list[str]:
-        """A model that was broken before, or that no edit broke, does not hold up the others."""
+        """The errors for which the whole catalog is refused.
+
+        A model that was broken before, that no edit broke, or that only lacks a file does not hold
+        up the others.
+        """
         known = {(problem.model, problem.message) for problem in self._catalog.problems}
         errors = [
             problem
             for problem in catalog.problems
             if problem.severity == "error" and (problem.model, problem.message) not in known
+            if not isinstance(problem, MissingFile)
         ]
         if not is_edited:
             return [str(problem) for problem in errors if problem.model is None]

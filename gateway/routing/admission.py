@@ -1,7 +1,7 @@
 """Which waiting request gets which replica."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from backends.workers.worker import Worker
 from gateway.chat.errors import GatewayError
@@ -41,7 +41,10 @@ class Admission:
         return self._for_slots if ticket.takes_slot else self._slotless
 
     def refuse_all(self, error: GatewayError) -> None:
-        for waiter in self._for_slots.take_all() + self._slotless.take_all():
+        self.refuse(error, lambda _: True)
+
+    def refuse(self, error: GatewayError, is_meant: Callable[[Ticket], bool]) -> None:
+        for waiter in self._for_slots.take(is_meant) + self._slotless.take(is_meant):
             if not waiter.granted.done():
                 waiter.granted.set_exception(error)
 

@@ -45,6 +45,7 @@ class Deployment:
         self.retired = False
         """No preset names it any more, so it stops once it has drained."""
         self.leave_after: float | None = None
+        self.unload_asked_at = -math.inf
         self.keep_alive: float | None = None
         """Seconds that a client asked it to stay idle. It replaces the preset's until an unload."""
         self.loaded_at = self.last_used = self.yielded_at = 0.0
@@ -113,7 +114,7 @@ class Deployment:
         return DeploymentView(
             key=self,
             replicas=[
-                ReplicaView(replica.state, replica.wanted, replica.retry_at)
+                ReplicaView(replica.state, replica.wanted, replica.retry_at, replica.is_overdue)
                 for replica in self.replicas
             ],
             needs=self.needs,
@@ -131,15 +132,20 @@ class Deployment:
             leave_after=math.inf if self.retired else self.leave_after,
         )
 
-    def leave_if_files_changed(self, newcomer: float) -> None:
-        """Those who came before `newcomer` may still use a file that was only replaced."""
-        for replica in self.replicas:
-            if replica.ready and replica.worker and replica.worker.files.changed:
-                try:
-                    replica.worker.files.check()
-                except FilesChanged as change:
+    async def leave_if_files_changed(self, newcomer: float) -> None:
+        """Those who came before `newcomer` may go on, unless the worker sees the new bytes."""
+        for replica in list(self.replicas):
+            worker = replica.worker
+            if not (replica.ready and worker and await worker.files.are_outdated()):
+                continue
+            self.crashes.pardon()
+            try:
+                await worker.files.check()
+            except FilesChanged as change:
+                if replica.worker is worker:
                     replica.condemn(str(change))
-                else:
+            else:
+                if replica.worker is worker:
                     self.leave_after = self.leave_after or math.nextafter(newcomer, 0)
 
     def cancel_restarts(self) -> None:
@@ -178,7 +184,7 @@ class Deployment:
         for replica in drained:
             if replica.state is State.UNLOADED:
                 self.replicas.remove(replica)
-            elif replica.state is State.LOADED:
+            elif replica.state is not State.UNLOADING:
                 replica.alert_to(Event.STOP)
 
     def note_failure(self, replica: Replica, cause: str, now: float) -> None:

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 from backends.errors import BackendError, TooLarge
 from backends.hardware.memory import Memory
@@ -25,7 +26,7 @@ from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
 from gateway.routing.replica import Replica
 from gateway.routing.states import Event
-from gateway.routing.supervision import supervise, trial
+from gateway.routing.supervision import supervise, trial, unless_stopped
 from gateway.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -58,11 +59,13 @@ class Lifecycle:
         changed: Callable[[], None],
         see_memory: Callable[[Mapping[str, Memory]], None],
         on_load: Callable[[str, float], None],
+        on_failed_load: Callable[[Deployment, str], None],
     ) -> None:
         self._settings = settings
         self._changed = changed
         self._see_memory = see_memory
         self._on_load = on_load
+        self._on_failed_load = on_failed_load
         self._ending = False
         self._following: dict[Deployment, asyncio.Task[None]] = {}
         self._store: StateStore | None = None
@@ -79,10 +82,8 @@ class Lifecycle:
             deployment.placing = asyncio.create_task(self._place(deployment))
 
     def start(self, deployment: Deployment, replica: Replica) -> None:
-        replica.on(Event.START)
-        unresolved = replica.source and not replica.url
-        life = self._find if unresolved else self._live
-        replica.life = asyncio.create_task(life(deployment, replica))
+        replica.begin_load(time.monotonic())
+        replica.life = asyncio.create_task(self._live(deployment, replica))
         if deployment.dns_names and deployment not in self._following:
             self._following[deployment] = asyncio.create_task(self._follow(deployment))
 
@@ -93,8 +94,9 @@ class Lifecycle:
             deployment.yielded_at = time.monotonic()
         deployment.leave_after = None
         deployment.cancel_restarts()
+        deployment.crashes.pardon()
         for replica in deployment.replicas:
-            if replica.state is State.LOADED:
+            if replica.state in (State.LOADING, State.LOADED):
                 replica.alert_to(Event.STOP)
 
     async def end_all(self, deployments: Collection[Deployment]) -> None:
@@ -114,17 +116,12 @@ class Lifecycle:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _find(self, deployment: Deployment, replica: Replica) -> None:
-        """The life of a replica whose name has no address yet."""
+        """Give an address to a replica that so far stands only for a name."""
         if urls := await discovery.resolve(replica.source):
             deployment.set_addresses(replica.source, urls)
-        if replica.url:
-            self._changed()
-            await self._live(deployment, replica)
-        else:
-            replica.on(Event.NO_ADDRESS)
-            error = BackendError(f"{replica.source} resolves to no address.")
-            self._failed_to_load(deployment, [replica], error)
-            self._changed()
+        if not replica.url:
+            raise BackendError(f"{replica.source} resolves to no address.")
+        self._changed()
 
     async def _follow(self, deployment: Deployment) -> None:
         """Keep the replicas in step with DNS, from the deployment's first use on."""
@@ -155,8 +152,8 @@ class Lifecycle:
             deployment.needs = deployment.placement.needs
             self._see_memory(deployment.placement.memory)
         except Exception as error:
-            deployment.leave_after = None
             self._failed_to_load(deployment, deployment.replicas, error)
+            deployment.leave_after = None
         finally:
             deployment.placing, deployment.fetch_seconds = None, time.monotonic() - began
             self._changed()
@@ -164,7 +161,8 @@ class Lifecycle:
     def _new_worker(self, deployment: Deployment, replica: Replica) -> Worker:
         stall_seconds = self._settings.stall_seconds
         if deployment.spec.urls:
-            return AttachedWorker(deployment.spec, replica.url, stall_seconds)
+            on_loading = partial(self._says_loading, replica)
+            return AttachedWorker(deployment.spec, replica.url, stall_seconds, on_loading)
         if deployment.spec.command:
             return CommandWorker(deployment.spec, replica.log, stall_seconds)
         assert deployment.placement
@@ -177,16 +175,22 @@ class Lifecycle:
             self._refused_templates,
         )
 
+    def _says_loading(self, replica: Replica) -> None:
+        if not replica.says_loading:
+            replica.says_loading = True
+            self._changed()
+
     async def _live(self, deployment: Deployment, replica: Replica) -> None:
-        worker = replica.worker = self._new_worker(deployment, replica)
         lost: str | None = None
         try:
-            await self._load(deployment, replica, worker)
-            # A cancellation that meets the end of a request to the worker can be swallowed.
-            if self._ending:
+            await unless_stopped(replica, self._load(deployment, replica))
+            if replica.state is not State.LOADING or self._ending:
                 return
+            worker = replica.worker
+            assert worker
+            self._loaded(deployment, replica, worker)
             lost = await supervise(replica, worker, self._settings.hang_seconds, self._changed)
-            if worker.files.changed:
+            if await worker.files.are_outdated():
                 self._files_changed(deployment, worker, was_lost=lost is not None)
             elif lost:
                 self._lost(deployment, replica, lost)
@@ -197,7 +201,9 @@ class Lifecycle:
         finally:
             replica.on(Event.STOP)
             try:
-                await worker.stop(force=lost is not None)
+                if replica.worker:
+                    await replica.worker.stop(force=lost is not None)
+                    await replica.worker.files.close()
             finally:
                 replica.on(Event.STOPPED)
                 replica.worker = None
@@ -205,13 +211,17 @@ class Lifecycle:
                     deployment.placement = deployment.needs = deployment.leave_after = None
                 self._changed()
 
-    async def _load(self, deployment: Deployment, replica: Replica, worker: Worker) -> None:
-        began, name = time.monotonic(), deployment.spec.id
-        logger.log(logging.DEBUG if deployment.spec.urls else logging.INFO, "loading %s", name)
+    async def _load(self, deployment: Deployment, replica: Replica) -> None:
+        level = logging.DEBUG if deployment.spec.urls else logging.INFO
+        logger.log(level, "loading %s", deployment.spec.id)
+        if replica.source and not replica.url:
+            await self._find(deployment, replica)
+        worker = replica.worker = self._new_worker(deployment, replica)
         placement = deployment.placement
         if placement and placement.devices:
             # A load is measured as a drop in free GPU memory, which evictions have changed since.
             placement = replace(placement, memory=(await self._placement(deployment)).memory)
+        await worker.files.open()
         await worker.start()
         if replica.needs_trial:
             await trial(worker)
@@ -219,6 +229,9 @@ class Lifecycle:
         if placement and not deployment.spec.command and (pid := worker.pid):
             log = worker.log
             deployment.needs = await in_background(lambda: measure(placement, pid, log))
+
+    def _loaded(self, deployment: Deployment, replica: Replica, worker: Worker) -> None:
+        began, name = replica.loading_since, deployment.spec.id
         deployment.loaded_at = deployment.last_used = time.monotonic()
         deployment.load_seconds = deployment.fetch_seconds + deployment.loaded_at - began
         logger.info("loaded %s in %.1f s", name, deployment.loaded_at - began)
@@ -238,6 +251,7 @@ class Lifecycle:
         """This is no failure. All replicas go, so that the new file is checked and sized first."""
         logger.warning("the files of %s have changed, so it is loaded again", deployment.spec.id)
         deployment.changed_files = worker.files
+        deployment.crashes.pardon()
         for replica in deployment.replicas:
             replica.wanted = deployment.spec.pin and not deployment.retired
             if was_lost:
@@ -280,4 +294,5 @@ class Lifecycle:
                 replica.wanted = True
             deployment.note_failure(replica, str(error), time.monotonic())
         if not others_run:
+            self._on_failed_load(deployment, str(error))
             deployment.admission.refuse_all(_load_error(name, error))

@@ -25,6 +25,8 @@ class ReplicaView:
     wanted: bool = False
     """It was lost, and should come back even if nobody waits."""
     retry_at: float = 0
+    is_overdue: bool = False
+    """Its load has taken so long that it may be ended to make room."""
 
 
 @dataclass(slots=True, eq=False)
@@ -60,6 +62,13 @@ class DeploymentView(Generic[Key]):
         return len(self.replicas) - self.count(State.UNLOADED)
 
     @property
+    def loading(self) -> bool:
+        """Whether it has a load that is worth waiting for. One that is to stop anyway is not."""
+        return self.leave_after is None and any(
+            replica.state is State.LOADING and not replica.is_overdue for replica in self.replicas
+        )
+
+    @property
     def stopping(self) -> bool:
         """It still holds memory, and all of that is on its way back."""
         return self.resident > 0 and not self.count(State.LOADING, State.LOADED)
@@ -71,7 +80,7 @@ class DeploymentView(Generic[Key]):
 
     def drained(self, cutoff: float) -> bool:
         waited_for = self.waiting_since is not None and self.waiting_since <= cutoff
-        return not self.busy and not waited_for and not self.count(State.LOADING)
+        return not self.busy and not waited_for and not self.loading
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +106,7 @@ class Decisions(Generic[Key]):
 
 def _eviction_order(deployment: DeploymentView[Key]) -> tuple[int, float]:
     """Idle ones, least recently used first; then busy ones, in an order that traffic keeps."""
-    if deployment.count(State.LOADING):
+    if deployment.loading:
         return 2, 0
     if deployment.drained(math.inf):
         return 0, deployment.last_used
@@ -146,12 +155,11 @@ class _Round(Generic[Key]):
         return deployment.due_since + deployment.rank * self._limits.patience, deployment.yielded_at
 
     def _unload_if_due(self, deployment: DeploymentView[Key]) -> None:
-        if not deployment.count(State.LOADED):
-            return
-        if deployment.leave_after is not None:
+        if deployment.leave_after is not None and deployment.count(State.LOADED, State.LOADING):
             self._drain(deployment, max(deployment.leave_after, deployment.loaded_at), "unload")
         elif (
-            deployment.drained(math.inf)
+            deployment.count(State.LOADED)
+            and deployment.drained(math.inf)
             and not deployment.pinned
             and self._has_come(deployment.last_used + deployment.idle_limit)
         ):
@@ -253,7 +261,7 @@ class _Round(Generic[Key]):
     def _is_loading(self, deployment: DeploymentView[Key]) -> bool:
         """Its view does not show a start that this round has decided."""
         is_started = any(key == deployment.key for key, _ in self._decisions.start)
-        return is_started or deployment.count(State.LOADING) > 0
+        return is_started or deployment.loading
 
     def _has_come(self, time: float) -> bool:
         if time > self._now:

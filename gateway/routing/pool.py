@@ -19,6 +19,7 @@ from gateway.routing.lifecycle import Lifecycle, crash_loop_error
 from gateway.routing.policy import Decisions, Limits, State, decide
 from gateway.routing.queue import Waiter
 from gateway.routing.replica import Replica
+from gateway.routing.slow_loads import SlowLoads
 from gateway.routing.states import Event
 from gateway.routing.ticket import Claim, Ticket
 from gateway.settings import Settings
@@ -45,7 +46,12 @@ class Pool:
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
         self._change = asyncio.Event()
-        self._lifecycle = Lifecycle(settings, self._advance, self._see_memory, on_load)
+        self.on_never_loaded: Callable[[WorkerSpec, str], None] = lambda *_: None
+        """Told the cause when a worker fails to load, if it has never loaded."""
+        self._lifecycle = Lifecycle(
+            settings, self._advance, self._see_memory, on_load, self._failed_to_load
+        )
+        self._slow_loads = SlowLoads(settings, self._failed_to_load)
         self.configure(specs)
 
     @property
@@ -72,12 +78,20 @@ class Pool:
         for deployment in before.values():
             deployment.retired = True
             deployment.cancel_restarts()
+        self.pardon_requests()
         if self._active:
             self._advance()
+
+    def pardon_requests(self) -> None:
+        """Try again the requests that have crashed a worker, since the cause may be mended."""
+        for deployment in self._deployments.values():
+            deployment.crashes.pardon()
 
     @asynccontextmanager
     async def lease(self, spec: WorkerSpec, ticket: Ticket) -> AsyncIterator[Worker]:
         """A loaded worker, which stays until the block ends, and what else the ticket asks for."""
+        if running := self.find(spec):
+            await running.leave_if_files_changed(ticket.since)
         deployment = self._admitting(spec, ticket)
         as_suspect = deployment.crashes.is_suspect(ticket.body_hash)
         if as_suspect:
@@ -93,6 +107,7 @@ class Pool:
                 raise WorkerLost("it stopped just before the request")
             if deployment.crashes.is_guilty(ticket.body_hash):
                 raise crash_refusal(spec.id)
+            await worker.files.check()
             yield worker
             if ticket.takes_slot:
                 replica.failures = 0
@@ -141,7 +156,6 @@ class Pool:
             raise Unavailable(429, message, code="queue_full", headers=headers)
         if deployment.crash_looping and deployment.retry_at > time.monotonic():
             raise crash_loop_error(deployment)
-        deployment.leave_if_files_changed(ticket.since)
         return deployment
 
     def _is_full(self, deployment: Deployment, ticket: Ticket) -> bool:
@@ -163,6 +177,7 @@ class Pool:
     async def load(self, spec: WorkerSpec) -> None:
         """Load a worker now, whatever its past failures."""
         if deployment := self.find(spec):
+            deployment.crashes.pardon()
             for replica in deployment.replicas:
                 replica.forget_failures()
         # A worker that is lost just after its load has still been loaded.
@@ -171,12 +186,15 @@ class Pool:
                 pass
 
     def unload(self, spec: WorkerSpec) -> None:
-        """Stop a worker once it has served those who have already come. A fetch is cancelled."""
+        """Stop a worker once it has served those who have already come.
+
+        A fetch is cancelled, and so is a load that does not end soon.
+        """
         if deployment := self.find(spec):
             for job in running_jobs():
                 if deployment.placing and job.owner == deployment.spec.id:
                     job.cancel()
-            deployment.leave_after = time.monotonic()
+            deployment.leave_after = deployment.unload_asked_at = time.monotonic()
             deployment.cancel_restarts()
             self._advance()
 
@@ -207,6 +225,8 @@ class Pool:
             deployment.shed()
             if deployment.state in (State.UNLOADING, State.UNLOADED):
                 deployment.keep_alive = None
+            if not deployment.active:  # Its requests may have left while it was being placed.
+                deployment.placement = deployment.needs = deployment.leave_after = None
         self._active = {deployment: None for deployment in self._active if deployment.active}
         limits = Limits(self.models_max, self._capacity, self._settings.patience_seconds)
         decisions = decide([deployment.view() for deployment in self._active], limits, now)
@@ -218,14 +238,20 @@ class Pool:
             for claim, worker in deployment.admission.doubtful.items():
                 if claim not in self._counting:
                     self._counting[claim] = asyncio.create_task(self._count(claim, worker))
+        ends = [self._slow_loads.end_waits(deployment, now) for deployment in self._active]
+        wake_at = min([decisions.wake_at, *ends])
         self._change.set()
         self._change.clear()
         if self._timer:
             self._timer.cancel()
-        if decisions.wake_at < math.inf:
-            self._timer = asyncio.get_running_loop().call_later(
-                decisions.wake_at - now + 0.001, self._advance
-            )
+        if wake_at < math.inf:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(wake_at - now + 0.001, self._advance)
+
+    def _failed_to_load(self, deployment: Deployment, cause: str) -> None:
+        """The listener runs after the pool's own step, and before the refused requests wake."""
+        if not deployment.counts["load"] and deployment.leave_after is None:
+            asyncio.get_running_loop().call_soon(self.on_never_loaded, deployment.spec, cause)
 
     async def _count(self, claim: Claim, worker: Worker) -> None:
         """If it fails, the upper bound stays, and the turn itself reports the fault."""
@@ -278,7 +304,7 @@ async def _report_loss(replica: Replica, worker: Worker, error: WorkerLost) -> b
     if is_current:
         replica.alert_to(Event.REQUEST_FAILED)
     # A file that shrinks under a worker kills it, by no fault of the request.
-    worker.files.check()
+    await worker.files.check()
     crashed = await worker.crashed()
     replica.needs_trial |= crashed
     return crashed

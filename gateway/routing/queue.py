@@ -88,11 +88,15 @@ class Queue:
         if not lane.waiters:
             del self._lanes[name]
 
-    def take_all(self) -> list[Waiter]:
-        waiters = [waiter for lane in self._lanes.values() for waiter in lane.waiters]
-        self._lanes = {}
+    def take(self, is_meant: Callable[[Ticket], bool]) -> list[Waiter]:
+        waiters = [
+            waiter
+            for lane in self._lanes.values()
+            for waiter in lane.waiters
+            if is_meant(waiter.ticket)
+        ]
         for waiter in waiters:
-            waiter.is_queued = False
+            self.leave(waiter)
         return waiters
 
     def lanes(self, may_run: Callable[[Ticket], bool], running: Counter[str]) -> list[Lane]:

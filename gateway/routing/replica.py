@@ -46,10 +46,20 @@ class Replica:
     """Why it is broken, in that phase."""
     needs_trial: bool = False
     """It crashed or could not compute, so after its next load it must make a token first."""
+    loading_since: float = 0
+    says_loading: bool = False
+    """During this load, the attached server has answered that it is still loading."""
+    is_overdue: bool = False
+    """This load has taken so long that nobody waits for it any more."""
     _phase: Phase = field(default=Phase.UNLOADED, init=False)
 
     def on(self, event: Event) -> None:
         self._phase = after(self._phase, event)
+
+    def begin_load(self, now: float) -> None:
+        self.on(Event.START)
+        self.alert.clear()
+        self.loading_since, self.says_loading, self.is_overdue = now, False, False
 
     @property
     def phase(self) -> Phase:

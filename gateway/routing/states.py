@@ -26,7 +26,6 @@ class Phase(Enum):
 
 class Event(Enum):
     START = auto()
-    NO_ADDRESS = auto()
     LOAD_FINISHED = auto()
     REQUEST_FAILED = auto()
     BROKE = auto()
@@ -43,7 +42,6 @@ MOVES: Mapping[Phase, Mapping[Event, Phase]] = {
     },
     Phase.LOADING: {
         Event.LOAD_FINISHED: Phase.SERVING,
-        Event.NO_ADDRESS: Phase.UNLOADED,
         Event.STOP: Phase.UNLOADING,
     },
     Phase.SERVING: {

@@ -1,9 +1,10 @@
-"""Watches a loaded worker until it is lost or is to stop."""
+"""Watches a worker until it is lost or is to stop."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 import msgspec
 
@@ -25,6 +26,26 @@ async def trial(worker: Worker) -> None:
             for chunk in map(msgspec.json.decode, payloads):
                 if error := chunk.get("error"):
                     raise worker_fault(error.get("code", 500), error)
+
+
+async def unless_stopped(replica: Replica, load: Coroutine[Any, Any, None]) -> None:
+    """Run a replica's load, and cancel it if the pool stops the replica first."""
+
+    async def stopped() -> None:
+        while replica.state is State.LOADING:
+            await replica.alert.wait()
+            replica.alert.clear()
+
+    loading, stopping = asyncio.create_task(load), asyncio.create_task(stopped())
+    try:
+        await asyncio.wait([loading, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        stopping.cancel()
+        # A cancellation that meets the end of a request to the worker can be swallowed.
+        while loading.cancel():
+            await asyncio.wait([loading], timeout=RETRY_SECONDS)
+    if not loading.cancelled():
+        loading.result()
 
 
 async def supervise(

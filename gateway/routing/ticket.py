@@ -46,5 +46,7 @@ class Ticket:
     claim: Claim = field(default_factory=Claim)
     alone: bool = False
     """No other request may hold a slot of its replica."""
+    has_fallback: bool = False
+    """Another model could answer, so it waits less long for a load."""
     since: float = field(default_factory=time.monotonic)
     was_granted: bool = False

@@ -89,7 +89,7 @@ class Choice:
         while step := generation.next_step():
             if capture:
                 capture.begin_step()
-            worker.files.check()
+            await worker.files.check()
             body = worker.props.fitted(await _body_of(step, sandbox, worker))
             if exact_ends:
                 await exact_ends.step_back(body, continues_a_reply=self._has_begun)
@@ -98,7 +98,7 @@ class Choice:
                 body = body | {"return_progress": True}
             async with aclosing(worker.connection.stream(step.path, body)) as reads:
                 async for payloads in reads:
-                    worker.files.check(at_once=False)
+                    await worker.files.check()
                     if self.progress and not (payloads := self.progress.take_from(payloads)):
                         continue
                     if capture:
@@ -115,7 +115,7 @@ class Choice:
                     yield events
                     if generation.interrupted:
                         break
-            worker.files.check()
+            await worker.files.check()
             if exact_ends and generation.usage.output <= said_before + 1:
                 exact_ends.note_unanswered(body)
             yield generation.end_step()

@@ -72,9 +72,10 @@ class Turn:
         await self._models.look_for(job.model)
         presets = self._models.resolve(job.model, self._caller, self._trace)
         ticket = self._ticket(job)
-        retries = Retries(presets if fall_back else presets[:1], job, ticket, self._trace)
+        chain = presets if fall_back else presets[:1]
+        retries = Retries(chain, job, ticket, self._trace, self._models.restored)
         while not job.finished:
-            preset = retries.preset
+            preset, ticket.has_fallback = retries.preset, retries.has_fallback
             try:
                 await job.prepare(preset, self._models.deployment(preset).sole_worker)
                 async with self._lease(job, preset, ticket) as worker, job.started(preset, worker):

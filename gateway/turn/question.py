@@ -44,7 +44,7 @@ class Question(Generic[T]):
 
     async def stream(self, worker: Worker) -> Batches:
         self.answer = await self._ask(worker, self._preset)
-        worker.files.check()
+        await worker.files.check()
         self.finished = True
         yield []
 

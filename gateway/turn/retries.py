@@ -1,6 +1,7 @@
 """Every way of trying again, decided by the type of the fault and without I/O."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import assert_never
 
@@ -37,7 +38,16 @@ class RecoveryBudget:
 class Retries:
     """Owns one request's tries: the presets that are left, and what has been spent."""
 
-    def __init__(self, presets: list[Preset], job: Job, ticket: Ticket, trace: Trace) -> None:
+    def __init__(
+        self,
+        presets: list[Preset],
+        job: Job,
+        ticket: Ticket,
+        trace: Trace,
+        restored: Callable[[Preset], Preset | None] = lambda _: None,
+    ) -> None:
+        """`restored` gives the earlier preset that has replaced one whose worker did not load."""
+        self._restored = restored
         self._presets = list(presets)
         self._job = job
         self._ticket = ticket
@@ -51,6 +61,10 @@ class Retries:
     def preset(self) -> Preset:
         return self._presets[0]
 
+    @property
+    def has_fallback(self) -> bool:
+        return len(self._presets) > 1 and not self._job.has_sent
+
     def after(self, fault: Fault) -> Retry:
         """What the job is to do now. Raises the client's error if there is nothing left to try."""
         if self._budget.choice != self._job.choice:
@@ -63,6 +77,9 @@ class Retries:
             case WorkerLost():
                 return self._change_worker(fault)
             case Unavailable():
+                if not self._job.has_sent and (earlier := self._restored(self.preset)):
+                    self._presets[0] = earlier
+                    return self._start_over("retry", fault)
                 return self._fall_back(fault)
             case NoRoomYet():
                 return TakeUp()
@@ -118,7 +135,7 @@ class Retries:
         return TakeUp()
 
     def _fall_back(self, error: GatewayError) -> Retry:
-        if self._job.has_sent or len(self._presets) == 1:
+        if not self.has_fallback:
             raise error
         del self._presets[0]
         self._trace.model, self._trace.fell_back = self.preset.name, True

@@ -12,7 +12,6 @@ SHOWN_MOVES = {
     ("unloaded", "loading"),
     ("loading", "loaded"),
     ("loading", "unloading"),
-    ("loading", "unloaded"),
     ("loaded", "unloading"),
     ("unloading", "unloaded"),
 }

@@ -182,3 +182,11 @@ def test_a_draft_model_is_used_without_a_spec_type(tmp_path):
         write_ini(tmp_path, {"a": {"model": model, "model-draft": model}})
     ) as gateway:
         assert gateway.chat("a", enable_thinking=False).json()["timings"]["draft_n"] > 0
+
+
+def test_a_built_in_template_is_applied_and_is_not_itself_the_prompt(tmp_path, model):
+    preset = write_ini(tmp_path, {"a": {"model": model, "chat-template": "gemma"}})
+    with GatewayServer(preset) as gateway:
+        answer = gateway.http.post("/apply-template", json={"messages": servers.HELLO}).json()
+        assert answer["prompt"] == "<start_of_turn>user\nGo.<end_of_turn>\n<start_of_turn>model\n"
+        assert gateway.chat("a").json()["choices"][0]["message"]["content"] == "Hello."

@@ -1,7 +1,9 @@
 """Requests that kill a worker, workers that only look healthy, and files that change."""
 
 import os
+import shlex
 import shutil
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +14,7 @@ from gguf import GGML_QUANT_SIZES
 from backends.errors import BackendError
 from backends.gguf import whole
 from gateway.presets.load import load_catalog
+from tests.support import lab
 from tests.support.servers import (
     GatewayServer,
     llama_server,
@@ -62,6 +65,35 @@ def test_a_request_that_kills_a_worker_twice_is_refused_and_hurts_nobody(tmp_pat
         assert gateway.http.get("/upstream/m/props").status_code == 200
 
 
+def test_a_blamed_request_is_tried_again_after_any_reload(tmp_path):
+    model = scripted(tmp_path, "m", ROUND, TEMPLATE)
+    preset = write_ini(tmp_path, {"m": {"model": model}})
+    with GatewayServer(preset, build="9222") as gateway:
+
+        def reaches_a_worker():
+            before = gateway.log.read_text().count("lost m:")
+            assert gateway.http.post("/completion", json=DEADLY).status_code == 400
+            is_tried = gateway.log.read_text().count("lost m:") > before
+            wait_until(gateway.loaded)
+            return is_tried
+
+        def command(name):
+            gateway.http.post(f"/models/{name}", json={"model": "m", "wait": True})
+
+        assert [reaches_a_worker(), reaches_a_worker()] == [True, False]
+        for reload in (
+            lambda: command("unload"),
+            lambda: command("load"),
+            lambda: os.replace(scripted(tmp_path, "new", ROUND, TEMPLATE), model),
+        ):
+            reload()
+            assert [reaches_a_worker(), reaches_a_worker()] == [True, False]
+        gateway.process.send_signal(signal.SIGHUP)
+        wait_until(reaches_a_worker)
+        write_ini(tmp_path, {"m": {"model": model, "temp": 0.5}})
+        wait_until(reaches_a_worker)
+
+
 @pytest.mark.parametrize("message", ["Compute error.", "decode() failed: vk::DeviceLostError"])
 def test_a_worker_that_cannot_compute_gives_way_to_the_fallback(tmp_path, message):
     failure = b'data: {"error": {"code": 500, "message": "%s"}}\n\n' % message.encode()
@@ -89,14 +121,59 @@ def test_pings_do_not_hide_a_stall(tmp_path):
             assert "silent" in gateway.chat("a").json()["error"]["message"]
 
 
+def started(model):
+    return {"model": model}
+
+
+def commanded(model):
+    words = [lab.llama_server(), "-m", model, "-c", 8192, "-t", 1]
+    return {"cmd": shlex.join(map(str, words)) + " --port ${PORT}"}
+
+
+@pytest.mark.parametrize("kind", [started, commanded])
 @pytest.mark.parametrize("replace", [shutil.copyfile, os.replace])
-def test_a_changed_file_is_loaded_again(tmp_path, replace):
+def test_a_changed_file_is_loaded_again(tmp_path, replace, kind):
     model = scripted(tmp_path, "m", "The old model.", TEMPLATE)
-    with GatewayServer(write_ini(tmp_path, {"m": {"model": model}})) as gateway:
+    with GatewayServer(write_ini(tmp_path, {"m": kind(model)})) as gateway:
         assert text_of(gateway.chat("m")) == "The old model."
         replace(scripted(tmp_path, "new", "A new and quite different one.", TEMPLATE), model)
         assert text_of(gateway.chat("m")) == "A new and quite different one."
         assert gateway.metric("worker_restarts_total") == 0
+
+
+@pytest.mark.parametrize("kind", [started, commanded])
+def test_a_stream_outlasts_whatever_leaves_its_weights_alone(tmp_path, kind):
+    model = scripted(tmp_path, "m", ROUND, TEMPLATE, loop=True)
+    changes = [
+        model.touch,
+        lambda: model.chmod(0o600),
+        lambda: os.link(model, tmp_path / "backup"),
+        lambda: os.replace(scripted(tmp_path, "new", "Another.", TEMPLATE), model),
+    ]
+    preset = write_ini(tmp_path, {"m": kind(model) | {"stop-loops": "false"}})
+    with GatewayServer(preset) as gateway:
+        for change in changes:
+            chunks = streamed_with_a_break(gateway, "m", 2, change, max_tokens=2000)
+            said = [choice["delta"].get("content") for each in chunks for choice in each["choices"]]
+            assert "".join(filter(None, said)) == ROUND * 400
+            assert gateway.metric("worker_loads_total") == 1
+        assert text_of(gateway.chat("m")) == "Another."
+
+
+def test_an_edited_template_applies_to_the_next_request_and_ends_no_stream(tmp_path):
+    template = tmp_path / "own.jinja"
+    template.write_text("Old: {{ messages[0].content }}")
+    model = scripted(tmp_path, "m", ROUND, TEMPLATE, loop=True)
+    section = {"model": model, "chat-template-file": template, "stop-loops": "false"}
+    with GatewayServer(write_ini(tmp_path, {"m": section})) as gateway:
+
+        def edit():
+            template.write_text("New: {{ messages[0].content }}")
+
+        chunks = streamed_with_a_break(gateway, "m", 2, edit, max_tokens=2000)
+        assert not [chunk for chunk in chunks if "error" in chunk]
+        body = {"model": "m", "messages": [{"role": "user", "content": "Go."}]}
+        assert gateway.http.post("/apply-template", json=body).json()["prompt"] == "New: Go."
 
 
 def test_a_stream_whose_file_is_written_over_ends_in_an_error(tmp_path):

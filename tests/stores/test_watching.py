@@ -112,7 +112,7 @@ def test_an_offer_fails_unless_the_model_is_then_served(settings):
     with pytest.raises(GatewayError, match="is missing"):
         asyncio.run(watch.offer("u/r:Q8_0"))
     pulled(settings, "u/r:Q4_0", "m-Q4_0.gguf")
-    settings.models_preset.write_text("[a]\nm = nowhere.gguf\n")
-    with pytest.raises(GatewayError, match="nowhere"):
+    settings.models_preset.write_text("[a]\nnonsense = 1\n")
+    with pytest.raises(GatewayError, match="nonsense"):
         asyncio.run(watch.offer("u/r:Q4_0"))
     assert catalogs[-1].find("b")
