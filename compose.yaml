@@ -23,8 +23,8 @@ services:
     command: [serve]
     environment:
       LLAMA_GATEWAY_MODELS_PRESET: /presets/${PRESET:-starter.ini}
-      LLAMA_GATEWAY_REDIS_URL: ${LLAMA_GATEWAY_REDIS_URL:-redis://redis:6379}
-      # The address in `ports`. On loopback, and with no keys set, the host's users are admins.
+      LLAMA_GATEWAY_REDIS_URL: ${LLAMA_GATEWAY_REDIS_URL:-redis://redis:6379?password_file=/run/redis/password}
+      # The address in `ports`. Unless it is loopback, a gateway with no keys warns.
       LLAMA_GATEWAY_PUBLISHED_HOST: ${BIND:-127.0.0.1}
       LLAMA_API_KEY:
       LLAMA_GATEWAY_ADMIN_KEY:
@@ -37,6 +37,7 @@ services:
       LLAMA_GATEWAY_MEMORY_LIMIT_MIB:
       LLAMA_GATEWAY_MODELS_MAX:
       LLAMA_GATEWAY_SLOT_CACHE_MIB:
+      LLAMA_GATEWAY_STORED_RESPONSES_MIB:
       HF_TOKEN:
     ports: ["${BIND:-127.0.0.1}:${GATEWAY_PORT:-8080}:8080"]
     volumes:
@@ -47,6 +48,8 @@ services:
         read_only: true
       - models:/models
       - cache:/cache
+      - state:/state
+      - redis-password:/run/redis:ro
     cap_drop: [ALL]
     # Longer than the gateway's 30 s drain.
     stop_grace_period: 45s
@@ -55,10 +58,18 @@ services:
   redis:
     <<: *service
     image: redis:7.4.2-alpine
-    # Everything in it expires or is rebuilt by the gateways, so nothing goes to disk.
-    command: [redis-server, --save, "", --appendonly, "no", --maxmemory, 128mb, --maxmemory-policy, volatile-ttl]
+    # start.sh sets `requirepass`, and then runs the image's own entry point.
+    entrypoint: [/bin/sh, /etc/redis/start.sh, docker-entrypoint.sh]
+    # Everything in it expires or is rebuilt by the gateways, so nothing goes to disk. The gateways
+    # keep stored responses to half of this memory, and Redis must never evict a rate counter.
+    command: [redis-server, --save, "", --appendonly, "no", --maxmemory, 512mb, --maxmemory-policy, noeviction]
+    environment:
+      REDIS_PASSWORD:
+    volumes:
+      - ./deploy/redis:/etc/redis:ro
+      - redis-password:/run/redis
     healthcheck:
-      test: [CMD, redis-cli, ping]
+      test: [CMD-SHELL, 'REDISCLI_AUTH=$$(cat /run/redis/password) redis-cli -e ping']
       interval: 10s
 
   prometheus:
@@ -97,4 +108,6 @@ services:
 volumes:
   models:
   cache:
+  state:
+  redis-password:
   prometheus:

@@ -23,7 +23,9 @@ spec:
           args: [serve]
           env:
             - {name: LLAMA_GATEWAY_MODELS_PRESET, value: /presets/models.yaml}
-            - {name: LLAMA_GATEWAY_REDIS_URL, value: "redis://redis:6379"}
+            - name: REDIS_PASSWORD
+              valueFrom: {secretKeyRef: {name: llama-gateway, key: redis-key}}
+            - {name: LLAMA_GATEWAY_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@redis:6379"}
             - name: LLAMA_GATEWAY_API_KEY
               valueFrom: {secretKeyRef: {name: llama-gateway, key: api-key}}
             - name: LLAMA_GATEWAY_ADMIN_KEY

@@ -19,14 +19,22 @@ spec:
       containers:
         - name: redis
           image: redis:7.4.2-alpine
-          args: [redis-server, --save, "", --appendonly, "no", --maxmemory, 128mb, --maxmemory-policy, volatile-ttl]
+          args: [
+            redis-server, --save, "", --appendonly, "no", --requirepass, "$(REDISCLI_AUTH)",
+            # The gateways keep stored responses to half of this. Redis must never evict a rate counter.
+            --maxmemory, 512mb, --maxmemory-policy, noeviction,
+          ]
+          env:
+            # The probe's redis-cli reads its password from this variable.
+            - name: REDISCLI_AUTH
+              valueFrom: {secretKeyRef: {name: llama-gateway, key: redis-key}}
           ports:
             - {name: redis, containerPort: 6379}
           readinessProbe:
-            exec: {command: [redis-cli, ping]}
+            exec: {command: [redis-cli, -e, ping]}
           resources:
-            requests: {cpu: 50m, memory: 64Mi}
-            limits: {memory: 256Mi}
+            requests: {cpu: 50m, memory: 384Mi}
+            limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}

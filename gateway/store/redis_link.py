@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
+import math
 import socket
+from pathlib import Path
 from typing import Any
 
 from redis.asyncio import BlockingConnectionPool, Redis
+from redis.credentials import CredentialProvider
 from redis.exceptions import ResponseError
 
 logger = logging.getLogger(__name__)
@@ -15,6 +18,25 @@ LEASE_MS = 5000
 """How long a node's entry and holds outlast its last heartbeat."""
 # Redis's clock, so that the nodes' own need not agree.
 NOW = "local t = redis.call('TIME') local now = t[1] * 1000 + math.floor(t[2] / 1000) "
+
+
+def milliseconds(seconds: float) -> int:
+    return max(math.ceil(seconds * 1000), 1)
+
+
+class PasswordFile(CredentialProvider):
+    """It is read for each new connection, because Redis may restart with another password."""
+
+    def __init__(self, path: str, user: str | None) -> None:
+        self._path = Path(path)
+        self._user = user
+
+    def get_credentials(self) -> tuple[str] | tuple[str, str]:
+        password = self._path.read_text("utf-8-sig").rstrip("\n")
+        return (self._user, password) if self._user else (password,)
+
+    async def get_credentials_async(self) -> tuple[str] | tuple[str, str]:
+        return self.get_credentials()
 
 
 class RedisUnavailable(Exception):
@@ -27,6 +49,9 @@ class RedisLink:
     def __init__(self, url: str) -> None:
         # Redis before 6 knows only protocol 2.
         self._pool = BlockingConnectionPool.from_url(url, max_connections=32, protocol=2)
+        options = self._pool.connection_kwargs
+        if path := options.pop("password_file", None):
+            options["credential_provider"] = PasswordFile(path, options.pop("username", None))
         self._redis: Any = Redis(connection_pool=self._pool)
         self._up: bool | None = None
         self._refusal = ""

@@ -1,13 +1,23 @@
 """Shared state in Redis, with this gateway's memory standing in while Redis is away."""
 
 import contextlib
-import math
 
-from gateway.store.redis_link import LEASE_MS, NOW, RedisLink, RedisUnavailable
-from gateway.store.state import MemoryState
+from gateway.store.redis_link import (
+    LEASE_MS,
+    NOW,
+    PATIENCE_SECONDS,
+    RedisLink,
+    RedisUnavailable,
+    milliseconds,
+)
+from gateway.store.redis_values import RedisValues
+from gateway.store.state import MAX_STORED_BYTES, MemoryState
 
 ADD = """
-local total = redis.call('INCRBY', KEYS[1], ARGV[1])
+-- A full Redis refuses a script that begins by adding data, but not one that begins by deleting.
+redis.call('DEL', KEYS[2])
+local missed = math.max(ARGV[3] - (redis.call('GET', KEYS[1]) or 0), 0)
+local total = redis.call('INCRBY', KEYS[1], ARGV[1] + missed)
 if redis.call('PTTL', KEYS[1]) < 0 then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
 return {total, redis.call('PTTL', KEYS[1])}
 """
@@ -30,14 +40,20 @@ end
 class RedisState:
     """Owns this gateway's copy of its counters and holds, which serves through an outage."""
 
-    def __init__(self, link: RedisLink) -> None:
+    def __init__(self, link: RedisLink, max_bytes: int = MAX_STORED_BYTES) -> None:
         self._link = link
-        self._memory = MemoryState()
+        self._values = RedisValues(link, max_bytes)
+        self._memory = MemoryState(max_bytes)
         self._holds_missing = False
 
     async def add(self, key: str, amount: int, window: float) -> tuple[int, float]:
+        # Redis may have restarted, or missed what was counted while it was away.
+        known, left = self._memory.counter(key)
+        if left <= PATIENCE_SECONDS:  # The window may end before Redis answers.
+            known, left = 0, window
         try:
-            total, left = await self._link.run(ADD, [f"count:{key}"], amount, _ms(window))
+            keys = [f"count:{key}", "nothing"]
+            total, left = await self._link.run(ADD, keys, amount, milliseconds(left), known)
         except RedisUnavailable:
             return await self._memory.add(key, amount, window)
         # So that an outage does not hand out a fresh allowance.
@@ -80,30 +96,26 @@ class RedisState:
             if holder not in self._memory.holds.get(key, ()):
                 await self.release(key, holder)
 
-    async def put(self, key: str, value: bytes, ttl: float) -> None:
-        try:
-            await self._link.command("SET", f"value:{key}", value, "PX", _ms(ttl))
-            self._memory.forget(key)
-        except RedisUnavailable:
-            await self._memory.put(key, value, ttl)
+    async def put(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
+        with contextlib.suppress(RedisUnavailable):
+            if await self._values.put(key, value, ttl, owner):
+                await self._memory.delete(key)
+                return
+        await self._memory.put(key, value, ttl, owner)
 
     async def get(self, key: str) -> bytes | None:
         with contextlib.suppress(RedisUnavailable):
-            if (value := await self._link.command("GET", f"value:{key}")) is not None:
-                return bytes(value)
+            if value := await self._values.get(key):
+                return value
         return await self._memory.get(key)
 
-    async def prolong(self, key: str, ttl: float) -> None:
-        await self._memory.prolong(key, ttl)
+    async def prolong(self, key: str, ttl: float, owner: str = "") -> None:
+        await self._memory.prolong(key, ttl, owner)
         with contextlib.suppress(RedisUnavailable):
-            await self._link.command("PEXPIRE", f"value:{key}", _ms(ttl))
+            await self._values.prolong(key, ttl, owner)
 
     async def delete(self, key: str) -> bool:
         found = await self._memory.delete(key)
         with contextlib.suppress(RedisUnavailable):
-            found |= bool(await self._link.command("DEL", f"value:{key}"))
+            found |= await self._values.delete(key)
         return found
-
-
-def _ms(seconds: float) -> int:
-    return max(math.ceil(seconds * 1000), 1)

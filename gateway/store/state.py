@@ -1,12 +1,11 @@
 """Counters, holds and values that gateways share, and their form in one process's memory."""
 
 import time
-from collections import OrderedDict
 from typing import Protocol
 
+from gateway.store.memory_values import MemoryValues
+
 MAX_STORED_BYTES = 256 << 20
-ENTRY_OVERHEAD = 256
-"""Roughly what Python spends on an entry, so that many tiny values are bounded too."""
 
 
 class SharedState(Protocol):
@@ -20,11 +19,12 @@ class SharedState(Protocol):
 
     async def release(self, key: str, holder: str) -> None: ...
 
-    async def put(self, key: str, value: bytes, ttl: float) -> None: ...
+    async def put(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
+        """Keep a value for `ttl` seconds, or until its room is needed. Owners share the room."""
 
     async def get(self, key: str) -> bytes | None: ...
 
-    async def prolong(self, key: str, ttl: float) -> None:
+    async def prolong(self, key: str, ttl: float, owner: str = "") -> None:
         """Keep a value, if it is still there, for `ttl` seconds from now."""
 
     async def delete(self, key: str) -> bool:
@@ -32,13 +32,12 @@ class SharedState(Protocol):
 
 
 class MemoryState:
-    """Owns the state of one process. When values outgrow `max_bytes`, the oldest go."""
+    """Owns the state of one process."""
 
     def __init__(self, max_bytes: int = MAX_STORED_BYTES) -> None:
         self.holds: dict[str, set[str]] = {}
         self._counters: dict[str, tuple[int, float]] = {}
-        self._values: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
-        self._room = self._max_bytes = max_bytes
+        self._values = MemoryValues(max_bytes)
 
     async def add(self, key: str, amount: int, window: float) -> tuple[int, float]:
         now = time.monotonic()
@@ -47,6 +46,11 @@ class MemoryState:
             total, ends = 0, now + window
         self._counters[key] = total + amount, ends
         return total + amount, min(ends - now, window)
+
+    def counter(self, key: str) -> tuple[int, float]:
+        """Its total and its seconds left, which are not above 0 if it has expired."""
+        total, ends = self._counters.get(key, (0, 0))
+        return total, ends - time.monotonic()
 
     def set_counter(self, key: str, total: int, left: float) -> None:
         self._counters[key] = total, time.monotonic() + left
@@ -63,36 +67,17 @@ class MemoryState:
             if not holders:
                 del self.holds[key]
 
-    async def put(self, key: str, value: bytes, ttl: float) -> None:
-        self.forget(key)
-        if _size(key, value) > self._max_bytes:
-            return
-        now = time.monotonic()
-        self._values[key] = value, now + ttl
-        self._room -= _size(key, value)
-        while self._values:
-            oldest, (_, ends) = next(iter(self._values.items()))
-            if self._room >= 0 and ends > now:
-                break
-            self.forget(oldest)
+    async def put(self, key: str, value: bytes, ttl: float, owner: str = "") -> None:
+        self._values.put(key, value, ttl, owner)
 
     async def get(self, key: str) -> bytes | None:
-        entry = self._values.get(key)
-        return entry[0] if entry and entry[1] > time.monotonic() else None
+        return self._values.get(key)
 
-    async def prolong(self, key: str, ttl: float) -> None:
-        if (value := await self.get(key)) is not None:
-            await self.put(key, value, ttl)
+    async def prolong(self, key: str, ttl: float, owner: str = "") -> None:
+        if (value := self._values.get(key)) is not None:
+            self._values.put(key, value, ttl, owner)
 
     async def delete(self, key: str) -> bool:
-        found = await self.get(key) is not None
-        self.forget(key)
+        found = self._values.get(key) is not None
+        self._values.forget(key)
         return found
-
-    def forget(self, key: str) -> None:
-        if entry := self._values.pop(key, None):
-            self._room += _size(key, entry[0])
-
-
-def _size(key: str, value: bytes) -> int:
-    return len(key) + len(value) + ENTRY_OVERHEAD

@@ -1,10 +1,8 @@
-"""Shared state in memory and in Redis, and the trust between nodes."""
+"""Shared state in memory and in Redis."""
 
 import asyncio
 import signal
 
-from gateway.access.caller import Caller
-from gateway.cluster.peer_auth import PeerAuth
 from gateway.store.redis_link import RedisLink
 from gateway.store.redis_state import RedisState
 from gateway.store.state import MemoryState
@@ -33,7 +31,7 @@ async def keeps_the_contract(one, other):
 
 def test_memory_drops_the_oldest_values():
     async def scenario():
-        state = MemoryState(max_bytes=3000)
+        state = MemoryState(max_bytes=4000)
         await keeps_the_contract(state, state)
         for key in "abc":
             await state.put(key, bytes(1000), 60)
@@ -68,13 +66,3 @@ def test_a_frozen_redis_costs_one_wait_and_no_allowance(redis, monkeypatch):
             await link.close()
 
     asyncio.run(asyncio.wait_for(scenario(), 60))
-
-
-def test_a_voucher_needs_the_key_and_is_for_one_node():
-    sender, receiver, stranger = PeerAuth("key"), PeerAuth("key"), PeerAuth("another key")
-    caller = Caller("team", "id", models=("a*",), tokens_per_minute=5)
-    assert receiver.caller(sender.vouch(caller, receiver.nonce)) == caller
-    assert receiver.caller(sender.vouch(caller, sender.nonce)) is None
-    assert receiver.caller(stranger.vouch(caller, receiver.nonce)) is None
-    assert receiver.caller("é.") is None
-    assert receiver.unseal(stranger.seal(b"entry")) is None

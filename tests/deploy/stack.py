@@ -4,10 +4,12 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from tests.support.servers import wait_until
 from tests.support.tools import conda_tool
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +28,37 @@ def services(**variables):
     return json.loads(
         run(program, "--env-file", os.devnull, "config", "--format", "json", env=env)
     )["services"]
+
+
+@contextmanager
+def running(argv, log, env=None):
+    with (
+        log.open("w") as out,
+        subprocess.Popen(argv, stdout=out, stderr=out, env=env, cwd=log.parent) as process,
+    ):
+        try:
+            yield
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def compose_redis(stack, folder, port):
+    """Compose's Redis, with `folder` for the volume that holds its password."""
+    service, script = stack["redis"], folder / "start.sh"
+    script.write_text(
+        (ROOT / "deploy/redis/start.sh").read_text().replace("/run/redis", str(folder))
+    )
+    shell, _, _images_own = service["entrypoint"]
+    program, *flags = service["command"]
+    argv = [shell, script, conda_tool("redis-server", program), *flags]
+    env = {name: value for name, value in service["environment"].items() if value}
+    log = folder / "redis.log"
+    with running(
+        [*argv, "--bind", "127.0.0.1", "--port", str(port)], log, env | {"PATH": os.defpath}
+    ):
+        wait_until(lambda: "Ready to accept" in log.read_text())
+        yield
 
 
 def promtool(*args, **options):

@@ -4,8 +4,7 @@ import json
 import math
 import os
 import shutil
-import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +12,7 @@ import httpx
 import pytest
 import yaml
 
-from tests.deploy.stack import ROOT, promtool, services
+from tests.deploy.stack import ROOT, compose_redis, promtool, running, services
 from tests.support import lab
 from tests.support.cases import function
 from tests.support.scripted_gguf import EARLY_END
@@ -28,18 +27,6 @@ CALL = (
 )
 
 
-@contextmanager
-def running(argv, log, env=None):
-    with (
-        log.open("w") as out,
-        subprocess.Popen(argv, stdout=out, stderr=out, env=env, cwd=log.parent) as process,
-    ):
-        try:
-            yield
-        finally:
-            process.terminate()
-
-
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stack")
@@ -52,6 +39,7 @@ def stack(tmp_path_factory):
         "/etc/prometheus": f"{folder}/config",
         "=/prometheus": f"={folder}/data",
         "/presets": str(folder),
+        "/run/redis": str(folder),
         "gateway:8080": f"127.0.0.1:{gateway_port}",
         "redis:6379": f"127.0.0.1:{redis_port}",
         "scrape_interval: 5s": "scrape_interval: 500ms",
@@ -76,17 +64,7 @@ def stack(tmp_path_factory):
     write_ini(folder, sections)
 
     with ExitStack() as processes:
-        program, *flags = compose["redis"]["command"]
-        argv = [
-            conda_tool("redis-server", program),
-            *flags,
-            "--bind",
-            "127.0.0.1",
-            "--port",
-            str(redis_port),
-        ]
-        processes.enter_context(running(argv, folder / "redis.log"))
-        wait_until(lambda: "Ready to accept" in (folder / "redis.log").read_text())
+        processes.enter_context(compose_redis(compose, folder, redis_port))
 
         argv = [
             native(word)
@@ -162,6 +140,10 @@ def test_every_alert_reads_series_that_exist(stack):
 def test_promtool_accepts_the_config_and_the_metrics(stack):
     promtool("check", "config", stack.folder / "config/prometheus.yaml")
     promtool("check", "metrics", input=stack.gateway.http.get("/metrics").raise_for_status().text)
+
+
+def test_the_gateway_has_redis_password(stack):
+    assert "joined the cluster" in stack.gateway.log.read_text()
 
 
 def test_a_preset_edit_applies_live(stack):

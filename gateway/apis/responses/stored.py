@@ -24,12 +24,13 @@ class StoredResponses:
         self._caller = caller
 
     async def save(self, response: Json, items: list[Json]) -> None:
+        # The conversation is the first to be evicted, so what is left is still a whole response.
         values = {
             self._conversation_key(response["id"]): [*items, *response["output"]],
             self._object_key(response["id"]): response,
         }
         for key, value in values.items():
-            await self._state.put(key, msgspec.json.encode(value), KEPT_SECONDS)
+            await self._state.put(key, msgspec.json.encode(value), KEPT_SECONDS, self._caller.id)
 
     async def response(self, response_id: str) -> Json:
         if stored := await self._state.get(self._object_key(response_id)):
@@ -89,7 +90,7 @@ class StoredResponses:
             return []
         response_id = f"resp_{match[1]}"
         if stored := await self._state.get(key := self._object_key(response_id)):
-            await self._state.prolong(key, KEPT_SECONDS)
+            await self._state.prolong(key, KEPT_SECONDS, self._caller.id)
             output: list[Json] = msgspec.json.decode(stored)["output"]
             return output
         return await self._output_in_conversation(response_id)
@@ -128,7 +129,8 @@ def _is_reference(item: Json) -> bool:
 def _no_response(response_id: str) -> GatewayError:
     message = (
         f"Response {response_id[:LONGEST_ID]!r} not found. "
-        "A response is kept for an hour, for the key that made it, unless `store` is false."
+        "Unless `store` is false, a response is kept for the key that made it, for an hour or "
+        "until newer ones need its room (--stored-responses-mib)."
     )
     return GatewayError(404, message, code="response_not_found")
 
