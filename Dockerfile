@@ -20,13 +20,14 @@ RUN python3 -m venv /opt/gateway && /opt/gateway/bin/pip install --no-cache-dir 
 FROM base
 COPY --from=build /opt/gateway /opt/gateway
 # A new volume takes the owner of the folder that it covers.
-RUN useradd --uid 10001 --create-home gateway && install -d -o gateway -g gateway /cache /models
+RUN useradd --uid 10001 --create-home gateway && install -d -o gateway -g gateway /cache /models /state
 # llama-server's libraries lie beside it in /app.
 ENV PATH=/opt/gateway/bin:${PATH} \
     LD_LIBRARY_PATH=/app${LD_LIBRARY_PATH:+:${LD_LIBRARY_PATH}} \
     LLAMA_GATEWAY_LLAMA_SERVER=/app/llama-server \
     LLAMA_GATEWAY_HOST=0.0.0.0 \
     LLAMA_GATEWAY_CACHE_DIR=/cache \
+    LLAMA_GATEWAY_STATE_DIR=/state \
     HF_HOME=/models/huggingface
 USER 10001
 EXPOSE 8080

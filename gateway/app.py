@@ -14,6 +14,7 @@ from litestar.types import Scope
 
 from gateway.access.caller import Caller
 from gateway.access.origins import Origins
+from gateway.access.redaction import error_for
 from gateway.apis import library, model_events, requests, status, upstream, workers
 from gateway.apis.anthropic import routes as anthropic
 from gateway.apis.ollama import routes as ollama
@@ -69,7 +70,7 @@ def create_app(
     routes = [route for api in (*APIS, *MANAGEMENT) for route in api.ROUTES]
     app = Litestar(
         route_handlers=[*routes, schema_route(gateway.settings.api_prefix)],
-        guards=[Guard(gateway.settings, gateway.keys, gateway.cluster).check],
+        guards=[Guard(gateway.keys, gateway.cluster).check],
         dependencies=_dependencies(gateway, peers, draining),
         state=State({"draining": draining}),
         lifespan=[lifespan],
@@ -140,6 +141,7 @@ def _error_response(request: Request[Any, Any, Any], error: Exception) -> Respon
     elif not isinstance(error, GatewayError):
         logger.error("a request failed", exc_info=error)
         error = GatewayError(500, "Internal error. The gateway's log has the details.")
-    context_of(request.scope).trace.fail(error)
-    body = error_body(request.scope["path"], error)
+    context = context_of(request.scope)
+    context.trace.fail(error)
+    body = error_body(request.scope["path"], error_for(context.caller, error))
     return Response(body, status_code=error.status, headers=error.headers)

@@ -10,6 +10,7 @@ from backends.spec import WorkerSpec
 from backends.threads import in_background
 from gateway.abilities import Abilities, abilities_of
 from gateway.access.caller import Caller
+from gateway.access.redaction import cause_for
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.trace import Trace
 from gateway.presets.catalog import Catalog
@@ -246,6 +247,9 @@ class Models:
     def _described(self, preset: Preset, caller: Caller) -> ListedModel:
         deployment, abilities = self.deployment(preset), self.abilities(preset)
         display_name = preset.profile.display_name or preset.name
+        status = self.status(preset)
+        if "error" in status:
+            status["error"] = cause_for(caller, status["error"])
         return {
             "id": preset.name,
             "object": "model",
@@ -253,7 +257,7 @@ class Models:
             "owned_by": "llama-gateway",
             "aliases": preset.aliases,
             "worker": preset.worker.id if caller.may_use(preset.worker.id) else preset.name,
-            "status": self.status(preset),
+            "status": status,
             "dialect": dialect_of(preset, deployment.info),
             "context_length": deployment.context_size or preset.worker.context_size,
             "meta": {"n_ctx": abilities.context} if abilities.context else {},

@@ -12,7 +12,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from backends.cache import RELEASES_URL, Cache
 
 ENV_PREFIX = "LLAMA_GATEWAY_"
-WITHOUT_FLAG = ("cache_dir", "releases_url", "llama_api_key")
+WITHOUT_FLAG = ("cache_dir", "state_dir", "releases_url", "llama_api_key")
 
 
 def _split_commas(value: Any) -> Any:
@@ -22,6 +22,12 @@ def _split_commas(value: Any) -> Any:
 
 def _path_in(variable: str) -> Path | None:
     return Path(os.environ[variable]) if os.environ.get(variable) else None
+
+
+def state_folder(chosen: Path | None = None) -> Path:
+    """A command that is given a gateway's URL needs this folder, and no other setting."""
+    folder = chosen or _path_in(f"{ENV_PREFIX}STATE_DIR")
+    return (folder or platformdirs.user_state_path("llama-gateway")).expanduser().absolute()
 
 
 def _path_prefix(value: str) -> str:
@@ -48,7 +54,9 @@ class Settings(BaseSettings):
         None, description="PEM file of the certificate and its chain, to serve HTTPS."
     )
     ssl_key_file: Path | None = Field(None, description="PEM file of the certificate's key.")
-    published_host: str = Field("", description="Address on which a container's port is published.")
+    published_host: str = Field(
+        "", description="Where a container's port is published, for the warning about keys."
+    )
     models_preset: Path | None = Field(None, description="INI or YAML preset file.")
     models_dir: Path | None = Field(
         None, description="Folder of GGUF files, each served under its file name."
@@ -87,6 +95,9 @@ class Settings(BaseSettings):
     max_body_mib: int = Field(64, ge=1, description="Largest request body, in MiB.")
     slow_client_seconds: float = Field(
         30, gt=0, description="How long a client may stop reading or sending."
+    )
+    stored_responses_mib: int = Field(
+        256, ge=1, description="Room for stored responses, in memory or in Redis."
     )
     redis_url: SecretStr | None = Field(
         None, description="Redis through which gateways share models and limits."
@@ -128,6 +139,9 @@ class Settings(BaseSettings):
     verbose: bool = Field(False, description="Also log the workers' output.")
     cache_dir: Path | None = Field(
         None, description="Folder for installs and converted models. By default, the user's cache."
+    )
+    state_dir: Path | None = Field(
+        None, description="Folder for the admin token. By default, the user's state folder."
     )
     releases_url: str = Field(RELEASES_URL, description="Where llama.cpp's releases are listed.")
 

@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 
@@ -9,6 +10,9 @@ from tests.support.live import is_live
 
 # Many small workers share few cores.
 os.environ |= {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+# Gateways must not leave their admin tokens in the user's own state folder.
+STATE = tempfile.TemporaryDirectory(prefix="llama-gateway-state-")
+os.environ["LLAMA_GATEWAY_STATE_DIR"] = STATE.name
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -23,14 +23,16 @@ jobs:
         run: |
           docker run --rm "llama-gateway:$BACKEND" --help
           docker run --rm --entrypoint /app/llama-server "llama-gateway:$BACKEND" --version
-      - name: With no key, only a stack on loopback answers admin routes
+      - name: With no key, admin routes need the token, and Redis needs its password
         if: matrix.backend == 'cpu'
         run: |
-          status() { curl -s -o /dev/null -w '%{http_code}' 127.0.0.1:8080/admin/workers; }
+          status() { curl -s -o /dev/null -w '%{http_code}' "$@" 127.0.0.1:8080/admin/workers; }
           docker compose up --wait gateway
-          test "$(status)" = 200
-          BIND=0.0.0.0 docker compose up --wait gateway
           test "$(status)" = 403
+          test "$(status -H "x-api-key: $(docker compose exec -T gateway llama-gateway token)")" = 200
+          docker compose exec -T gateway llama-gateway ps
+          docker compose exec -T redis redis-cli ping | grep NOAUTH
+          docker compose logs gateway | grep 'joined the cluster'
           docker compose down
       - name: Smoke test the stack
         if: matrix.backend == 'cpu'

@@ -26,6 +26,11 @@ class Caller:
         """It has a list of models or a limit, so it is one tenant among others."""
         return not self.admin and self != Caller(self.name, self.id)
 
+    @property
+    def may_load(self) -> bool:
+        """Whether it may load and unload. With no keys all may, as in llama-server's router."""
+        return self.admin or not self.id
+
     def may_use(self, model: str) -> bool:
         """`model` is a preset's own name."""
         return any(

@@ -1,8 +1,9 @@
-"""API keys, from the settings and the keys file."""
+"""API keys, from the settings and the keys file, or the admin token where there are none."""
 
 import base64
 import hashlib
 import logging
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -31,11 +32,13 @@ class Entry(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
 
 
 class Keys:
-    """Only digests are kept, and looking one up tells an observer nothing about a key."""
+    """Keys are compared by their digests, so a lookup's time tells nothing about them."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._callers = _callers(settings)
+        self.admin_token = None if self._callers else secrets.token_hex(24)
+        """With no keys, the only proof of being an admin. It is new at each start."""
         self.files = [path for path in (settings.keys_file, settings.api_key_file) if path]
         self.error: str | None = None
         """Why the last edit of `files` was not applied."""
@@ -55,12 +58,15 @@ class Keys:
         return bool(self._callers)
 
     def caller(self, headers: Mapping[str, str]) -> Caller | None:
+        """None if a key is needed and no valid one was sent."""
         scheme, _, credentials = headers.get("authorization", "").partition(" ")
         sent = [headers.get("x-api-key", "")]
         if scheme.lower() == "bearer":
             sent.append(credentials.strip())
         elif scheme.lower() == "basic":
             sent.append(_password(credentials))
+        if self.admin_token:
+            return Caller(admin=_digest(self.admin_token) in map(_digest, sent))
         return next((caller for key in sent if (caller := self._callers.get(_digest(key)))), None)
 
 

@@ -34,7 +34,7 @@ def _origin_host(headers: Mapping[str, str]) -> str:
     return headers.get("origin", "").lower().partition("://")[2]
 
 
-def is_other_origin(headers: Mapping[str, str]) -> bool:
+def _is_other_origin(headers: Mapping[str, str]) -> bool:
     return bool(headers.get("origin")) and _origin_host(headers) != headers.get("host", "").lower()
 
 
@@ -71,7 +71,7 @@ class Origins:
         embedded = headers.get("sec-fetch-site") in ("cross-site", "same-site") and path != "/"
         # A browser fetches the console's scripts with an Origin, and they hold no secret.
         is_script = path.startswith("/console/") and path.endswith(".js")
-        foreign = is_other_origin(headers) and not (is_script or self._is_own_page(headers))
+        foreign = _is_other_origin(headers) and not (is_script or self._is_own_page(headers))
         if embedded or foreign:
             raise GatewayError(
                 403,

@@ -8,6 +8,7 @@ from litestar.params import FromPath, FromQuery
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from gateway.access.caller import Caller
+from gateway.access.redaction import cause_for
 from gateway.cluster.cluster import Cluster
 from gateway.models import ListedModel, Models
 from gateway.observe.metrics import Metrics
@@ -50,7 +51,7 @@ async def list_models(
         "last_id": data[-1]["id"] if data else None,
     }
     if watch.error and not caller.restricted:  # It may name any model.
-        listing["reload_error"] = watch.error
+        listing["reload_error"] = cause_for(caller, watch.error)
     return listing
 
 

@@ -19,7 +19,7 @@ from gateway.routing.deployment import Deployment
 from gateway.routing.pool import Pool
 from gateway.routing.replica import Replica
 from gateway.web.fields import convert
-from gateway.web.guard import ADMIN
+from gateway.web.guard import ADMIN, LOADING
 from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
 
@@ -79,7 +79,7 @@ class Logs(TypedDict):
     replicas: list[ReplicaLog]
 
 
-@post("/models/load", summary="Load a model", opt=ADMIN | shape(Command, Done))
+@post("/models/load", summary="Load a model", opt=LOADING | shape(Command, Done))
 @responding
 async def load_model(
     http: NamedDependency[Responder], models: NamedDependency[Models], pool: NamedDependency[Pool]
@@ -99,7 +99,7 @@ async def load_model(
     await http.send_json(Done(success=True))
 
 
-@post("/models/unload", summary="Unload a model", opt=ADMIN | shape(Command, Done))
+@post("/models/unload", summary="Unload a model", opt=LOADING | shape(Command, Done))
 @responding
 async def unload_model(
     http: NamedDependency[Responder], models: NamedDependency[Models], pool: NamedDependency[Pool]

@@ -6,6 +6,7 @@ import shlex
 
 import click
 
+from gateway.access.keys import Keys
 from gateway.cli.terminal import printable
 from gateway.models import Models
 from gateway.settings import Settings
@@ -13,12 +14,19 @@ from gateway.settings import Settings
 MODELS_SHOWN = 30
 
 
-async def print_banner(settings: Settings, models: Models, has_keys: bool) -> None:
+async def print_banner(settings: Settings, models: Models, keys: Keys) -> None:
     notices = await models.slow_builds()
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     address = settings.url_at(host)
     states = {name: models.status(preset) for name, preset in models.catalog.presets.items()}
-    lines = ["", f"llama-gateway is serving at {click.style(address, bold=True)}", ""]
+    # A browser sends a fragment to no server, so the token reaches no proxy's log and no Referer.
+    fragment = f"#token={keys.admin_token}" if keys.admin_token else ""
+    lines = [
+        "",
+        f"llama-gateway is serving at {click.style(address, bold=True)}",
+        f"Console: {address}/{fragment}",
+        "",
+    ]
     width = max(map(len, states), default=0)
     for name, status in list(states.items())[:MODELS_SHOWN]:
         reason = status.get("error", "").partition("\n")[0]
@@ -35,7 +43,7 @@ async def print_banner(settings: Settings, models: Models, has_keys: bool) -> No
                 "messages": [{"role": "user", "content": "What is the capital of France?"}],
             }
         )
-        key = ' -H "Authorization: Bearer $KEY"' if has_keys else ""
+        key = ' -H "Authorization: Bearer $KEY"' if keys else ""
         url, kind = f"{address}/v1/chat/completions", "-H 'Content-Type: application/json'"
         curl = f"curl {url} {kind}{key} -d {shlex.quote(body)}"
         lines += ["", "Try it:", f"  {curl}"]

@@ -6,14 +6,16 @@ import re
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any
 
 import click
 import httpx
 
+from gateway.access.token_file import find_token, has_tokens_for
 from gateway.cli.options import read_settings
 from gateway.cli.terminal import printable
+from gateway.settings import state_folder
 
 # A load or a reply takes as long as it takes.
 TIMEOUT = httpx.Timeout(None, connect=30)
@@ -51,6 +53,24 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
+    @cached_property
+    def admin_token(self) -> str | None:
+        """The token of the gateway at this address, if this user started it with no keys."""
+        try:
+            url = httpx.URL(self.url)
+            port = url.port or (443 if url.scheme == "https" else 80)
+            if not has_tokens_for(state_folder(), port):
+                return None
+            # A name may stand for several addresses, and only a connection shows which answers.
+            with self._http.stream("GET", f"{self.url}/health", follow_redirects=False) as response:
+                connection = response.extensions["network_stream"]
+                server = connection.get_extra_info("server_addr")[0]
+                client = connection.get_extra_info("client_addr")[0]
+                response.read()
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError):
+            return None  # The request that follows reports what is wrong.
+        return find_token(state_folder(), server, port, client)
+
     def call(self, path: str, body: object = None) -> Any:
         with self._open(path, body) as response:
             return json.loads(response.read())
@@ -84,6 +104,8 @@ class Client:
             response.close()
 
     def _send(self, path: str, body: object) -> httpx.Response:
+        if self.admin_token:
+            self._http.headers["x-api-key"] = self.admin_token
         try:
             if body is None:
                 request = self._http.build_request("GET", self.url + path)

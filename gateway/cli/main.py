@@ -15,6 +15,7 @@ COMMANDS = {
     **dict.fromkeys(("ps", "load", "unload", "logs", "cancel"), "workers"),
     **dict.fromkeys(("requests", "why"), "requests"),
     "connect": "connect",
+    "token": "token",
     "probe": "probe.command",
     "import": "importer",
 }

@@ -10,8 +10,8 @@ import click
 
 from backends.errors import BackendError
 from backends.programs.binaries import default_binary_for, find_binary
-from gateway.access.local import published_on_loopback
 from gateway.access.origins import is_loopback
+from gateway.access.token_file import TokenFile
 from gateway.app import create_app
 from gateway.cli import server
 from gateway.cli.banner import print_banner
@@ -21,7 +21,7 @@ from gateway.core import Gateway
 from gateway.observe.log import set_up_logging
 from gateway.presets.catalog import REPOSITORY, Catalog, reference_of
 from gateway.presets.configured import configured_catalog
-from gateway.settings import Settings
+from gateway.settings import Settings, state_folder
 
 logger = logging.getLogger(__name__)
 
@@ -47,25 +47,42 @@ def serve(words: tuple[str, ...], **flags: Any) -> None:
     for problem in catalog.problems:
         logger.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
     gateway = Gateway(settings, catalog, worker_args)
-    if not (gateway.keys or is_loopback(settings.host) or published_on_loopback(settings)):
+    # Compose writes an IPv6 address in brackets.
+    addresses = (settings.host, settings.published_host.strip("[]"))
+    if not (gateway.keys or any(map(is_loopback, addresses))):
         logger.warning(
-            "no API key is set, so anyone who can reach %s may use the models. "
-            "Set LLAMA_GATEWAY_API_KEY. Admin routes answer only on loopback.",
+            "no API key is set, so anyone who can reach %s may use, load and unload the models. "
+            "Set LLAMA_GATEWAY_API_KEY.",
             settings.host,
-        )
-    elif not gateway.keys:
-        logger.info(
-            "no key is set, so this machine's clients are admins. "
-            "Set LLAMA_GATEWAY_ADMIN_KEY before you put a proxy or a tunnel in front."
         )
 
     def reload_on_hangup() -> None:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, lambda: gateway.spawn(gateway.reload()))
 
-    app = create_app(gateway, lambda: print_banner(settings, gateway.models, bool(gateway.keys)))
+    app = create_app(gateway, lambda: print_banner(settings, gateway.models, gateway.keys))
     app.on_startup.append(reload_on_hangup)
+    token_file = TokenFile(state_folder(settings.state_dir), *listener.getsockname()[:2])
+    # Only once it listens is the address certain to be this gateway's.
+    app.on_startup.append(lambda: _save_token(token_file, gateway.keys.admin_token))
+    app.on_shutdown.append(lambda: token_file.remove(gateway.keys.admin_token))
     server.run(app, listener, settings, tls)
+
+
+def _save_token(token_file: TokenFile, token: str | None) -> None:
+    if token is None:
+        token_file.remove(token_file.read())  # A gateway that was killed may have left one.
+        return
+    try:
+        token_file.write(token)
+    except OSError as error:
+        logger.warning(
+            "cannot write the admin token to %s: %s. The console's link works, but commands such "
+            "as `ps` will be refused. Set LLAMA_GATEWAY_STATE_DIR to a folder that can be "
+            "written, or give the commands the link's token in LLAMA_GATEWAY_ADMIN_KEY.",
+            token_file.path,
+            error.strerror,
+        )
 
 
 def _setting_for(target: str) -> dict[str, str]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from gateway.access.caller import Caller
+from gateway.chat.request import Json
 from gateway.cluster.node import Node
-from gateway.cluster.peer_auth import PEER_HEADER, PeerAuth
+from gateway.cluster.peer_auth import PeerAuth, Voucher
 from gateway.cluster.peers import Peers
 from gateway.models import ListedModel, Models, not_allowed
 from gateway.presets.model import Preset
@@ -34,7 +35,7 @@ class Cluster:
     """Owns this gateway's membership, and the state that the members share."""
 
     def __init__(self, settings: Settings, models: Models) -> None:
-        self.store: SharedState = MemoryState()
+        self.store: SharedState = MemoryState(settings.stored_responses_mib << 20)
         self.peers = Peers()
         self._models = models
         key = settings.cluster_key
@@ -59,13 +60,12 @@ class Cluster:
         if self._member:
             await self._member.close()
 
-    def vouch(self, caller: Caller, node: Node) -> str:
-        return self._auth.vouch(caller, node.nonce)
+    def vouch(self, voucher: Voucher, node: Node) -> str:
+        return self._auth.vouch(voucher, node.nonce)
 
-    def peer_caller(self, headers: Mapping[str, str]) -> Caller | None:
-        """The original caller, if another gateway of the cluster sent this request."""
-        voucher = headers.get(PEER_HEADER)
-        return self._auth.caller(voucher) if voucher and self._member else None
+    def redeem(self, header: str, target: str) -> Voucher | None:
+        """None unless another gateway of the cluster made this header for this request."""
+        return self._auth.redeem(header, target) if self._member else None
 
     def remote_models(self, caller: Caller) -> list[ListedModel]:
         """The caller's models that only other nodes have."""
@@ -73,8 +73,7 @@ class Cluster:
         offers = [offer for node in self._nodes.values() for offer in node.offers.values()]
         loaded_last = sorted(offers, key=lambda offer: offer.loaded)
         best = {offer.name: offer.listing for offer in loaded_last if offer.name not in own}
-        # Not converted, which would drop the fields that a newer node adds.
-        return [cast("ListedModel", best[name]) for name in sorted(best) if caller.may_use(name)]
+        return [_listed_for(caller, best[name]) for name in sorted(best) if caller.may_use(name)]
 
     def remote_model(self, asked: str, caller: Caller) -> ListedModel | None:
         """The one of those that a client means, by any of its names."""
@@ -117,7 +116,9 @@ class Cluster:
     async def remember(self, route: Route, node: Node | None) -> None:
         """The conversation's next turn is to go to this node."""
         if route.affinity_key:
-            await self.store.put(route.affinity_key, self._url_of(node).encode(), AFFINITY_SECONDS)
+            await self.store.put(
+                route.affinity_key, self._url_of(node).encode(), AFFINITY_SECONDS, "affinity"
+            )
 
     def _meant(self, asked: str) -> tuple[Preset | None, str | None]:
         """Our preset of that name, if any, and the model's own name. A name beats a pattern."""
@@ -133,3 +134,11 @@ class Cluster:
     def _url_of(self, node: Node | None) -> str:
         assert self._member
         return node.url if node else self._member.url
+
+
+def _listed_for(caller: Caller, listing: Json) -> ListedModel:
+    """A worker is named after one of its models, which may be one that the caller may not see."""
+    if not caller.may_use(listing["worker"]):
+        listing = listing | {"worker": listing["id"]}
+    # Not converted, which would drop the fields that a newer node adds.
+    return cast("ListedModel", listing)

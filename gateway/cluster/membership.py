@@ -38,7 +38,7 @@ class Membership:
                 "The Redis URL must look like redis://:PASSWORD@host:6379/0."
             ) from None
         self._entry = Entry("", auth.nonce, [])
-        self.state = RedisState(self._link)
+        self.state = RedisState(self._link, settings.stored_responses_mib << 20)
         self.registry = Registry(self._link, auth)
 
     @property

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from gateway.access.caller import Caller
 from gateway.chat.trace import Trace
@@ -20,11 +20,18 @@ class RequestContext:
     headers: dict[str, str]
     caller: Caller = field(default_factory=Caller)
     from_peer: bool = False
+    vouched_digest: str = ""
+    """The SHA-256 that the body must have, if another gateway has vouched for the request."""
 
 
 def context_of(scope: Any) -> RequestContext:
     context: RequestContext = scope[CONTEXT]
     return context
+
+
+def target_of(scope: Any) -> str:
+    """The method, the path and the query, in a form that is the same on both ends of a hop."""
+    return f"{scope['method']} {scope['path']}?{unquote(scope['query_string'])}"
 
 
 def query_of(scope: Any, name: str) -> str:

@@ -5,23 +5,28 @@ from typing import Any
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 
-from gateway.access.caller import Caller
 from gateway.access.keys import Keys
-from gateway.access.local import LocalClients
 from gateway.chat.errors import GatewayError
 from gateway.cluster.cluster import Cluster
-from gateway.settings import Settings
-from gateway.web.context import RequestContext, context_of
+from gateway.cluster.peer_auth import PEER_HEADER, Voucher
+from gateway.web.context import RequestContext, context_of, target_of
 
 ADMIN = {"admin": True}
-"""The `opt` of a route that needs an admin key."""
+"""The `opt` of a route that needs an admin key or the admin token."""
+LOADING = ADMIN | {"loading": True}
+"""The `opt` of a route that loads or unloads. With no keys set, it is open to all."""
 PUBLIC = {"public": True}
 """The `opt` of a route that needs no key."""
+BROWSER_CHALLENGE = {"www-authenticate": 'Basic realm="llama-gateway"'}
+NEEDS_ADMIN_KEY = "This route needs an admin key. See LLAMA_GATEWAY_ADMIN_KEY."
+NEEDS_TOKEN = (
+    "This route needs the admin token, sent as a key. It is in the console's link that the "
+    "gateway printed at its start, and `llama-gateway token` prints it for the gateway's own user."
+)
 
 
 class Guard:
-    def __init__(self, settings: Settings, keys: Keys, cluster: Cluster) -> None:
-        self._local = LocalClients(settings)
+    def __init__(self, keys: Keys, cluster: Cluster) -> None:
         self._keys = keys
         self._cluster = cluster
 
@@ -32,29 +37,36 @@ class Guard:
         context.trace.route = connection.scope["path_template"]
         if handler.opt.get("public"):
             return
-        address, _ = connection.scope.get("client") or ("", 0)
-        self._identify(context, address, connection.scope["http_version"])
-        if handler.opt.get("admin") and not context.caller.admin:
-            need = "an admin key"
-            if not self._keys:
-                need = "a client on the gateway's own machine, or an admin key"
-            message = f"This route needs {need}. See LLAMA_GATEWAY_ADMIN_KEY."
-            raise GatewayError(403, message, code="admin_only")
-
-    def _identify(self, context: RequestContext, address: str, http_version: str) -> None:
-        if peer := self._cluster.peer_caller(context.headers):
-            context.caller, context.from_peer = peer, True
+        for_admins = handler.opt.get("admin")
+        # No node passes on a request for an admin route, so no node's word opens one.
+        if not for_admins and (voucher := self._voucher(connection.scope)):
+            context.caller, context.from_peer = voucher.caller, True
+            context.vouched_digest = voucher.body_digest
             # An error that the first gateway adds to a broken stream then names the same answer.
-            context.trace.id = context.headers.get("x-request-id", context.trace.id)
-        elif not self._keys:
-            context.caller = Caller(
-                admin=self._local.includes(address, context.headers, http_version)
-            )
+            context.trace.id = voucher.request_id
         elif caller := self._keys.caller(context.headers):
             context.caller = caller
         else:
-            is_browser = "text/html" in context.headers.get("accept", "")
-            challenge = 'Basic realm="llama-gateway"' if is_browser else "Bearer"
             message = "Send a valid key, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
-            headers = {"www-authenticate": challenge}
+            headers = BROWSER_CHALLENGE if _is_browser(context) else {"www-authenticate": "Bearer"}
             raise GatewayError(401, message, code="invalid_api_key", headers=headers)
+        is_allowed = context.caller.may_load if handler.opt.get("loading") else context.caller.admin
+        if for_admins and not is_allowed:
+            raise self._admin_only(context)
+
+    def _voucher(self, scope: Any) -> Voucher | None:
+        header = context_of(scope).headers.get(PEER_HEADER)
+        voucher = self._cluster.redeem(header, target_of(scope)) if header else None
+        # A node that was started without keys must not open the models of one that has them.
+        return None if voucher and self._keys and not voucher.caller.id else voucher
+
+    def _admin_only(self, context: RequestContext) -> GatewayError:
+        if self._keys:
+            return GatewayError(403, NEEDS_ADMIN_KEY, code="admin_only")
+        if _is_browser(context):  # It then asks its user for a password, which is the token.
+            return GatewayError(401, NEEDS_TOKEN, code="admin_only", headers=BROWSER_CHALLENGE)
+        return GatewayError(403, NEEDS_TOKEN, code="admin_only")
+
+
+def _is_browser(context: RequestContext) -> bool:
+    return "text/html" in context.headers.get("accept", "")

@@ -1,5 +1,6 @@
 """What every request passes first and last: its id, its prefix, its origin, and its log line."""
 
+import hashlib
 from typing import Any
 
 import msgspec
@@ -60,7 +61,7 @@ class RequestMiddleware(MiddlewareProtocol):
                 added["location"] = self._prefix.rpartition("/")[2] + "/"
                 await _answer(stamped, 307, b"")
             else:
-                await self.app(scope, receive, stamped)
+                await self.app(scope, _checking_vouched_body(receive, context), stamped)
         except GatewayError as error:
             trace.fail(error)
             added["content-type"] = "application/json"
@@ -87,6 +88,22 @@ class RequestMiddleware(MiddlewareProtocol):
             self._metrics.record(trace, context.caller.name)
             log_request(trace, context.caller.name)
         self._inspector.record(trace, context.caller.name)
+
+
+def _checking_vouched_body(receive: Any, context: RequestContext) -> Any:
+    """Another gateway's voucher is good only for the body that it was made for."""
+    digest = hashlib.sha256()
+
+    async def checked() -> Any:
+        message = await receive()
+        if context.vouched_digest and message["type"] == "http.request":
+            digest.update(message.get("body", b""))
+            if not message.get("more_body") and digest.hexdigest() != context.vouched_digest:
+                reason = "The body is not the one that the other gateway sent."
+                raise GatewayError(401, reason, code="invalid_api_key")
+        return message
+
+    return checked
 
 
 async def _answer(send: Any, status: int, body: bytes) -> None:

@@ -100,8 +100,10 @@ def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[object
         operation["requestBody"] = {"required": True, "content": _content(schemas[declared.body])}
     if handler.opt.get("public"):
         operation["security"] = []
-    if handler.opt.get("admin"):
-        operation["description"] = "Needs an admin key."
+    if handler.opt.get("loading"):
+        operation["description"] = "Needs an admin key if any key is set."
+    elif handler.opt.get("admin"):
+        operation["description"] = "Needs an admin key, or the admin token if no key is set."
     return operation
 
 

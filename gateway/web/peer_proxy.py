@@ -1,6 +1,7 @@
 """One request passed to another gateway, and its answer passed back. The cluster chooses which."""
 
 import asyncio
+import hashlib
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,16 +16,24 @@ from backends.transport import Transport, system_certificates
 from gateway.chat.errors import GatewayError
 from gateway.cluster.cluster import Cluster
 from gateway.cluster.node import Node
-from gateway.cluster.peer_auth import PEER_HEADER
-from gateway.web.context import context_of
+from gateway.cluster.peer_auth import PEER_HEADER, Voucher
+from gateway.web.context import context_of, target_of
 from gateway.web.output import Output
 from gateway.web.peer_probes import PeerProbes
 
 logger = logging.getLogger(__name__)
 CONNECT_SECONDS = 3
 EVENT_ENDS = {"text/event-stream": b"\n\n", "application/x-ndjson": b"\n"}
-RETURNED_HEADERS = ("content-type", "cache-control", "x-accel-buffering", "retry-after")
-ANOTHER_MAY_SERVE = (404, 429, 502, 503)
+RETURNED_HEADERS = (
+    "content-type",
+    "cache-control",
+    "x-accel-buffering",
+    "retry-after",
+    "x-should-retry",
+)
+NOT_BEGUN = (404, 429, 503)
+"""Statuses with which a node declines a request before it does any work."""
+NOT_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL)
 
 
 class PeerDeclined(Exception):
@@ -37,6 +46,11 @@ class PeerRequest:
     body: bytes
     model: str
     conversation: str | None
+
+    @property
+    def may_run_twice(self) -> bool:
+        """An audio request goes to its server as it is, and what it costs there is not known."""
+        return not self.scope["path"].startswith("/v1/audio/")
 
 
 class PeerProxy:
@@ -85,14 +99,16 @@ class PeerProxy:
         try:
             async with self._watching(node.url), self._open(node, request) as answer:
                 if answer.status_code == httpx.codes.UNAUTHORIZED:
-                    raise ConnectionError("it does not know this gateway")
-                if answer.status_code in ANOTHER_MAY_SERVE and not last_hope:
+                    self._cluster.peers.note_failure(node.url)
+                    raise PeerDeclined("it does not know this gateway")
+                has_failed = answer.status_code == httpx.codes.BAD_GATEWAY and request.may_run_twice
+                if (answer.status_code in NOT_BEGUN or has_failed) and not last_hope:
                     raise PeerDeclined(f"status {answer.status_code}")
                 headers = {k: answer.headers[k] for k in RETURNED_HEADERS if k in answer.headers}
                 rest = await _pass_whole_events(answer, headers, output)
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             self._cluster.peers.note_failure(node.url)
-            if output.started:
+            if output.started or not (request.may_run_twice or isinstance(error, NOT_CONNECTED)):
                 message = "The gateway that was answering was lost."
                 raise GatewayError(502, message, code="node_lost") from error
             raise PeerDeclined(str(error) or "it does not answer") from error
@@ -108,8 +124,9 @@ class PeerProxy:
         if query := request.scope["query_string"]:
             url += "?" + quote(query, safe="%&=+")
         headers = {k: v for k, v in context.headers.items() if k.startswith("anthropic-")}
-        headers[PEER_HEADER] = self._cluster.vouch(context.caller, node)
-        headers["x-request-id"] = context.trace.id
+        digest = (await asyncio.to_thread(hashlib.sha256, request.body)).hexdigest()
+        voucher = Voucher(context.caller, context.trace.id, target_of(request.scope), digest)
+        headers[PEER_HEADER] = self._cluster.vouch(voucher, node)
         headers["content-type"] = context.headers.get("content-type", "application/json")
         lines = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in headers.items()]
         async with self._client.stream("POST", url, content=request.body, headers=lines) as answer:

@@ -13,6 +13,7 @@ import msgspec
 from litestar.types import ASGIApp
 
 from gateway.access import quota
+from gateway.access.redaction import error_for
 from gateway.chat.capture import Capture
 from gateway.chat.conversation import conversation_of
 from gateway.chat.errors import GatewayError
@@ -235,6 +236,7 @@ class Responder:
     async def _fail(self, error: GatewayError) -> None:
         self.trace.status = error.status
         self.trace.fail(error)
+        error = error_for(self.caller, error)
         if self._output.started:
             await self._output.write(self._encoder.fail(error) if self._encoder else b"", last=True)
         else:

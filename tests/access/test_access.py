@@ -187,18 +187,6 @@ def test_oversized_requests_and_a_client_that_stops_reading_leave_memory_flat(ga
     assert process.memory_info().rss - before < 100 << 20
 
 
-def test_with_no_key_on_a_public_address_it_warns_and_keeps_admin_routes_to_loopback(preset):
-    with GatewayServer(preset, "--host", "0.0.0.0") as gateway:
-        assert (
-            "no API key" in gateway.log.read_text()
-            and gateway.http.get("/admin/workers").status_code == 200
-        )
-        assert (
-            gateway.http.get("/admin/workers", headers={"x-forwarded-for": "192.0.2.1"}).status_code
-            == 403
-        )
-
-
 def test_a_broken_keys_file_is_named_and_not_quoted(preset, tmp_path):
     (tmp_path / "keys.yaml").write_text("team: {key: secret-team, rpm: 5}")
     argv = [

@@ -1,5 +1,7 @@
 """Four real gateways and a real Redis."""
 
+import hashlib
+import json
 import signal
 import threading
 from collections import Counter
@@ -7,12 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import pytest
+from redis import Redis
 
 from gateway.access.caller import Caller
-from gateway.cluster.peer_auth import PEER_HEADER, PeerAuth
+from gateway.cluster.peer_auth import PEER_HEADER, PeerAuth, Voucher
 from tests.support.cases import summary
 from tests.support.certificates import self_signed
+from tests.support.openai_server import Handler, OpenAIServer
 from tests.support.servers import (
+    ANONYMOUS,
     CHAT,
     HELLO,
     GatewayServer,
@@ -150,15 +155,28 @@ def test_one_limit_holds_across_nodes(nodes):
     wait_until(lambda: nodes[1].metric("worker_busy_slots") == 0)
 
 
-def test_a_forged_peer_header_is_refused(nodes):
-    forged = PeerAuth("").vouch(Caller("admin", admin=True), "a guess")
-    headers = {PEER_HEADER: forged, "authorization": ""}
-    assert (
-        nodes[1]
-        .http.post(CHAT, json={"model": "shared", "messages": HELLO}, headers=headers)
-        .status_code
-        == 401
-    )
+def test_a_voucher_opens_only_the_request_that_it_was_made_for(nodes, shared_redis):
+    node, body = nodes[1], json.dumps({"model": "shared", "messages": HELLO}).encode()
+    with Redis.from_url(shared_redis.url) as redis:
+        entry = redis.hget("llama-gateway:nodes", node.url).partition(b".")[2]
+    admin, nonce = Caller("ops", "id", admin=True), json.loads(entry)["nonce"]
+
+    def status(request_id, path=CHAT, made_for=CHAT, sent=body, caller=admin, nonce=nonce):
+        voucher = Voucher(caller, request_id, f"POST {made_for}?", hashlib.sha256(body).hexdigest())
+        headers = {PEER_HEADER: PeerAuth("").vouch(voucher, nonce), "authorization": ""}
+        return node.http.post(path, content=sent, headers=headers).status_code
+
+    assert [status("once"), status("once")] == [200, 401]
+    assert status("forged", nonce="a guess") == 401
+    assert status("other route", path="/apply-template") == 401
+    assert status("other body", sent=body.replace(b"Go.", b"No.")) == 401
+    assert status("admin route", path="/admin/capture", made_for="/admin/capture") == 401
+    assert status("from a node with no keys", caller=Caller(admin=True)) == 401
+
+
+def test_a_hop_keeps_its_query_and_a_large_body(nodes):
+    body = json.dumps({"model": "shared", "content": "ab"}) + " " * (3 << 20)
+    assert nodes[0].http.post("/tokenize/?note=%C3%A9+a%2Fb&x=[1]", content=body).json()["tokens"]
 
 
 @contextmanager
@@ -245,3 +263,37 @@ def test_a_hop_follows_the_other_nodes_scheme_and_prefix(tmp_path_factory, redis
             stack.enter_context(node)
         wait_until(lambda: "back" in node.models())
         assert node.chat("back").json()["choices"][0]["message"]["content"] == REPLY
+
+
+class Failing(Handler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        self.server.bodies.append(self.path)
+        self.send(502, b"{}")
+
+
+def test_with_no_keys_a_hop_shows_logs_only_to_an_admin_and_sends_audio_once(
+    tmp_path_factory, redis
+):
+    env = {"LLAMA_GATEWAY_REDIS_URL": redis.url}
+    with ExitStack() as stack:
+        hosted = stack.enter_context(OpenAIServer([{"id": "voice"}]))
+        hosted.RequestHandlerClass = Failing
+        voice = {"voice": {"url": hosted.url}}
+        broken = {"broken": {"cmd": "sh -c 'echo error: for admins; exit 1' ${PORT}"}}
+        for sections in (voice | broken, voice, {"front": {"url": hosted.url}}):
+            preset = write_ini(tmp_path_factory.mktemp("node"), sections)
+            front = stack.enter_context(GatewayServer(preset, env=env))
+        wait_until(lambda: front.log.read_text().count("found a gateway") == 2)
+        wait_until(lambda: "broken" in front.models())
+
+        body = {"model": "broken", "messages": HELLO}
+        assert "for admins" in front.http.post(CHAT, json=body).text
+        refusal = front.http.post(CHAT, json=body, headers=ANONYMOUS)
+        assert "broken" in refusal.text and "for admins" not in refusal.text
+        assert "for admins" not in wait_until(
+            lambda: front.models()["broken"]["status"].get("error")
+        )
+
+        assert front.http.post("/v1/audio/speech", json={"model": "voice"}).status_code == 502
+        assert hosted.bodies == ["/v1/audio/speech"]

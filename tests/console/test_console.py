@@ -97,6 +97,20 @@ def test_keys_presets_and_the_connection_each_say_what_is_wrong(tmp_path, remote
         expect(page.locator("#key-problem")).to_be_hidden()
 
 
+def test_with_no_keys_the_page_asks_for_the_current_token(tmp_path, remote, visit):
+    with GatewayServer(write_ini(tmp_path, {"remote": {"url": remote.url}})) as gateway:
+        page = visit(gateway, key=None)
+        page.goto(f"{gateway.url}/#token=of-an-earlier-start")
+        page.get_by_role("button", name="Sign in as admin").click()
+        sign_in(page, "wrong")
+        expect(page.locator("#key-problem")).to_contain_text("current admin token")
+        sign_in(page, gateway.token)
+        go_to(page, "Inspector")
+        page.get_by_label("Capture text").click()
+        wait_until(lambda: gateway.http.get("/admin/requests").json()["capture"])
+        expect(page.locator("#limited")).to_be_hidden()
+
+
 def test_a_download_is_shown_and_stops_on_cancel_and_on_unload(tmp_path, visit):
     model = scripted(tmp_path, "m", "Hi.").read_bytes()
     with local_hub({"m-Q8_0.gguf": model + bytes(1 << 20)}) as hub:
@@ -105,6 +119,7 @@ def test_a_download_is_shown_and_stops_on_cancel_and_on_unload(tmp_path, visit):
         preset = write_ini(tmp_path, {"m": {"hf-repo": "org/m:Q8_0"}})
         with GatewayServer(preset, env=env) as gateway:
             page = visit(gateway, key=None)
+            page.goto(f"{gateway.url}/#token={gateway.token}")
             for stop in ("Cancel", "Unload m"):
                 page.get_by_role("button", name="Load m", exact=True).click()
                 expect(page.locator("#jobs")).to_contain_text("org/m")

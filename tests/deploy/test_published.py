@@ -71,6 +71,7 @@ def from_the_host(folder, **variables):
         published(gateway.port) as url,
         httpx.Client(base_url=url, timeout=60, trust_env=False) as client,
     ):
+        client.token, client.log = gateway.token, gateway.log
         yield client
 
 
@@ -81,12 +82,12 @@ def default(tmp_path_factory):
         yield client
 
 
-def test_the_console_shows_workers_and_the_inspector_with_no_key(default):
+def test_the_console_shows_workers_and_the_inspector_with_the_token(default):
     if not BROWSER and not os.environ.get("CI"):
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=BROWSER).new_page()
-        page.goto(str(default.base_url))
+        page.goto(f"{default.base_url}/#token={default.token}")
         page.get_by_role("button", name="Load qwen").click()
         expect(page.locator("#cards .badge")).to_have_text("loaded", timeout=30_000)
         expect(page.locator("#limited")).to_be_hidden()
@@ -96,8 +97,11 @@ def test_the_console_shows_workers_and_the_inspector_with_no_key(default):
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1:8080", "LocalHost:8080", "localhost.", "[::1]:8080"])
-def test_loopback_names_are_admins(default, host):
-    assert default.get("/admin/workers", headers={"host": host}).status_code == 200
+def test_a_loopback_name_is_no_proof(default, host):
+    assert default.get("/admin/workers", headers={"host": host}).status_code == 403
+    assert default.get(
+        "/admin/workers", headers={"host": host}, auth=("", default.token)
+    ).is_success
 
 
 @pytest.mark.parametrize(
@@ -109,19 +113,10 @@ def test_loopback_names_are_admins(default, host):
         ("origin", "https://other.example", "origin_not_allowed"),
         ("origin", "http://127.0.0.1:3000", "origin_not_allowed"),
         ("sec-fetch-site", "cross-site", "origin_not_allowed"),
-        ("host", "gateway:8080", "admin_only"),
-        ("host", "printer.local", "admin_only"),
         ("host", "llm.example", "admin_only"),
-        ("host", "192.0.2.1:8080", "admin_only"),
-        ("forwarded", "for=192.0.2.1", "admin_only"),
-        ("via", "1.1 proxy", "admin_only"),
-        ("x-forwarded-for", "127.0.0.1", "admin_only"),
-        ("x-forwarded-host", "llm.example", "admin_only"),
-        ("x-forwarded-proto", "https", "admin_only"),
-        ("x-real-ip", "192.0.2.1", "admin_only"),
     ],
 )
-def test_other_names_pages_and_proxies_are_not(default, header, value, code):
+def test_other_names_and_pages_are_refused(default, header, value, code):
     response = default.get("/admin/requests", headers={header: value})
     assert (response.status_code, response.json()["error"]["code"]) == (403, code)
 
@@ -130,14 +125,12 @@ def test_prometheus_still_scrapes_by_the_services_name(default):
     assert default.get("/metrics", headers={"host": "gateway:8080"}).status_code == 200
 
 
-@pytest.mark.parametrize(
-    ("bind", "status"), [("0.0.0.0", 403), ("192.0.2.1", 403), ("[::]", 403), ("[::1]", 200)]
-)
-def test_only_a_loopback_bind_opens_admin_routes(tmp_path, bind, status):
+@pytest.mark.parametrize(("bind", "warns"), [("0.0.0.0", True), ("[::1]", False)])
+def test_the_token_works_on_any_bind_and_only_a_public_one_warns(tmp_path, bind, warns):
     with from_the_host(tmp_path, BIND=bind) as client:
-        assert client.get("/admin/workers").status_code == status
-        assert client.get("/admin/requests").status_code == status
-        assert client.get("/console/caller").json() == {"admin": status == 200}
+        assert client.get("/console/caller").json() == {"admin": False}
+        assert client.get("/console/caller", auth=("", client.token)).json() == {"admin": True}
+        assert ("no API key" in client.log.read_text()) == warns
 
 
 def test_with_keys_loopback_grants_nothing(tmp_path):

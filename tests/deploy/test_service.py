@@ -15,7 +15,15 @@ from gateway.settings import Settings
 from tests.deploy.stack import ROOT
 from tests.support.certificates import self_signed
 from tests.support.ports import free_port
-from tests.support.servers import CHAT, HELLO, GatewayServer, Server, scripted, write_ini
+from tests.support.servers import (
+    CHAT,
+    HELLO,
+    GatewayServer,
+    Server,
+    scripted,
+    wait_until,
+    write_ini,
+)
 
 UNIT = ROOT / "deploy/systemd/llama-gateway.service"
 RECIPE = ROOT / "deploy/nginx/llama-gateway.conf"
@@ -67,12 +75,13 @@ def nginx(folder, site, port, scheme):
     paths = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
     (folder / "nginx.conf").write_text(
         f"daemon off; master_process off; pid {folder}/pid; events {{}}\n"
-        f"http {{ access_log off; {paths}\n{site} }}"
+        f"http {{ access_log {folder}/access.log; {paths}\n{site} }}"
     )
     argv = [program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
     proxy = Server(argv, folder / "log", port=port)
     proxy.http.base_url = f"{scheme}://127.0.0.1:{port}/llm"
     with proxy:
+        proxy.access_log = folder / "access.log"
         yield proxy
 
 
@@ -101,6 +110,16 @@ def bare(gateway, tmp_path_factory):
         yield proxy
 
 
+@pytest.fixture(scope="module")
+def silent(gateway, tmp_path_factory):
+    """It speaks HTTP/1.1 and adds no header, so nothing tells its clients from local ones."""
+    port = free_port()
+    location = f"proxy_pass {gateway.url}; proxy_http_version 1.1;"
+    site = f"server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }}"
+    with nginx(tmp_path_factory.mktemp("silent"), site, port, "http") as proxy:
+        yield proxy
+
+
 def test_tokens_arrive_while_the_answer_runs(recipe, gateway):
     body = {"model": "unending", "messages": HELLO, "stream": True, "temperature": 0}
     with recipe.http.stream("POST", CHAT, json=body) as answer:
@@ -115,19 +134,14 @@ def test_a_body_far_over_nginxs_own_limit_passes(recipe):
     assert answer.json()["choices"][0]["message"]["content"] == "Hi."
 
 
-def test_a_proxys_clients_are_not_admins_and_the_log_says_so_once(gateway, recipe, bare):
-    assert gateway.http.get("/admin/workers").status_code == 200
-    refusals = [
-        recipe.http.get("/admin/workers"),
-        bare.http.get("/admin/workers"),
-        gateway.http.get("/admin/workers", headers={"host": "llm.example"}),
-        gateway.http.get(
-            "/admin/workers",
-            headers={"origin": "https://llm.example", "sec-fetch-site": "same-origin"},
-        ),
-    ]
+@pytest.mark.parametrize("proxy", ["recipe", "bare", "silent"])
+def test_a_proxys_client_is_an_admin_only_with_the_token(request, gateway, proxy):
+    http = request.getfixturevalue(proxy).http
+    paths = ("/admin/requests", "/admin/logs?model=qwen", "/upstream/qwen/slots")
+    refusals = [*map(http.get, paths), http.post("/admin/capture", json={"capture": True})]
     assert [refusal.json()["error"]["code"] for refusal in refusals] == ["admin_only"] * 4
-    assert gateway.log.read_text().count("came through a proxy") == 1
+    assert http.get("/admin/requests", auth=("", gateway.token)).json()["capture"] is False
+    assert http.post("/models/load", json={"model": "qwen", "wait": True}).is_success
 
 
 @pytest.mark.parametrize(
@@ -170,3 +184,16 @@ def test_the_console_chats(request, browser, proxy, site):
     page.keyboard.press("Enter")
     expect(page.locator(".answer")).to_have_text("Hi.", timeout=30_000)
     page.close()
+
+
+def test_the_banners_link_opens_the_console_and_its_token_reaches_no_log(browser, gateway, silent):
+    link = wait_until(lambda: re.search(r"Console: (\S+)", gateway.log.read_text()))[1]
+    page = browser.new_page()
+    page.goto(link.replace(gateway.url, silent.url))
+    for _ in range(2):
+        expect(page.get_by_role("button", name="Log qwen")).to_be_visible(timeout=30_000)
+        assert page.url == f"{silent.url}/llm/#models"
+        page.reload()
+    page.close()
+    logged = silent.access_log.read_text()
+    assert "/llm/admin/workers" in logged and gateway.token not in logged

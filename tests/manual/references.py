@@ -34,8 +34,8 @@ COMMANDS_OPENING = """\
 # Commands
 
 A command that talks to a running gateway finds it at `--url` or `LLAMA_GATEWAY_URL`. It sends the
-key in `LLAMA_GATEWAY_ADMIN_KEY`, `LLAMA_GATEWAY_API_KEY` or `LLAMA_API_KEY`. Every command takes
-`--help`."""
+key in `LLAMA_GATEWAY_ADMIN_KEY`, `LLAMA_GATEWAY_API_KEY` or `LLAMA_API_KEY`. To a gateway with no
+keys it sends the [admin token](security.md#the-admin-token). Every command takes `--help`."""
 
 METRICS_OPENING = f"""\
 # Metrics

@@ -13,6 +13,8 @@ import openai
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from gateway.access.token_file import find_token
+from gateway.settings import state_folder
 from tests.support import lab
 from tests.support.ports import free_port
 from tests.support.scripted_gguf import write_scripted_gguf
@@ -20,6 +22,7 @@ from tests.support.scripted_gguf import write_scripted_gguf
 GATEWAY = str(Path(sys.executable).with_name("llama-gateway"))
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Go."}]
+ANONYMOUS = {"x-api-key": ""}
 
 
 def wait_until(condition, seconds=60):
@@ -63,7 +66,10 @@ def sse(text):
 
 
 class Server:
-    """A context manager around a process that answers /health."""
+    """A context manager around a process that answers /health.
+
+    For a gateway with no keys, `http` sends the admin token. `ANONYMOUS` leaves it out.
+    """
 
     health_path = "/health"
 
@@ -87,6 +93,9 @@ class Server:
         except BaseException:
             self.__exit__()
             raise
+        self.token = find_token(state_folder(), "127.0.0.1", self.port, "127.0.0.1")
+        if self.token:
+            self.http.headers["x-api-key"] = self.token
         return self
 
     def __exit__(self, *_):

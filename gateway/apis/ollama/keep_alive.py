@@ -38,7 +38,7 @@ def seconds_of(value: float | str) -> float:
 
 def allowed_seconds(http: Responder, value: float | str | None) -> float | None:
     seconds = None if value is None or value == "" else seconds_of(value)
-    if seconds is None or http.caller.admin:
+    if seconds is None or http.caller.may_load:
         return seconds
     if not seconds:
         left_out(http.trace, "admin-only setting", "keep_alive: 0")

@@ -55,7 +55,8 @@ async def pull(
         await http.send_encoded(msgspec.json.encode(SUCCESS) + b"\n")
         return
     if not http.caller.admin:
-        raise GatewayError(403, "Only an admin key may download a model.", code="admin_only")
+        message = "Only an admin may download a model. Use `llama-gateway pull`, or an admin's key."
+        raise GatewayError(403, message, code="admin_only")
     await http.relay(encoder=OllamaEncoder(name, http.trace.began, False, None))
     async with aclosing(_download(settings, reference_of(name), http.trace.id)) as statuses:
         async for status in statuses:

@@ -9,6 +9,7 @@ from litestar.types import Scope
 
 from backends.threads import in_background
 from gateway.access.caller import Caller
+from gateway.access.redaction import properties_for
 from gateway.apis.ollama import describe, replies
 from gateway.apis.ollama.answers import RunningModels, Shown, Tag, Tags, Version
 from gateway.apis.ollama.decode import Named
@@ -47,6 +48,7 @@ async def show(
     shown = await in_background(
         lambda: describe.shown(preset, deployment, models.abilities(preset))
     )
+    shown["model_info"] = properties_for(http.caller, shown["model_info"])
     await http.send_json(shown)
 
 

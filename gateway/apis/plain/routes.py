@@ -1,8 +1,10 @@
 """Completions, and llama-server's own questions, for the model that the request names."""
 
+import msgspec
 from litestar import get, post
 from litestar.di import NamedDependency
 
+from gateway.access.redaction import properties_for
 from gateway.apis.plain import vectors
 from gateway.apis.plain.decode import Body, decode
 from gateway.apis.plain.encode import NativeEncoder, OpenAIEncoder
@@ -62,7 +64,8 @@ async def props(
     pool: NamedDependency[Pool],
 ) -> None:
     if model := http.query("model"):
-        await http.send_encoded(await _passed_on(http, turn, models, model, None))
+        answer = msgspec.json.decode(await _passed_on(http, turn, models, model, None))
+        await http.send_json(properties_for(http.caller, answer))
         return
     as_router = {
         "role": "router",

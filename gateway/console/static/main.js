@@ -1,14 +1,23 @@
-import { dropStaleAlert, KeyRefused, read, showAlert, Unreachable } from "./api.js";
+import { dropStaleAlert, KeyRefused, read, showAlert, Unreachable, useKey } from "./api.js";
 import { showCharts } from "./charts.js";
 import { $, say } from "./dom.js";
 import { leaveInspector, showInspector } from "./inspector.js";
 import { showModels } from "./models.js";
 import { offerModels } from "./playground.js";
-import { askForKey, isSigningIn } from "./signin.js";
+import { askForKey, closeSignIn, isSigningIn } from "./signin.js";
 
 const VIEWS = ["models", "playground", "inspector"];
 const POLL_MS = 1500;
 let latest = Promise.resolve();
+
+// The gateway's banner links here with its admin token, which must not stay in the address bar.
+function takeToken() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!token) return;
+  useKey(token);
+  history.replaceState(null, "", `#${VIEWS[0]}`);
+  closeSignIn();
+}
 
 function place() {
   const [view, id] = location.hash.slice(1).split("/");
@@ -52,6 +61,7 @@ async function check() {
 const refresh = () => (latest = latest.then(check));
 
 function navigate() {
+  takeToken();
   const { view } = place();
   document.body.dataset.view = view;
   for (const name of VIEWS) $(`view-${name}`).hidden = name !== view;

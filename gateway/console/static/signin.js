@@ -3,6 +3,8 @@ import { $, say } from "./dom.js";
 
 const WRONG = "The gateway does not know this key. Check it and try again.";
 const REVOKED = "The gateway no longer accepts your key. It may have been changed or removed. Enter another.";
+const NOT_ADMIN = "This is neither an admin key nor the gateway's current admin token.";
+let wantsAdmin = false;
 
 export const isSigningIn = () => !$("sign-in").hidden;
 
@@ -14,7 +16,8 @@ function show(open) {
   if (open) $("key").focus();
 }
 
-function ask(problem, mayCancel) {
+function ask(problem, mayCancel, asAdmin = false) {
+  wantsAdmin = asAdmin;
   say($("key-problem"), problem);
   $("key-cancel").hidden = !mayCancel;
   $("sign-out").hidden = !hasKey();
@@ -23,7 +26,7 @@ function ask(problem, mayCancel) {
 
 export const askForKey = () => ask(hasKey() ? REVOKED : "", false);
 
-function close() {
+export function closeSignIn() {
   show(false);
   dispatchEvent(new Event("signin"));
 }
@@ -32,17 +35,19 @@ $("sign-in").onsubmit = async (event) => {
   event.preventDefault();
   const sentKey = $("key").value.trim();
   try {
-    await call("console/caller", { sentKey });
+    const { admin } = await (await call("console/caller", { sentKey })).json();
+    if (wantsAdmin && !admin) throw new Error(NOT_ADMIN);
   } catch (error) {
     say($("key-problem"), error instanceof KeyRefused ? WRONG : error.message);
     return $("key").select();
   }
   useKey(sentKey);
-  close();
+  closeSignIn();
 };
 
 $("change-key").onclick = () => ask("", true);
-$("key-cancel").onclick = close;
+$("key-cancel").onclick = closeSignIn;
+$("become-admin").onclick = () => ask("", true, true);
 $("sign-out").onclick = () => {
   useKey("");
   dispatchEvent(new Event("signout"));
