@@ -280,7 +280,7 @@ def test_with_no_keys_a_hop_shows_logs_only_to_an_admin_and_sends_audio_once(
         hosted = stack.enter_context(OpenAIServer([{"id": "voice"}]))
         hosted.RequestHandlerClass = Failing
         voice = {"voice": {"url": hosted.url}}
-        broken = {"broken": {"cmd": "sh -c 'echo error: for admins; exit 1' ${PORT}"}}
+        broken = {"broken": {"cmd": "sh -c 'echo error: for admins && exit 1' ${PORT}"}}
         for sections in (voice | broken, voice, {"front": {"url": hosted.url}}):
             preset = write_ini(tmp_path_factory.mktemp("node"), sections)
             front = stack.enter_context(GatewayServer(preset, env=env))
