@@ -8,7 +8,7 @@ SLOW := tests/deploy tests/cluster/test_nodes.py tests/prompts/test_sessions.py 
 	tests/sharing/test_faults.py tests/sharing/test_context.py tests/prompts/test_keeping.py \
 	tests/dialects/test_families_live.py tests/sharing/test_continuing.py \
 	tests/stores/test_discovery.py tests/routing/test_supervision.py \
-	tests/routing/test_slow_loads.py tests/routing/test_bad_edits.py
+	tests/routing/test_slow_loads.py tests/routing/test_bad_edits.py tests/stores/test_modelfiles.py
 
 .PHONY: bench docs run test test-all test-slow test-source lint
 

@@ -2,6 +2,8 @@
 
 import re
 
+GAVE_UP = ("abort", "error", "insufficient_system_resource")
+"""The finish reasons of an answer that its server did not finish."""
 _CACHE_FULL = "Context size has been exceeded"
 _DEVICE_FAILED = re.compile(r"Compute error|decode\(\) failed(?!: Invalid input batch)")
 
@@ -15,6 +17,13 @@ class BackendError(Exception):
 
 class WorkerLost(BackendError):
     """The connection to a worker failed or broke off."""
+
+    may_be_repeated = True
+    """False if the request may have had an effect, so that no worker is to get it again."""
+
+
+class WorkerUnreached(WorkerLost):
+    """No connection was made, so the request is known not to have arrived."""
 
 
 class WorkerBroken(WorkerLost):

@@ -1,13 +1,14 @@
 """The request bodies, with llama-server's defaults.
 
-Unknown fields are ignored, as they are there.
+A field that llama-server would obey and the engine cannot is refused. Others that are unknown are
+ignored, as they are there.
 """
 
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from backends.engine.errors import Refusal
+from backends.engine.errors import Refusal, lacking
 
 Body = TypeVar("Body")
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
@@ -63,6 +64,22 @@ class Completion(msgspec.Struct):
     mirostat: Annotated[int, msgspec.Meta(ge=0, le=2)] = 0
     mirostat_tau: Real = 5.0
     mirostat_eta: Real = 0.1
+    lora: Any = None
+    n_indent: int = 0
+    t_max_predict_ms: Real = -1.0
+    adaptive_target: Real = -1.0
+    post_sampling_probs: bool = False
+
+    def __post_init__(self) -> None:
+        asked = {
+            "lora": bool(self.lora),
+            "n_indent": self.n_indent > 0,
+            "t_max_predict_ms": self.t_max_predict_ms > 0,
+            "adaptive_target": self.adaptive_target >= 0,
+            "post_sampling_probs": self.post_sampling_probs and self.n_probs > 0,
+        }
+        for name in filter(asked.get, asked):
+            raise lacking(f"`{name}`")
 
 
 class Tokenize(msgspec.Struct):

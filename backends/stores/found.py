@@ -1,7 +1,7 @@
 """What a look through a store finds."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 
@@ -16,6 +16,11 @@ class Found:
     """Why llama.cpp cannot load it."""
     top_level: bool = False
     """It is named after an entry of the models folder itself. No alias takes such a name."""
+    mended_by: tuple[str, ...] = ()
+    """The preset keys, any one of which does away with the fault."""
+
+    def given(self, keys: Collection[str]) -> "Found":
+        return replace(self, fault=None) if any(key in keys for key in self.mended_by) else self
 
 
 @dataclass(frozen=True)

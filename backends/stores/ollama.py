@@ -6,14 +6,23 @@ import re
 from pathlib import Path
 from typing import Any
 
+from backends.errors import BackendError
 from backends.gguf.header import mapped, read_first_values
-from backends.gguf.purpose import own_value
+from backends.gguf.info import read_summary
+from backends.gguf.purpose import own_value, purpose_of
 from backends.stores.found import Findings, Found, Skipped
+from backends.stores.go_template import BARE_PROMPT, as_jinja, has_words_of_its_own
 
 OLLAMA = "ollama"
 _USUAL_FOLDERS = ("~/.ollama/models", "/usr/share/ollama/.ollama/models", "/var/lib/ollama/models")
 _LAYER = "application/vnd.ollama.image."
-_FILES = {"model": "model", "projector": "mmproj", "adapter": "lora"}
+_FILES = {
+    "model": "model",
+    "projector": "mmproj",
+    "system": "system-prompt-file",
+    "messages": "messages-file",
+}
+_TEMPLATE_KEYS = ("chat-template-file", "chat-template", "jinja")
 _PARAMETERS = {
     "num_ctx": "ctx-size",
     "num_predict": "n-predict",
@@ -24,6 +33,13 @@ _PARAMETERS = {
     "repeat_penalty": "repeat-penalty",
     "presence_penalty": "presence-penalty",
     "frequency_penalty": "frequency-penalty",
+    "repeat_last_n": "repeat-last-n",
+    "typical_p": "typical-p",
+    "seed": "seed",
+    "num_keep": "keep",
+    "mirostat": "mirostat",
+    "mirostat_eta": "mirostat-lr",
+    "mirostat_tau": "mirostat-ent",
 }
 _OWN_ARCHITECTURES = ("gptoss", "mllama", "qwen25vl", "glm4moelite", "deepseekocr", "glmocr")
 _INSTEAD = "pull a GGUF of it from Hugging Face"
@@ -47,15 +63,24 @@ def in_ollama() -> Findings:
 def _model(root: Path, manifest: Path) -> Found:
     *path, tag = manifest.relative_to(root / "manifests").parts
     name = "/".join(path).removeprefix("registry.ollama.ai/").removeprefix("library/")
-    blobs = {
-        layer["mediaType"].removeprefix(_LAYER): _blob(root, layer["digest"])
-        for layer in json.loads(manifest.read_bytes()).get("layers") or ()
-    }
+    listed = json.loads(manifest.read_bytes())
+    layers = [
+        (layer["mediaType"].removeprefix(_LAYER), _blob(root, layer["digest"]))
+        for layer in listed.get("layers") or ()
+    ]
+    blobs, adapters = dict(layers), [blob for kind, blob in layers if kind == "adapter"]
     keys = {key: str(blobs[kind]) for kind, key in _FILES.items() if kind in blobs}
-    fault = _fault(blobs)
-    if "params" in blobs and not fault:
+    if adapters:
+        keys["lora"] = ",".join(map(str, adapters))
+    if fault := _fault(blobs) or next(filter(None, map(_adapter_fault, adapters)), None):
+        return Found(f"{name}:{tag}", OLLAMA, keys, fault=fault)
+    if "params" in blobs:
         keys |= _settings(json.loads(blobs["params"].read_bytes()))
-    return Found(f"{name}:{tag}", OLLAMA, keys, fault=fault)
+    try:
+        keys |= _template(blobs, _renderer(root, listed))
+    except BackendError as error:
+        return Found(f"{name}:{tag}", OLLAMA, keys, fault=str(error), mended_by=_TEMPLATE_KEYS)
+    return Found(f"{name}:{tag}", OLLAMA, keys)
 
 
 def _blob(root: Path, digest: str) -> Path:
@@ -64,7 +89,53 @@ def _blob(root: Path, digest: str) -> Path:
 
 def _settings(parameters: dict[str, Any]) -> dict[str, str]:
     given = {key: parameters.get(name) for name, key in _PARAMETERS.items()}
-    return {key: str(value) for key, value in given.items() if type(value) in (int, float)}
+    keys = {key: str(value) for key, value in given.items() if type(value) in (int, float)}
+    if keys.get("n-predict") == "0":  # To Ollama this means no limit.
+        del keys["n-predict"]
+    if stops := parameters.get("stop"):
+        keys["stop"] = json.dumps(stops)
+    return keys
+
+
+def _renderer(root: Path, manifest: dict[str, Any]) -> str:
+    """The name of the code in Ollama that writes this model's prompts, in place of a template."""
+    if not (digest := manifest.get("config", {}).get("digest")) or not _blob(root, digest).exists():
+        return ""
+    return str(json.loads(_blob(root, digest).read_bytes()).get("renderer") or "")
+
+
+def _template(blobs: dict[str, Path], renderer: str) -> dict[str, str]:
+    """No key if the GGUF's own template serves. Raises BackendError if none does."""
+    model = str(blobs["model"])
+    info = read_summary(model)
+    layer = blobs.get("template") or blobs.get("prompt")
+    source = layer.read_bytes().decode() if layer else BARE_PROMPT
+    if purpose_of(model) != "chat":
+        return {}
+    if info.chat_template and (renderer or not has_words_of_its_own(source, info.chat_template)):
+        return {}
+    if not renderer and (jinja := as_jinja(source)):
+        return {"chat-template": jinja}
+    if info.chat_template:
+        raise BackendError(
+            "its TEMPLATE has text that the GGUF's template lacks, and only Ollama can run it; "
+            "set `chat-template-file` in a section of its name, or `jinja = true` for the GGUF's"
+        )
+    raise BackendError(
+        "its GGUF has no chat template, and only Ollama can run its Go template; "
+        f"set `chat-template-file` in a section of its name, or {_INSTEAD}"
+    )
+
+
+def _adapter_fault(adapter: Path) -> str | None:
+    try:
+        with mapped(str(adapter)) as data:
+            read_first_values(data)
+    except OSError as error:
+        return f"its adapter cannot be read: {error.strerror}"
+    except ValueError as error:
+        return f"its adapter is no usable GGUF: {error}"
+    return None
 
 
 def _fault(blobs: dict[str, Path]) -> str | None:

@@ -18,7 +18,7 @@ import aiohttp
 import httpx
 import msgspec
 
-from backends.errors import BackendError, WorkerLost, WorkerStalled, worker_fault
+from backends.errors import BackendError, WorkerLost, WorkerStalled, WorkerUnreached, worker_fault
 from backends.transport import Transport, system_certificates
 
 Json = dict[str, Any]
@@ -29,6 +29,12 @@ GATHER_SECONDS = 0.025
 _DATA = (b"data: {", b"data:{")
 _STOPPED = "the worker has stopped"
 _SILENT = "the worker fell silent"
+_NOT_CONNECTED = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    httpx.ConnectError,
+    httpx.ConnectTimeout,
+)
 
 
 class Connection:
@@ -36,6 +42,8 @@ class Connection:
 
     is_watched = True
     """Whether it is probed while nothing has gone wrong."""
+    may_charge = False
+    """Whether a request may have a price."""
 
     def __init__(
         self, url: str, api_key: str | None, stall_seconds: float, model: str = ""
@@ -164,7 +172,7 @@ class Connection:
     async def _until_closed(self) -> AsyncIterator[None]:
         """Give a call a deadline that only `close` sets."""
         if self._session.closed:
-            raise WorkerLost(_STOPPED)
+            raise WorkerUnreached(_STOPPED)
         try:
             async with asyncio.timeout(None) as deadline:
                 self._calls.add(deadline)
@@ -178,7 +186,7 @@ class Connection:
     @asynccontextmanager
     async def _open_stream(self, path: str, body: Json) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._session.closed:
-            raise WorkerLost(_STOPPED)
+            raise WorkerUnreached(_STOPPED)
         payload = aiohttp.BytesPayload(self._encoded(body), content_type="application/json")
         url = self._address(path)
         async with self._session.post(url, data=payload, allow_redirects=False) as response:
@@ -231,4 +239,5 @@ def _refusal(status: int, body: bytes, headers: Mapping[str, str]) -> BackendErr
 def _lost(error: Exception) -> WorkerLost:
     if isinstance(error, aiohttp.SocketTimeoutError | httpx.ReadTimeout | httpx.WriteTimeout):
         return WorkerStalled(_SILENT)
-    return WorkerLost(f"the connection to the worker failed: {str(error) or type(error).__name__}")
+    kind = WorkerUnreached if isinstance(error, _NOT_CONNECTED) else WorkerLost
+    return kind(f"the connection to the worker failed: {str(error) or type(error).__name__}")

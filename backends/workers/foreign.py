@@ -7,28 +7,19 @@ from contextlib import aclosing, suppress
 
 from backends.errors import WorkerRefused
 from backends.workers.connection import Connection, Json
-from backends.workers.foreign_demands import DEMANDS, Demand
 from backends.workers.foreign_fields import foreign_fields
+from backends.workers.foreign_negotiation import Lesson, Negotiation, own_words
+from backends.workers.foreign_servers import profile_of
 from backends.workers.foreign_text import TEXT_ROUTES, text_body, text_chunks
 from backends.workers.identify import Server
-from backends.workers.too_long import TOO_LONG, in_our_terms
+from backends.workers.too_long import in_our_terms
 
 logger = logging.getLogger(__name__)
 MOST_REMEMBERED = 64
-_OPTIONAL = {
-    "reasoning_content": re.compile(r"reasoning_content(?!.*(must|required|missing))"),
-    "reasoning_effort": re.compile(r"reasoning[_. ]?(effort|value)|think", re.IGNORECASE),
-    **{
-        name: re.compile(name)
-        for name in ("chat_template_kwargs", "stream_options", "parallel_tool_calls")
-    },
-}
-"""What a request can do without, and how a server says that it does not take it."""
-_LIMIT_TOO_HIGH = re.compile(r"max_(completion_)?tokens.* (too large|less than|at most|exceed)")
 
 
 class ForeignConnection(Connection):
-    """Speaks only OpenAI's routes, and owns what the server has been found to refuse or want."""
+    """Speaks only OpenAI's routes, and owns what the server has been proved to refuse or want."""
 
     is_watched = False
     """Hosted servers count every call, and some local ones answer nothing while they work."""
@@ -37,8 +28,9 @@ class ForeignConnection(Connection):
         super().__init__(url, api_key, stall_seconds, server.model)
         self._query = ""
         self._server = server
-        self._refused: set[tuple[str, str]] = set()
-        self._demands: set[Demand] = set()
+        self._profile = profile_of(url, server.listed.get("owned_by"))
+        self.may_charge = self._profile.may_charge
+        self._lessons: set[Lesson] = set()
         self._reported: set[str] = set()
 
     async def probe(self) -> None:
@@ -50,7 +42,7 @@ class ForeignConnection(Connection):
         try:
             return await super().call_for_bytes(path, body and self._fitted(body))
         except WorkerRefused as refusal:
-            raise in_our_terms(refusal) from None
+            raise in_our_terms(refusal, own_words(refusal, body or {})) from None
 
     def stream(self, path: str, body: Json) -> AsyncGenerator[list[bytes], None]:
         if path in TEXT_ROUTES:
@@ -58,24 +50,27 @@ class ForeignConnection(Connection):
         return self._negotiated(path, body)
 
     async def _negotiated(self, path: str, body: Json) -> AsyncGenerator[list[bytes], None]:
-        """No server says which fields it takes, so one that it refuses by name is left out."""
+        """A refused request has no price, so it may be sent again as the refusal asks."""
         self._require_route(path)
-        body = self._fitted(body)
+        demands = self._profile.demands if "messages" in body else ()
+        negotiation = Negotiation(self._fitted(body), demands, self._lessons)
         while True:
-            met = set(self._demands)
             try:
-                async with aclosing(super().stream(path, _meeting(met, body))) as reads:
+                async with aclosing(super().stream(path, negotiation.body)) as reads:
                     async for payloads in reads:
+                        self._learn(negotiation)
                         yield payloads
                 return
             except WorkerRefused as refusal:  # It comes before any payload.
-                said = str(refusal.error)
-                self._demands |= {each for each in DEMANDS if each.complaint.search(said)}
-                if self._demands != met:
-                    continue
-                if (plainer := self._without_refused(body, refusal)) == body:
-                    raise in_our_terms(refusal) from None
-                body = plainer
+                if not negotiation.has_answer_to(refusal):
+                    raise in_our_terms(refusal, own_words(refusal, body)) from None
+
+    def _learn(self, negotiation: Negotiation) -> None:
+        for lesson in negotiation.accepted():
+            if len(self._lessons) < MOST_REMEMBERED:
+                self._lessons.add(lesson)
+            if lesson.remedy.drops:
+                self._report(lesson.remedy.drops, "its server refuses it")
 
     def _address(self, path: str) -> str:
         return super()._address(re.sub("^/v1(?=/)", self._server.root, path))
@@ -89,47 +84,12 @@ class ForeignConnection(Connection):
             raise WorkerRefused(400, {"message": message})
 
     def _fitted(self, body: Json) -> Json:
-        body, left_out = foreign_fields(body, self._server.listed.get("owned_by"))
+        body, left_out = foreign_fields(body, self._profile)
         for name in left_out:
             self._report(name, "only llama.cpp has it")
-        for name in _OPTIONAL:
-            if _setting(body, name) in self._refused:
-                body = _without(body, name)
-        return body
-
-    def _without_refused(self, body: Json, refusal: WorkerRefused) -> Json:
-        said = str(refusal.error)
-        if refusal.status not in (400, 413, 422):
-            return body
-        if TOO_LONG.search(said) or _LIMIT_TOO_HIGH.search(said):
-            # If the prompt alone fits, the server's own limit ends the reply before this one.
-            return _without(_without(body, "max_tokens"), "max_completion_tokens")
-        for name, complaint in _OPTIONAL.items():
-            if complaint.search(said) and (plainer := _without(body, name)) != body:
-                if len(self._refused) < MOST_REMEMBERED:
-                    self._refused.add(_setting(body, name))
-                self._report(name, f"its server refuses it: {refusal}")
-                return plainer
         return body
 
     def _report(self, name: str, why: str) -> None:
         if name not in self._reported and len(self._reported) < MOST_REMEMBERED:
             self._reported.add(name)
             logger.warning("%.100r is left out of requests for %s, since %s", name, self.model, why)
-
-
-def _setting(body: Json, name: str) -> tuple[str, str]:
-    return name, str(body.get(name))[:200]
-
-
-def _without(body: Json, name: str) -> Json:
-    plainer = {key: value for key, value in body.items() if key != name}
-    if name == "reasoning_content" and "messages" in body:
-        plainer["messages"] = [_without(message, name) for message in body["messages"]]
-    return plainer
-
-
-def _meeting(demands: set[Demand], body: Json) -> Json:
-    for demand in demands:
-        body = demand.met(body)
-    return body

@@ -5,16 +5,17 @@ from contextlib import aclosing
 
 import msgspec
 
-from backends.errors import WorkerLost, WorkerRefused
+from backends.errors import GAVE_UP, WorkerLost, WorkerRefused
 from backends.workers.connection import Json
 
 TEXT_ROUTES = ("/completion", "/infill")
 _RENAMED = {"n_predict": "max_tokens", "input_suffix": "suffix"}
+_STOP_TYPES = {"length": "limit", "model_length": "limit", "content_filter": "content_filter"}
 
 
 def text_body(body: Json) -> Json:
-    if body.get("grammar") or body.get("n_probs") or body.get("input_extra"):
-        message = "On a plain prompt, only llama-server takes a schema, a grammar or `logprobs`."
+    if body.get("n_probs") or body.get("input_extra"):
+        message = "On a plain prompt, only llama-server takes `logprobs` or `input_extra`."
         raise WorkerRefused(400, {"message": message})
     renamed = {_RENAMED.get(name, name): value for name, value in body.items()}
     if prefix := renamed.pop("input_prefix", None):
@@ -40,11 +41,11 @@ async def text_chunks(
                     reason = choice.get("finish_reason") or reason
                     chunks.append({"content": choice.get("text") or "", "stop": False})
             yield list(map(msgspec.json.encode, chunks))
-    if reason:
+    if reason and reason not in GAVE_UP:
         last = {
             "content": "",
             "stop": True,
-            "stop_type": "limit" if reason == "length" else "eos",
+            "stop_type": _STOP_TYPES.get(reason, "eos"),
             "tokens_evaluated": usage.get("prompt_tokens", 0),
             "tokens_predicted": usage.get("completion_tokens", 0),
         }

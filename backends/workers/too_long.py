@@ -18,9 +18,9 @@ _LIMIT = re.compile(
 _COUNT = re.compile(r"(\d{1,9})\W+(?:input )?tokens|(?:length|count) \D?(\d{1,9})")
 
 
-def in_our_terms(refusal: WorkerRefused) -> WorkerRefused:
-    """A prompt that is too long, as llama-server would report it."""
-    if refusal.status not in (400, 413, 422) or not TOO_LONG.search(str(refusal.error)):
+def in_our_terms(refusal: WorkerRefused, said: str) -> WorkerRefused:
+    """A prompt that is too long, as llama-server would report it. `said` is the error's text."""
+    if refusal.status not in (400, 413, 422) or not TOO_LONG.search(said):
         return refusal
     error = refusal.error | {"type": "exceed_context_size_error"}
     if found := _LIMIT.search(str(refusal)):

@@ -31,6 +31,7 @@ class Spellings(Struct):
     thinking_budget: Budget = None
     thinking_budget_tokens: Budget = None
     reasoning_budget_tokens: Budget = None
+    thinking_token_budget: Budget = None
 
 
 THINKING_FIELDS = Spellings.__struct_fields__
@@ -43,6 +44,7 @@ def read_thinking(body: Json) -> Thinking:
     sent = convert(body, Spellings)
     said: list[bool | str | None] = [sent.enable_thinking, sent.think]
     budgets = [sent.thinking_budget, sent.thinking_budget_tokens, sent.reasoning_budget_tokens]
+    budgets.append(sent.thinking_token_budget)
     for value in (sent.thinking, sent.reasoning):
         if isinstance(value, Options):
             said += [value.type, value.enabled, value.effort]

@@ -12,9 +12,8 @@ from litestar.di import NamedDependency
 from litestar.params import FromPath
 from litestar.types import Scope
 
-from backends.errors import WorkerLost
+from backends.errors import WorkerLost, WorkerUnreached
 from backends.workers.worker import Worker
-from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
 from gateway.models import Models, disabled
 from gateway.presets.model import Preset
@@ -51,9 +50,8 @@ class Passed:
                     returned["content-security-policy"] = "sandbox"
                 await http.pass_on(it.status_code, returned, it.aiter_raw())
         except WorkerLost as loss:
-            if http.has_answered:  # It must not be tried again.
-                message = f"The worker was lost: {loss}"
-                raise GatewayError(502, message, code="worker_lost") from loss
+            had_no_effect = self.method in ("GET", "HEAD") or isinstance(loss, WorkerUnreached)
+            loss.may_be_repeated = had_no_effect and not http.has_answered
             raise
 
 
@@ -114,7 +112,7 @@ def _naming(raw: bytes, model: str) -> bytes:
 @responding
 async def speak(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body: Json = await http.read_request()
-    await http.relay()
+    await http.relay(once=True)
     raw, headers = msgspec.json.encode(body), {"content-type": "application/json"}
     passed = Passed("POST", http.trace.route, headers, lambda model: _naming(raw, model))
     model = str(body.get("model") or http.query("model"))
@@ -128,7 +126,7 @@ async def speak(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -
 @responding
 async def transcribe(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     form = await http.read_form()
-    await http.relay()
+    await http.relay(once=True)
     passed = Passed("POST", http.trace.route, {"content-type": form.content_type}, form.naming)
     model = form.model or http.query("model")
     await turn.ask(model, lambda worker, _: passed.to(worker, http), takes_slot=True)

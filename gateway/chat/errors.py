@@ -5,6 +5,12 @@ from typing import Any
 
 # llama-server answers 500 to a field of the wrong type and to a token that it lacks.
 CLIENTS_MISTAKE = re.compile(r"^\[json\.exception\.(type_error|out_of_range)|_M_range_check")
+NO_RETRY = {"x-should-retry": "false"}
+"""Without this header, OpenAI's and Anthropic's SDKs send a request again after any 5xx."""
+PERMANENT_CODES = ("model_disabled", "model_too_large", "template_error")
+PASSING_STATUSES = (408, 409, 429)
+ALREADY_SENT = "x-request-sent"
+"""The header that keeps another gateway from passing a request on to a second node."""
 
 
 class GatewayError(Exception):
@@ -24,7 +30,8 @@ class GatewayError(Exception):
         self.code = code
         self.param = param
         self.details = details or {}
-        self.headers = headers or {}
+        is_permanent = code in PERMANENT_CODES or (status < 500 and status not in PASSING_STATUSES)
+        self.headers = (NO_RETRY if is_permanent else {}) | (headers or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.status, self.message), vars(self)
@@ -80,7 +87,10 @@ def worker_error(status: int, error: dict[str, Any], retry_after: str = "") -> G
     if status in (502, 503, 504, 529):
         return Unavailable(502, f"The worker failed: {message}", code="worker_error")
     if status in (400, 413, 422, 501):
-        return GatewayError(400, message)
+        code = "unsupported" if error.get("code") == "unsupported" else None
+        return GatewayError(400, message, code=code)
     if CLIENTS_MISTAKE.search(message):
         return bad_request(f"Invalid request: {message}")
-    return GatewayError(502, f"The worker failed: {message}", code="worker_error")
+    # A status such as 401 or 404 means that the preset's key or model name is wrong.
+    headers = NO_RETRY if status < 500 and status not in PASSING_STATUSES else {}
+    return GatewayError(502, f"The worker failed: {message}", code="worker_error", headers=headers)

@@ -77,7 +77,8 @@ def _fault_of_file(found: Found) -> str | None:
 
 
 def _value(text: str) -> str:
-    needs_quotes = re.search(r"""[;#]|^["'\s]|\s$""", text)
+    is_json_list = text.startswith('["')
+    needs_quotes = not is_json_list and re.search(r"""[;#]|^["'\s]|\s$""", text)
     return '"' + text.replace('"', '\\"') + '"' if needs_quotes else text
 
 

@@ -18,6 +18,7 @@ from gateway.schemas.compile import Compiler
 from gateway.schemas.gbnf import Rules
 from gateway.schemas.shape import types_of
 from gateway.schemas.simplify import simplified
+from gateway.schemas.text import as_structured_outputs, is_text
 
 ANY_OBJECT = {"type": "object"}
 OTHER_KEYS = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"}
@@ -103,6 +104,9 @@ def forwarded_format(schema: Any) -> Json:
 
 def foreign_format(schema: Any) -> Json:
     """The schema stays whole, since only llama.cpp's gaps are known."""
+    if is_text(schema):
+        return {"structured_outputs": as_structured_outputs(schema)}
     if not isinstance(schema, dict) or schema in ({}, ANY_OBJECT):
-        return {"type": "json_object"}
-    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+        return {"response_format": {"type": "json_object"}}
+    named = {"name": "answer", "schema": schema}
+    return {"response_format": {"type": "json_schema", "json_schema": named}}

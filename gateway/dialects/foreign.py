@@ -4,9 +4,9 @@ import re
 
 import msgspec
 
-from backends.errors import WorkerLost, WorkerRefused
+from backends.errors import GAVE_UP, WorkerLost, WorkerRefused
 from backends.workers.too_long import in_our_terms
-from gateway.chat.errors import GatewayError
+from gateway.chat.errors import EndedEarly
 from gateway.chat.events import Event
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.completion import Completion
@@ -21,10 +21,7 @@ FINISH_REASONS = {
     "model_length": "length",
     "tool_calls": "tool_calls",
     "content_filter": "content_filter",
-    # The server gave up. An answer with no reason counts as broken off.
-    "abort": None,
-    "error": None,
-    "insufficient_system_resource": None,
+    **dict.fromkeys(GAVE_UP),  # An answer with no reason counts as broken off.
 }
 STATUS = re.compile("[45][0-9]{2}")
 STATUS_BY_NAME = {"context_length_exceeded": 400, "rate_limit_exceeded": 429}
@@ -32,11 +29,6 @@ STATUS_BY_NAME = {"context_length_exceeded": 400, "rate_limit_exceeded": 429}
 
 def foreign_body(request: ChatRequest, plan: Plan) -> Json:
     """The connection leaves out what its server does not take."""
-    if request.fields.get("grammar"):
-        message = (
-            "Only llama.cpp takes a `grammar`, and this model's server is another. Use a schema."
-        )
-        raise GatewayError(400, message, code="unsupported", param="grammar")
     body, thinking = chat_body(request, plan), plan.switch.thinking
     if thinking.effort and thinking.enabled is not False:
         body["reasoning_effort"] = thinking.effort
@@ -104,6 +96,13 @@ class Foreign(Forwarded):
         self._call_places.clear()
         return super().next_step()
 
+    def end_step(self) -> list[Event]:
+        """Such a server cannot continue a reply, and to ask again would only repeat its price."""
+        try:
+            return super().end_step()
+        except EndedEarly:
+            return self.accept_end()
+
     def accept_end(self) -> list[Event]:
         counts = self._totals.get("usage") or {}
         cached = (counts.get("prompt_tokens_details") or {}).get("cached_tokens")
@@ -127,4 +126,4 @@ def _thought_and_text(delta: Json) -> tuple[str, str]:
 def _refusal(error: Json) -> WorkerRefused:
     code = str(error.get("code"))
     status = int(code) if STATUS.fullmatch(code) else STATUS_BY_NAME.get(code, 500)
-    return in_our_terms(WorkerRefused(status, error))
+    return in_our_terms(WorkerRefused(status, error), str(error))

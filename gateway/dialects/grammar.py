@@ -7,7 +7,8 @@ from typing import Any, Literal
 from gateway.dialects.call_grammar import SPACE, CallGrammar
 from gateway.families.syntax import Envelope, Family
 from gateway.schemas.compile import Compiler
-from gateway.schemas.gbnf import Rules, char_class, literal
+from gateway.schemas.gbnf import EMPTY, Rules, char_class, literal
+from gateway.schemas.text import is_text, text_rule
 
 # After an opener, one of these shows that the model is only talking about it.
 # A space alone does not: the parser reads a call after it, which must not escape its schema.
@@ -67,20 +68,22 @@ def eager_grammar(
     space = rules.add(SPACE)
     answers = []
     if schema is not None:
-        value = Compiler(rules, schema, ordered=True).value(schema)
+        value = _answer_rule(rules, schema)
         answers.append(f"{_any_of(family.answer_open)} {value}" if family.lead else value)
     calls = None
     if tools:
         calls = _calls(rules, family, tools, several=several)
         answers.append(calls)
-    answer = rules.add(_framed(family, " | ".join(answers), space))
+    # Space around bare text would be part of it. Only the line breaks after a thought are not.
+    padding, gap = (EMPTY, r'"\n"{0,2} ') if is_text(schema) else (space, "")
+    answer = rules.add(_framed(family, " | ".join(answers), padding))
     if not thought:
         return Grammar(rules.text(), dict.fromkeys(PLACES, answer))
 
     # Most of a closer commits the model to the rest, since a token that also held what follows
     # could be refused.
     enders = [thought.close[:-3]]
-    exits = [f"{literal(thought.close)} {answer}"]
+    exits = [f"{literal(thought.close)} {gap}{answer}"]
     if calls and family.calls.ends_thought:
         enders += family.calls.open
         exits.append(calls)
@@ -96,6 +99,12 @@ def no_call_first(family: Family, *, may_be_empty: bool) -> str:
     points = sorted(map(ord, firsts))
     others = char_class([(0, 32), *((point, point) for point in points)], negated=True)
     return f"root ::= ({others} [^\\x00]*){'?' if may_be_empty else ''}\n"
+
+
+def _answer_rule(rules: Rules, schema: Any) -> str:
+    if is_text(schema):
+        return text_rule(rules, schema)
+    return Compiler(rules, schema, ordered=True).value(schema)
 
 
 def _calls(rules: Rules, family: Family, tools: Mapping[str, Any], *, several: bool) -> str:

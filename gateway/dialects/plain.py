@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from backends.errors import WorkerLost
-from gateway.chat.events import Event, Finish, Logprobs, Text, Usage, Verbatim
+from gateway.chat.events import Event, Finish, FinishReason, Logprobs, Text, Usage, Verbatim
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.completion import as_one_prompt, completion_fields
 from gateway.dialects.generation import Step, broken_stream, may_lose_grammar, refusal_in
@@ -14,6 +14,8 @@ from gateway.dialects.grammar import eager_grammar
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.families.table import PLAIN
 from gateway.schemas.validate import check_schemas
+
+FINISH_REASONS: dict[object, FinishReason] = {"limit": "length", "content_filter": "content_filter"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ def schema_grammar(schema: Json | bool) -> str:
     return eager_grammar(PLAIN, schema, {}, several=False, may_think=False).text("start")
 
 
+def finish_reason(last_chunk: Json) -> FinishReason:
+    return FINISH_REASONS.get(last_chunk.get("stop_type"), "stop")
+
+
 class PlainText:
     """One step, unless it breaks. Its chunks are also passed on as they came."""
 
@@ -40,11 +46,11 @@ class PlainText:
         request: ChatRequest,
         path: str,
         prompt: Any,
-        grammar: str | None,
+        constraint: Json,
         vocabulary: Vocabulary,
     ) -> None:
-        optional = {"n_predict": request.max_tokens, "stop": request.stop, "grammar": grammar}
-        body = completion_fields(request, vocabulary) | {"prompt": prompt}
+        optional = {"n_predict": request.max_tokens, "stop": request.stop}
+        body = completion_fields(request, vocabulary) | {"prompt": prompt} | constraint
         body |= {name: value for name, value in optional.items() if value is not None}
         self._request = request
         self._first = Step(path, body)
@@ -124,8 +130,7 @@ class PlainText:
             raise broken_stream()
         timings = last.get("timings") or {}
         self.usage.cached = min(max(timings.get("cache_n", 0), 0), self.usage.prompt)
-        cut = last.get("stop_type") == "limit"
-        return [Finish("length" if cut else "stop", self.usage, timings, verbatim=last)]
+        return [Finish(finish_reason(last), self.usage, timings, verbatim=last)]
 
     def hurry(self) -> list[Event]:
         return []  # It holds nothing back.

@@ -45,6 +45,7 @@ from gateway.prepare.thinking import ThinkingKwargs, ThinkingSource, settle
 from gateway.prepare.tools import normal_tools
 from gateway.prepare.wire import message_dict, part_dict
 from gateway.presets.model import Profile
+from gateway.schemas.text import is_text
 
 MEDIA_NONCE = secrets.token_hex(8)
 REASONS = re.compile("think|reason|channel", re.IGNORECASE)
@@ -285,13 +286,13 @@ class Planner:
         if tools:
             plan.forwarded["tools"] = forwarded_tools(request, tools, self._model.foreign)
         if request.schema is not None and self._model.foreign:
-            plan.forwarded["response_format"] = foreign_format(request.schema)
+            plan.forwarded |= foreign_format(request.schema)
         elif request.schema is not None:
             plan.answer_grammar = answer_grammar(request)
             grammar = plan.answer_grammar if plan.opening.answer else None
             if not tools and (grammar := grammar or self._forwarded_grammar(plan, history)):
                 plan.forwarded["grammar"] = grammar
-            elif not plan.opening.answer:
+            elif not plan.opening.answer and not is_text(request.schema):
                 plan.forwarded["response_format"] = forwarded_format(request.schema)
 
     def _forwarded_message(self, message: TextMessage) -> Json:

@@ -34,6 +34,7 @@ from gateway.dialects.stops import Stops
 from gateway.dialects.unread import expected_tools
 from gateway.families.table import BY_NAME
 from gateway.presets.model import Profile
+from gateway.schemas.text import is_text
 
 THOUGHT_SHARE = 0.75
 """Of the tokens left, the most that a thought may take when JSON or a call has to follow it."""
@@ -103,7 +104,7 @@ class Rendered:
                 self._profile.stream_arguments and request.stream and not request.strict_tools
             ),
             lead=self._completion.plan.opening.lead,
-            json=request.schema is not None,
+            json=request.schema is not None and not is_text(request.schema),
             # A grammar lets the model spell a marker out.
             control_tokens=() if self._forced else self._vocabulary.control_markers,
         )

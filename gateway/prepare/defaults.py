@@ -1,8 +1,10 @@
 """A profile fills in what the request leaves open. Thinking needs the template, and comes later."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 from gateway.chat.errors import bad_request
+from gateway.chat.messages import Message, System, message_from
 from gateway.chat.request import ChatRequest, Thinking
 from gateway.prepare.sampling import check_sampling, with_biases_as_pairs, with_numbers
 from gateway.prepare.thinking import BUDGET_KWARG, SWITCHES
@@ -28,11 +30,23 @@ def apply_profile(request: ChatRequest, profile: Profile) -> ChatRequest:
     max_tokens = profile.max_tokens if request.max_tokens is None else request.max_tokens
     return replace(
         request,
+        messages=_with_opening(request.messages, profile),
         fields=fields,
         schema=schema,
         stop=tuple(stop) if request.stop is None else request.stop,
         max_tokens=None if max_tokens == -1 else max_tokens,
     )
+
+
+def _with_opening(messages: list[Message], profile: Profile) -> list[Message]:
+    """The chat's own system prompt, or else the profile's, and then the profile's messages."""
+    if not messages or not (profile.system_prompt or profile.messages):
+        return messages
+    system = list(takewhile(lambda message: isinstance(message, System), messages))
+    rest = messages[len(system) :]
+    if not system and profile.system_prompt:
+        system = [System(profile.system_prompt)]
+    return [*system, *(message_from(role, text) for role, text in profile.messages), *rest]
 
 
 def _without_forced(request: ChatRequest, profile: Profile) -> ChatRequest:

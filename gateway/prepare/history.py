@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from gateway.chat.messages import Assistant, OtherRole, System, TextMessage, ToolResult, User
 from gateway.prepare.traits import Traits
+from gateway.schemas.text import instruction, is_text
 
 History = list[TextMessage]
 NINE_CHARACTERS = re.compile("[a-zA-Z0-9]{9}")
@@ -266,6 +267,8 @@ def with_schema_shown(history: History, schema: object) -> History:
     if not isinstance(schema, dict) or schema in ({}, {"type": "object"}):
         return history
     shown = f"Answer with JSON that fits this schema:\n{json.dumps(schema, ensure_ascii=False)}"
+    if is_text(schema):
+        shown = instruction(schema)
     users = [at for at, message in enumerate(history) if isinstance(message, User)]
     if not users:
         leading, rest = _split_leading_system(history)

@@ -7,6 +7,7 @@ from backends.programs.flags import known_flags
 from gateway.chat.request import REASONING_FORMATS
 from gateway.families.table import BY_NAME, FORWARD
 from gateway.presets import values as v
+from gateway.presets.json_values import MESSAGES_FILE, STOP_STRINGS
 
 Scope = Literal["option", "worker", "profile", "field", "kwarg", "preset", "router"]
 """Where a value goes: a worker's flags, a WorkerSpec field, a Profile field, a request field, a
@@ -115,6 +116,13 @@ OWN_KEYS = (
         "Show the model the schema of its answer.",
     ),
     Key(
+        "system-prompt-file",
+        v.TEXT_FILE,
+        ("profile", "system_prompt"),
+        "The system prompt of a chat that begins with none.",
+    ),
+    Key("messages-file", MESSAGES_FILE, ("profile", "messages"), "Messages that begin every chat."),
+    Key(
         "extends",
         v.TEXT,
         ("preset", "extends"),
@@ -189,6 +197,7 @@ REQUEST_KEYS = (
     Key("keep", v.INTEGER, ("field", "n_keep")),
     Key("cache-reuse", v.INTEGER, ("field", "n_cache_reuse")),
     Key("reverse-prompt", v.STRINGS, ("field", "stop")),
+    Key("stop", STOP_STRINGS, ("field", "stop"), "Stop strings: one, or a JSON list."),
     Key("grammar-file", v.TEXT_FILE, ("field", "grammar")),
     Key("json-schema-file", v.OBJECT_FILE, ("field", "json_schema")),
 )

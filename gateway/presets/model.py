@@ -36,6 +36,10 @@ class Profile:
     effort: str | None = None
     thinking_budget: int | None = None
     budget_message: str = ""
+    system_prompt: str = ""
+    """For a chat that begins with none of its own."""
+    messages: tuple[tuple[str, str], ...] = ()
+    """The role and the text of each message that comes before a chat's own."""
     dialect: str = "auto"
     stream_arguments: bool = False
     fetch_media: bool = False

@@ -99,7 +99,8 @@ class Outline:
                 deciding = [layer] if found.top_level else self._with_bases(layer)
                 if not any(each.settings.keys() & _SOURCES for each in deciding):
                     layer.settings = own.settings | layer.settings
-                    self.found[layer.section.name] = replace(found, aliases=())
+                    keys = [setting.key.name for setting in layer.settings.values()]
+                    self.found[layer.section.name] = replace(found.given(keys), aliases=())
             if not _is_replaced(own, found, named.get(_stem(name), [])):
                 self._add_model(own, found)
 

@@ -14,6 +14,7 @@ from gateway.presets.keys import Key, Target
 from gateway.presets.layer import Layer, Setting, Settings, Severity, interpret, stack, unknown_key
 from gateway.presets.model import MissingFile, Problem
 from gateway.presets.outline import API_KEY
+from gateway.presets.python_engine import changes_answers
 from gateway.presets.values import TEXT
 
 URLS: Target = ("worker", "urls")
@@ -169,6 +170,12 @@ def _check_options(model: Resolved, flags: Flags, missing_file: Severity) -> Non
     options = {
         name: setting for (scope, name), setting in model.settings.items() if scope == "option"
     }
+    engine = model.settings.get(("worker", "engine"))
+    for name, setting in options.items() if engine and engine.value == "python" else ():
+        if changes_answers(name, setting.value):
+            fix = "remove it, or use `engine = llama-server`"
+            message = f"the Python engine cannot apply {name}; {fix}"
+            model.report("error", message, setting.section, setting.line)
     passed = equivalent_options({name: setting.value for name, setting in options.items()}, flags)
     for name, setting in options.items():
         if name in passed and name not in flags:

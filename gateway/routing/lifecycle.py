@@ -20,7 +20,7 @@ from backends.workers.prompts.store import StateStore
 from backends.workers.started import StartedWorker
 from backends.workers.templates import RefusedTemplates
 from backends.workers.worker import Worker
-from gateway.chat.errors import Unavailable
+from gateway.chat.errors import NO_RETRY, Unavailable
 from gateway.routing import discovery
 from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
@@ -43,11 +43,12 @@ def crash_loop_error(deployment: Deployment) -> Unavailable:
     return Unavailable(503, message, code="crash_loop", headers={"retry-after": str(wait)})
 
 
-def _load_error(name: str, cause: Exception) -> Unavailable:
+def _load_error(name: str, cause: Exception, is_attached: bool) -> Unavailable:
     message = f"Cannot load {name!r}: {cause}"
     if isinstance(cause, TooLarge):
         return Unavailable(503, message, code="model_too_large")
-    return Unavailable(502, message, code="model_load_failed")
+    headers = {} if is_attached else NO_RETRY  # Someone else's server may be back in a moment.
+    return Unavailable(502, message, code="model_load_failed", headers=headers)
 
 
 class Lifecycle:
@@ -295,4 +296,4 @@ class Lifecycle:
             deployment.note_failure(replica, str(error), time.monotonic())
         if not others_run:
             self._on_failed_load(deployment, str(error))
-            deployment.admission.refuse_all(_load_error(name, error))
+            deployment.admission.refuse_all(_load_error(name, error, bool(deployment.spec.urls)))

@@ -5,6 +5,7 @@ from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Finish
 from gateway.chat.messages import Tool
 from gateway.chat.request import ChatRequest, Json
 from gateway.sandbox.parent import Sandbox, schema_overrun
+from gateway.schemas.text import answer_violation
 from gateway.schemas.validate import Violation, violation
 
 
@@ -15,6 +16,7 @@ class ReplyCheck:
         self._sandbox, self._key = sandbox, key
         self._unusable: set[str] = set()
         self._schema = request.schema
+        self._stops = request.stop or ()
         self._tools = {tool.name: tool for tool in request.tools}
         self._text = [prefill]
         self._name = ""
@@ -38,11 +40,16 @@ class ReplyCheck:
                     return events[:call_start]
             elif isinstance(event, Finish) and event.reason == "stop" and self._schema is not None:
                 text = "".join(self._text)
-                if fault := await self._violation(self._schema, text):
+                if fault := await self._answer_violation(self._schema, text):
                     self.error = _broken("The answer", fault, text)
                     return events
             events.append(event)
         return events
+
+    async def _answer_violation(self, schema: Json | bool, text: str) -> Violation | None:
+        return await self._sandbox.run(
+            self._key, answer_violation, schema, text, self._stops, overrun=schema_overrun
+        )
 
     async def _violation(self, schema: Json | bool, text: str) -> Violation | None:
         return await self._sandbox.run(self._key, violation, schema, text, overrun=schema_overrun)

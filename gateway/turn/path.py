@@ -79,6 +79,7 @@ class Turn:
             try:
                 await job.prepare(preset, self._models.deployment(preset).sole_worker)
                 async with self._lease(job, preset, ticket) as worker, job.started(preset, worker):
+                    retries.may_charge = worker.connection.may_charge
                     while not job.finished:
                         try:
                             async with aclosing(job.stream(worker)) as checked_batches:

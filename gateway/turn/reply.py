@@ -24,6 +24,7 @@ from gateway.sandbox.parent import Sandbox
 from gateway.turn.caching import count_priming, manages_own_cache
 from gateway.turn.checks import ReplyCheck
 from gateway.turn.choice import Choice
+from gateway.turn.ignored import report_ignored_fields
 from gateway.turn.job import AcceptEnd, AskAgain, Batches, GoOn, Retry, StartOver, TakeUp
 
 RETRY_TEMPERATURE = 0.5
@@ -91,6 +92,7 @@ class ReplyJob(ABC):
 
     @asynccontextmanager
     async def started(self, preset: Preset, worker: Worker) -> AsyncIterator[None]:
+        report_ignored_fields(self._request, worker, self._trace)
         self._cached = CachedTurn()
         prompt = await self._start(preset, worker)
         if not prompt or not worker.prompts or manages_own_cache(self._request):

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import assert_never
 
-from backends.errors import CacheFull, FilesChanged, WorkerLost, WorkerRefused
+from backends.errors import CacheFull, FilesChanged, WorkerLost, WorkerRefused, WorkerUnreached
 from gateway.chat.errors import (
+    ALREADY_SENT,
     EndedEarly,
     GatewayError,
     NoRoomYet,
@@ -56,6 +57,8 @@ class Retries:
         # Only once, so that a request that crashes workers cannot take down every replica.
         self._may_change_worker = True
         self._full_cache_tries = FULL_CACHE_TRIES
+        self.may_charge = False
+        """The worker that was last leased may bill each request, so none is sent to it twice."""
 
     @property
     def preset(self) -> Preset:
@@ -100,7 +103,7 @@ class Retries:
 
     def _ask_again(self, fault: SchemaViolation) -> Retry:
         self._trace.schema_failures += 1
-        if self._job.streamed or not self._budget.may_ask_again:
+        if self._job.streamed or self.may_charge or not self._budget.may_ask_again:
             raise fault
         self._budget = RecoveryBudget(self._job.choice, may_ask_again=False)
         return AskAgain()
@@ -108,6 +111,12 @@ class Retries:
     def _change_worker(self, fault: WorkerLost) -> Retry:
         message = f"The worker of {self.preset.worker.id!r} was lost: {fault}"
         error = GatewayError(502, message, code="worker_lost")
+        if not fault.may_be_repeated:
+            error.headers[ALREADY_SENT] = "true"
+            raise error
+        if self.may_charge and not isinstance(fault, WorkerUnreached):
+            error.headers[ALREADY_SENT] = "true"
+            return self._fall_back(error)
         # A changed file is another model, which must not finish this one's sentence.
         can_go_on = self._job.can_be_taken_up and not isinstance(fault, FilesChanged)
         if not self._may_change_worker or (self._job.has_sent and not can_go_on):
@@ -138,6 +147,7 @@ class Retries:
         if not self.has_fallback:
             raise error
         del self._presets[0]
+        self.may_charge = False
         self._trace.model, self._trace.fell_back = self.preset.name, True
         self._trace.fallback_cause = self._trace.fallback_cause or error.message[:LONGEST_MESSAGE]
         return self._start_over("fallback", error)

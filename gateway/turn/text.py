@@ -2,11 +2,12 @@
 
 from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
-from gateway.chat.request import ChatRequest
+from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
 from gateway.dialects.plain import PlainText, TextRequest, schema_grammar
 from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox, schema_overrun
+from gateway.schemas.text import as_structured_outputs
 from gateway.turn.caching import plain_prompt
 from gateway.turn.choice import Choice
 from gateway.turn.claims import text_claim
@@ -21,7 +22,7 @@ class TextJob(ReplyJob):
 
     async def _prepare_for_preset(self, preset: Preset) -> None:
         self.claim = text_claim(self._request, self._text.prompts)
-        self._grammar: str | None = None
+        self._grammar = ""
         if (schema := self._request.schema) is not None:
             self._grammar = await self._sandbox.run(
                 preset.worker.id, schema_grammar, schema, overrun=schema_overrun
@@ -32,6 +33,9 @@ class TextJob(ReplyJob):
 
     async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
         self._vocabulary = vocabulary_of(worker, None)
+        self._constraint: Json = {"grammar": self._grammar} if self._grammar else {}
+        if self._grammar and worker.is_foreign:
+            self._constraint = {"structured_outputs": as_structured_outputs(self._request.schema)}
         match self._text:
             case TextRequest(path="/completion", prompts=[str(text)]):
                 return plain_prompt(text)
@@ -40,5 +44,5 @@ class TextJob(ReplyJob):
 
     def _new_choice(self, request: ChatRequest) -> Choice:
         prompt = self._text.prompts[self.choice // request.choices]
-        generation = PlainText(request, self._text.path, prompt, self._grammar, self._vocabulary)
+        generation = PlainText(request, self._text.path, prompt, self._constraint, self._vocabulary)
         return Choice(generation, self._check(request, ""))

@@ -64,7 +64,7 @@ class RequestMiddleware(MiddlewareProtocol):
                 await self.app(scope, _checking_vouched_body(receive, context), stamped)
         except GatewayError as error:
             trace.fail(error)
-            added["content-type"] = "application/json"
+            added |= {"content-type": "application/json"} | error.headers
             body = msgspec.json.encode(error_body(scope["path"], error))
             await _answer(stamped, error.status, body)
         finally:

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from backends.transport import Transport, system_certificates
-from gateway.chat.errors import GatewayError
+from gateway.chat.errors import ALREADY_SENT, NO_RETRY, GatewayError
 from gateway.cluster.cluster import Cluster
 from gateway.cluster.node import Node
 from gateway.cluster.peer_auth import PEER_HEADER, Voucher
@@ -24,16 +24,9 @@ from gateway.web.peer_probes import PeerProbes
 logger = logging.getLogger(__name__)
 CONNECT_SECONDS = 3
 EVENT_ENDS = {"text/event-stream": b"\n\n", "application/x-ndjson": b"\n"}
-RETURNED_HEADERS = (
-    "content-type",
-    "cache-control",
-    "x-accel-buffering",
-    "retry-after",
-    "x-should-retry",
-)
-NOT_BEGUN = (404, 429, 503)
-"""Statuses with which a node declines a request before it does any work."""
-NOT_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL)
+RETURNED_HEADERS = ("content-type", "cache-control", "x-accel-buffering", "retry-after", *NO_RETRY)
+ANOTHER_MAY_SERVE = (404, 429, 502, 503)
+NEVER_SERVED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL)
 
 
 class PeerDeclined(Exception):
@@ -46,11 +39,7 @@ class PeerRequest:
     body: bytes
     model: str
     conversation: str | None
-
-    @property
-    def may_run_twice(self) -> bool:
-        """An audio request goes to its server as it is, and what it costs there is not known."""
-        return not self.scope["path"].startswith("/v1/audio/")
+    once: bool = False
 
 
 class PeerProxy:
@@ -101,14 +90,15 @@ class PeerProxy:
                 if answer.status_code == httpx.codes.UNAUTHORIZED:
                     self._cluster.peers.note_failure(node.url)
                     raise PeerDeclined("it does not know this gateway")
-                has_failed = answer.status_code == httpx.codes.BAD_GATEWAY and request.may_run_twice
-                if (answer.status_code in NOT_BEGUN or has_failed) and not last_hope:
+                may_go_on = not last_hope and ALREADY_SENT not in answer.headers
+                if answer.status_code in ANOTHER_MAY_SERVE and may_go_on:
                     raise PeerDeclined(f"status {answer.status_code}")
                 headers = {k: answer.headers[k] for k in RETURNED_HEADERS if k in answer.headers}
                 rest = await _pass_whole_events(answer, headers, output)
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             self._cluster.peers.note_failure(node.url)
-            if output.started or not (request.may_run_twice or isinstance(error, NOT_CONNECTED)):
+            has_arrived = not isinstance(error, NEVER_SERVED)
+            if output.started or (request.once and has_arrived):
                 message = "The gateway that was answering was lost."
                 raise GatewayError(502, message, code="node_lost") from error
             raise PeerDeclined(str(error) or "it does not answer") from error

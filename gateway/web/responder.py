@@ -121,13 +121,18 @@ class Responder:
         if self._scope.get(SURPLUS):
             raise _out_of_files()
 
-    async def relay(self, chat: ChatRequest | None = None, encoder: Encoder | None = None) -> None:
-        """Returns only if this gateway is the one to answer. A stream needs its `encoder`."""
+    async def relay(
+        self, chat: ChatRequest | None = None, encoder: Encoder | None = None, once: bool = False
+    ) -> None:
+        """Returns only if this gateway is the one to answer. A stream needs its `encoder`.
+
+        With `once`, a request that may have reached one node is not sent to another.
+        """
         raw, self._raw, self._encoder = self._raw, b"", encoder
         if not self._peers.present or not isinstance(self._asked, str):
             return
         conversation = conversation_of(chat) if chat else None
-        request = PeerRequest(self._scope, raw, self._asked, conversation)
+        request = PeerRequest(self._scope, raw, self._asked, conversation, once)
         if await self._peers.forward(request, self._output):
             raise Relayed
 

@@ -41,7 +41,7 @@ def test_the_events_alone_make_both_forms(api):
     [
         ("chat", b'data: {"error"'),
         ("messages", b"event: error"),
-        ("responses", b"event: response.failed"),
+        ("responses", b"event: error"),
         ("ollama", b'{"error"'),
     ],
 )

@@ -38,7 +38,7 @@ def running(tmp_path_factory):
 
 @pytest.fixture
 def stack(running):
-    running.hosted.answer = lambda body: SAYS_HELLO
+    running.hosted.answer = running.vllm.answer = lambda body: SAYS_HELLO
     return running
 
 
@@ -210,8 +210,41 @@ def test_a_reply_is_held_to_its_schema(stack):
     assert stack.hosted.bodies[-1]["response_format"]["json_schema"]["schema"] == schema
 
 
+def test_a_constraint_reaches_a_server_in_its_own_words_and_is_validated(stack):
+    assert stack.gateway.chat("vllm", guided_choice=["Hello.", "Bye."]).status_code == 200
+    sent = stack.vllm.bodies[-1]
+    assert sent["structured_outputs"] == {"choice": sent["guided_choice"]}
+    assert sent["guided_choice"] == ["Hello.", "Bye."] and "response_format" not in sent
+    assert stack.gateway.chat("vllm", guided_regex="[0-9]+").status_code == 422
+    stack.gateway.chat("vllm", guided_grammar='root ::= "a"').raise_for_status()
+    assert stack.vllm.bodies[-1]["structured_outputs"] == {"grammar": 'root ::= "a"'}
+
+    stack.vllm.answer = lambda body: [{"choices": [{"text": "7", "finish_reason": "stop"}]}]
+    body = {"prompt": "1", "guided_regex": "[0-9]+"}
+    post = stack.gateway.http.post
+    assert post("/v1/completions", json=body | {"model": "vllm"}).status_code == 200
+    assert stack.vllm.bodies[-1]["structured_outputs"] == {"regex": "[0-9]+"}
+    assert post("/v1/completions", json=body | {"model": "hosted"}).status_code == 400
+
+
+def test_a_hosted_feature_goes_only_to_a_server_that_may_have_it(stack):
+    stack.gateway.chat("hosted", web_search_options={}).raise_for_status()
+    assert stack.hosted.bodies[-1]["web_search_options"] == {}
+    assert stack.gateway.chat("vllm", web_search_options={}).status_code == 400
+
+
+def test_a_plain_completion_that_was_given_up_or_filtered_says_so(stack):
+    def ending_in(reason):
+        stack.vllm.answer = lambda body: [{"choices": [{"text": "a", "finish_reason": reason}]}]
+        return stack.gateway.http.post("/v1/completions", json={"model": "vllm", "prompt": "1"})
+
+    assert ending_in("content_filter").json()["choices"][0]["finish_reason"] == "content_filter"
+    assert ending_in("abort").json()["error"]["code"] == "worker_lost"
+
+
 def test_what_only_llama_cpp_can_do_is_refused_by_name(stack):
     assert "`grammar`" in stack.gateway.chat("hosted", grammar='root ::= "a"').text
+    assert "`lora`" in stack.gateway.chat("vllm", lora=[{"id": 0, "scale": 1}]).text
     refused = stack.gateway.http.post("/tokenize", json={"model": "hosted", "content": "a"})
     assert refused.status_code == 400 and "no llama-server" in refused.text
 

@@ -1,7 +1,8 @@
 """Run real coding agents against a scripted model: `python -m tests.real_agents [CLIENT...]`.
 
 Each agent is taken from PATH, is set up with what `connect` prints, and must run one command and
-finish. The Vercel AI SDK is taken from the `node_modules` whose `.bin` is on PATH.
+finish. Codex must also compact its history after a context overflow. The Vercel AI SDK is taken
+from the `node_modules` whose `.bin` is on PATH.
 """
 
 import json
@@ -126,12 +127,12 @@ def run(name, gateway, folder, dead_end):
     }
     env |= {"TMPDIR": str(temp), "HTTP_PROXY": dead_end, "HTTPS_PROXY": dead_end} | agent.quiet
 
-    def execute(*argv):
+    def execute(*argv, typed=""):
         return subprocess.run(
             argv,
             env=env,
             cwd=work,
-            stdin=subprocess.DEVNULL,
+            input=typed,
             capture_output=True,
             text=True,
             timeout=180,
@@ -167,6 +168,19 @@ def run(name, gateway, folder, dead_end):
             sep="\n",
             flush=True,
         )
+    return passed and (name != "codex" or compacts(execute, home))
+
+
+def compacts(execute, home):
+    """This model's context is smaller than Codex was told, so only the gateway sees an overflow."""
+    codex = [*AGENTS["codex"].argv, "--model=talker"]
+    overflow = execute(*codex, "-", typed="Too long. " * 7_000)
+    after = execute(*codex, "resume", "--last", "Go on.")
+    records = "".join(path.read_text() for path in home.glob(".codex/sessions/**/*.jsonl"))
+    passed = "context window" in overflow.stderr and '"type":"compacted"' in records
+    print(f"codex: {'compacted after an overflow' if passed else 'FAILED to compact'}", flush=True)
+    if not passed:
+        print(overflow.stderr[-1000:], after.stderr[-1000:], sep="\n", flush=True)
     return passed
 
 
@@ -183,7 +197,9 @@ def main(names):
         # As their proxy, a port that never listens stops whatever else the agents try to fetch.
         closed.bind(("127.0.0.1", 0))
         folder, dead_end = Path(scratch), f"http://127.0.0.1:{closed.getsockname()[1]}"
-        ini = write_ini(folder, {f"for-{name}": preset(folder, name) for name in names})
+        sections = {f"for-{name}": preset(folder, name) for name in names}
+        talker = {"model": scripted(folder, "talker", ANSWER, TEMPLATE), "ctx-size": 49152}
+        ini = write_ini(folder, sections | {"talker": talker})
         with GatewayServer(ini, env={"LLAMA_GATEWAY_API_KEY": KEY}) as gateway:
             results = [run(name, gateway, folder, dead_end) for name in names]
     sys.exit(not all(results))

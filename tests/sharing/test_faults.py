@@ -61,7 +61,9 @@ def test_a_request_that_kills_a_worker_twice_is_refused_and_hurts_nobody(tmp_pat
         loads = gateway.metric("worker_loads_total")
         assert deadly(0) == (400, "request_crashes_worker")
         assert gateway.metric("worker_loads_total") == loads == 7
-        assert gateway.http.post("/upstream/m/completion", json=DEADLY).status_code == 400
+        # A POST to /upstream is sent only once, so here the client makes the second try.
+        passed_on = [gateway.http.post("/upstream/m/completion", json=DEADLY) for _ in range(3)]
+        assert [passed_on[0].status_code, passed_on[-1].status_code] == [502, 400]
         assert gateway.http.get("/upstream/m/props").status_code == 200
 
 

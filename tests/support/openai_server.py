@@ -13,13 +13,17 @@ SAYS_HELLO = [delta(content="Hello."), delta("stop")]
 
 
 class OpenAIServer(ThreadingHTTPServer):
-    """`answer` takes a request's body. It gives a list of chunks, or a status and an error."""
+    """`answer` takes a request's body. It gives a list of chunks, or a status and an error.
+
+    With `hangs_up`, it reads each POST and closes the connection.
+    """
 
     def __init__(self, models, root="/v1"):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}{root}"
         self.models, self.root = models, root
         self.bodies = []
+        self.hangs_up, self.posts = False, 0
         self.answer = lambda body: SAYS_HELLO
 
     def __enter__(self):
@@ -42,9 +46,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"]))
+        self.server.posts += 1
+        if self.server.hangs_up:
+            return None
         if self.path.startswith(f"{self.server.root}/audio/"):
             return self.send(200, raw, "audio/wav")
-        assert self.path == f"{self.server.root}/chat/completions"
+        assert self.path.removeprefix(self.server.root) in ("/chat/completions", "/completions")
         self.server.bodies.append(json.loads(raw))
         match self.server.answer(json.loads(raw)):
             case (int(status), error):

@@ -1,21 +1,29 @@
 """An Anthropic Messages body as a ChatRequest."""
 
+import json
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from gateway.apis.constraints import CONSTRAINT_FIELDS, constrained
 from gateway.apis.thinking import read_thinking
-from gateway.apis.unsupported import left_out, refusal
 from gateway.chat import messages as typed
 from gateway.chat.conversation import without_billing_line
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json, Thinking
 from gateway.chat.trace import Trace
+from gateway.chat.unsupported import (
+    leave_out_unread,
+    left_out,
+    only_hosted_tool,
+    refusal,
+    refuse_fields,
+)
 from gateway.web.fields import convert
 
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed")
-HOSTED_FIELDS = ("mcp_servers", "container")
+REFUSED_FIELDS = ("moderation", "compaction", "thread.previous_message_id")
 TOOL_CHOICES: dict[str, Literal["auto", "none", "required"]] = {
     "auto": "auto",
     "none": "none",
@@ -45,11 +53,14 @@ class Block(Struct):
     content: Any = None
     source: Source | str | None = None
     title: str | None = None
+    context: str | None = None
 
 
 class Message(Struct):
     role: Literal["user", "assistant", "system"]
     content: str | list[Block]
+    clear_at: str | None = None
+    output_config: Json | None = None
 
 
 class Tool(Struct):
@@ -57,6 +68,7 @@ class Tool(Struct):
     type: str | None = None
     description: str | None = None
     input_schema: Json | None = None
+    input_examples: list[Json] | None = None
     strict: bool | None = None
 
 
@@ -89,11 +101,16 @@ class Body(Struct):
     stream: bool | None = None
 
 
+READ_FIELDS = {*Body.__struct_fields__, *SAMPLING, *CONSTRAINT_FIELDS, "thinking"}
+
+
 def decode(raw: Json, trace: Trace) -> ChatRequest:
     body = convert(raw, Body)
     config, choice = body.output_config or OutputConfig(), body.tool_choice or ToolChoice()
-    for name in filter(raw.get, HOSTED_FIELDS):
-        left_out(trace, "field", name)
+    refuse_fields(raw, REFUSED_FIELDS)
+    leave_out_unread(raw, READ_FIELDS, ["output_config.task_budget"], trace)
+    if any(each.output_config or each.clear_at == "next_user_message" for each in body.messages):
+        left_out(trace, "fields of a message", "clear_at, output_config")
     messages = [each for message in body.messages for each in _messages(message, trace)]
     wanted = config.format or body.output_format
     request = ChatRequest(
@@ -111,13 +128,15 @@ def decode(raw: Json, trace: Trace) -> ChatRequest:
         stream=bool(body.stream),
         fields={name: raw[name] for name in SAMPLING if raw.get(name) is not None},
     )
+    hosted = [tool.name or tool.type for tool in body.tools or () if _is_hosted(tool)]
+    hosted += ["mcp_servers"] if raw.get("mcp_servers") else []
     if request.tool_choice == "required" and not request.callable_tools:
-        hosted = [tool.name for tool in body.tools or () if tool.input_schema is None]
-        chosen = [name for name in hosted if choice.name in ("", name)]
-        if chosen:
+        if chosen := [name for name in hosted if choice.name in ("", name)]:
             raise refusal("tool", chosen[0], "tool_choice")
         raise bad_request("`tool_choice` requires a tool that is not in `tools`.", "tool_choice")
-    return request
+    if hosted and not request.tools and request.tool_choice != "none":
+        raise only_hosted_tool(hosted[0], "tools")
+    return constrained(request, raw)
 
 
 def _thinking(raw: Json, config: OutputConfig) -> Thinking:
@@ -138,13 +157,21 @@ def _blocks(content: Any) -> list[Block]:
     return convert(content or [], list[Block])
 
 
+def _is_hosted(tool: Tool) -> bool:
+    """Only Anthropic knows the definition of a tool that has a type and no schema."""
+    return tool.input_schema is None and tool.type not in (None, "custom")
+
+
 def _tool(tool: Tool, trace: Trace) -> typed.Tool | None:
-    if tool.input_schema is None and tool.type not in (None, "custom"):
+    if _is_hosted(tool):
         left_out(trace, "tool", tool.type)
         return None
     if not tool.name:
         raise bad_request("Each tool needs a `name`.", "tools")
-    return typed.Tool(tool.name, tool.description or "", tool.input_schema or {}, bool(tool.strict))
+    examples = [json.dumps(each, ensure_ascii=False) for each in tool.input_examples or ()]
+    lines = [tool.description, *(f"Example input: {example}" for example in examples)]
+    description = "\n".join(filter(None, lines))
+    return typed.Tool(tool.name, description, tool.input_schema or {}, bool(tool.strict))
 
 
 def _messages(message: Message, trace: Trace) -> list[typed.Message]:
@@ -183,11 +210,16 @@ def _parts(block: Block, trace: Trace) -> list[typed.Part]:
             return [typed.Image(source.url or f"data:{source.media_type};base64,{source.data}")]
         case ("search_result", _) | ("document", "text" | "content"):
             content = source.data or source.content or block.content
-            inner = [*_blocks(block.title), *_blocks(content)]
+            address = block.source if isinstance(block.source, str) else None
+            texts = (block.title, address, block.context, content)
+            inner = [each for text in texts for each in _blocks(text)]
             return [part for each in inner for part in _parts(each, trace)]
+        case "compaction", _:  # Its summary is all that is left of the earlier conversation.
+            return [typed.TextPart(each.text) for each in _blocks(block.content)]
         case "image" | "document" | "container_upload", _:
             inline = f"data:{source.media_type};base64,{source.data}" if source.data else ""
-            return [typed.File(block.title or "", inline)]
+            context = [typed.TextPart(block.context)] if block.context else []
+            return [*context, typed.File(block.title or "", inline)]
         case _:
             # Traces of hosted tools and encrypted thoughts, in a history from another provider.
             left_out(trace, "block", block.type)

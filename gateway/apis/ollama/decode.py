@@ -4,12 +4,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from gateway.apis.constraints import CONSTRAINT_FIELDS, constrained
 from gateway.apis.ollama.options import Options, sampling_fields
 from gateway.apis.openai_chat.decode import Name, Tool, ToolCall
-from gateway.apis.thinking import read_thinking
+from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat import messages as typed
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
+from gateway.chat.unsupported import leave_out_unread, refuse_fields
 from gateway.presets.catalog import Catalog
 
 
@@ -73,10 +75,13 @@ class GenerateBody(ReplyBody):
 
 
 def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Trace) -> ChatRequest:
+    refuse_fields(raw, ["moderation"])
+    read = {*body.__struct_fields__, *THINKING_FIELDS, *CONSTRAINT_FIELDS}
+    leave_out_unread(raw, read, (), trace)
     options = body.options or Options()
     stop = [options.stop] if isinstance(options.stop, str) else options.stop
     tools = body.tools if isinstance(body, ChatBody) else None
-    return ChatRequest(
+    request = ChatRequest(
         model=body.model_in(catalog),
         messages=[_message(message) for message in body.messages or ()],
         tools=[tool.decoded() for tool in tools or ()],
@@ -89,6 +94,7 @@ def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Tr
         stream=body.stream is not False,
         fields=sampling_fields(options, raw.get("options") or {}, trace),
     )
+    return constrained(request, raw)
 
 
 def _schema(body: ReplyBody) -> Json | None:

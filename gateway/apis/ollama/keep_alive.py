@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gateway.apis.unsupported import left_out
 from gateway.chat.errors import bad_request
+from gateway.chat.unsupported import left_out
 from gateway.models import Models
 from gateway.routing.pool import Pool
 from gateway.web.responder import Responder

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, structs
 
-from gateway.apis.unsupported import left_out
 from gateway.chat.request import Json
 from gateway.chat.trace import Trace
+from gateway.chat.unsupported import left_out
 
 # Some clients write every number as a float, such as `top_k: 40.0`.
 Whole = int | Annotated[float, Meta(multiple_of=1)]

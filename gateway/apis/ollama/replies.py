@@ -8,8 +8,9 @@ from gateway.apis.ollama.decode import ChatBody, GenerateBody, ReplyBody, decode
 from gateway.apis.ollama.encode import OllamaEncoder
 from gateway.apis.ollama.keep_alive import allowed_seconds, asks_to_unload, kept_alive
 from gateway.apis.ollama.untemplated import untemplated
-from gateway.apis.unsupported import left_out, refusal
+from gateway.apis.openai_chat.decode import refuse_hosted_tools
 from gateway.chat.request import ChatRequest
+from gateway.chat.unsupported import left_out, refusal
 from gateway.models import Models
 from gateway.presets.model import Preset
 from gateway.routing.policy import State
@@ -28,6 +29,7 @@ async def chat(
     pool: NamedDependency[Pool],
 ) -> None:
     raw = await http.read_request()
+    refuse_hosted_tools(raw)
     body = convert(raw, ChatBody)
     request = decode(raw, body, models.catalog, http.trace)
     encoder = _encoder(http, body, request)

@@ -3,17 +3,19 @@
 from dataclasses import replace
 
 from gateway.apis.ollama.decode import GenerateBody
-from gateway.apis.unsupported import left_out
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest
 from gateway.chat.trace import Trace
+from gateway.chat.unsupported import left_out
 from gateway.dialects.plain import TextRequest
 
 
 def untemplated(body: GenerateBody, request: ChatRequest, trace: Trace) -> TextRequest:
     if body.images:
         raise bad_request("`images` cannot be used with `raw` or `suffix`.", "images")
-    if body.system:
+    if body.system and body.raw:
+        raise bad_request("`system` cannot be used with `raw`. Put it in the prompt.", "system")
+    if body.system:  # Ollama too has no place for it around a suffix.
         left_out(trace, "field", "system")
     settings = replace(request, messages=[])
     if not body.suffix:

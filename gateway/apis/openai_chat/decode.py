@@ -1,18 +1,21 @@
 """An OpenAI chat body as a ChatRequest."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from gateway.apis.constraints import constrained, described, one_schema
 from gateway.apis.openai_chat.messages import read_message
 from gateway.apis.thinking import THINKING_FIELDS, read_thinking
-from gateway.apis.unsupported import not_offered
 from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
+from gateway.chat.unsupported import not_offered, refusal, refuse_fields
 from gateway.web.fields import convert
 
 MAX_CHOICES = 128
+REFUSED_FIELDS = ("moderation", "audio")
 Name = Annotated[str, Meta(min_length=1)]
 TokenLimit = Annotated[int, Meta(ge=-1, lt=2**31)] | None
 
@@ -58,6 +61,7 @@ class Tool(Struct):
 
 class NamedSchema(Struct):
     schema: Json | bool | None = None
+    description: str | None = None
 
 
 class ResponseFormat(Struct):
@@ -72,6 +76,7 @@ class AllowedTools(Struct):
 
 
 class ToolChoice(Struct):
+    type: str = "function"
     function: Function | None = None
     allowed_tools: AllowedTools | None = None
 
@@ -101,6 +106,7 @@ class Body(Struct):
     n_cmpl: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
     logprobs: bool | None = None
     top_logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
+    modalities: list[str] | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
 
@@ -109,7 +115,11 @@ READ_FIELDS = {*Body.__struct_fields__, *THINKING_FIELDS}
 
 
 def decode(raw: Json) -> ChatRequest:
+    refuse_hosted_tools(raw)
+    refuse_fields(raw, REFUSED_FIELDS)
     body = convert(raw, Body)
+    if set(body.modalities or ()) - {"text"}:
+        raise refusal("field", "modalities", "modalities")
     _refuse_legacy_functions(body)
     limits = (body.n_predict, body.max_completion_tokens, body.max_tokens)
     stop = [body.stop] if isinstance(body.stop, str) else body.stop
@@ -118,7 +128,7 @@ def decode(raw: Json) -> ChatRequest:
         messages=[read_message(sent, position) for position, sent in enumerate(raw["messages"])],
         tools=[tool.decoded() for tool in body.tools or ()],
         parallel_tool_calls=body.parallel_tool_calls,
-        schema=_schema(body),
+        schema=one_schema(schema_of(body.response_format), body.json_schema),
         thinking=read_thinking(raw),
         template_kwargs=body.chat_template_kwargs or {},
         max_tokens=next((limit for limit in limits if limit is not None), None),
@@ -126,17 +136,30 @@ def decode(raw: Json) -> ChatRequest:
         choices=body.n or body.n_cmpl or 1,
         top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
         stream=bool(body.stream),
-        fields={
-            name: value
-            for name, value in raw.items()
-            if name not in READ_FIELDS and value is not None
-        },
+        fields=passed_fields(raw, READ_FIELDS),
     )
+    if body.top_logprobs and body.logprobs is None:
+        request.top_logprobs = body.top_logprobs
     _choose_tools(request, body.tool_choice)
     if raw.get("add_generation_prompt") is False and not _ends_in_prefill(request):
         fix = "It can be false only if the last message is the assistant's, which is continued."
         raise not_offered("add_generation_prompt", fix)
-    return request
+    return constrained(request, raw)
+
+
+def passed_fields(raw: Json, read: Collection[str]) -> Json:
+    """The fields that go to the worker. llama-server knows vLLM's penalty by another name."""
+    fields = {name: value for name, value in raw.items() if name not in read and value is not None}
+    if "repetition_penalty" in fields:
+        fields.setdefault("repeat_penalty", fields["repetition_penalty"])
+    return fields
+
+
+def refuse_hosted_tools(raw: Json) -> None:
+    """Before the body is read, where such a tool would only be said to lack a `function`."""
+    for tool in raw["tools"] if isinstance(raw.get("tools"), list) else ():
+        if isinstance(tool, dict) and tool.get("type", "function") not in ("function", "custom"):
+            raise refusal("tool", tool["type"], "tools")
 
 
 def _refuse_legacy_functions(body: Body) -> None:
@@ -152,16 +175,17 @@ def _ends_in_prefill(request: ChatRequest) -> bool:
     return isinstance(last, typed.Assistant) and not last.calls
 
 
-def _schema(body: Body) -> Json | bool | None:
-    wanted = body.response_format
+def schema_of(wanted: ResponseFormat | None) -> Json | bool | None:
     if wanted is None or wanted.type == "text":
-        return body.json_schema
+        return None
     schema = wanted.json_schema.schema if wanted.json_schema else wanted.schema
     if schema is None and wanted.type == "json_schema":
         raise bad_request(
             "Put the schema in `response_format.json_schema.schema`.", "response_format"
         )
-    return {"type": "object"} if schema is None else schema
+    if schema is None:
+        return {"type": "object"}
+    return described(schema, wanted.json_schema.description if wanted.json_schema else None)
 
 
 def _choose_tools(
@@ -174,6 +198,8 @@ def _choose_tools(
     elif choice.allowed_tools:
         request.allowed_tools = tuple(tool.function.name for tool in choice.allowed_tools.tools)
         request.tool_choice = choice.allowed_tools.mode if request.allowed_tools else "none"
+    elif choice.type not in ("function", "allowed_tools", "custom"):
+        raise refusal("tool", choice.type, "tool_choice")
     else:
         raise bad_request(
             "`tool_choice` must be auto, none or required, or name a function.", "tool_choice"

@@ -4,12 +4,21 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from gateway.apis.openai_chat.decode import MAX_CHOICES, StreamOptions, TokenLimit
-from gateway.apis.unsupported import left_out, refusal
+from gateway.apis.constraints import constrained, one_schema
+from gateway.apis.openai_chat.decode import (
+    MAX_CHOICES,
+    REFUSED_FIELDS,
+    ResponseFormat,
+    StreamOptions,
+    TokenLimit,
+    passed_fields,
+    schema_of,
+)
 from gateway.chat.errors import bad_request
 from gateway.chat.limits import MAX_STOP_STRINGS
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
+from gateway.chat.unsupported import left_out, refusal, refuse_fields
 from gateway.dialects.plain import TextRequest
 
 Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None
@@ -21,6 +30,7 @@ class Body(Struct):
     model: str | None = None
     prompt: str | list[Any] | Json | None = None
     n_predict: TokenLimit = None
+    max_completion_tokens: TokenLimit = None
     max_tokens: TokenLimit = None
     stop: str | Annotated[list[str], Meta(max_length=MAX_STOP_STRINGS)] | None = None
     n: Choices = None
@@ -29,6 +39,7 @@ class Body(Struct):
     stream_options: StreamOptions | None = None
     response_fields: list[str] | None = None
     json_schema: Json | bool | None = None
+    response_format: ResponseFormat | None = None
     suffix: str | None = None
     echo: bool | None = None
     best_of: int | None = None
@@ -38,7 +49,8 @@ class Body(Struct):
 def decode(raw: Json, body: Body, model: str, trace: Trace, infill: bool) -> TextRequest:
     if not body.prompt and not infill and not body.suffix:
         raise bad_request("`prompt` must not be empty.", "prompt")
-    prompts, settings = _prompts(body), _settings(raw, body, model)
+    refuse_fields(raw, REFUSED_FIELDS)
+    prompts, settings = _prompts(body), constrained(_settings(raw, body, model), raw)
     if len(prompts) * settings.choices > MAX_CHOICES:
         raise bad_request(f"`prompt` and `n` ask for more than {MAX_CHOICES} choices.", "prompt")
     if body.suffix:
@@ -72,15 +84,15 @@ def _is_several(prompt: object) -> bool:
 
 def _settings(raw: Json, body: Body, model: str) -> ChatRequest:
     stop = [body.stop] if isinstance(body.stop, str) else body.stop
-    unread = raw.keys() - set(Body.__struct_fields__)
+    limits = (body.n_predict, body.max_completion_tokens, body.max_tokens)
     return ChatRequest(
         model=model,
         messages=[],
-        schema=body.json_schema,
-        max_tokens=body.max_tokens if body.n_predict is None else body.n_predict,
+        schema=one_schema(schema_of(body.response_format), body.json_schema),
+        max_tokens=next((limit for limit in limits if limit is not None), None),
         stop=None if stop is None else tuple(stop),
         choices=body.n or body.n_cmpl or 1,
         top_logprobs=body.logprobs,
         stream=bool(body.stream),
-        fields={name: raw[name] for name in unread if raw[name] is not None},
+        fields=passed_fields(raw, Body.__struct_fields__),
     )

@@ -20,7 +20,7 @@ from gateway.chat.events import (
     Verbatim,
 )
 from gateway.chat.request import Json
-from gateway.dialects.plain import TextRequest
+from gateway.dialects.plain import TextRequest, finish_reason
 from gateway.web.errors import openai_error
 from gateway.web.sse import COMMENT, DONE, data_event
 
@@ -113,9 +113,7 @@ class OpenAIEncoder(NativeEncoder):
         offset = self._lengths.get(index, len(echo))
         self._lengths[index] = offset + len(text)
         logprobs = self._logprobs(chunk.get("completion_probabilities") or [], offset)
-        reason = None
-        if chunk.get("stop"):
-            reason = "length" if chunk.get("stop_type") == "limit" else "stop"
+        reason = finish_reason(chunk) if chunk.get("stop") else None
         return {"index": index, "text": echo + text, "logprobs": logprobs, "finish_reason": reason}
 
     def _logprobs(self, tokens: list[Json], offset: int) -> Json | None:

@@ -5,13 +5,21 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from gateway.apis.constraints import CONSTRAINT_FIELDS, constrained, described
 from gateway.apis.responses.tools import SEARCH, Tool, Toolbox
-from gateway.apis.thinking import read_thinking
-from gateway.apis.unsupported import left_out, not_offered, refusal
+from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
+from gateway.chat.unsupported import (
+    leave_out_unread,
+    left_out,
+    not_offered,
+    only_hosted_tool,
+    refusal,
+    refuse_fields,
+)
 from gateway.web.fields import convert
 
 SAMPLING = (
@@ -23,7 +31,14 @@ SAMPLING = (
     "presence_penalty",
     "frequency_penalty",
 )
-HOSTED_FIELDS = ("background", "conversation", "prompt")
+REFUSED_FIELDS = ("background", "conversation", "prompt", "moderation")
+UNREAD_INNER_FIELDS = (
+    "text.verbosity",
+    "reasoning.mode",
+    "reasoning.context",
+    "reasoning.experimental",
+)
+UPDATE = "configuration_update"
 LOGPROBS = "message.output_text.logprobs"
 
 
@@ -54,6 +69,7 @@ class Item(Struct):
 class Format(Struct):
     type: Literal["text", "json_object", "json_schema"] = "text"
     schema: Json | bool | None = None
+    description: str | None = None
 
 
 class TextOptions(Struct):
@@ -90,16 +106,22 @@ class Body(Struct):
         )
 
 
+# `max_tool_calls` limits only hosted tools, and `client_metadata` is Codex's own bookkeeping.
+READ_FIELDS = {
+    *(*Body.__struct_fields__, *SAMPLING, *THINKING_FIELDS, *CONSTRAINT_FIELDS),
+    *("max_tool_calls", "client_metadata"),
+}
+
+
 def decode(raw: Json, body: Body, items: list[Json], toolbox: Toolbox, trace: Trace) -> ChatRequest:
     """`items` is the whole conversation, with what `previous_response_id` stands for."""
-    for name in filter(raw.get, HOSTED_FIELDS):
-        raise refusal("field", name, name)
+    refuse_fields(raw, REFUSED_FIELDS)
+    raw = _as_updated(raw, items)
     if raw.get("top_logprobs"):
         raise not_offered("top_logprobs", "Ask /v1/chat/completions for log probabilities.")
     if LOGPROBS in (body.include or ()):
         left_out(trace, "included output", LOGPROBS)
-    if raw.get("truncation") == "auto":
-        left_out(trace, "field", "truncation")
+    leave_out_unread(raw, READ_FIELDS, UNREAD_INNER_FIELDS, trace)
     messages: list[typed.Message] = []
     if body.instructions:
         messages.append(typed.System(body.instructions))
@@ -112,7 +134,7 @@ def decode(raw: Json, body: Body, items: list[Json], toolbox: Toolbox, trace: Tr
         messages=messages,
         tools=toolbox.functions,
         parallel_tool_calls=body.parallel_tool_calls,
-        schema=_schema(body),
+        schema=_schema(convert(raw.get("text") or {}, TextOptions)),
         thinking=read_thinking(raw),
         template_kwargs=body.chat_template_kwargs or {},
         max_tokens=body.max_output_tokens,
@@ -120,11 +142,20 @@ def decode(raw: Json, body: Body, items: list[Json], toolbox: Toolbox, trace: Tr
         fields={name: raw[name] for name in SAMPLING if raw.get(name) is not None},
     )
     _choose_tools(request, body, toolbox)
-    return request
+    return constrained(request, raw)
 
 
-def _schema(body: Body) -> Json | bool | None:
-    wanted = (body.text and body.text.format) or Format()
+def _as_updated(raw: Json, items: list[Json]) -> Json:
+    """The body, with the settings that items of its conversation have changed."""
+    for update in (item for item in items if item.get("type") == UPDATE):
+        if update.get("tools"):
+            raise not_offered(f"{UPDATE}.tools", "Send the whole list in `tools`.")
+        raw = raw | {name: update[name] for name in ("reasoning", "text") if update.get(name)}
+    return raw
+
+
+def _schema(text: TextOptions) -> Json | bool | None:
+    wanted = text.format or Format()
     match wanted.type:
         case "text":
             return None
@@ -133,7 +164,7 @@ def _schema(body: Body) -> Json | bool | None:
         case "json_schema":
             if wanted.schema is None:
                 raise bad_request("Put the schema in `text.format.schema`.", "text")
-            return wanted.schema
+            return described(wanted.schema, wanted.description)
 
 
 def _named_tools(choices: list[Choice], toolbox: Toolbox) -> tuple[str, ...]:
@@ -149,6 +180,8 @@ def _choose_tools(request: ChatRequest, body: Body, toolbox: Toolbox) -> None:
     if isinstance(choice, Choice):
         if choice.type == "allowed_tools":
             request.allowed_tools = _named_tools(choice.tools, toolbox)
+            if choice.tools and not request.allowed_tools:
+                raise refusal("tool", choice.tools[0].type, "tool_choice")
             choice = choice.mode if request.allowed_tools else "none"
         else:
             request.allowed_tools = _named_tools([choice], toolbox)
@@ -156,9 +189,9 @@ def _choose_tools(request: ChatRequest, body: Body, toolbox: Toolbox) -> None:
                 raise refusal("tool", choice.type, "tool_choice")
             choice = "required"
     request.tool_choice = choice
+    if toolbox.hosted and not request.tools and choice != "none":
+        raise only_hosted_tool(toolbox.hosted[0], "tools")
     if choice == "required" and not request.callable_tools:
-        if body.tools and not request.tools:
-            raise refusal("tool", body.tools[0].type, "tool_choice")
         raise bad_request("`tool_choice` requires a tool that is not in `tools`.", "tool_choice")
 
 
@@ -189,8 +222,8 @@ def _add(messages: list[typed.Message], item: Item, toolbox: Toolbox, trace: Tra
             _open_turn(messages).calls.append(call)
         case "tool_search_output" if item.execution != "server":
             messages.append(typed.ToolResult(_found(item, toolbox), call_id=item.call_id or ""))
-        case "additional_tools":
-            pass  # They are in the toolbox.
+        case "additional_tools" | "configuration_update":
+            pass  # They have changed the toolbox or the settings.
         case "compaction":
             raise refusal("input item", item.type, "input")
         case _:

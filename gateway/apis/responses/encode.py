@@ -23,6 +23,7 @@ from gateway.chat.events import (
     Verbatim,
 )
 from gateway.chat.request import Json
+from gateway.web.errors import openai_error
 from gateway.web.sse import named_event
 
 # For each kind of item that holds prose: its id's prefix, its own fields, and those of its part.
@@ -104,9 +105,13 @@ class ResponseEncoder:
 
     def fail(self, error: GatewayError) -> bytes:
         cause = {"code": error.code or "server_error", "message": error.message} | error.details
-        return self._event(
-            "failed", response=self.response() | {"status": "failed", "error": cause}
-        )
+        # OpenAI's SDKs raise only on an event with an `error` key, and Codex reads only the second.
+        self._sequence += 1
+        flat = {"code": cause["code"], "message": error.message, "param": error.param}
+        event = {"type": "error", "sequence_number": self._sequence, **flat}
+        raised = named_event(event | {"error": openai_error(error)["error"] | flat})
+        failed = self.response() | {"status": "failed", "error": cause}
+        return raised + self._event("failed", response=failed)
 
     def encode(self, event: ClientEvent) -> bytes:
         match event:

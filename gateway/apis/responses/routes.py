@@ -11,9 +11,9 @@ from gateway.apis.responses.decode import Body, decode
 from gateway.apis.responses.encode import ResponseEncoder
 from gateway.apis.responses.stored import StoredResponses
 from gateway.apis.responses.tools import Toolbox, tools_in
-from gateway.apis.unsupported import not_offered
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
+from gateway.chat.unsupported import not_offered
 from gateway.cluster.cluster import Cluster
 from gateway.turn.explain import count_tokens
 from gateway.turn.path import Turn

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gateway.apis.unsupported import left_out
 from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
 from gateway.chat.trace import Trace
+from gateway.chat.unsupported import left_out
 from gateway.web.fields import convert
 
 FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -61,6 +62,8 @@ class Toolbox:
         self._origins: dict[str, Origin] = {}
         self._names: dict[tuple[str | None, str], str] = {}
         self.search_name = SEARCH
+        self.hosted: list[str] = []
+        """The types of the tools that were left out."""
         usable: dict[Origin, Tool] = {}
         for namespace, tool in _flattened(tools):
             if tool.type in ("function", "custom"):
@@ -68,6 +71,7 @@ class Toolbox:
             elif tool.type == SEARCH and tool.execution == "client":
                 usable[CLIENT_SEARCH] = tool
             else:
+                self.hosted.append(tool.type)
                 left_out(trace, "tool", tool.type)
         plain = {each.name for each in usable if not each.namespace and each != CLIENT_SEARCH}
         for origin, tool in usable.items():
@@ -108,6 +112,16 @@ class Toolbox:
 def _flattened(tools: list[Tool]) -> Iterator[tuple[str | None, Tool]]:
     for tool in tools:
         if tool.type == "namespace":
-            yield from ((tool.name, inner) for inner in tool.tools)
+            yield from ((tool.name, inner) for inner in _with_namespace_described(tool))
         else:
             yield None, tool
+
+
+def _with_namespace_described(namespace: Tool) -> list[Tool]:
+    """A template has no place for a namespace, so its description goes with its first tool."""
+    if not namespace.description or not namespace.tools:
+        return namespace.tools
+    first, *rest = namespace.tools
+    about = f"About the {namespace.name} tools: {namespace.description}"
+    description = "\n\n".join(filter(None, [first.description, about]))
+    return [replace(first, description=description), *rest]
