@@ -5,6 +5,8 @@ import secrets
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+import msgspec
+
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.footprint import Footprint
 from gateway.chat.messages import Assistant, Media, TextMessage, Tool
@@ -72,6 +74,8 @@ class ModelText:
     chat_route: bool = True
     """Whether the worker can render and parse by itself."""
     senses: frozenset[str] = frozenset({"vision", "audio"})
+    context_size: int = 0
+    """In tokens, or 0 if it is not known."""
     foreign: bool = False
     """Its server is no llama.cpp, so it takes no grammar and no prefill."""
 
@@ -220,7 +224,10 @@ class Planner:
         history = self._normaliser.messages(messages)
         self._normaliser.repairs += notes
         if profile.schema_in_prompt and request.schema is not None:
-            history = with_schema_shown(history, request.schema)
+            if self._has_room_for(request.schema):
+                history = with_schema_shown(history, request.schema)
+            else:
+                self._normaliser.repairs.append("schema_not_shown")
         thoughts = (self._known.thought if self._known else None, THINK)
         tags = [(thought.open, thought.close) for thought in thoughts if thought]
         if history and self._model.prefill and not has_calls(history[-1]):
@@ -234,6 +241,11 @@ class Planner:
         history, repairs = pair_calls(history)
         self._normaliser.repairs += repairs
         return history
+
+    def _has_room_for(self, schema: object) -> bool:
+        """A character for each token of the context leaves about two thirds of it free."""
+        size = self._model.context_size
+        return not size or len(msgspec.json.encode(schema)) <= size
 
     def _render_turn(
         self,

@@ -45,6 +45,7 @@ REPAIRS = {
     "loop": "the model was stopped in a loop of repeated text",
     "malformed_call": "a call was malformed",
     "marker": "control tokens in the client's text were masked",
+    "schema_not_shown": "the schema was too large to show to the model, and was only enforced",
     "stray_marker": "a stray marker was taken out of the reply",
     "thought_loop": "a thought was ended because it was in a loop",
     "unclosed_call": "a call that the model left open was closed",

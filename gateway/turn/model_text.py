@@ -42,5 +42,6 @@ def model_text_of(worker: Worker) -> ModelText:
         modalities = worker.props.raw.get("modalities", {})
         if worker.is_foreign:
             text = replace(text, foreign=True, prefill=False)
-        _texts[worker] = replace(text, senses=frozenset(filter(modalities.get, modalities)))
+        senses = frozenset(filter(modalities.get, modalities))
+        _texts[worker] = replace(text, senses=senses, context_size=worker.props.context_size)
     return _texts[worker]

@@ -90,8 +90,9 @@ class PeerProxy:
                 if answer.status_code == httpx.codes.UNAUTHORIZED:
                     self._cluster.peers.note_failure(node.url)
                     raise PeerDeclined("it does not know this gateway")
-                may_go_on = not last_hope and ALREADY_SENT not in answer.headers
-                if answer.status_code in ANOTHER_MAY_SERVE and may_go_on:
+                has_failed = answer.status_code == httpx.codes.BAD_GATEWAY
+                was_sent = ALREADY_SENT in answer.headers or (request.once and has_failed)
+                if answer.status_code in ANOTHER_MAY_SERVE and not (last_hope or was_sent):
                     raise PeerDeclined(f"status {answer.status_code}")
                 headers = {k: answer.headers[k] for k in RETURNED_HEADERS if k in answer.headers}
                 rest = await _pass_whole_events(answer, headers, output)

@@ -15,7 +15,6 @@ import yaml
 from tests.deploy.stack import ROOT, compose_redis, promtool, running, services
 from tests.support import lab
 from tests.support.cases import function
-from tests.support.scripted_gguf import EARLY_END
 from tests.support.servers import GATEWAY, Server, free_port, scripted, wait_until, write_ini
 from tests.support.tools import conda_tool
 
@@ -57,7 +56,7 @@ def stack(tmp_path_factory):
         file.write_text(native(file.read_text()))
     sections = {
         "early": {
-            "model": scripted(folder, "early", f"The tag is{EARLY_END} odd.\n</think>\n\nAll done.")
+            "model": scripted(folder, "early", "The tag is{EOS} odd.\n</think>\n\nAll done.")
         },
         "caller": {"model": scripted(folder, "caller", f"Hm.\n</think>\n\n{CALL}")},
     }

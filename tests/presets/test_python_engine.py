@@ -8,7 +8,7 @@ from tests.support.servers import write_ini
 
 def fault(folder, keys):
     (model := folder / "m.gguf").touch()
-    keys = {name: model if value is None else value for name, value in keys.items()}
+    keys = {name: str(value or "FILE").replace("FILE", str(model)) for name, value in keys.items()}
     return load_catalog(write_ini(folder, {"m": {"model": model} | keys})).presets["m"].disabled
 
 
@@ -16,7 +16,7 @@ def fault(folder, keys):
     ("key", "value"),
     [
         ("lora", None),
-        ("lora-scaled", "a.gguf:0.5"),
+        ("lora-scaled", "FILE:0.5"),
         ("control-vector", None),
         ("rope-scaling", "yarn"),
         ("yarn-orig-ctx", 4096),

@@ -38,7 +38,8 @@ def test_settings_that_fail_only_in_a_load_are_undone(tmp_path, model, is_loaded
     edits = {
         "unknown buffer type": {"model": model, "override-tensor": "exps=CPUU"},
         "CUDA7": {"model": model, "device": "CUDA7"},
-        "junk.gguf": {"model": model, "lora": junk},
+        # llama-server crashes on this one, and may do so before its log names the file.
+        "llama-server": {"model": model, "lora": junk},
         "q8_o": {"cmd": f"{words} -ctk q8_o"},
     }
     with GatewayServer(write_ini(tmp_path, {"a": {"model": model}})) as gateway:
