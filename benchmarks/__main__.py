@@ -15,12 +15,14 @@ from benchmarks import (
     real_model,
     report,
     saved_state,
+    waits,
 )
 from benchmarks.results import LOOKS, settle
 
 PARTS = [
     *beside_ollama.PARTS,
     *real_model.PARTS,
+    *waits.PARTS,
     *saved_state.PARTS,
     *prompt_tokens.PARTS,
     *overhead.PARTS,

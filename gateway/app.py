@@ -107,6 +107,7 @@ def _dependencies(
             gateway.models,
             gateway.pool,
             gateway.sandbox,
+            gateway.guesser,
             http.caller,
             http.trace,
         )

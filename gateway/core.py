@@ -18,6 +18,7 @@ from gateway.routing.pool import Pool
 from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 from gateway.store.edits import Edits
+from gateway.turn.ahead import Guesser
 
 
 class Gateway:
@@ -30,6 +31,7 @@ class Gateway:
         self.keys = Keys(settings)
         self.sandbox = Sandbox()
         self.metrics = Metrics()
+        self.guesser = Guesser(self.metrics.record_read_ahead)
         self.inspector = Inspector(settings.capture)
         self.pool = Pool(settings, (), self.metrics.record_load)
         self.watch = PresetWatch(settings, worker_args, catalog)

@@ -12,7 +12,7 @@ from backends.workers.files import ModelFiles
 from backends.workers.foreign import ForeignConnection
 from backends.workers.identify import Server, StillLoading, identify
 from backends.workers.model_info import info_of_attached, with_preset_template, with_workers_bos
-from backends.workers.prompts.keeper import PromptCache
+from backends.workers.prompts.cache import PromptCache
 from backends.workers.prompts.opening import open_prompt_cache
 from backends.workers.worker import Props
 
@@ -113,6 +113,8 @@ class AttachedWorker:
         return False  # From here, a crash looks like a broken network.
 
     async def stop(self, force: bool = False) -> None:
+        if self.prompts:
+            await self.prompts.close()
         await self.connection.close()
 
 

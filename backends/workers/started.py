@@ -14,7 +14,7 @@ from backends.hub.fetch import token_for_urls
 from backends.placement.choice import settings_from_variables
 from backends.placement.plan import Placement
 from backends.programs.advice import way_to_a_newer_build
-from backends.programs.flags import arguments, binary_flags
+from backends.programs.flags import Flags, arguments, binary_flags
 from backends.spec import WorkerSpec
 from backends.threads import in_background
 from backends.workers.connection import Connection
@@ -31,9 +31,10 @@ from backends.workers.launching import (
 from backends.workers.log import Log
 from backends.workers.model_info import with_preset_template, with_workers_bos
 from backends.workers.process import Process
-from backends.workers.prompts.keeper import PromptCache
+from backends.workers.prompts.cache import PromptCache
+from backends.workers.prompts.disk import DiskStore
+from backends.workers.prompts.memory import memory_for_states
 from backends.workers.prompts.opening import open_prompt_cache
-from backends.workers.prompts.store import StateStore
 from backends.workers.templates import RefusedTemplates
 from backends.workers.tuning import tuned_options
 from backends.workers.worker import Props
@@ -62,7 +63,7 @@ class StartedWorker:
         spec: WorkerSpec,
         placement: Placement,
         log: Log,
-        store: StateStore | None,
+        store: DiskStore | None,
         stall_seconds: float,
         refused_templates: RefusedTemplates,
     ) -> None:
@@ -93,9 +94,12 @@ class StartedWorker:
         if _names_a_built_in_template(options):
             options["jinja"] = "false"
         store = None
-        if self._store and "slot-save-path" in flags and await self._store.open():
-            store = self._store
-            options["slot-save-path"] = str(store.folder)
+        own_cache = {}
+        size = (settings_from_variables(self._placement.env) | options).get("cache-ram", "")
+        if self._store and await self._can_save(self._store, options, flags):
+            store, own_cache = self._store, {"cache-ram": size}
+            # The gateway keeps states in the worker's place, so that no slot changes unseen.
+            options |= {"slot-save-path": str(store.folder), "cache-ram": "0"}
         options = await in_background(partial(equivalent_options, options, flags))
         argv = (binary, *arguments(options, flags))
         can_chat = await self._launch_with_own_template(argv, options)
@@ -110,8 +114,12 @@ class StartedWorker:
             lambda: with_preset_template(read_info(self.props.raw["model_path"]), options)
         )
         self.info = await with_workers_bos(info, self.connection, self.props.raw)
-        if self.spec.engine != "python":
-            self.prompts = await open_prompt_cache(self, store, binary, in_effect)
+        self.prompts = await open_prompt_cache(self, store, binary, in_effect | own_cache)
+
+    async def _can_save(self, store: DiskStore, options: Mapping[str, str], flags: Flags) -> bool:
+        has_room = store.max_bytes or memory_for_states(options)
+        has_flags = "slot-save-path" in flags and "cache-ram" in flags
+        return bool(has_room and has_flags and await store.open())
 
     async def _launch_with_own_template(
         self, argv: tuple[str, ...], options: Mapping[str, str]
@@ -194,6 +202,8 @@ class StartedWorker:
         return await self._last_process.crashed()
 
     async def stop(self, force: bool = False) -> None:
+        if self.prompts:
+            await self.prompts.close()
         if self._process:
             await self.connection.close()
             await self._process.stop(0 if force else self.spec.stop_timeout)

@@ -10,7 +10,7 @@ from backends.spec import WorkerSpec
 from backends.workers.connection import Connection
 from backends.workers.equivalents import equivalent_fields
 from backends.workers.files import ModelFiles
-from backends.workers.prompts.keeper import PromptCache
+from backends.workers.prompts.cache import PromptCache
 
 AUTOMATIC_SLOTS = 4
 """Without `parallel`, llama-server has this many, and they share one cache."""
@@ -73,7 +73,7 @@ class Worker(Protocol):
     info: ModelInfo
     """With the template that the preset chooses."""
     prompts: PromptCache | None
-    """None until it has started, and for an engine whose states we cannot reach."""
+    """None until it has started, and for a foreign server."""
     files: ModelFiles
     shared_tokens: int
     """See `Props.shared_tokens`."""

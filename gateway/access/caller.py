@@ -1,6 +1,6 @@
 """Who is asking, and what they may do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from gateway.chat.request import Priority
@@ -20,6 +20,10 @@ class Caller:
     priority: Priority = "normal"
     slots: int | None = None
     """How many of its requests run at once. The rest wait."""
+    cache_owner: str = field(default="", compare=False)
+    """Prompt caches are shared between callers that have the same: a key, or a group of keys."""
+    has_neighbours: bool = field(default=False, compare=False)
+    """Some key has another `cache_owner`."""
 
     @property
     def restricted(self) -> bool:

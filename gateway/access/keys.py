@@ -29,6 +29,7 @@ class Entry(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
     concurrency: Limit = None
     priority: Priority = "normal"
     slots: Limit = None
+    cache_group: str = ""
 
 
 class Keys:
@@ -83,11 +84,20 @@ def _callers(settings: Settings) -> dict[str, Caller]:
     if settings.keys_file:
         named += _read(settings.keys_file).items()
     callers = {}
+    owners = {entry.key: _cache_owner(entry) for _, entry in named}
+    has_neighbours = len(set(owners.values())) > 1
     for name, entry in named:
         rights = msgspec.structs.asdict(entry)
         digest = _digest(rights.pop("key"))
+        del rights["cache_group"]
+        rights |= {"cache_owner": owners[entry.key], "has_neighbours": has_neighbours}
         callers[digest] = Caller(name, digest[:32], **rights)
     return callers
+
+
+def _cache_owner(entry: Entry) -> str:
+    """It is written to disk with each saved state, so it must not give the key away."""
+    return _digest(f"group {entry.cache_group}" if entry.cache_group else f"key {entry.key}")[:32]
 
 
 def _read_lines(path: Path) -> list[str]:

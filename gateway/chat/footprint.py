@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
+from backends.workers.prompts.work import Life
+
 Cause = Literal[
     "system_changed",
     "tools_changed",
@@ -13,7 +15,7 @@ Cause = Literal[
     "evicted",
     "not_restorable",
 ]
-OWN_CACHE = "the request has `cache_prompt: false`, `id_slot` or `lora`"
+OWN_CACHE = "the request has `cache_prompt: false`"
 Beginning = tuple[int, int]
 """The length and the checksum of a prompt's first characters."""
 
@@ -63,7 +65,7 @@ class Footprint:
 class Keeping(NamedTuple):
     """How one life of a worker keeps states."""
 
-    life: object
+    life: Life
     state_key: str = ""
     """Equal for workers that can take each other's saved states. Empty if it saves none."""
     cannot_save: str = ""

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from backends.workers.prompts.work import Work
 from gateway.chat.capture import Capture
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import Finish, Usage, total_usage
 from gateway.chat.footprint import CacheMiss, Visit
-from gateway.chat.progress import Progress
 
 CLIENT_LEFT = 499
 LONGEST_MESSAGE, LONGEST_NAME = 2000, 200
@@ -51,7 +51,7 @@ class Trace:
     error_message: str | None = None
     """Like `path` and `asked_model`, it may hold a client's text, and is never logged."""
     phase: Callable[[], Phase] = lambda: "reading"
-    progress: Progress = field(default_factory=Progress)
+    work: Work = field(default_factory=Work)
     load_seconds: float | None = None
     """The part of `queue_seconds` in which its model was being loaded."""
     cancel: Callable[[], None] | None = None

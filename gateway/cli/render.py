@@ -84,7 +84,13 @@ async def _explain(settings: Settings, request: ChatRequest) -> Explanation:
             if plan.family:
                 return explanation(plan, plan.prompt)
         turn = Turn(
-            gateway.settings, gateway.models, gateway.pool, gateway.sandbox, Caller(), Trace()
+            gateway.settings,
+            gateway.models,
+            gateway.pool,
+            gateway.sandbox,
+            gateway.guesser,
+            Caller(),
+            Trace(),
         )
         return await explain(turn, request)
     finally:

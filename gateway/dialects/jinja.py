@@ -88,6 +88,15 @@ def render(source: str, variables: dict[str, Any]) -> str:
     return _compiled(source).render(defaults | variables)
 
 
+@lru_cache(maxsize=64)
+def texts_in(source: str) -> tuple[str, ...]:
+    """The strings with which a template may compare the ends of a message."""
+    tree = ENVIRONMENT.parse(source)
+    tests = (*tree.find_all(nodes.Call), *tree.find_all(nodes.Compare))
+    values = {constant.value for test in tests for constant in test.find_all(nodes.Const)}
+    return tuple(value for value in values if isinstance(value, str) and value.strip())
+
+
 def inputs_of(source: str) -> frozenset[str]:
     """The variables that a template expects. One that it sets counts only if it looks for it."""
     tree = ENVIRONMENT.parse(source)

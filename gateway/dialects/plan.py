@@ -11,6 +11,7 @@ from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.footprint import Footprint
 from gateway.chat.messages import Assistant, Media, TextMessage, Tool
 from gateway.chat.request import ChatRequest, Json, Thinking
+from gateway.dialects.boundaries import Boundaries, with_tags, without_tags
 from gateway.dialects.call_text import with_calls_in_text
 from gateway.dialects.constraints import (
     answer_grammar,
@@ -23,7 +24,6 @@ from gateway.dialects.eaten import GAP, eaten_texts, protect
 from gateway.dialects.grammar import Grammar
 from gateway.dialects.masking import Masking, structure_tags
 from gateway.dialects.opening import Opening, open_turn
-from gateway.dialects.partings import Partings, find_partings, last_part_of
 from gateway.dialects.template import learn_traits, render_prompt
 from gateway.families.syntax import Efforts, Family
 from gateway.families.table import PLAIN, THINK, family_of
@@ -96,7 +96,7 @@ class Plan:
     prompt: str = ""
     plain_markers: list[int] = field(default_factory=list)
     """Where the client's own markers begin in the prompt, if they are kept unmasked."""
-    partings: Partings = field(default_factory=Partings)
+    boundaries: Boundaries = field(default_factory=Boundaries)
     grammar: Grammar | None = None
     answer_grammar: str = ""
     """For a forwarded answer that has to be continued under its schema."""
@@ -189,7 +189,8 @@ class Planner:
         plan.can_prefill = self._model.prefill
 
         history, prefill = split_prefill(history) if self._model.prefill else (history, None)
-        as_sent = history
+        if family:
+            history = with_tags(history, request.messages, self._source)
         plan.repairs += self._normaliser.repairs
         if profile.repair_history:
             history, repairs = fit_history(history, self._traits)
@@ -207,13 +208,7 @@ class Planner:
         plan.grammar = self._grammar(plan, family, sent_tools if kept else tools)
         if kept:
             plan.prompt, plan.plain_markers = masking.whole.unmask_with_places(plan.prompt)
-        plan.partings = find_partings(
-            plan.prompt,
-            as_sent,
-            family,
-            self._normaliser.placeholder,
-            last_part_of(request.messages),
-        )
+            plan.boundaries = plan.boundaries.without(plan.plain_markers)
         return plan
 
     def _history(self) -> History:
@@ -271,6 +266,7 @@ class Planner:
                 normaliser.media[int(index)] for index in normaliser.placeholder.findall(prompt)
             ]
             plan.prompt = normaliser.placeholder.sub(lambda _: model.media_marker, plan.prompt)
+        plan.prompt, plan.boundaries = without_tags(plan.prompt, family)
 
     def _may_think_unasked(self, family: Family) -> bool:
         """A sibling that never thinks, or one with a switch of its own, needs no empty thought."""

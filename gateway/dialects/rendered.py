@@ -91,6 +91,11 @@ class Rendered:
         self.interrupted = False
 
     @property
+    def text(self) -> str:
+        """All that follows the prompt in the worker's slot."""
+        return self._reading.text_from(0)
+
+    @property
     def _parser(self) -> Parser:
         return self._reading.parser
 

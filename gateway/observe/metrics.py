@@ -51,6 +51,9 @@ class Metrics:
             "Prompt tokens that an earlier turn had already processed.",
             "cause",
         )
+        self._read_ahead = self._counter(
+            "read_ahead_tokens", "Prompt tokens processed between turns, for no request."
+        )
         self._key_requests = self._counter(
             "key_requests", "Requests that ended, by the name of their key.", "outcome", by="key"
         )
@@ -88,6 +91,7 @@ class Metrics:
         """Prometheus sees no increase in a counter that appears at 1, and would miss an error."""
         for model in models:
             self._schema_failures.labels(model)
+            self._read_ahead.labels(model)
             for cause in get_args(Cause):
                 self._lost_tokens.labels(model, cause)
             for outcome in OUTCOMES:
@@ -122,6 +126,9 @@ class Metrics:
                 self._tokens.labels(model, kind).inc(getattr(usage, kind))
                 if key_name:
                     self._key_tokens.labels(key_name, kind).inc(getattr(usage, kind))
+
+    def record_read_ahead(self, model: str, tokens: int) -> None:
+        self._read_ahead.labels(model).inc(tokens)
 
     def record_load(self, worker: str, seconds: float) -> None:
         self._load.labels(worker).observe(seconds)

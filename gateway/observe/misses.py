@@ -47,7 +47,12 @@ class Misses:
         if earlier:
             self._visits.remove((key, earlier))
         # A turn that ran beside this one had nothing yet to give it.
-        before = [earlier] if earlier else [other for other in own if other.ended < visit.began]
+        before = [other for other in own if other.ended < visit.began]
+        if earlier:
+            # A later turn of the conversation may have had another system prompt or other tools.
+            count = len(earlier.footprint.messages)
+            later = (other for other in before if len(other.footprint.messages) > count)
+            before = [other for other in later if _was_answered_in(other, visit)] or [earlier]
         if before and _cache_is_known(trace) and usage.prompt - usage.cached >= FEWEST_LOST:
             earlier = max(before, key=lambda other: _closeness(other, visit))
             if miss := _miss(earlier, visit, usage.cached):
@@ -57,10 +62,15 @@ class Misses:
 
 
 def _cache_is_known(trace: Trace) -> bool:
-    """The worker tells how much it had in its last chunk, and in its reports on a long prompt."""
-    if trace.finishes:
-        return "cache_n" in trace.finishes[0].timings
-    return trace.progress.total > 0
+    has_timings = bool(trace.finishes) and "cache_n" in trace.finishes[0].timings
+    return has_timings or trace.work.cached is not None
+
+
+def _was_answered_in(other: Visit, visit: Visit) -> bool:
+    """Whether the visit's history has all the messages of the other one, and goes on from them."""
+    count = len(other.footprint.messages)
+    is_longer = len(visit.footprint.messages) > count
+    return is_longer and _first_difference(other.footprint, visit.footprint) == count
 
 
 def _continued(visit: Visit, others: Iterable[Visit]) -> Visit | None:
@@ -188,6 +198,8 @@ def _state_lost(earlier: Visit, visit: Visit, likeness: Likeness, lost: int) -> 
     cause: Cause = "not_restorable"
     if visit.obstacle:
         reason = visit.obstacle
+    elif then.life.was_lost:
+        reason = "the worker that had it crashed or was lost"
     elif then.life is not now.life and then.cannot_save:
         reason = then.cannot_save
     elif then.state_key != now.state_key:

@@ -60,8 +60,8 @@ def running_of(trace: Trace) -> Running:
         "key": trace.key,
         "phase": "reply" if phase == "prompt" and trace.first_token else phase,
         "seconds": round(time.monotonic() - trace.began, 1),
-        "prompt_tokens": usage.prompt or trace.progress.total,
-        "processed_tokens": usage.prompt or trace.progress.processed,
+        "prompt_tokens": usage.prompt or trace.work.total,
+        "processed_tokens": usage.prompt or trace.work.position,
         "output_tokens": usage.output,
     }
 

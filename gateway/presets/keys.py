@@ -110,6 +110,12 @@ OWN_KEYS = (
     ),
     Key("stop-loops", v.BOOLEAN, ("profile", "stop_loops"), "End a reply that repeats itself."),
     Key(
+        "read-ahead",
+        v.BOOLEAN,
+        ("profile", "read_ahead"),
+        "Process the start of a chat's next prompt while the worker is idle.",
+    ),
+    Key(
         "schema-in-prompt",
         v.BOOLEAN,
         ("profile", "schema_in_prompt"),

@@ -51,6 +51,7 @@ class Profile:
     forced: tuple[str, ...] = ()
     """The fields, of the request or of this profile, for which the client has no say."""
     schema_in_prompt: bool = True
+    read_ahead: bool = True
     fallback: str | None = None
     display_name: str = ""
     description: str = ""

@@ -16,7 +16,7 @@ from backends.placement.plan import Placement, is_out_of_memory, measure, place
 from backends.threads import in_background
 from backends.workers.attached import AttachedWorker
 from backends.workers.command import CommandWorker
-from backends.workers.prompts.store import StateStore
+from backends.workers.prompts.disk import DiskStore
 from backends.workers.started import StartedWorker
 from backends.workers.templates import RefusedTemplates
 from backends.workers.worker import Worker
@@ -69,9 +69,8 @@ class Lifecycle:
         self._on_failed_load = on_failed_load
         self._ending = False
         self._following: dict[Deployment, asyncio.Task[None]] = {}
-        self._store: StateStore | None = None
-        if size := settings.slot_cache_mib << 20:
-            self._store = StateStore(settings.cache, size, settings.slot_save_seconds)
+        size = settings.slot_cache_mib << 20
+        self._store = DiskStore(settings.cache, size, settings.slot_save_seconds)
         self._refused_templates = RefusedTemplates()
 
     def place(self, deployment: Deployment) -> None:
@@ -260,6 +259,8 @@ class Lifecycle:
 
     def _lost(self, deployment: Deployment, replica: Replica, cause: str) -> None:
         logger.error("lost %s: %s", deployment.spec.id, cause)
+        if replica.worker and replica.worker.prompts:
+            replica.worker.prompts.life.was_lost = True
         now = time.monotonic()
         if now - deployment.loaded_at > STABLE_SECONDS:
             replica.failures = 0

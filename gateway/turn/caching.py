@@ -1,68 +1,69 @@
-"""Each kind of request's prompt, as the prompt cache takes it, and the count of what that did."""
+"""Each kind of request's prompt, as the prompt cache takes it."""
 
+import hashlib
 import zlib
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
 
 from backends.errors import WorkerRefused
-from backends.workers.prompts.keeper import CachedTurn
+from backends.workers.prompts.policy import WORTH_A_FILE
 from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
-from gateway.chat.events import Finish
+from gateway.access.caller import Caller
 from gateway.chat.request import ChatRequest
+from gateway.dialects.boundaries import OPENING_CHARACTERS
 from gateway.dialects.completion import Completion
 from gateway.dialects.forward import chat_body
 
 
-def manages_own_cache(request: ChatRequest) -> bool:
-    """It picks its slot, wants no cache, or has adapters that another's state was not made with."""
-    fields = request.fields
-    return (
-        fields.get("cache_prompt") is False or "lora" in fields or fields.get("id_slot", -1) != -1
+def as_asked(prompt: Prompt, request: ChatRequest, caller: Caller) -> Prompt:
+    """With its owner, and with what the request says about slots and the cache."""
+    fields, owner = request.fields, caller.cache_owner
+    if "lora" in fields:  # A state is valid only under the adapters that it was made with.
+        owner += hashlib.sha256(msgspec.json.encode(fields["lora"])).hexdigest()
+    slot = int(fields.get("id_slot", -1))
+    return replace(
+        prompt,
+        owner=owner,
+        is_private=caller.has_neighbours,
+        slot=slot if slot >= 0 else None,
+        may_reuse=fields.get("cache_prompt") is not False,
     )
 
 
-def count_priming(finish: Finish, cached: CachedTurn) -> None:
-    """To the turn, primed tokens look cached. They were processed for it all the same."""
-    if cached.primed_tokens:
-        tokens = finish.timings.get("prompt_n", 0) + cached.primed_tokens
-        elapsed = finish.timings.get("prompt_ms", 0) + cached.primed_ms
-        finish.usage.cached = max(finish.usage.prompt - tokens, 0)
-        finish.timings = finish.timings | {
-            "cache_n": finish.usage.cached,
-            "prompt_n": tokens,
-            "prompt_ms": elapsed,
-            "prompt_per_token_ms": elapsed / tokens,
-            "prompt_per_second": 1000 * tokens / (elapsed or 1),
-        }
-    cached.timings = finish.timings
-
-
 def plain_prompt(text: str) -> Prompt:
-    return Prompt(text, lambda length, suffix: text[:length] + suffix, stable=len(text))
+    """Its end may be an opening of the reply, which the next prompt does not repeat."""
+    stable = max(len(text) - OPENING_CHARACTERS, len(text) // 2)
+    return Prompt(text, lambda length, suffix: text[:length] + suffix, stable, stable)
+
+
+def opaque_prompt(content: object) -> Prompt:
+    """For a prompt whose text we cannot see. What it is made of still tells it from others."""
+    return replace(plain_prompt(msgspec.json.encode(content).decode()), for_worker=None)
 
 
 def rendered_prompt(completion: Completion) -> Prompt:
-    partings = completion.plan.partings
+    boundaries = completion.plan.boundaries
     return Prompt(
         _with_media_told_apart(completion),
         lambda length, suffix: completion.prompt([(suffix, None)], length),
-        partings.stable,
-        partings.places,
-        partings.asked,
+        boundaries.stable,
+        boundaries.asked,
+        boundaries.starts,
         is_first_turn=not any(said.by_model for said in completion.plan.footprint.messages),
     )
 
 
-async def forwarded_prompt(
-    worker: Worker, request: ChatRequest, completion: Completion
-) -> Prompt | None:
-    """The worker's own rendering, by which its state can be saved and found again."""
-    if completion.media or not (worker.prompts and worker.prompts.saves):
-        return None
-    try:
-        body = chat_body(request, completion.plan)
-        return plain_prompt((await worker.connection.call("/apply-template", body))["prompt"])
-    except WorkerRefused:
-        return None  # The turn itself reports it.
+async def forwarded_prompt(worker: Worker, request: ChatRequest, completion: Completion) -> Prompt:
+    """The worker's own rendering, if that is worth a request."""
+    body = chat_body(request, completion.plan)
+    can_save = worker.prompts and worker.prompts.parking
+    if can_save and not completion.media and completion.plan.footprint.size >= WORTH_A_FILE:
+        with suppress(WorkerRefused):  # The turn itself reports it.
+            return plain_prompt((await worker.connection.call("/apply-template", body))["prompt"])
+    return opaque_prompt([body.get("tools"), body["messages"]])
 
 
 def _with_media_told_apart(completion: Completion) -> str:

@@ -1,14 +1,17 @@
 """The job of a chat: its messages are rendered by a dialect, which also reads the reply."""
 
+from dataclasses import replace
+
 import msgspec
 
 from backends.errors import WorkerLost
 from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
+from gateway.access.caller import Caller
 from gateway.chat.conversation import conversation_of
-from gateway.chat.events import CallStart, ClientEvent, Event, Finish, Text
+from gateway.chat.events import ClientEvent, Event, Finish, Reply
 from gateway.chat.footprint import OWN_CACHE
-from gateway.chat.progress import WORTH_FOLLOWING
 from gateway.chat.request import REASONING_FORMATS, ChatRequest
 from gateway.chat.trace import Trace
 from gateway.dialects.foreign import Foreign
@@ -21,7 +24,8 @@ from gateway.prepare.footprint import reply_checksum
 from gateway.prepare.markers import mask_for
 from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox
-from gateway.turn.caching import forwarded_prompt, manages_own_cache, rendered_prompt
+from gateway.turn.ahead import Guesser
+from gateway.turn.caching import as_asked, forwarded_prompt, rendered_prompt
 from gateway.turn.choice import Choice
 from gateway.turn.claims import chat_claim
 from gateway.turn.planning import Planned, completion_for, plan_for
@@ -32,14 +36,21 @@ from gateway.turn.visit import visit_to
 
 class ChatJob(ReplyJob):
     def __init__(
-        self, request: ChatRequest, sandbox: Sandbox, trace: Trace, keep_alive_seconds: float
+        self,
+        request: ChatRequest,
+        sandbox: Sandbox,
+        caller: Caller,
+        trace: Trace,
+        guesser: Guesser,
+        keep_alive_seconds: float,
     ) -> None:
-        super().__init__(request, sandbox, trace, prompts=1)
+        super().__init__(request, sandbox, caller, trace, prompts=1)
+        self._guesser = guesser
         if request.stream:
             self.patience = keep_alive_seconds
         self._planned: Planned | None = None
-        self._texts: list[str] = []
-        self._called: list[str] = []
+        self._events: list[ClientEvent | Event] = []
+        """Those of the running choice."""
 
     def conversation(self) -> str | None:
         return conversation_of(self._asked)
@@ -58,7 +69,7 @@ class ChatJob(ReplyJob):
         if not earlier:
             self.claim = chat_claim(self._request, self._planned.plan)
 
-    async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
+    async def _start(self, preset: Preset, worker: Worker) -> Prompt:
         assert self._planned
         plan = self._planned.plan
         self._completion = await completion_for(self._sandbox, plan, worker)
@@ -66,34 +77,45 @@ class ChatJob(ReplyJob):
             self._record(plan)
         elif isinstance(self._running.generation, Rendered):
             self._running.generation.move_to(self._completion)
-        prompt: Prompt | None
         if plan.family:
             prompt = rendered_prompt(self._completion)
         else:
             prompt = await forwarded_prompt(worker, self._request, self._completion)
-        if not self._running and not worker.is_foreign:
-            self._trace.visit = visit_to(worker, plan.footprint, prompt)
-            self._trace.whole_prompt = prompt.text if prompt and self._trace.capture else ""
+        if not self._running and worker.prompts:
+            self._trace.visit = visit_to(worker, worker.prompts, plan.footprint, prompt)
+            is_shown = prompt.for_worker and self._trace.capture
+            self._trace.whole_prompt = prompt.text if is_shown else ""
         return prompt
 
     def _for_client(self, batch: list[Event]) -> list[ClientEvent]:
-        if self._running and not self._trace.first_token and self._trace.progress.total:
-            # The exact figure comes with the last chunk, which a client may not wait for.
-            usage = self._running.generation.usage
-            cached = self._trace.progress.cached - self._cached.primed_tokens
-            usage.cached = usage.cached or max(min(cached, usage.prompt), 0)
-        for event in batch if self.choice == 0 else ():
-            if isinstance(event, Text):
-                self._texts.append(event.text)
-            elif isinstance(event, CallStart):
-                self._called.append(event.name)
-            elif isinstance(event, Finish) and (visit := self._trace.visit):
-                visit.reply = reply_checksum("".join(self._texts), self._called)
-                if self._cached.restore_failed:
-                    visit.obstacle = "its saved state was damaged, or took too long to restore"
-                elif manages_own_cache(self._request):
-                    visit.obstacle = OWN_CACHE
+        self._events += batch
+        if batch and isinstance(finish := batch[-1], Finish) and self._slot:
+            self._after_reply(Reply(self._events, finish), self._slot)
         return super()._for_client(batch)
+
+    def _after_reply(self, reply: Reply, slot: SlotTurn) -> None:
+        if self.choice == 0 and (visit := self._trace.visit):
+            visit.reply = reply_checksum(reply.text, (call.name for call in reply.calls))
+            if slot.restore_failed:
+                visit.obstacle = "its saved state was damaged, or took too long to restore"
+            elif not slot.prompt.may_reuse:
+                visit.obstacle = OWN_CACHE
+        generation = self._running and self._running.generation
+        if self._choices > 1 or not isinstance(generation, Rendered):
+            return
+        slot.replied(generation.text, reply.finish.usage.prompt + reply.finish.usage.output)
+        if self._profile.read_ahead and not self._completion.plan.opening.answer:
+            model, request = self._trace.model, self._request
+            slot.expect(self._guesser.next_prompt(model, request, reply, self._render))
+
+    async def _render(self, request: ChatRequest) -> Prompt | None:
+        """A later request of this conversation, with the media that has been fetched for this."""
+        assert self._planned and self._preset
+        planned = await plan_for(self._sandbox, self._planned.worker, self._preset, request)
+        if len(planned.plan.media) != len(self._completion.media):
+            return None
+        prompt = rendered_prompt(replace(self._completion, plan=planned.plan))
+        return as_asked(prompt, request, self._caller)
 
     def _record(self, plan: Plan) -> None:
         self._trace.repairs += plan.repairs
@@ -119,12 +141,10 @@ class ChatJob(ReplyJob):
             prefill, unmasker = mask.unmask(prefill), Unmasker(mask)
         check = self._check(request, prefill)
         choice = Choice(generation, check, unmasker)
-        if self._trace.visit and plan.footprint.size >= WORTH_FOLLOWING:
-            choice.progress = self._trace.progress
         thought_is_text = REASONING_FORMATS.get(str(request.fields.get("reasoning_format")))
         if request.top_logprobs is not None and thought_is_text != "inline":
             choice.logprobs = AnswerLogprobs()
-        self._texts, self._called = [], []
+        self._events = []
         return choice
 
 

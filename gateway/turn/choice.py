@@ -7,11 +7,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from weakref import WeakSet
 
+import msgspec
+
 from backends.errors import BackendError
+from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
 from gateway.chat.capture import Capture
 from gateway.chat.events import Event
-from gateway.chat.progress import Progress
 from gateway.chat.request import Json
 from gateway.dialects.generation import Generation, Step
 from gateway.dialects.logprobs import AnswerLogprobs
@@ -22,6 +24,7 @@ from gateway.turn.checks import ReplyCheck
 from gateway.turn.unmask import Unmasker
 
 logger = logging.getLogger(__name__)
+REPORT = b'"prompt_progress":'
 _warned_of: WeakSet[Worker] = WeakSet()
 
 
@@ -36,9 +39,6 @@ class Choice:
         self._unmasker = unmasker
         self._unread = UnreadCalls(generation.tools) if generation.tools else None
         self._last_words: list[Event] = []
-        self._has_begun = False
-        self.progress: Progress | None = None
-        """Set it to have the worker report on the prompt."""
         self.logprobs: AnswerLogprobs | None = None
         """Set it to leave the thought out of the log probabilities."""
 
@@ -56,13 +56,18 @@ class Choice:
         self._last_words = self.generation.take_up()
 
     async def stream(
-        self, worker: Worker, sandbox: Sandbox, capture: Capture | None, patience: float
+        self,
+        worker: Worker,
+        slot: SlotTurn | None,
+        sandbox: Sandbox,
+        capture: Capture | None,
+        patience: float,
     ) -> AsyncGenerator[list[Event], None]:
         """Raises EndedEarly, or SchemaViolation once the events before the violation are out.
 
         A call is held back for at most `patience` seconds.
         """
-        async with aclosing(self._unchecked(worker, sandbox, capture, patience)) as batches:
+        async with aclosing(self._unchecked(worker, slot, sandbox, capture, patience)) as batches:
             async for batch in batches:
                 if self.logprobs:
                     batch = self.logprobs.filter(batch)
@@ -78,10 +83,14 @@ class Choice:
                     raise self._check.error
 
     async def _unchecked(
-        self, worker: Worker, sandbox: Sandbox, capture: Capture | None, patience: float
+        self,
+        worker: Worker,
+        slot: SlotTurn | None,
+        sandbox: Sandbox,
+        capture: Capture | None,
+        patience: float,
     ) -> AsyncGenerator[list[Event], None]:
         generation = self.generation
-        exact_ends = worker.prompts.exact_ends if worker.prompts else None
         last_event: float | None = None
         if self._last_words:
             events, self._last_words = self._last_words, []
@@ -91,19 +100,21 @@ class Choice:
                 capture.begin_step()
             await worker.files.check()
             body = worker.props.fitted(await _body_of(step, sandbox, worker))
-            if exact_ends:
-                await exact_ends.step_back(body, continues_a_reply=self._has_begun)
-            self._has_begun, said_before = True, generation.usage.output
-            if self.progress:
-                body = body | {"return_progress": True}
+            wants_reports = bool(body.get("return_progress"))
+            if slot:
+                await slot.before_request(body)
+                body = body | slot.fields | {"return_progress": True}
             async with aclosing(worker.connection.stream(step.path, body)) as reads:
                 async for payloads in reads:
                     await worker.files.check()
-                    if self.progress and not (payloads := self.progress.take_from(payloads)):
+                    answer = _after_reports(payloads, slot) if slot else payloads
+                    if not (payloads := payloads if wants_reports else answer):
                         continue
                     if capture:
                         capture.hear(payloads)
                     events, fault = _read(generation, payloads)
+                    if slot and (usage := generation.usage).output:
+                        slot.count((usage.prompt or slot.work.total) + usage.output)
                     if fault:
                         if events:
                             yield events
@@ -116,9 +127,15 @@ class Choice:
                     if generation.interrupted:
                         break
             await worker.files.check()
-            if exact_ends and generation.usage.output <= said_before + 1:
-                exact_ends.note_unanswered(body)
             yield generation.end_step()
+
+
+def _after_reports(payloads: list[bytes], slot: SlotTurn) -> list[bytes]:
+    """The worker's reports on the prompt come before all other payloads."""
+    while payloads and REPORT in payloads[0]:
+        slot.hear(msgspec.json.decode(payloads[0])["prompt_progress"])
+        payloads = payloads[1:]
+    return payloads
 
 
 async def _body_of(step: Step, sandbox: Sandbox, worker: Worker) -> Json:

@@ -19,6 +19,7 @@ from gateway.routing.pool import Pool
 from gateway.routing.ticket import Ticket
 from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
+from gateway.turn.ahead import Guesser
 from gateway.turn.chat import ChatJob
 from gateway.turn.job import Batches, Job
 from gateway.turn.question import Ask, Check, Question
@@ -37,21 +38,24 @@ class Turn:
         models: Models,
         pool: Pool,
         sandbox: Sandbox,
+        guesser: Guesser,
         caller: Caller,
         trace: Trace,
     ) -> None:
         self.sandbox = sandbox
         self._keep_alive_seconds = settings.keep_alive_seconds
+        self._guesser = guesser
         self._models = models
         self._pool = pool
         self._caller = caller
         self._trace = trace
 
     def chat(self, request: ChatRequest) -> Batches:
-        return self._run(ChatJob(request, self.sandbox, self._trace, self._keep_alive_seconds))
+        asker = (self.sandbox, self._caller, self._trace)
+        return self._run(ChatJob(request, *asker, self._guesser, self._keep_alive_seconds))
 
     def text(self, request: TextRequest) -> Batches:
-        return self._run(TextJob(request, self.sandbox, self._trace))
+        return self._run(TextJob(request, self.sandbox, self._caller, self._trace))
 
     async def ask(
         self,
@@ -62,7 +66,7 @@ class Turn:
         fall_back: bool = True,
     ) -> T:
         """The result of `ask`, called with a worker of the model or of one of its fallbacks."""
-        question = Question(model, ask, takes_slot, before_lease)
+        question = Question(model, ask, takes_slot, before_lease, self._caller.has_neighbours)
         async for _ in self._run(question, fall_back):
             pass
         return question.answer

@@ -22,7 +22,10 @@ class Question(Generic[T]):
     choice = 0
     can_be_taken_up = False
 
-    def __init__(self, model: str, ask: Ask[T], takes_slot: bool, check: Check | None) -> None:
+    def __init__(
+        self, model: str, ask: Ask[T], takes_slot: bool, check: Check | None, is_private: bool
+    ) -> None:
+        self._is_private = is_private
         self.model = model
         self.takes_slot = takes_slot
         self.finished = False
@@ -40,7 +43,11 @@ class Question(Generic[T]):
     @asynccontextmanager
     async def started(self, preset: Preset, worker: Worker) -> AsyncIterator[None]:
         self._preset = preset
-        yield
+        try:
+            yield
+        finally:
+            if self.takes_slot and self._is_private and worker.prompts:
+                worker.prompts.disown()
 
     async def stream(self, worker: Worker) -> Batches:
         self.answer = await self._ask(worker, self._preset)

@@ -8,9 +8,10 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import assert_never
 
-from backends.workers.prompts.keeper import CachedTurn
 from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
+from gateway.access.caller import Caller
 from gateway.chat.errors import Loop
 from gateway.chat.events import Begin, ClientEvent, Event, Finish, Recovery, Repair, Reply, Usage
 from gateway.chat.limits import check_size
@@ -21,7 +22,7 @@ from gateway.prepare.sampling import check_grammar_tokens
 from gateway.presets.model import Preset
 from gateway.routing.ticket import Claim
 from gateway.sandbox.parent import Sandbox
-from gateway.turn.caching import count_priming, manages_own_cache
+from gateway.turn.caching import as_asked
 from gateway.turn.checks import ReplyCheck
 from gateway.turn.choice import Choice
 from gateway.turn.ignored import report_ignored_fields
@@ -39,7 +40,9 @@ class ReplyJob(ABC):
     patience = math.inf
     """Seconds for which a call may be held back."""
 
-    def __init__(self, request: ChatRequest, sandbox: Sandbox, trace: Trace, prompts: int) -> None:
+    def __init__(
+        self, request: ChatRequest, sandbox: Sandbox, caller: Caller, trace: Trace, prompts: int
+    ) -> None:
         check_size(request)
         self.model = request.model
         self.streamed = request.stream
@@ -52,7 +55,9 @@ class ReplyJob(ABC):
         self._request = request
         """With the defaults of the preset that is being tried."""
         self._sandbox = sandbox
+        self._caller = caller
         self._trace = trace
+        self._slot: SlotTurn | None = None
         self._choices = prompts * request.choices
         self._running: Choice | None = None
         self._held: list[list[ClientEvent]] = []
@@ -67,8 +72,8 @@ class ReplyJob(ABC):
         """It asks nothing of the worker. The first call for a preset makes the claim."""
 
     @abstractmethod
-    async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
-        """Returns the prompt, if the worker's cache can keep track of it."""
+    async def _start(self, preset: Preset, worker: Worker) -> Prompt:
+        """Returns the prompt, for the worker's cache."""
 
     @abstractmethod
     def _new_choice(self, request: ChatRequest) -> Choice: ...
@@ -93,18 +98,20 @@ class ReplyJob(ABC):
     @asynccontextmanager
     async def started(self, preset: Preset, worker: Worker) -> AsyncIterator[None]:
         report_ignored_fields(self._request, worker, self._trace)
-        self._cached = CachedTurn()
-        prompt = await self._start(preset, worker)
-        if not prompt or not worker.prompts or manages_own_cache(self._request):
+        prompt, self._slot = await self._start(preset, worker), None
+        if not worker.prompts:
             yield
             return
-        async with worker.prompts.turn(prompt) as self._cached:
+        prompt = as_asked(prompt, self._request, self._caller)
+        async with worker.prompts.turn(prompt, self._trace.work) as self._slot:
             yield
 
     async def stream(self, worker: Worker) -> Batches:
         while self.choice < self._choices:
             running = self._running or self._begin_choice(self._choice_request())
-            batches = running.stream(worker, self._sandbox, self._trace.capture, self.patience)
+            batches = running.stream(
+                worker, self._slot, self._sandbox, self._trace.capture, self.patience
+            )
             try:
                 async with aclosing(batches):
                     async for batch in batches:
@@ -171,7 +178,10 @@ class ReplyJob(ABC):
         """Keep the trace up to date, and leave out the events that are only counted."""
         trace, events = self._trace, list[ClientEvent]()
         trace.first_token = trace.first_token or time.monotonic()
-        self._cached.tokens = self._cached.tokens or trace.usage.prompt
+        if self.choice == 0 and self._running and trace.work.cached is not None:
+            usage = self._running.generation.usage
+            usage.prompt = usage.prompt or trace.work.total
+            usage.cached = min(trace.work.cached, usage.prompt)
         for event in batch:
             if isinstance(event, Repair):
                 trace.repairs.append(event.kind)
@@ -180,8 +190,11 @@ class ReplyJob(ABC):
                 trace.recoveries.append(event.kind)
                 continue
             if isinstance(event, Finish):
-                if self.choice == 0:
-                    count_priming(event, self._cached)
+                if self.choice == 0 and trace.work.requests > 1 and trace.work.cached is not None:
+                    # The worker's own timings cover only one request of the turn.
+                    event.timings = event.timings | trace.work.timings
+                    if event.verbatim and "timings" in event.verbatim:
+                        event.verbatim["timings"] = event.timings
                 event.usage.output += self._discarded_tokens
                 event.repeats_prompt = self._repeats_prompt
                 trace.finishes.append(event)

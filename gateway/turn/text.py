@@ -2,13 +2,14 @@
 
 from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
+from gateway.access.caller import Caller
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.trace import Trace
 from gateway.dialects.plain import PlainText, TextRequest, schema_grammar
 from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox, schema_overrun
 from gateway.schemas.text import as_structured_outputs
-from gateway.turn.caching import plain_prompt
+from gateway.turn.caching import opaque_prompt, plain_prompt
 from gateway.turn.choice import Choice
 from gateway.turn.claims import text_claim
 from gateway.turn.model_text import vocabulary_of
@@ -16,8 +17,8 @@ from gateway.turn.reply import ReplyJob
 
 
 class TextJob(ReplyJob):
-    def __init__(self, text: TextRequest, sandbox: Sandbox, trace: Trace) -> None:
-        super().__init__(text.settings, sandbox, trace, len(text.prompts))
+    def __init__(self, text: TextRequest, sandbox: Sandbox, caller: Caller, trace: Trace) -> None:
+        super().__init__(text.settings, sandbox, caller, trace, len(text.prompts))
         self._text = text
 
     async def _prepare_for_preset(self, preset: Preset) -> None:
@@ -31,7 +32,7 @@ class TextJob(ReplyJob):
     async def _prepare_for_worker(self, preset: Preset, worker: Worker) -> None:
         """Plain text is the same for every worker."""
 
-    async def _start(self, preset: Preset, worker: Worker) -> Prompt | None:
+    async def _start(self, preset: Preset, worker: Worker) -> Prompt:
         self._vocabulary = vocabulary_of(worker, None)
         self._constraint: Json = {"grammar": self._grammar} if self._grammar else {}
         if self._grammar and worker.is_foreign:
@@ -40,7 +41,8 @@ class TextJob(ReplyJob):
             case TextRequest(path="/completion", prompts=[str(text)]):
                 return plain_prompt(text)
             case _:
-                return None
+                around = map(self._request.fields.get, ("input_extra", "input_prefix"))
+                return opaque_prompt([*around, self._text.prompts[-1]])
 
     def _new_choice(self, request: ChatRequest) -> Choice:
         prompt = self._text.prompts[self.choice // request.choices]

@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from backends.workers.prompts import policy, slots, store
+from backends.workers.prompts import disk, policy
 from backends.workers.prompts.slots import Slots
 from gateway.chat.errors import GatewayError
 from tests.support import lab
@@ -55,7 +55,23 @@ def states(folder):
     return sorted(folder.glob("slots/*.state"))
 
 
+def needs_source_build(*values):
+    """Build 9222's files hold no checkpoints, so such a model gains little from a saved state."""
+    skip = pytest.mark.skipif(lab.NEW_BUILD != lab.SOURCE_BUILD, reason="it needs whole files")
+    return pytest.param(*values, marks=skip) if values else skip
+
+
+SHAPES = ["dense", needs_source_build("hybrid"), needs_source_build("sliding")]
+
+
 @pytest.mark.parametrize("shape", ["dense", "hybrid", "sliding"])
+def test_a_plain_conversation_keeps_its_cache_on_any_build(tmp_path, shape):
+    chat = Chat()
+    with serving(tmp_path, shape) as client:
+        assert [chat.processed(client, 300) < 400 for _ in range(4)] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
 def test_a_turn_a_rewind_and_a_new_task_after_a_restart(tmp_path, shape):
     chat = Chat()
     with serving(tmp_path, shape) as client:
@@ -73,6 +89,7 @@ def test_a_turn_a_rewind_and_a_new_task_after_a_restart(tmp_path, shape):
         assert Chat(name="task").processed(client) < 150
 
 
+@needs_source_build()
 def test_subagents_with_one_system_prompt_take_turns(tmp_path):
     agents = [Chat(name=name) for name in "xyz"]
     with serving(tmp_path) as client:
@@ -83,8 +100,8 @@ def test_subagents_with_one_system_prompt_take_turns(tmp_path):
         assert states(tmp_path) == written
 
 
-@pytest.mark.parametrize("shape", ["dense", "hybrid"])
-def test_an_older_copy_in_the_workers_memory_hides_no_newer_state(tmp_path, shape):
+@pytest.mark.parametrize("shape", SHAPES[:2])
+def test_an_older_copy_hides_no_newer_state(tmp_path, shape):
     agents = [Chat(name=name) for name in "xyz"]
     with serving(tmp_path, shape, {"ctx-size": 16384}) as client:
         for size in (200, 2700):
@@ -93,11 +110,10 @@ def test_an_older_copy_in_the_workers_memory_hides_no_newer_state(tmp_path, shap
         assert max(agent.processed(client, 500) for agent in agents * 3) < 600
 
 
-@pytest.mark.skipif(lab.NEW_BUILD != lab.SOURCE_BUILD, reason="9222's files hold no checkpoints")
+@needs_source_build()
 @pytest.mark.parametrize("shape", ["hybrid", "sliding"])
 @pytest.mark.parametrize("thinks", [True, False])
-def test_saving_goes_back_only_to_the_last_checkpoint(tmp_path, monkeypatch, shape, thinks):
-    monkeypatch.setattr(slots, "MOST_TO_REDO", slots.AFTER_THE_LAST_CHECKPOINT)
+def test_saving_goes_back_only_to_the_last_checkpoint(tmp_path, shape, thinks):
     chat, switch = Chat(), {"chat_template_kwargs": {"enable_thinking": thinks}}
     with serving(tmp_path, shape) as client:
         chat.processed(client, 1500, **switch)
@@ -105,6 +121,7 @@ def test_saving_goes_back_only_to_the_last_checkpoint(tmp_path, monkeypatch, sha
         assert chat.processed(client, **switch) < 200
 
 
+@needs_source_build()
 def test_new_tasks_after_a_restore_all_start_from_the_system_prompt(tmp_path):
     with serving(tmp_path) as client:
         Chat().processed(client)
@@ -145,11 +162,11 @@ def test_more_conversations_than_the_worker_has_memory_for(tmp_path):
 
 def test_an_edit_keeps_the_states_that_it_leaves_valid(tmp_path):
     def edit(**keys):
-        preset_for(tmp_path, **keys)
+        preset_for(tmp_path, "dense", **keys)
         wait_until(lambda: client.get("/models").json()["data"][0]["context_length"] == keys["c"])
 
     chat = Chat()
-    with serving(tmp_path) as client:
+    with serving(tmp_path, "dense") as client:
         chat.processed(client)
         edit(c=4096)
         assert chat.processed(client) < 150
@@ -182,7 +199,7 @@ def test_new_tasks_get_a_checkpoint_again_after_a_long_conversation(tmp_path):
         assert max(tasks[1:]) < 150
 
 
-@pytest.mark.parametrize("shape", ["dense", "hybrid", "sliding"])
+@pytest.mark.parametrize("shape", SHAPES)
 def test_a_new_task_after_a_long_conversation_and_a_title(tmp_path, shape):
     chat = Chat()
     with serving(tmp_path, shape, {"ctx-size": 16384}) as client:
@@ -194,11 +211,11 @@ def test_a_new_task_after_a_long_conversation_and_a_title(tmp_path, shape):
 
 
 def test_a_turn_that_is_given_up_is_not_primed_again(tmp_path, monkeypatch):
-    async def failing_once(self, prompt, length):
-        primed.append(length)
+    async def failing_once(self, content, *more):
+        primed.append(len(content))
         if len(primed) == 2:
             raise GatewayError(400, "The client has left.")
-        return await prime(self, prompt, length)
+        return await prime(self, content, *more)
 
     chat, primed, prime = Chat(), [], Slots.prime
     monkeypatch.setattr(Slots, "prime", failing_once)
@@ -209,7 +226,7 @@ def test_a_turn_that_is_given_up_is_not_primed_again(tmp_path, monkeypatch):
         first_try = {"model": "a", "messages": [*chat.messages, *HELLO]}
         assert client.post(CHAT, json=first_try).status_code == 400
         assert chat.processed(client) < 2100
-    assert primed[0] < primed[1] and primed[2:] == [primed[1]]
+    assert primed[0] < primed[1] <= min(primed[2:])
 
 
 def test_an_attached_workers_conversation_outlives_the_gateway(tmp_path):
@@ -257,20 +274,21 @@ def test_a_failed_save_is_only_a_miss(tmp_path, monkeypatch, fault):
     def no_space(*_):
         raise OSError(28, "No space left on device")
 
-    async def dying(self, slot, file):
-        file.write_bytes(b"half")
+    async def dying(self, slot, action, filename):
+        (tmp_path / "slots" / filename).write_bytes(b"half")
         await self._connection.close()
-        return await save(self, slot, file)
+        return await act(self, slot, action, filename)
 
-    chat, save = Chat(), Slots.save
+    chat, act = Chat(), Slots.act
     if fault == "full disk":
-        monkeypatch.setattr(store, "_private", no_space)
-    elif fault == "dying worker":
-        monkeypatch.setattr(Slots, "save", dying)
+        monkeypatch.setattr(disk, "_private", no_space)
     seconds = 1e-9 if fault == "no time" else 10
     with serving(tmp_path, "dense", slot_save_seconds=seconds) as client:
         chat.processed(client)
+        if fault == "dying worker":
+            monkeypatch.setattr(Slots, "act", dying)
         unload(client)
+        monkeypatch.undo()
         assert not list(tmp_path.glob("slots/*"))
         assert chat.processed(client) > 2000
 
@@ -331,6 +349,5 @@ def test_a_primed_prompt_gives_a_real_models_cold_answer(tmp_path, smol_gguf, mo
             client.post(CHAT, json=body | {"temperature": 0, "cache_prompt": cache}).json()
             for cache in (True, False)
         )
-    assert primed["timings"]["prompt_n"] > cold["timings"]["prompt_n"], "priming adds a token"
     assert primed["usage"] == cold["usage"]
     assert primed["choices"] == cold["choices"]

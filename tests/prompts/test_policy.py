@@ -1,111 +1,87 @@
-"""The prompt cache's decisions, on random conversations."""
+"""Which slot a turn gets, without a worker."""
 
-import math
-from itertools import takewhile
-
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import random
 
 from backends.workers.prompts import policy
-from backends.workers.prompts.policy import Limits, Resident, Saved, before_turn
-from backends.workers.prompts.prompt import BLOCK, Prompt
+from backends.workers.prompts.policy import Moves, Wait
+from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.table import Index, Saved, Slot, State
 
-SIZES = st.sampled_from([5, 300, 1500, 4000])
-MESSAGES = st.lists(st.tuples(st.sampled_from("ab北"), SIZES), min_size=2, max_size=5)
-LIMITS = st.builds(Limits, st.booleans(), st.sampled_from([0, 9000, math.inf]), st.just(1e9))
-seeded = settings(derandomize=True, deadline=None, max_examples=150)
+SYSTEM = "s" * 4000
 
 
-def prompt_of(messages):
-    """A system prompt, and then user messages."""
-    texts = [f"<{letter * size}>" for letter, size in messages]
-    history = "".join(texts)
-    partings = tuple(sorted({len(texts[0]), len(history) - len(texts[-1])}))
-    return Prompt(history + "think", None, len(history), partings, asked=len(history))
+def prompt_of(*messages, **more):
+    text = SYSTEM + "".join(messages)
+    return Prompt(text, lambda *_: "", len(text), len(text), (len(SYSTEM),), **more)
 
 
-def resident_of(prompt, limits):
-    return Resident(prompt, before_turn(prompt, [], None, [], limits).resumes, prompt.stable, 1.0)
+def holding(number, prompt, done=None, **more):
+    end = prompt.mark(len(prompt.text) if done is None else done)
+    resumes = tuple(mark for mark in prompt.regular_marks if mark.length <= end.length)
+    state = State(prompt, resumes, end, tokens=end.length)
+    return Slot(number, prompt.owner, state, used=number + 1, **more)
 
 
-def saved_of(resident, seconds=1.0):
-    return Saved("name", resident.resumes, resident.size, seconds, 1)
+def choose(prompt, slots, saved=None, **more):
+    options = {"can_save": True, "needs_checkpoints": False, "may_wait": True} | more
+    return policy.choose(prompt, slots, saved, **options)
 
 
-PROMPTS = MESSAGES.map(prompt_of)
-WORLDS = st.tuples(PROMPTS, st.lists(PROMPTS, max_size=4), st.lists(PROMPTS, max_size=4), LIMITS)
+def test_a_conversation_goes_on_in_its_slot_and_nothing_is_saved():
+    slots = [holding(0, prompt_of("a" * 500)), holding(1, prompt_of("b" * 500)), Slot(2)]
+    assert choose(prompt_of("a" * 500, "more"), slots) == Moves(slots[0], False, None)
 
 
-def decided(world):
-    prompt, held, stored, limits = world
-    residents = [resident_of(each, limits) for each in held]
-    saved = [saved_of(resident_of(each, limits)) for each in stored]
-    in_slot = residents[-1] if residents else None
-    return residents, saved, before_turn(prompt, residents, in_slot, saved, limits)
+def test_a_conversation_with_the_same_beginning_is_saved_before_it_is_overwritten():
+    slots = [holding(0, prompt_of("a" * 500)), Slot(1)]
+    assert choose(prompt_of("b" * 500), slots) == Moves(slots[0], True, None)
 
 
-@seeded
-@given(PROMPTS, PROMPTS)
-def test_marks_find_the_common_beginning_to_within_a_block(one, other):
-    pairs = zip(one.text, other.text[: other.stable], strict=False)
-    common = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-    assert common - BLOCK < one.reach(other.regular_marks) <= common
+def test_what_cannot_be_saved_is_overwritten_only_for_a_greater_gain():
+    slots = [holding(0, prompt_of("a" * 9000)), Slot(1)]
+    assert choose(prompt_of("b"), slots, can_save=False).slot is slots[1]
 
 
-@seeded
-@given(WORLDS)
-def test_a_restore_is_the_longest_match(world):
-    prompt, (_, saved, moves) = world[0], decided(world)
-    if moves.restore:
-        longest = max(prompt.reach(state.resumes) for state in saved)
-        assert prompt.reach(moves.restore.resumes) == longest >= policy.WORTH_A_FILE
+def test_another_owners_state_is_of_no_use():
+    slots = [holding(0, prompt_of("a" * 500, owner="x")), Slot(1)]
+    assert choose(prompt_of("a" * 500, owner="y"), slots) == Moves(slots[1], False, None)
+    slots[0].activity, slots[0].cuts = "priming", [len(SYSTEM)]
+    assert isinstance(choose(prompt_of("a" * 500, owner="y"), slots), Moves)
 
 
-@seeded
-@given(WORLDS)
-def test_what_stays_fits_and_only_residents_move(world):
-    residents, _, moves = decided(world)
-    assert moves.continues not in moves.park
-    assert len(set(moves.park)) == len(moves.park)
-    assert set(moves.park) <= set(residents)
-    staying = set(residents) - {*moves.park, moves.continues}
-    assert sum(each.size for each in staying) <= world[3].room
+def test_a_turn_waits_for_a_beginning_that_is_being_processed():
+    leader = holding(0, prompt_of("a" * 500), done=0, activity="priming", cuts=[len(SYSTEM)])
+    assert choose(prompt_of("b"), [leader, Slot(1)]) == Wait(leader, len(SYSTEM))
 
 
-@seeded
-@given(WORLDS)
-def test_only_partings_are_primed_and_only_where_it_pays(world):
-    prompt, limits, (_, _, moves) = world[0], world[3], decided(world)
-    assert set(moves.prime) <= set(prompt.partings if limits.needs_checkpoints else ())
-    for before, cut in zip([0, *moves.prime], moves.prime, strict=False):
-        assert cut - before >= policy.WORTH_A_ROUND_TRIP
-    assert all(map(prompt.has, moves.resumes))
-    assert list(moves.resumes) == sorted(moves.resumes)
-    assert moves.resumes[-1].length == prompt.stable
+def test_a_turn_does_not_wait_for_much_more_than_it_gains():
+    long = prompt_of("a" * 90_000)
+    leader = holding(0, long, done=5000, activity="priming", cuts=[len(long.text)])
+    assert isinstance(choose(prompt_of("b"), [leader, Slot(1)], may_wait=False), Moves)
 
 
-@seeded
-@given(MESSAGES, SIZES, st.booleans())
-def test_an_ordinary_turn_moves_nothing(messages, size, needs_checkpoints):
-    limits = Limits(needs_checkpoints, 0, 1e9)
-    last = resident_of(prompt_of(messages), limits)
-    moves = before_turn(prompt_of([*messages, ("c", size)]), [last], last, [saved_of(last)], limits)
-    assert moves.continues is last
-    assert (moves.park, moves.clear, moves.restore, moves.prime) == ([], False, None, [])
+def test_the_idle_slot_that_was_used_first_gives_way():
+    slots = [holding(number, prompt_of(str(number))) for number in range(3)]
+    slots[0].activity = "answering"
+    assert policy.in_the_way(slots, capacity=13_000) is slots[1]
+    assert policy.in_the_way(slots, capacity=15_000) is None
 
 
-def test_a_subagent_does_not_cost_its_sibling_its_state():
-    limits = Limits(True, math.inf, 1e9)
-    first = resident_of(prompt_of([("a", 4000), ("b", 1500)]), limits)
-    moves = before_turn(prompt_of([("a", 4000), ("c", 1500)]), [first], first, [], limits)
-    assert (moves.park, moves.continues, moves.prime) == ([first], None, [])
+def test_the_index_finds_what_a_search_of_all_states_would():
+    dice, index, states = random.Random(0), Index(), []
 
+    def random_prompt():
+        return prompt_of(*(dice.choice("ab") * dice.choice([7, 300]) for _ in range(5)))
 
-def test_a_state_that_is_slower_to_move_than_to_compute_is_skipped():
-    prompt = prompt_of([("a", 4000), ("b", 300)])
-    fast, slow = Limits(False, 0, 1e6), Limits(False, 0, 1e3)
-    resident = resident_of(prompt, fast)
-    assert policy.is_worth_saving(resident, fast)
-    assert not policy.is_worth_saving(resident, slow)
-    assert before_turn(prompt, [], None, [saved_of(resident)], fast).restore
-    assert not before_turn(prompt, [], None, [saved_of(resident)], slow).restore
+    for number in range(60):
+        prompt = random_prompt()
+        *resumes, end = map(prompt.mark, sorted(dice.sample(range(1, len(prompt.text)), 3)))
+        states.append(Saved(str(number), dice.choice("xy"), tuple(resumes), end, None, 1, 1, 10))
+        index.add(states[-1])
+        if number % 3 == 0:
+            index.discard(states.pop(dice.randrange(len(states))))
+        prompt = random_prompt()
+        best = index.best("x", prompt, 0)
+        reaches = [state.reach(prompt) for state in states if state.scope == "x"]
+        assert (best.reach(prompt) if best else 0) == max(reaches, default=0)
+        assert index.size == 10 * len(states)

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.support import sessions
+from tests.support import lab, sessions
 from tests.support.sessions import tokens_over_floor
 
 CASES = {
@@ -18,5 +18,7 @@ CASES = {
 
 @pytest.mark.parametrize(("session", "shape"), CASES.values(), ids=CASES)
 def test_no_prompt_is_processed_twice(tmp_path, session, shape):
+    if lab.NEW_BUILD != lab.SOURCE_BUILD:
+        shape = "dense"  # Build 9222's files hold no checkpoints.
     # A count far below the floor would mean that the logs were misread.
     assert 0.9 <= tokens_over_floor(tmp_path, session, shape) <= 1.15

@@ -1,49 +1,43 @@
-"""The store of saved states, and which workers may share it."""
+"""The store of saved states on disk, and which workers may share it."""
 
 import asyncio
 import os
-import time
-
-import pytest
+import shutil
 
 from backends.cache import Cache
 from backends.workers.prompts import shape
-from backends.workers.prompts.policy import Saved
+from backends.workers.prompts.disk import DiskStore
 from backends.workers.prompts.prompt import Mark
-from backends.workers.prompts.store import StateStore
+from backends.workers.prompts.table import Saved
 
 KEY = "0" * 32
 
 
-def test_a_state_makes_room_by_replacing_its_own_earlier_one(tmp_path):
-    async def add(tokens, replaces=()):
-        with store.partial(KEY) as file:
-            file.write_bytes(bytes(10_000))
-            state = Saved("", (Mark(1, 1),), 0, 1, tokens)
-            await store.add(file, state, time.monotonic(), used=tokens, replaces=list(replaces))
-
-    async def fill():
+def fill(store, sizes):
+    async def add_all():
         await store.open()
-        for tokens in (1, 2, 3):
-            await add(tokens)
-        await add(4, replaces=store.states(KEY)[-1:])
+        for number, size in enumerate(sizes):
+            state = Saved(f"{KEY}.{number:016x}", KEY, (), Mark(1, number), None, number, 1, size)
+            if store.make_room(size):
+                (partial := store.folder / f"{state.name}.partial").write_bytes(bytes(size))
+                await store.add(partial, state)
 
-    store = StateStore(Cache(tmp_path), max_bytes=35_000, save_seconds=10)
-    asyncio.run(fill())
-    assert [state.tokens for state in store.states(KEY)] == [1, 2, 4]
+    asyncio.run(add_all())
+    return [state.tokens for state in store.index.states.values()]
 
 
-def test_a_size_that_has_used_up_the_time_is_not_tried_again(tmp_path):
-    async def save():
-        async with asyncio.timeout(store.save_seconds):
-            with store.timed(size):
-                await asyncio.Future()
+def test_the_oldest_states_make_room_unless_that_cannot_help(tmp_path):
+    store = DiskStore(Cache(tmp_path), max_bytes=3500, save_seconds=10)
+    assert fill(store, [1000, 1000, 1000, 1000, 4000]) == [1, 2, 3]
 
-    store, size = StateStore(Cache(tmp_path), max_bytes=1 << 40, save_seconds=0.05), 1 << 30
-    assert not store.would_take_too_long(size)
-    with pytest.raises(TimeoutError):
-        asyncio.run(save())
-    assert store.would_take_too_long(size) and not store.would_take_too_long(size // 100)
+
+def test_a_full_disk_drops_old_states(tmp_path, monkeypatch):
+    def usage(folder):
+        return real._replace(total=20_000, free=3500 - store.index.size)
+
+    store, real = DiskStore(Cache(tmp_path), 1 << 30, 10), shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    assert fill(store, [1000] * 4) == [2, 3]
 
 
 def test_llama_4_slides_unless_its_file_says_otherwise():
@@ -52,21 +46,25 @@ def test_llama_4_slides_unless_its_file_says_otherwise():
     assert not shape.needs_checkpoints(metadata | {"llama4.attention.sliding_window": 0}, {})
 
 
-def test_only_the_stores_own_files_are_deleted(tmp_path):
-    async def fill():
-        await store.open()
-        with store.partial(KEY) as file:
-            file.write_bytes(bytes(100))
-            await store.add(file, Saved("", (Mark(1, 1),), 0, 1, 1), 0, time.time(), [])
+def test_every_shard_decides_which_states_fit(tmp_path):
+    first, second = (tmp_path / f"m-0000{number}-of-00002.gguf" for number in (1, 2))
+    first.touch()
 
+    def key_with(content):
+        second.unlink(missing_ok=True)
+        second.write_bytes(content)
+        return shape.state_key("server", "b1", {"model": str(first)}, {})
+
+    assert key_with(b"a") != key_with(b"bb")
+
+
+def test_only_the_stores_own_files_are_deleted(tmp_path):
     theirs = {"notes.txt", "chat.bin", "mine.state", "mine.json", "old.partial", f"{KEY}.state"}
     ours = {f"{KEY}.{'1' * 16}.partial", f"{KEY}.0.1234abcd"}
     (folder := tmp_path / "slots").mkdir()
     for name in theirs | ours:
         (folder / name).write_bytes(bytes(10_000))
         os.utime(folder / name, (0, 0))
-    store = StateStore(Cache(tmp_path), max_bytes=1000, save_seconds=10)
-    asyncio.run(fill())
-    (state,) = store.states(KEY)
-    left = {path.name for path in folder.iterdir()}
-    assert left == theirs | {f"{state.name}.state", f"{state.name}.json"}
+    fill(DiskStore(Cache(tmp_path), max_bytes=1000, save_seconds=10), [100])
+    name = f"{KEY}.{0:016x}"
+    assert {path.name for path in folder.iterdir()} == theirs | {f"{name}.state", f"{name}.json"}

@@ -1,7 +1,9 @@
 """The prompt cache: keeps each conversation's state, so that no prompt is processed twice.
 
-llama-server keeps recent states in its own memory. `keeper` tracks which, makes checkpoints where
-prompts part, and moves states to and from `store` on disk. `policy` decides, without I/O, and
-`slots` does the talking. Whatever goes wrong here is only a cache miss: the worker is always sent
-the whole prompt, and compares its tokens with what it holds.
+The gateway names a slot in every request, so a slot's content changes only when we change it.
+Start with `cache`, which owns the table of slots. `policy` chooses a slot and the moves to make,
+without I/O. `slots` makes the requests, and `parking` moves states to `memory` or `disk` and back.
+
+Whatever goes wrong here is only a cache miss: the worker is always sent the whole prompt, and
+compares its tokens with those that the slot holds.
 """

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 
 from backends.programs.command import own_command
 from backends.threads import in_background
 from backends.workers.prompts import shape
-from backends.workers.prompts.ends import ExactEnds
-from backends.workers.prompts.keeper import PromptCache
+from backends.workers.prompts.cache import PromptCache
+from backends.workers.prompts.disk import DiskStore
+from backends.workers.prompts.memory import MemoryStore, memory_for_states
 from backends.workers.prompts.parking import Parking
 from backends.workers.prompts.slots import Slots
-from backends.workers.prompts.store import StateStore
+from backends.workers.prompts.turn import Model
 from backends.workers.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -25,35 +27,33 @@ def ways_out_with_a_projector() -> str:
 
 
 async def open_prompt_cache(
-    worker: Worker, store: StateStore | None, binary: str, options: Mapping[str, str]
+    worker: Worker, disk: DiskStore | None, binary: str, options: Mapping[str, str]
 ) -> PromptCache:
-    """Nothing is restored yet: a state is, when its conversation's next turn arrives."""
-    metadata = worker.info.metadata
-    is_dense = not shape.needs_checkpoints(metadata, options)
-    slides = not is_dense and not shape.is_recurrent(metadata)
-    slots = Slots(worker.connection, slides)
-    build = worker.props.raw.get("build_info")
+    """With a `disk`, the worker has no cache of its own, and the gateway owns its slots."""
+    props, metadata = worker.props, worker.info.metadata
+    build, is_server = props.raw.get("build_info"), worker.spec.engine != "python"
+    model = Model(
+        Slots(worker.connection),
+        props.context_size,
+        needs_checkpoints=is_server and shape.needs_checkpoints(metadata, options),
+        aborts_on_a_held_prompt=is_server and shape.aborts_on_a_held_prompt(build, metadata),
+        can_prime=is_server,
+    )
     parking = None
-    if store:
+    if disk:
         # The worker itself fetches some models, and their options name no file.
-        loaded = {"model": worker.props.raw.get("model_path", ""), **options}
+        loaded = {"model": props.raw.get("model_path", ""), **options}
         key = await in_background(lambda: shape.state_key(binary, build, loaded, metadata))
-        whole_files = shape.has_whole_files(build, metadata, options)
-        parking = Parking(slots, store, key, whole_files, is_dense)
-        has_projector = any(worker.props.raw.get("modalities", {}).values())
-        if has_projector and await parking.is_refused():
+        memory = MemoryStore(memory_for_states(options))
+        bytes_for = partial(shape.state_size, metadata, options)
+        parking = Parking(model.slots, disk, memory, key, bytes_for)
+        if any(props.raw.get("modalities", {}).values()) and await parking.is_refused():
             parking = None
             logger.warning(
-                "%s loses its prompt caches when it is unloaded, since this build of llama.cpp "
-                "cannot save them with a projector loaded. %s",
+                "%s keeps only the prompt caches that are in its slots, since this build of "
+                "llama.cpp cannot save them with a projector loaded. %s",
                 worker.spec.id,
                 ways_out_with_a_projector(),
             )
-    props, is_attached = worker.props, bool(worker.spec.urls)
-    cache = PromptCache(
-        slots, parking, metadata, options, props.context_size, props.slots, is_attached
-    )
-    cache.was_refused = bool(store) and not parking
-    if shape.may_abort_at_an_exact_end(build, metadata):
-        cache.exact_ends = ExactEnds(worker.connection, slots)
-    return cache
+    is_ours = disk is not None or not is_server
+    return PromptCache(model, props.slots, worker.shared_tokens, parking, is_ours=is_ours)

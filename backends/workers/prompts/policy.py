@@ -1,233 +1,163 @@
-"""What to restore, prime and park. States and costs go in, and moves come out."""
+"""Which slot a turn gets, and what is done first. The table goes in, and moves come out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from backends.workers.prompts.prompt import Mark, Prompt
+from backends.workers.prompts.table import Saved, Slot, State
 
 WORTH_A_FILE = 256
 """Characters. Fewer are processed faster than a file is opened."""
 WORTH_A_ROUND_TRIP = 1024
-MAX_RESIDENTS = 256
 RECENT_CHECKPOINTS = 14
 """A worker keeps 32, and makes about two for each that we know of."""
 MICRO_BATCH = 2048
-"""Characters. Of older checkpoints, newer builds keep the first: this far before a primed place."""
-# How llama-server picks a state for a prompt. It takes a slot that has this share of the prompt,
-# or else a state in its memory of which this share would be kept. The rest of the state is lost.
-SHARE_OF_PROMPT, SHARE_OF_STATE = 0.1, 0.25
-
-
-@dataclass(frozen=True, eq=False)
-class Resident:
-    """A conversation whose state the worker holds, as far as we know."""
-
-    prompt: Prompt
-    """Its last one."""
-    resumes: tuple[Mark, ...]
-    """Where the worker can continue from, shortest first."""
-    size: int
-    """Bytes, estimated."""
-    seconds: float
-    """What it would take to process again."""
-    used: float = 0
-    """The time of its last turn, as a file's times are given."""
+"""Characters. Of older checkpoints, a worker keeps the first, this far before the first cut."""
+REPLY_SHARE = 1 / 8
+"""Of a shared context, what is kept free ahead of each reply."""
 
 
 @dataclass(frozen=True)
-class Saved:
-    """A state in the store."""
-
-    name: str
-    resumes: tuple[Mark, ...]
-    size: int
-    seconds: float
-    tokens: int
-
-
-@dataclass(frozen=True)
-class Limits:
-    needs_checkpoints: bool
-    """The model's memory cannot be cut back to any token."""
-    room: float
-    """Bytes for states in the worker's memory."""
-    disk_speed: float
-    """Bytes a second."""
-    slots: int = 1
-    is_attached: bool = False
-    """The worker may hold conversations from before the gateway started."""
-    whole_files: bool = True
-    """A restored state has its checkpoints. Otherwise it can be continued once, from its end."""
-
-
-@dataclass
 class Moves:
-    """To be made in this order, before the prompt is sent."""
+    """Take this slot, save what it holds if `save` says so, and then restore a state into it."""
 
-    park: list[Resident] = field(default_factory=list)
-    """The worker is about to lose these. Each is saved if that pays, and then forgotten."""
-    clear: bool = False
-    """Have the worker put its slots' states aside, so that it spoils none for a worse match."""
-    bring: Resident | None = None
-    """Put this one in a slot. The worker would not take it from its memory for so little of it."""
-    restore: Saved | None = None
-    prime: list[int] = field(default_factory=list)
-    continues: Resident | None = None
-    """The turn takes this one's place."""
-    resumes: tuple[Mark, ...] = ()
-    """Of the state that the turn leaves."""
+    slot: Slot
+    save: bool
+    restore: Saved | None
 
 
-def before_turn(
+@dataclass(frozen=True)
+class Wait:
+    """Decide again when the table changes, since a busy slot has what the turn needs."""
+
+    slot: Slot | None = None
+    cut: int = 0
+    """The slot is priming, and is to be copied once it has got this far."""
+    characters: int = 0
+    """The slot may stay busy for long, so the wait must be short against processing these."""
+
+
+def choose(
     prompt: Prompt,
-    residents: Sequence[Resident],
-    in_slot: Resident | None,
-    saved: Sequence[Saved],
-    limits: Limits,
-) -> Moves:
-    """`residents` are oldest first. `in_slot` is the one that the worker ran last, if any."""
-    moves = Moves()
-    source = _best_resident(prompt, residents)
-    known = source.resumes if source else ()
-    moves.restore = _worth_restoring(prompt, prompt.reach(known), saved, limits)
-    if source and _continues(prompt, source):
-        moves.continues = source
-    elif source and not moves.restore and _would_be_taken(prompt, source):
-        moves.park.append(source)
-    if moves.restore:
-        known = moves.restore.resumes
-    elif source and source is not in_slot:
-        others = (other for other in residents if other is not source)
-        has_rival = any(_could_be_picked(prompt, other) for other in others)
-        moves.clear = has_rival or limits.needs_checkpoints
-    staying = [each for each in residents if each is not moves.continues and each not in moves.park]
-    if overflow := _overflow(staying, limits):
-        moves.park += overflow
-        moves.clear = not moves.restore  # Parking leaves one of them in a slot.
-    if not limits.room:
-        moves.clear = False  # The worker has nowhere to put a state aside.
-    is_put_aside = limits.room and (source is not in_slot or moves.clear)
-    if source and is_put_aside and not moves.restore and not _would_be_taken(prompt, source):
-        if source not in moves.park and _is_worth_bringing(prompt, source):
-            moves.bring = source
-        else:
-            known = ()
-    moves.resumes = prompt.regular_marks
-    if limits.needs_checkpoints:
-        kept = [mark for mark in known if prompt.has(mark)]
-        # Priming would cut back a state that the worker has and we do not know of.
-        may_be_held = limits.is_attached and not prompt.is_first_turn and not moves.continues
-        if not may_be_held:
-            moves.prime = _worth_priming(prompt, kept[-1].length if kept else 0)
-        if moves.restore and not limits.whole_files:
-            kept = []
-        made = map(prompt.mark, [*moves.prime, prompt.stable])
-        moves.resumes = _surviving(prompt, sorted({*kept, *made}))
-    return moves
+    slots: Sequence[Slot],
+    saved: Saved | None,
+    *,
+    can_save: bool,
+    needs_checkpoints: bool,
+    may_wait: bool,
+) -> Moves | Wait:
+    """`saved` is the best saved state that is worth restoring for this prompt."""
+    if prompt.slot is not None:
+        slots = [slots[prompt.slot % len(slots)]]
+    idle = [slot for slot in slots if slot.activity == "idle"]
+    if not idle:
+        return Wait()
+    if not prompt.may_reuse:
+        return _taking(_least_wanted(idle), prompt, None)
+    own = _best([slot for slot in idle if _is_continued(slot, prompt)], prompt)
+    best = _best(idle, prompt)
+    source = best if _reach(best, prompt) >= _reach(own, prompt) + WORTH_A_FILE else own
+    if saved and saved.reach(prompt) < _reach(source, prompt) + WORTH_A_FILE:
+        saved = None
+    have = saved.reach(prompt) if saved else _reach(source, prompt)
+    for slot in slots:
+        wait = _worth_waiting(slot, prompt, have, can_save, needs_checkpoints)
+        if wait and (may_wait or not wait.characters):
+            return wait
+    if saved or not source:
+        return _taking(own or _least_wanted(idle), prompt, saved)
+    spare = _least_wanted(idle)
+    if not can_save and _loss(source, prompt) - _loss(spare, prompt) > have:
+        source = spare
+    return _taking(source, prompt, None)
 
 
-def is_worth_saving(resident: Resident, limits: Limits) -> bool:
-    saving_and_restoring = 2 * resident.size / limits.disk_speed
-    return resident.prompt.stable >= WORTH_A_FILE and saving_and_restoring < resident.seconds
+def _taking(slot: Slot, prompt: Prompt, restore: Saved | None) -> Moves:
+    return Moves(slot, _loss(slot, prompt) >= WORTH_A_FILE, restore)
 
 
-def exact_cuts(resident: Resident) -> list[int]:
-    """Where to save a state, longest first, if a file can be continued only from its very end."""
-    prompt = resident.prompt
-    checkpoints = [mark.length for mark in resident.resumes]
-    cuts = [prompt.stable]
-    for parting in reversed(prompt.partings):
-        is_near = any(0 <= parting - length < WORTH_A_ROUND_TRIP for length in checkpoints)
-        if is_near and WORTH_A_ROUND_TRIP <= parting < cuts[-1]:
-            cuts.append(parting)
+def _is_continued(slot: Slot, prompt: Prompt) -> bool:
+    return slot.state is not None and slot.state.is_continued_by(prompt)
+
+
+def _reach(slot: Slot | None, prompt: Prompt) -> int:
+    return slot.state.reach(prompt) if slot and slot.state else 0
+
+
+def _best(slots: Sequence[Slot], prompt: Prompt) -> Slot | None:
+    return max(slots, key=lambda slot: (_reach(slot, prompt), slot.used), default=None)
+
+
+def _loss(slot: Slot, prompt: Prompt) -> int:
+    """How many characters of another conversation would be overwritten."""
+    if not slot.state or slot.state.is_continued_by(prompt):
+        return 0
+    return slot.state.end.length - prompt.shared_with(slot.state.prompt)
+
+
+def _least_wanted(idle: Sequence[Slot]) -> Slot:
+    return min(idle, key=lambda slot: (is_worth_saving(slot), slot.used))
+
+
+def is_worth_saving(slot: Slot) -> bool:
+    return slot.state is not None and slot.state.end.length >= WORTH_A_FILE
+
+
+def _worth_waiting(
+    slot: Slot, prompt: Prompt, have: int, can_save: bool, needs_checkpoints: bool
+) -> Wait | None:
+    if slot.activity == "idle" or not slot.state:
+        return None
+    soon_free = slot.state if slot.activity == "moving" else slot.being_saved
+    if soon_free and soon_free.reach(prompt) - have >= WORTH_A_FILE:
+        return Wait(slot)
+    shared, done = prompt.shared_with(slot.state.prompt), slot.state.end.length
+    if slot.cuts and can_save and shared:
+        # A pause that is planned anyway is better than a new one just after it.
+        near = [cut for cut in slot.cuts if 0 <= shared - cut < WORTH_A_ROUND_TRIP]
+        cut = near[-1] if near else min(shared, slot.cuts[-1])
+        pause = next(place for place in slot.cuts if place >= cut)
+        if needs_checkpoints and not near:
+            cut, pause = (cut, cut) if cut > done else (prompt.reach(slot.state.resumes), pause)
+        # What the slot processes beyond the cut is of no use to this turn, and only holds it up.
+        if cut - have >= max(WORTH_A_ROUND_TRIP, pause - max(cut, done)):
+            return Wait(slot, cut)
+    # The slot's turn may be about to end, or its client may have given up and be trying again.
+    gain = (shared if _is_continued(slot, prompt) else slot.state.reach(prompt)) - have
+    return Wait(slot, characters=gain) if gain >= WORTH_A_ROUND_TRIP else None
+
+
+def cuts_for(state: State, *, may_share: bool, needs_checkpoints: bool) -> list[int]:
+    """Where to pause in a prompt, which makes a checkpoint and lets others copy the state."""
+    prompt = state.prompt
+    if not (prompt.for_worker and prompt.may_reuse and (may_share or needs_checkpoints)):
+        return []
+    cuts, last = [], state.resumes[-1].length if state.resumes else 0
+    for place in (*prompt.boundaries, *([prompt.asked] if may_share else [])):
+        if place - last >= WORTH_A_ROUND_TRIP and state.end.length < place < len(prompt.text):
+            cuts.append(last := place)
     return cuts
 
 
-def is_saved(end: Mark, saved: Sequence[Saved]) -> bool:
-    return any(state.resumes[-1] == end for state in saved)
-
-
-def outdated(prompt: Prompt, saved: Sequence[Saved], keep: Sequence[int]) -> list[Saved]:
-    """The conversation's earlier states, less those that end at one of `keep`."""
-    return [
-        state
-        for state in saved
-        if prompt.has(state.resumes[-1]) and state.resumes[-1].length not in keep
-    ]
-
-
-def _best_resident(prompt: Prompt, residents: Sequence[Resident]) -> Resident | None:
-    """The prompt's own conversation, or else the most recent of those that match about as well."""
-    reaches = {resident: _shared(prompt, resident) for resident in reversed(residents)}
-    best = max(reaches.values(), default=0)
-    close = [each for each, reach in reaches.items() if reach and best - reach < WORTH_A_FILE]
-    own = [each for each in close if prompt.has(each.prompt.mark(each.prompt.asked))]
-    return next(iter(own or close), None)
-
-
-def _shared(prompt: Prompt, resident: Resident) -> int:
-    return prompt.reach(resident.prompt.regular_marks)
-
-
-def _continues(prompt: Prompt, resident: Resident) -> bool:
-    """Whether taking its state loses nothing that will be wanted again."""
-    earlier = resident.prompt
-    if earlier.stable - _shared(prompt, resident) < WORTH_A_ROUND_TRIP:
-        return True
-    is_next_turn = earlier.asked > 0 and prompt.has(earlier.mark(earlier.asked))
-    return is_next_turn and _would_be_taken(prompt, resident)
-
-
-def _would_be_taken(prompt: Prompt, resident: Resident) -> bool:
-    return _shared(prompt, resident) >= SHARE_OF_STATE * resident.prompt.stable
-
-
-def _could_be_picked(prompt: Prompt, resident: Resident) -> bool:
-    return _shared(prompt, resident) >= SHARE_OF_PROMPT * len(prompt.text)
-
-
-def _is_worth_bringing(prompt: Prompt, resident: Resident) -> bool:
-    gain = prompt.reach(resident.resumes)
-    return gain >= WORTH_A_ROUND_TRIP and _could_be_picked(prompt, resident)
-
-
-def _worth_restoring(
-    prompt: Prompt, held: int, saved: Sequence[Saved], limits: Limits
-) -> Saved | None:
-    def seconds_gained(state: Saved) -> float:
-        gain = prompt.reach(state.resumes) - held
-        if gain < WORTH_A_FILE:
-            return 0
-        return state.seconds * gain / state.resumes[-1].length - state.size / limits.disk_speed
-
-    paying = [state for state in saved if seconds_gained(state) > 0]
-    return max(paying, key=lambda state: (prompt.reach(state.resumes), -state.size), default=None)
-
-
-def _worth_priming(prompt: Prompt, start: int) -> list[int]:
-    cuts = []
-    for parting in prompt.partings:
-        if parting - start >= WORTH_A_ROUND_TRIP and parting < prompt.stable:
-            cuts.append(start := parting)
-    return cuts
-
-
-def _surviving(prompt: Prompt, checkpoints: list[Mark]) -> tuple[Mark, ...]:
+def with_checkpoint(prompt: Prompt, resumes: Sequence[Mark], length: int) -> tuple[Mark, ...]:
+    """The checkpoints that are left once the worker has made another."""
+    checkpoints = sorted({*resumes, prompt.mark(length)})
     recent = checkpoints[-RECENT_CHECKPOINTS:]
-    first = prompt.partings[0] - MICRO_BATCH if prompt.partings else 0
+    first = prompt.boundaries[0] - MICRO_BATCH if prompt.boundaries else 0
     if recent != checkpoints and 0 < first < recent[0].length:
         return (prompt.mark(first), *recent)
     return tuple(recent)
 
 
-def _overflow(residents: Sequence[Resident], limits: Limits) -> list[Resident]:
-    """Those that the worker will have no room for, newest first."""
-    if not limits.room:
-        # They stay in the slots. When those run out, parking one changes which is taken next.
-        return list(reversed(residents)) if len(residents) >= limits.slots else []
-    leaving, room = [], limits.room
-    for count, resident in enumerate(reversed(residents), 1):
-        room -= resident.size
-        if room < 0 or count >= MAX_RESIDENTS:
-            leaving.append(resident)
-    return leaving
+def in_the_way(slots: Sequence[Slot], capacity: int) -> Slot | None:
+    """The idle slot to empty next, if the turns that run would otherwise lack room.
+
+    The worker would empty idle slots by itself, but without saving them.
+    """
+    held = [(slot, slot.state.tokens) for slot in slots if slot.state]
+    running = sum(slot.activity in ("priming", "answering") for slot in slots)
+    needed = sum(tokens for _, tokens in held) + running * capacity * REPLY_SHARE
+    idle = [slot for slot, _ in held if slot.activity == "idle"]
+    if not capacity or needed <= capacity or not idle:
+        return None
+    return min(idle, key=lambda slot: slot.used)

@@ -1,5 +1,6 @@
 """A prompt as the cache sees it, and the marks by which its beginnings are recognised."""
 
+import os
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ BLOCK = 256
 
 
 class Mark(NamedTuple):
-    """The beginning of a text. It does not hold the text."""
+    """The beginning of a text, without the text itself."""
 
     length: int
     checksum: int
@@ -22,24 +23,25 @@ class Mark(NamedTuple):
 class Prompt:
     text: str
     """Each image stands in it as a text that differs from image to image."""
-    for_worker: Callable[[int, str], Any]
-    """Its first so many characters and then a suffix, in the form that /completion takes."""
+    for_worker: Callable[[int, str], Any] | None
+    """The first so many characters and then a suffix, in the form that /completion takes.
+
+    None if `text` only identifies the prompt, which then cannot be sent in parts.
+    """
     stable: int
-    """How much of it the conversation's next turn will repeat."""
-    partings: tuple[int, ...] = ()
-    """Where other prompts are likely to part from it, in order."""
-    asked: int = 0
+    """The end, less an opened thought, which a later prompt may leave out."""
+    asked: int
     """The end of the last user message. A prompt that has this much continues the conversation."""
+    boundaries: tuple[int, ...] = ()
+    """Offsets of the message boundaries at which to make checkpoints, in order."""
     is_first_turn: bool = True
-    """The model has not spoken in it."""
-
-    @property
-    def whole(self) -> Any:
-        return self.for_worker(len(self.text), "")
-
-    def beginning(self, length: int) -> "Prompt":
-        partings = tuple(place for place in self.partings if place < length)
-        return Prompt(self.text[:length], self.for_worker, length, partings)
+    owner: str = ""
+    """A state is reused only by prompts with the same owner."""
+    is_private: bool = False
+    """There are other owners."""
+    slot: int | None = None
+    """The one that the client asked for."""
+    may_reuse: bool = True
 
     def mark(self, length: int) -> Mark:
         block = length // BLOCK
@@ -50,16 +52,22 @@ class Prompt:
         return mark.length <= len(self.text) and self.mark(mark.length) == mark
 
     def reach(self, marks: Sequence[Mark]) -> int:
-        """The longest of these that it begins with. They are of one text, shortest first."""
+        """The length of the longest mark that it has. The marks are of one text, shortest first."""
         count = bisect_left(marks, True, key=lambda mark: not self.has(mark))
         return marks[count - 1].length if count else 0
 
+    def shared_with(self, other: "Prompt") -> int:
+        """The length of the beginning that both have. Another owner's prompt shares nothing."""
+        if other.owner != self.owner:
+            return 0
+        start = self.reach(other.regular_marks)
+        blocks = [prompt.text[start : start + BLOCK] for prompt in (self, other)]
+        return start + len(os.path.commonprefix(blocks))  # noqa: RUF071
+
     @cached_property
     def regular_marks(self) -> tuple[Mark, ...]:
-        """Up to the stable end, which is the last."""
-        blocks = range(1, (self.stable - 1) // BLOCK + 1)
-        marks = (Mark(block * BLOCK, self._checksums[block]) for block in blocks)
-        return (*marks, self.mark(self.stable))
+        blocks = range(1, len(self.text) // BLOCK + 1)
+        return tuple(Mark(block * BLOCK, self._checksums[block]) for block in blocks)
 
     @cached_property
     def _checksums(self) -> list[int]:

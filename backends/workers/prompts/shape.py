@@ -1,16 +1,16 @@
 """What a model's state depends on: which workers can share it, and how large it is."""
 
 import hashlib
-import math
 import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from backends.placement.estimate import footprint, number
+from backends.gguf.whole import gguf_paths
+from backends.placement.estimate import footprint
 from backends.programs.flags import known_flags
+from backends.workers.files import Stamp, named_paths
 
-_FILE_OPTIONS = ("model", "mmproj", "model-draft", "lora", "lora-scaled", "control-vector")
 # The flags that change a state's values or its layout. One that we do not know may, too.
 _BEARS_ON_STATE = re.compile(
     r"model|mmproj|lora|control-vector|cache-type|rope|yarn|flash-attn|swa-full|override-kv"
@@ -20,10 +20,7 @@ _RECURRENT_KEYS = re.compile(r"\.(ssm\.|wkv\.|shortconv\.|kda\.|full_attention_i
 _SLIDE_BY_DEFAULT = ("llama4", "gemma2")
 """llama.cpp gives these a window when their GGUF names none."""
 _RECENT_BUILD = 12651
-"""The oldest that we know to save checkpoints, and to take a prompt that it holds whole."""
-_DEFAULT_ROOM_MIB = 8192
-_USABLE_ROOM = 0.75
-"""Our sizes are estimates, and the worker also keeps replies and short prompts."""
+"""The oldest that we know to take a prompt that a recurrent model holds whole."""
 
 
 def state_key(
@@ -37,39 +34,27 @@ def state_key(
     }
     if any(key.endswith("rope.scaling.original_context_length") for key in metadata):
         bearing["ctx-size"] = options.get("ctx-size", "")  # It may choose the RoPE factors.
-    named = (part for name in _FILE_OPTIONS for part in re.split("[,:]", options.get(name, "")))
-    files = [os.stat(path) for path in (binary, *named) if os.path.exists(path)]
-    versions = [(status.st_size, status.st_mtime_ns) for status in files]
+    weights = {name: value for name, value in options.items() if name != "chat-template-file"}
+    paths = sorted({binary, *named_paths(weights), *gguf_paths(weights)})
+    versions = [Stamp.of(os.stat(path)) for path in paths if os.path.exists(path)]
     identity = repr((binary, build, versions, sorted(bearing.items())))
     return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
-def is_recurrent(metadata: Mapping[str, Any]) -> bool:
-    return any(map(_RECURRENT_KEYS.search, metadata))
+def _may_be_recurrent(metadata: Mapping[str, Any]) -> bool:
+    """A worker on another machine does not say what its model is."""
+    return "general.architecture" not in metadata or any(map(_RECURRENT_KEYS.search, metadata))
 
 
-def has_whole_files(
-    build: object, metadata: Mapping[str, Any], options: Mapping[str, str]
-) -> bool | None:
-    """Whether one file serves every place that the worker's own state does. None: try it."""
-    if not needs_checkpoints(metadata, options) or _is_recent(build):
-        return True
-    # To try a sliding window would take a prompt that is longer than the window.
-    return None if is_recurrent(metadata) else False
-
-
-def may_abort_at_an_exact_end(build: object, metadata: Mapping[str, Any]) -> bool:
-    return is_recurrent(metadata) and not _is_recent(build)
-
-
-def _is_recent(build: object) -> bool:
+def aborts_on_a_held_prompt(build: object, metadata: Mapping[str, Any]) -> bool:
     numbered = re.match(r"b([0-9]{1,9})\b", str(build))
-    return numbered is not None and int(numbered[1]) >= _RECENT_BUILD
+    is_recent = numbered is not None and int(numbered[1]) >= _RECENT_BUILD
+    return _may_be_recurrent(metadata) and not is_recent
 
 
 def needs_checkpoints(metadata: Mapping[str, Any], options: Mapping[str, str]) -> bool:
     """Recurrent layers, and a sliding window, forget what came before their last token."""
-    if is_recurrent(metadata):
+    if _may_be_recurrent(metadata):
         return True
     architecture = metadata.get("general.architecture")
     window = metadata.get(
@@ -78,20 +63,10 @@ def needs_checkpoints(metadata: Mapping[str, Any], options: Mapping[str, str]) -
     return bool(window) and options.get("swa-full") != "true"
 
 
-def state_size(
-    metadata: Mapping[str, Any], options: Mapping[str, str], tokens: int, checkpoints: int
-) -> int:
-    def cache_for(context: int) -> int:
-        types = {name: value for name, value in options.items() if name.startswith("cache-type")}
-        return footprint(metadata, 0, types | {"ctx-size": str(context), "parallel": "1"}).cache
-
+def state_size(metadata: Mapping[str, Any], options: Mapping[str, str], tokens: int) -> int:
+    """An estimate that leaves out checkpoints. It serves until the worker has reported a size."""
+    types = {name: value for name, value in options.items() if name.startswith("cache-type")}
     try:
-        return cache_for(max(tokens, 1)) + checkpoints * cache_for(1)
+        return footprint(metadata, 0, types | {"ctx-size": str(tokens or 1), "parallel": "1"}).cache
     except (LookupError, TypeError, ValueError, ArithmeticError):
         return 0
-
-
-def room_for_states(options: Mapping[str, str]) -> float:
-    if options.get("cache-ram") == "-1":
-        return math.inf
-    return _USABLE_ROOM * (number(options, "cache-ram", _DEFAULT_ROOM_MIB) << 20)
