@@ -63,8 +63,9 @@ def test_a_turn_does_not_wait_for_much_more_than_it_gains():
 def test_the_idle_slot_that_was_used_first_gives_way():
     slots = [holding(number, prompt_of(str(number))) for number in range(3)]
     slots[0].activity = "answering"
-    assert policy.in_the_way(slots, capacity=13_000) is slots[1]
-    assert policy.in_the_way(slots, capacity=15_000) is None
+    assert policy.in_the_way(slots, 13_000, lambda state: False) is slots[1]
+    assert policy.in_the_way(slots, 15_000, lambda state: False) is None
+    assert policy.in_the_way(slots, 15_000, lambda state: True) is slots[1]
 
 
 def test_the_index_finds_what_a_search_of_all_states_would():

@@ -52,6 +52,8 @@ class PromptCache:
         self._slots = [Slot(number, None if is_ours else UNKNOWN_OWNER) for number in range(slots)]
         self._unnamed = [] if is_ours else [Slot(None) for _ in range(max(slots, REMEMBERED))]
         self._turns = 0
+        self._turn_seconds = 0.0
+        """A running mean of the time for which a turn holds its slot."""
         self._change = asyncio.Event()
         self._primings: dict[Slot, asyncio.Timeout] = {}
         self._making_room = asyncio.Lock()
@@ -63,6 +65,7 @@ class PromptCache:
         self._turns += 1
         try:
             moves = await self._choose(prompt)
+            began = time.monotonic()
             turn = SlotTurn(moves.slot, prompt, self.model, work)
             turn.on_growth = lambda: self._in_background(self._make_room)
             with self._holding(moves.slot):
@@ -74,6 +77,7 @@ class PromptCache:
                 finally:
                     turn.end()
                     moves.slot.used = time.monotonic()
+                    self._turn_seconds += (moves.slot.used - began - self._turn_seconds) / 2
         finally:
             self._turns -= 1
             if not self._turns and any(slot.next_prompt for slot in self._slots):
@@ -215,16 +219,24 @@ class PromptCache:
                 await parking.save(slot.number, state, is_shared=True)
 
     async def _make_room(self) -> None:
-        if not self.parking or not policy.in_the_way(self._slots, self._shared_tokens):
+        if not self.parking or not self._in_the_way():
             return
         async with self._making_room:
-            while slot := policy.in_the_way(self._slots, self._shared_tokens):
+            while slot := self._in_the_way():
                 with self._holding(slot):
                     if slot.state and policy.is_worth_saving(slot):
                         await self.parking.save(slot.number, slot.state)
                     slot.state = slot.next_prompt = None
                     with only_a_miss("erase"):
                         await self.model.slots.act(slot.number, "erase")
+
+    def _in_the_way(self) -> Slot | None:
+        def is_cheap_to_move(state: State) -> bool:
+            if not self.parking or not self.parking.has_memory:
+                return False
+            return 2 * self.parking.seconds_to_copy(state) < SMALL_SHARE * self._turn_seconds
+
+        return policy.in_the_way(self._slots, self._shared_tokens, is_cheap_to_move)
 
     async def _read_ahead(self) -> None:
         await asyncio.sleep(IDLE_SECONDS)

@@ -1,6 +1,6 @@
 """Which slot a turn gets, and what is done first. The table goes in, and moves come out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from backends.workers.prompts.prompt import Mark, Prompt
@@ -15,6 +15,9 @@ MICRO_BATCH = 2048
 """Characters. Of older checkpoints, a worker keeps the first, this far before the first cut."""
 REPLY_SHARE = 1 / 8
 """Of a shared context, what is kept free ahead of each reply."""
+MANY_TOKENS = 512
+SIDE_REQUEST_SHARE = 1 / 4
+"""Of a conversation's tokens, the most that a request such as one for its title has."""
 
 
 @dataclass(frozen=True)
@@ -149,15 +152,22 @@ def with_checkpoint(prompt: Prompt, resumes: Sequence[Mark], length: int) -> tup
     return tuple(recent)
 
 
-def in_the_way(slots: Sequence[Slot], capacity: int) -> Slot | None:
-    """The idle slot to empty next, if the turns that run would otherwise lack room.
+def in_the_way(
+    slots: Sequence[Slot], capacity: int, is_cheap_to_move: Callable[[State], bool]
+) -> Slot | None:
+    """The idle slot to empty next, where all slots share a context of `capacity` tokens.
 
-    The worker would empty idle slots by itself, but without saving them.
+    A worker that lacks room would empty one by itself, but without saving it. Even with room, idle
+    tokens slow the others down, so they leave if that is cheap and more than a side request runs.
     """
-    held = [(slot, slot.state.tokens) for slot in slots if slot.state]
-    running = sum(slot.activity in ("priming", "answering") for slot in slots)
-    needed = sum(tokens for _, tokens in held) + running * capacity * REPLY_SHARE
-    idle = [slot for slot, _ in held if slot.activity == "idle"]
-    if not capacity or needed <= capacity or not idle:
-        return None
-    return min(idle, key=lambda slot: slot.used)
+    held = [(slot, slot.state) for slot in slots if slot.state and capacity]
+    running = [state.tokens for slot, state in held if slot.activity in ("priming", "answering")]
+    needed = sum(state.tokens for _, state in held) + len(running) * capacity * REPLY_SHARE
+
+    def is_a_drag(state: State) -> bool:
+        is_large = MANY_TOKENS <= state.tokens <= sum(running) / SIDE_REQUEST_SHARE
+        return is_large and is_cheap_to_move(state)
+
+    idle = ((slot, state) for slot, state in held if slot.activity == "idle")
+    leaving = [slot for slot, state in idle if needed > capacity or is_a_drag(state)]
+    return min(leaving, key=lambda slot: slot.used, default=None)
