@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
 # Each of these starts a whole stack, a browser or many gateways, or has much to compute.
-SLOW := tests/deploy tests/cluster/test_nodes.py tests/prompts/test_sessions.py \
-	tests/dialects/test_replays.py tests/sharing/test_costly_inputs.py tests/stores/test_pulling.py \
-	tests/fronting/test_real_ollama.py tests/cli/test_probe_real_model.py tests/console \
-	tests/sharing/test_faults.py tests/sharing/test_context.py tests/prompts/test_keeping.py \
-	tests/dialects/test_families_live.py tests/sharing/test_continuing.py \
-	tests/stores/test_discovery.py tests/routing/test_supervision.py \
-	tests/routing/test_slow_loads.py tests/routing/test_bad_edits.py tests/stores/test_modelfiles.py
+SLOW := tests/deploy tests/cluster/test_nodes.py tests/backends/workers/prompts/test_sessions.py \
+	tests/dialects/test_replays.py tests/sandbox/test_costly_inputs.py tests/backends/stores/test_pulling.py \
+	tests/dialects/test_real_ollama.py tests/cli/test_probe_real_model.py tests/console \
+	tests/routing/test_faults.py tests/routing/test_shared_context.py tests/backends/workers/prompts/test_keeping.py \
+	tests/dialects/test_families_live.py tests/turn/test_resuming.py \
+	tests/backends/stores/test_discovery.py tests/routing/test_supervision.py \
+	tests/routing/test_slow_loads.py tests/routing/test_bad_edits.py tests/backends/stores/test_modelfiles.py
 
 .PHONY: bench docs run test test-all test-slow test-source lint
 

@@ -4,9 +4,9 @@ It never imports `gateway`, and is handed its settings, such as a `Cache`. Each 
 import only those below it, and `engine` stands apart. Start with `workers.worker`.
 
     workers
-    placement
+    placement  stores
     hub  programs
     gguf  hardware
     job
-    cache  errors  spec  threads
+    cache  errors  spec  threads  transport  work
 """

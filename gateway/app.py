@@ -15,7 +15,8 @@ from litestar.types import Scope
 from gateway.access.caller import Caller
 from gateway.access.origins import Origins
 from gateway.access.redaction import error_for
-from gateway.apis import library, model_events, requests, status, upstream, workers
+from gateway.apis import model_events, status, upstream
+from gateway.apis.admin import library, requests, workers
 from gateway.apis.anthropic import routes as anthropic
 from gateway.apis.ollama import routes as ollama
 from gateway.apis.openai_chat import routes as openai_chat

@@ -12,7 +12,7 @@ from gateway.abilities import Abilities, abilities_of
 from gateway.access.caller import Caller
 from gateway.access.redaction import cause_for
 from gateway.chat.errors import GatewayError, bad_request
-from gateway.chat.trace import Trace
+from gateway.observe.trace import Trace
 from gateway.presets.catalog import Catalog
 from gateway.presets.dialect import dialect_of
 from gateway.presets.model import Preset

@@ -1,7 +1,7 @@
 """The messages, parts, calls and tools that every API decodes to.
 
 A message is generic in its content. A `Message` holds what the client sent, which may be parts.
-A `TextMessage` has been through `gateway.prepare.messages`, and holds one text.
+A `TextMessage` has been through `gateway.prompt.history.normalise`, and holds one text.
 
 These are Structs because each request is pickled to the sandbox, where dataclasses are slow.
 """
@@ -28,7 +28,7 @@ class Audio(Struct):
 
 
 class File(Struct):
-    """Any other attachment. `gateway.prepare.attachments` makes text or an image of it."""
+    """Any other attachment. `gateway.prompt.history.attachments` makes text or an image of it."""
 
     name: str = ""
     source: str = ""

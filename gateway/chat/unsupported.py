@@ -1,14 +1,11 @@
 """What a request asks for that cannot work on a local model."""
 
-import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
-from gateway.chat.trace import Trace
 
-logger = logging.getLogger(__name__)
 BOOKKEEPING = (
     *("metadata", "user", "safety_identifier", "service_tier", "stream_options"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "cache_control"),
@@ -37,27 +34,6 @@ def _asks_for_something(value: Any, path: list[str]) -> bool:
 def refuse_fields(body: Json, names: Iterable[str]) -> None:
     for name in asked_for(body, names):
         raise refusal("field", name, name)
-
-
-def leave_out_unread(body: Json, read: Collection[str], inner: Iterable[str], trace: Trace) -> None:
-    """Warn of each field that is not `read`, and of the `inner` ones of those that are.
-
-    A field that an API gains later is thus never ignored in silence.
-    """
-    unread = [name for name in body if name not in read and name not in BOOKKEEPING]
-    if names := asked_for(body, [*unread, *inner]):
-        left_out(trace, "field" if len(names) == 1 else "fields", ", ".join(names))
-
-
-def left_out(trace: Trace, what: str, name: object) -> None:
-    """The request still makes sense without it."""
-    logger.warning(
-        "request %s: left out the %s %r, which cannot work on a local model",
-        trace.id,
-        what,
-        str(name)[:400],
-    )
-    trace.repairs.append("left_out")
 
 
 def refusal(what: str, name: object, param: str) -> GatewayError:

@@ -15,10 +15,10 @@ from backends.stores.every import discover
 from backends.stores.found import Found
 from gateway.cli.options import read_settings
 from gateway.cli.terminal import printable
-from gateway.dialects.jinja import inputs_of
-from gateway.prepare.thinking import SWITCHES
 from gateway.presets.configured import FOUND_CONTEXT
 from gateway.presets.starter import starter_preset
+from gateway.prompt.template.jinja import inputs_of
+from gateway.prompt.template.thinking import SWITCHES
 
 HEADER = f"""\
 ; The models that were found on this machine. Their files stay where they are.

@@ -13,13 +13,13 @@ from backends.workers.model_info import with_preset_template
 from gateway.access.caller import Caller
 from gateway.apis.openai_chat.decode import decode
 from gateway.chat.request import ChatRequest, Json
-from gateway.chat.trace import Trace
 from gateway.cli.client import Client, NoGateway, with_client
 from gateway.cli.options import MODEL_SETTINGS, read_settings, setting_options
 from gateway.core import Gateway
-from gateway.dialects.plan import make_plan
-from gateway.prepare.defaults import apply_profile
+from gateway.observe.trace import Trace
 from gateway.presets.configured import configured_catalog, names_no_models
+from gateway.prompt.defaults import apply_profile
+from gateway.prompt.make import make_plan
 from gateway.settings import Settings
 from gateway.turn.explain import Explanation, explain, explanation
 from gateway.turn.model_text import model_text

@@ -13,15 +13,15 @@ from backends.programs.binaries import default_binary_for, find_binary
 from gateway.access.origins import is_loopback
 from gateway.access.token_file import TokenFile
 from gateway.app import create_app
-from gateway.cli import server
 from gateway.cli.banner import print_banner
 from gateway.cli.options import read_settings, setting_options
-from gateway.cli.tls import server_context
 from gateway.core import Gateway
 from gateway.observe.log import set_up_logging
 from gateway.presets.catalog import REPOSITORY, Catalog, reference_of
 from gateway.presets.configured import configured_catalog
 from gateway.settings import Settings, state_folder
+from gateway.web import server
+from gateway.web.tls import server_context
 
 logger = logging.getLogger(__name__)
 

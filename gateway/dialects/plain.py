@@ -8,11 +8,11 @@ import msgspec
 from backends.errors import WorkerLost
 from gateway.chat.events import Event, Finish, FinishReason, Logprobs, Text, Usage, Verbatim
 from gateway.chat.request import ChatRequest, Json
-from gateway.dialects.completion import as_one_prompt, completion_fields
 from gateway.dialects.generation import Step, broken_stream, may_lose_grammar, refusal_in
-from gateway.dialects.grammar import eager_grammar
+from gateway.dialects.rendered.completion import as_one_prompt, completion_fields
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.families.table import PLAIN
+from gateway.prompt.grammar.turn import eager_grammar
 from gateway.schemas.validate import check_schemas
 
 FINISH_REASONS: dict[object, FinishReason] = {"limit": "length", "content_filter": "content_filter"}

@@ -5,9 +5,9 @@ from collections import OrderedDict, deque
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict, cast
 
-from gateway.chat.capture import Capture
-from gateway.chat.trace import Trace
+from gateway.observe.capture import Capture
 from gateway.observe.records import Figures, Running, bare_id, figures_of, running_of
+from gateway.observe.trace import Trace
 from gateway.observe.why import explain_ended
 
 MAX_REQUESTS = 200

@@ -9,8 +9,8 @@ from typing import TypedDict
 import msgspec
 
 from gateway.chat.events import Usage
-from gateway.chat.footprint import CacheMiss
-from gateway.chat.trace import Trace
+from gateway.observe.misses.causes import CacheMiss
+from gateway.observe.trace import Trace
 
 logger = logging.getLogger("gateway.requests")
 

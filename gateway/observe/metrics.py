@@ -16,8 +16,8 @@ from prometheus_client import (
 from prometheus_client.registry import Collector
 
 from gateway.access.caller import Caller
-from gateway.chat.footprint import Cause
-from gateway.chat.trace import Trace
+from gateway.observe.misses.causes import Cause
+from gateway.observe.trace import Trace
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 TOKEN_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 0.6, 1.5)

@@ -3,8 +3,8 @@
 import time
 from typing import TypedDict
 
-from gateway.chat.trace import Phase, Trace
 from gateway.observe.log import Summary, summary
+from gateway.observe.trace import Phase, Trace
 
 
 class Figures(Summary):

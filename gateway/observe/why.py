@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gateway.chat.footprint import OWN_CACHE, CacheMiss, Cause
+from gateway.observe.misses.causes import OWN_CACHE, CacheMiss, Cause
 from gateway.observe.records import Figures, Running
 
 NOTICEABLE_SECONDS = 0.05

@@ -13,9 +13,9 @@ from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
 from gateway.access.caller import Caller
 from gateway.chat.request import ChatRequest
-from gateway.dialects.boundaries import OPENING_CHARACTERS
-from gateway.dialects.completion import Completion
-from gateway.dialects.forward import chat_body
+from gateway.dialects.forwarded.generation import chat_body
+from gateway.dialects.rendered.completion import Completion
+from gateway.prompt.boundaries import OPENING_CHARACTERS
 
 
 def as_asked(prompt: Prompt, request: ChatRequest, caller: Caller) -> Prompt:

@@ -11,18 +11,18 @@ from backends.workers.worker import Worker
 from gateway.access.caller import Caller
 from gateway.chat.conversation import conversation_of
 from gateway.chat.events import ClientEvent, Event, Finish, Reply
-from gateway.chat.footprint import OWN_CACHE
 from gateway.chat.request import REASONING_FORMATS, ChatRequest
-from gateway.chat.trace import Trace
-from gateway.dialects.foreign import Foreign
-from gateway.dialects.forward import Forwarded, chat_body
+from gateway.dialects.forwarded.foreign import Foreign
+from gateway.dialects.forwarded.generation import Forwarded, chat_body
 from gateway.dialects.generation import Generation
 from gateway.dialects.logprobs import AnswerLogprobs
-from gateway.dialects.plan import Plan
-from gateway.dialects.rendered import Rendered
-from gateway.prepare.footprint import reply_checksum
-from gateway.prepare.markers import mask_for
+from gateway.dialects.rendered.generation import Rendered
+from gateway.observe.misses.causes import OWN_CACHE
+from gateway.observe.misses.footprint import reply_checksum
+from gateway.observe.trace import Trace
 from gateway.presets.model import Preset
+from gateway.prompt.history.markers import mask_for
+from gateway.prompt.make import Plan
 from gateway.sandbox.parent import Sandbox
 from gateway.turn.ahead import Guesser
 from gateway.turn.caching import as_asked, forwarded_prompt, rendered_prompt

@@ -12,12 +12,12 @@ import msgspec
 from backends.errors import BackendError
 from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
-from gateway.chat.capture import Capture
 from gateway.chat.events import Event
 from gateway.chat.request import Json
 from gateway.dialects.generation import Generation, Step
 from gateway.dialects.logprobs import AnswerLogprobs
 from gateway.dialects.unread import UNREAD_CALL, UnreadCalls
+from gateway.observe.capture import Capture
 from gateway.sandbox.parent import Sandbox, schema_overrun
 from gateway.schemas.remainder import remainder
 from gateway.turn.checks import ReplyCheck

@@ -11,8 +11,8 @@ import msgspec
 from backends.workers.worker import Worker
 from gateway.chat.messages import TextPart
 from gateway.chat.request import ChatRequest
-from gateway.dialects.forward import chat_body
-from gateway.dialects.plan import Plan
+from gateway.dialects.forwarded.generation import chat_body
+from gateway.prompt.make import Plan
 from gateway.routing.ticket import Claim
 from gateway.turn.vectors import tokenize
 

@@ -7,11 +7,11 @@ from typing import Any, TypedDict
 from backends.workers.worker import Worker
 from gateway.chat.limits import check_size
 from gateway.chat.request import ChatRequest
-from gateway.dialects.forward import chat_body
-from gateway.dialects.plan import Plan
+from gateway.dialects.forwarded.generation import chat_body
 from gateway.families.table import FORWARD
-from gateway.prepare.defaults import apply_profile
 from gateway.presets.model import Preset
+from gateway.prompt.defaults import apply_profile
+from gateway.prompt.make import Plan
 from gateway.sandbox.parent import Sandbox
 from gateway.turn.claims import forwarded_text
 from gateway.turn.path import Turn

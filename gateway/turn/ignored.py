@@ -2,8 +2,9 @@
 
 from backends.workers.worker import Worker
 from gateway.chat.request import ChatRequest
-from gateway.chat.trace import Trace
-from gateway.chat.unsupported import asked_for, left_out, only_hosted_tool
+from gateway.chat.unsupported import asked_for, only_hosted_tool
+from gateway.observe.left_out import left_out
+from gateway.observe.trace import Trace
 
 OF_HOSTED_APIS = ("web_search_options", "context_management", "verbosity", "store")
 OF_VLLM = (

@@ -8,7 +8,7 @@ import httpx
 from backends.transport import Transport, system_certificates
 from gateway.chat.errors import bad_request
 from gateway.chat.messages import Image, Media
-from gateway.prepare.images import as_png, decoded, is_webp
+from gateway.prompt.history.images import as_png, decoded, is_webp
 from gateway.sandbox.parent import Sandbox
 
 MAX_BYTES = 20 << 20

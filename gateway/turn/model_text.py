@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 from backends.gguf.info import ModelInfo
 from backends.spec import WorkerSpec
 from backends.workers.worker import Worker
-from gateway.dialects.plan import ModelText
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.families.table import BY_NAME
+from gateway.prompt.make import ModelText
 
 STRUCTURAL = re.compile(r"<[|｜].{2,}>|<.{2,}[|｜]>")
 # Both are derived from a worker, and end with it.

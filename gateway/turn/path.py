@@ -10,9 +10,9 @@ from backends.workers.worker import Worker
 from gateway.access.caller import Caller
 from gateway.chat.errors import EndedEarly, NoRoomYet, SchemaViolation, Unavailable
 from gateway.chat.request import ChatRequest
-from gateway.chat.trace import Trace
 from gateway.dialects.plain import TextRequest
 from gateway.models import Models
+from gateway.observe.trace import Trace
 from gateway.presets.model import Preset
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool

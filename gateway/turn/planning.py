@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from backends.workers.worker import Props, Worker
 from gateway.chat.request import ChatRequest
-from gateway.dialects.completion import Completion
-from gateway.dialects.plan import ModelText, Plan, make_plan
+from gateway.dialects.rendered.completion import Completion
 from gateway.presets.model import Preset
+from gateway.prompt.make import ModelText, Plan, make_plan
 from gateway.sandbox.parent import Sandbox, schema_overrun
 from gateway.schemas.validate import check_schemas
 from gateway.turn.media import inline_media

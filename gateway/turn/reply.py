@@ -16,10 +16,10 @@ from gateway.chat.errors import Loop
 from gateway.chat.events import Begin, ClientEvent, Event, Finish, Recovery, Repair, Reply, Usage
 from gateway.chat.limits import check_size
 from gateway.chat.request import ChatRequest, Json
-from gateway.chat.trace import Trace
-from gateway.prepare.defaults import apply_profile
-from gateway.prepare.sampling import check_grammar_tokens
+from gateway.observe.trace import Trace
 from gateway.presets.model import Preset
+from gateway.prompt.defaults import apply_profile
+from gateway.prompt.sampling import check_grammar_tokens
 from gateway.routing.ticket import Claim
 from gateway.sandbox.parent import Sandbox
 from gateway.turn.caching import as_asked

@@ -15,7 +15,7 @@ from gateway.chat.errors import (
     Unavailable,
     worker_error,
 )
-from gateway.chat.trace import LONGEST_MESSAGE, Trace
+from gateway.observe.trace import LONGEST_MESSAGE, Trace
 from gateway.presets.model import Preset
 from gateway.routing.ticket import Ticket
 from gateway.turn.job import AcceptEnd, AskAgain, GoOn, Job, Retry, StartOver, TakeUp

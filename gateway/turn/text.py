@@ -4,8 +4,8 @@ from backends.workers.prompts.prompt import Prompt
 from backends.workers.worker import Worker
 from gateway.access.caller import Caller
 from gateway.chat.request import ChatRequest, Json
-from gateway.chat.trace import Trace
 from gateway.dialects.plain import PlainText, TextRequest, schema_grammar
+from gateway.observe.trace import Trace
 from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox, schema_overrun
 from gateway.schemas.text import as_structured_outputs

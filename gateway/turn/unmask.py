@@ -5,7 +5,7 @@ import re
 from itertools import zip_longest
 
 from gateway.chat.events import CallArguments, CallEnd, Event, Logprobs, Reasoning, Repair, Text
-from gateway.prepare.markers import Mask
+from gateway.prompt.history.markers import Mask
 
 JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 

@@ -7,7 +7,7 @@ from backends.workers.worker import Worker
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.events import Finish, Usage
 from gateway.chat.request import Json
-from gateway.chat.trace import Trace
+from gateway.observe.trace import Trace
 
 DEFAULT_UBATCH = 512
 SPECIAL_TOKENS = 4

@@ -3,7 +3,8 @@
 from backends.workers.prompts.cache import PromptCache
 from backends.workers.prompts.prompt import Mark, Prompt
 from backends.workers.worker import Worker
-from gateway.chat.footprint import Footprint, Keeping, Visit
+from gateway.observe.misses.footprint import Footprint
+from gateway.observe.misses.visit import Keeping, Visit
 
 
 def visit_to(worker: Worker, cache: PromptCache, footprint: Footprint, prompt: Prompt) -> Visit:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
-from gateway.chat.trace import CLIENT_LEFT, Trace
+from gateway.observe.trace import CLIENT_LEFT, Trace
 from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 from gateway.web import json_text

@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from gateway.access.caller import Caller
-from gateway.chat.trace import Trace
+from gateway.observe.trace import Trace
 
 CONTEXT = "llama_gateway.context"
 ABORT = "llama_gateway.abort"

@@ -9,11 +9,11 @@ from litestar.types import ASGIApp
 
 from gateway.access.origins import Origins
 from gateway.chat.errors import GatewayError
-from gateway.chat.trace import LONGEST_NAME, Trace
 from gateway.observe.inspector import Inspector
 from gateway.observe.log import log_request
 from gateway.observe.metrics import Metrics
-from gateway.observe.misses import Misses
+from gateway.observe.misses.judge import Misses
+from gateway.observe.trace import LONGEST_NAME, Trace
 from gateway.web.context import CONTEXT, RequestContext
 from gateway.web.errors import error_body
 

@@ -14,12 +14,12 @@ from litestar.types import ASGIApp
 
 from gateway.access import quota
 from gateway.access.redaction import error_for
-from gateway.chat.capture import Capture
 from gateway.chat.conversation import conversation_of
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import ClientEvent, fold
 from gateway.chat.request import ChatRequest, Json
-from gateway.chat.trace import CLIENT_LEFT, LONGEST_NAME
+from gateway.observe.capture import Capture
+from gateway.observe.trace import CLIENT_LEFT, LONGEST_NAME
 from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 from gateway.store.state import SharedState

@@ -12,7 +12,7 @@ from gateway.apis.responses.tools import Toolbox
 from gateway.chat import events as e
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import ChatRequest
-from gateway.chat.trace import Trace
+from gateway.observe.trace import Trace
 
 ENCODERS = {
     "chat": lambda: ChatEncoder(ChatRequest("asked", []), "id", include_usage=True),

@@ -10,8 +10,8 @@ from gateway.apis.anthropic import decode as anthropic
 from gateway.apis.responses import decode as responses
 from gateway.apis.responses.tools import Toolbox
 from gateway.chat.errors import GatewayError
-from gateway.chat.trace import Trace
 from gateway.chat.unsupported import BOOKKEEPING
+from gateway.observe.trace import Trace
 from gateway.web.fields import convert
 from tests.support.cases import TOOLS
 from tests.support.servers import CHAT, HELLO, GatewayServer, scripted, write_ini

@@ -8,8 +8,8 @@ from litestar.testing import TestClient
 
 from gateway.app import create_app
 from gateway.chat.events import Finish, Usage
-from gateway.chat.trace import Trace
 from gateway.core import Gateway
+from gateway.observe.trace import Trace
 from gateway.presets.configured import configured_catalog
 from gateway.settings import Settings
 

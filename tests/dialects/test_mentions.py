@@ -3,8 +3,8 @@
 import pytest
 
 from gateway.chat.messages import ToolCall
-from gateway.dialects.call_writer import written_calls
 from gateway.families.table import FAMILIES
+from gateway.prompt.template.call_writer import written_calls
 from tests.support.cases import TOOLS
 from tests.support.dialects import TEMPLATES, parse, parser_for, plan_for
 from tests.support.servers import HELLO

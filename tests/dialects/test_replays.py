@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from gateway.chat.messages import ToolCall
-from gateway.dialects.call_writer import written_calls
 from gateway.families.table import FAMILIES
+from gateway.prompt.template.call_writer import written_calls
 from tests.support import lab
 from tests.support.cases import TOOLS, load_cases, summary, trimmed
 from tests.support.dialects import TEMPLATES, plan_for

@@ -9,12 +9,12 @@ import pytest
 from gateway.apis.openai_chat.decode import decode
 from gateway.chat.events import CallEnd, CallStart
 from gateway.chat.messages import ToolCall
-from gateway.dialects.call_writer import written_calls
-from gateway.dialects.forwarded_calls import ForwardedCalls
+from gateway.dialects.forwarded.calls import ForwardedCalls
 from gateway.dialects.loops import Limit, LoopWatch
-from gateway.dialects.plan import ModelText, make_plan
 from gateway.families.table import BY_NAME, FAMILIES
 from gateway.presets.model import Profile
+from gateway.prompt.make import ModelText, make_plan
+from gateway.prompt.template.call_writer import written_calls
 from tests.support import lab
 from tests.support.cases import TOOLS
 from tests.support.dialects import TEMPLATES, parse, parser_for, plan_for, result_of

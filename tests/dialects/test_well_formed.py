@@ -6,10 +6,10 @@ import re
 import pytest
 
 from gateway.chat.messages import ToolCall
-from gateway.dialects.call_writer import written_calls
-from gateway.dialects.grammar import lazy_grammar
 from gateway.families.syntax import GEMMA_QUOTE, Elements, Literals, Tags, first_text
 from gateway.families.table import FAMILIES
+from gateway.prompt.grammar.turn import lazy_grammar
+from gateway.prompt.template.call_writer import written_calls
 from gateway.schemas.remainder import Matcher
 from tests.support.cases import STRING, function
 from tests.support.dialects import parse

@@ -4,10 +4,10 @@ import json
 
 from gateway.apis.openai_chat.decode import decode
 from gateway.chat.events import Finish, Repair, Usage, fold
-from gateway.dialects.parse.parser import Expectations, Parser
-from gateway.dialects.plan import ModelText, make_plan
+from gateway.dialects.rendered.parse.parser import Expectations, Parser
 from gateway.families.table import BY_NAME, FAMILIES, family_of
 from gateway.presets.model import Profile
+from gateway.prompt.make import ModelText, make_plan
 from tests.support import lab
 from tests.support.cases import TOOLS
 from tests.support.servers import HELLO

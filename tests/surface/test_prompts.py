@@ -11,7 +11,7 @@ from unittest import mock
 
 import pytest
 
-from tests.agents.test_histories import AGAIN, ASK, ODDITIES, calling, result, say
+from tests.prompt.test_histories import AGAIN, ASK, ODDITIES, calling, result, say
 from tests.support.cases import TOOLS
 from tests.support.dialects import TEMPLATES, plan_for
 
@@ -30,7 +30,7 @@ REQUESTS = {name: {"messages": messages, "tools": TOOLS} for name, messages in O
 
 
 def digests(family):
-    with mock.patch("gateway.dialects.jinja.datetime", now=lambda: datetime(2026, 1, 2)):
+    with mock.patch("gateway.prompt.template.jinja.datetime", now=lambda: datetime(2026, 1, 2)):
         prompts = {name: plan_for(family, **request).prompt for name, request in REQUESTS.items()}
     return {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in prompts.items()}
 

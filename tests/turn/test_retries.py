@@ -5,7 +5,7 @@ import pytest
 from backends.errors import CacheFull, FilesChanged, WorkerLost, WorkerRefused
 from backends.spec import WorkerSpec
 from gateway.chat.errors import EndedEarly, GatewayError, SchemaViolation, Unavailable
-from gateway.chat.trace import Trace
+from gateway.observe.trace import Trace
 from gateway.presets.model import Preset, Profile
 from gateway.routing.ticket import Ticket
 from gateway.turn.job import AcceptEnd, AskAgain, GoOn, StartOver, TakeUp

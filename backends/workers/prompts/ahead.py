@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from backends.work import Work
 from backends.workers.prompts.parking import Parking
 from backends.workers.prompts.policy import WORTH_A_FILE
 from backends.workers.prompts.prompt import Prompt
 from backends.workers.prompts.table import Slot, State
 from backends.workers.prompts.turn import Model, SlotTurn
-from backends.workers.prompts.work import Work
 
 PIECE_SECONDS = 1
 """A request that arrives waits for the piece that is being processed."""

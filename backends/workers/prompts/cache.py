@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
 from backends.errors import BackendError, WorkerLost, WorkerRefused
+from backends.work import Life, Work
 from backends.workers.prompts import policy
 from backends.workers.prompts.ahead import read_ahead
 from backends.workers.prompts.parking import Parking, only_a_miss
@@ -17,7 +18,6 @@ from backends.workers.prompts.policy import Moves, Wait
 from backends.workers.prompts.prompt import Prompt
 from backends.workers.prompts.table import UNKNOWN_OWNER, Slot, State
 from backends.workers.prompts.turn import Model, SlotTurn
-from backends.workers.prompts.work import Life, Work
 
 logger = logging.getLogger(__name__)
 REMEMBERED = 64

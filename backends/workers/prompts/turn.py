@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from backends.errors import WorkerRefused
+from backends.work import Work
 from backends.workers.connection import Json
 from backends.workers.prompts import policy
 from backends.workers.prompts.prompt import Prompt
 from backends.workers.prompts.slots import Slots
 from backends.workers.prompts.table import UNKNOWN_OWNER, NextPrompt, Saved, Slot, State
-from backends.workers.prompts.work import Work
 
 SHOWS_THE_SPEED = 64
 """Tokens. The time for fewer is mostly that of reading the weights once."""

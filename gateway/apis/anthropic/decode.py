@@ -12,14 +12,9 @@ from gateway.chat import messages as typed
 from gateway.chat.conversation import without_billing_line
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json, Thinking
-from gateway.chat.trace import Trace
-from gateway.chat.unsupported import (
-    leave_out_unread,
-    left_out,
-    only_hosted_tool,
-    refusal,
-    refuse_fields,
-)
+from gateway.chat.unsupported import only_hosted_tool, refusal, refuse_fields
+from gateway.observe.left_out import leave_out_unread, left_out
+from gateway.observe.trace import Trace
 from gateway.web.fields import convert
 
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed")

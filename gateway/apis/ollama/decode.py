@@ -10,8 +10,9 @@ from gateway.apis.openai_chat.decode import Name, Tool, ToolCall
 from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat import messages as typed
 from gateway.chat.request import ChatRequest, Json
-from gateway.chat.trace import Trace
-from gateway.chat.unsupported import leave_out_unread, refuse_fields
+from gateway.chat.unsupported import refuse_fields
+from gateway.observe.left_out import leave_out_unread
+from gateway.observe.trace import Trace
 from gateway.presets.catalog import Catalog
 
 

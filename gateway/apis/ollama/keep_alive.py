@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gateway.chat.errors import bad_request
-from gateway.chat.unsupported import left_out
 from gateway.models import Models
+from gateway.observe.left_out import left_out
 from gateway.routing.pool import Pool
 from gateway.web.responder import Responder
 

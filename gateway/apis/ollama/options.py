@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct, structs
 
 from gateway.chat.request import Json
-from gateway.chat.trace import Trace
-from gateway.chat.unsupported import left_out
+from gateway.observe.left_out import left_out
+from gateway.observe.trace import Trace
 
 # Some clients write every number as a float, such as `top_k: 40.0`.
 Whole = int | Annotated[float, Meta(multiple_of=1)]

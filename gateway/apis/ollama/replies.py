@@ -10,8 +10,9 @@ from gateway.apis.ollama.keep_alive import allowed_seconds, asks_to_unload, kept
 from gateway.apis.ollama.untemplated import untemplated
 from gateway.apis.openai_chat.decode import refuse_hosted_tools
 from gateway.chat.request import ChatRequest
-from gateway.chat.unsupported import left_out, refusal
+from gateway.chat.unsupported import refusal
 from gateway.models import Models
+from gateway.observe.left_out import left_out
 from gateway.presets.model import Preset
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool

@@ -5,9 +5,9 @@ from dataclasses import replace
 from gateway.apis.ollama.decode import GenerateBody
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest
-from gateway.chat.trace import Trace
-from gateway.chat.unsupported import left_out
 from gateway.dialects.plain import TextRequest
+from gateway.observe.left_out import left_out
+from gateway.observe.trace import Trace
 
 
 def untemplated(body: GenerateBody, request: ChatRequest, trace: Trace) -> TextRequest:

@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
-from gateway.chat.capture import Capture
 from gateway.chat.errors import bad_request
 from gateway.chat.events import Begin, ClientEvent, Logprobs, Reasoning, Text
 from gateway.chat.request import REASONING_FORMATS, Json
+from gateway.observe.capture import Capture
 
 Batches = AsyncGenerator[list[ClientEvent], None]
 

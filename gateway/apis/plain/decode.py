@@ -17,9 +17,10 @@ from gateway.apis.openai_chat.decode import (
 from gateway.chat.errors import bad_request
 from gateway.chat.limits import MAX_STOP_STRINGS
 from gateway.chat.request import ChatRequest, Json
-from gateway.chat.trace import Trace
-from gateway.chat.unsupported import left_out, refusal, refuse_fields
+from gateway.chat.unsupported import refusal, refuse_fields
 from gateway.dialects.plain import TextRequest
+from gateway.observe.left_out import left_out
+from gateway.observe.trace import Trace
 
 Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None
 

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
-from gateway.chat.trace import Trace
+from gateway.observe.trace import Trace
 from gateway.turn.path import Turn
 from gateway.turn.vectors import embed, embed_natively, rank
 from gateway.web.fields import convert

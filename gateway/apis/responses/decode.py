@@ -11,15 +11,9 @@ from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
-from gateway.chat.trace import Trace
-from gateway.chat.unsupported import (
-    leave_out_unread,
-    left_out,
-    not_offered,
-    only_hosted_tool,
-    refusal,
-    refuse_fields,
-)
+from gateway.chat.unsupported import not_offered, only_hosted_tool, refusal, refuse_fields
+from gateway.observe.left_out import leave_out_unread, left_out
+from gateway.observe.trace import Trace
 from gateway.web.fields import convert
 
 SAMPLING = (

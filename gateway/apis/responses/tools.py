@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
-from gateway.chat.trace import Trace
-from gateway.chat.unsupported import left_out
+from gateway.observe.left_out import left_out
+from gateway.observe.trace import Trace
 from gateway.web.fields import convert
 
 FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}

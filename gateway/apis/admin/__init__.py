@@ -1,0 +1,1 @@
+"""The routes that show and manage workers, models and requests."""

@@ -1,0 +1,48 @@
+"""What is remembered of a chat's turn at a worker, to explain a later cache miss."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from backends.work import Life
+from gateway.observe.misses.footprint import Footprint
+
+Beginning = tuple[int, int]
+"""The length and the checksum of a prompt's first characters."""
+
+
+class Keeping(NamedTuple):
+    """How one life of a worker keeps states."""
+
+    life: Life
+    state_key: str = ""
+    """Equal for workers that can take each other's saved states. Empty if it saves none."""
+    cannot_save: str = ""
+    needs_checkpoints: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Visit:
+    """One turn at one worker."""
+
+    worker: str
+    footprint: Footprint
+    keeping: Keeping
+    head: Beginning = (0, 0)
+    """Up to the first user message."""
+    stable: Beginning = (0, 0)
+    opening_size: int = 0
+    """What follows `stable`, which no later prompt is expected to repeat."""
+    begins_with: Callable[[Beginning], bool] | None = None
+    """It holds the prompt, so it is dropped when the request ends. None if that is not known."""
+    obstacle: str = ""
+    """Why a state that there was could not be used."""
+    reply: int = 0
+    """The checksum that the reply will have when it comes back as a message."""
+    ending: int = 0
+    """The checksum of its last message."""
+    tokens: int = 0
+    request_id: str = ""
+    began: float = field(default_factory=time.monotonic)
+    ended: float = 0

@@ -1,0 +1,1 @@
+"""The GBNF grammar of a turn's calls and answer, built on `gateway.schemas`."""

@@ -1,0 +1,1 @@
+"""Fits a request's messages to a template: attachments, masked markers and repairs."""

@@ -1,0 +1,1 @@
+"""Renders a chat template, and learns what it accepts by trying it. Start with `render.py`."""
