@@ -12,7 +12,7 @@ from gateway.abilities import Abilities, abilities_of
 from gateway.access.caller import Caller
 from gateway.access.redaction import cause_for
 from gateway.chat.errors import GatewayError, bad_request
-from gateway.observe.trace import Trace
+from gateway.observe.trace import Resolution
 from gateway.presets.catalog import Catalog
 from gateway.presets.dialect import dialect_of
 from gateway.presets.model import Preset
@@ -98,16 +98,15 @@ class Models:
             raise not_allowed(preset.name)
         return preset
 
-    def resolve(self, name: str, caller: Caller, trace: Trace) -> list[Preset]:
-        """The preset that a client means and then its fallbacks, less those that are disabled."""
-        first = self.find(name, caller)
-        chain = self._with_fallbacks(first)
+    def resolve(self, name: str, caller: Caller) -> tuple[list[Preset], Resolution]:
+        """The preset that a client means and then its fallbacks, less those that are disabled.
+
+        If all are disabled, the list is empty and the resolution names the first.
+        """
+        chain = self._with_fallbacks(self.find(name, caller))
         usable = [preset for preset in chain if not preset.disabled and caller.may_use(preset.name)]
-        trace.model = (usable or chain)[0].name
-        trace.fell_back = trace.model != first.name
-        if not usable:
-            raise disabled(first)
-        return usable
+        answering = (usable or chain)[0]
+        return usable, Resolution(answering.name, fell_back=answering is not chain[0])
 
     def restored(self, preset: Preset) -> Preset | None:
         """The model's last working preset, if that has since taken the place of this one."""

@@ -114,7 +114,7 @@ async def speak(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -
     body: Json = await http.read_request()
     await http.relay(once=True)
     raw, headers = msgspec.json.encode(body), {"content-type": "application/json"}
-    passed = Passed("POST", http.trace.route, headers, lambda model: _naming(raw, model))
+    passed = Passed("POST", http.trace.received.route, headers, lambda model: _naming(raw, model))
     model = str(body.get("model") or http.query("model"))
     await turn.ask(model, lambda worker, _: passed.to(worker, http), takes_slot=True)
 
@@ -127,7 +127,9 @@ async def speak(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -
 async def transcribe(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     form = await http.read_form()
     await http.relay(once=True)
-    passed = Passed("POST", http.trace.route, {"content-type": form.content_type}, form.naming)
+    passed = Passed(
+        "POST", http.trace.received.route, {"content-type": form.content_type}, form.naming
+    )
     model = form.model or http.query("model")
     await turn.ask(model, lambda worker, _: passed.to(worker, http), takes_slot=True)
 

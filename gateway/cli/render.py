@@ -16,10 +16,11 @@ from gateway.chat.request import ChatRequest, Json
 from gateway.cli.client import Client, NoGateway, with_client
 from gateway.cli.options import MODEL_SETTINGS, read_settings, setting_options
 from gateway.core import Gateway
+from gateway.models import disabled
 from gateway.observe.trace import Trace
 from gateway.presets.configured import configured_catalog, names_no_models
 from gateway.prompt.defaults import apply_profile
-from gateway.prompt.make import make_plan
+from gateway.prompt.make import RenderedPrompt, make_prompt
 from gateway.settings import Settings
 from gateway.turn.explain import Explanation, explain, explanation
 from gateway.turn.model_text import model_text
@@ -72,7 +73,10 @@ async def _explain(settings: Settings, request: ChatRequest) -> Explanation:
     """A known family needs only the file's header. Any other prompt needs its worker started."""
     gateway = Gateway(settings, configured_catalog(settings))
     try:
-        preset = gateway.models.resolve(request.model, Caller(), Trace())[0]
+        usable, _ = gateway.models.resolve(request.model, Caller())
+        if not usable:
+            raise disabled(gateway.models.find(request.model, Caller()))
+        preset = usable[0]
         spec, profile = preset.worker, preset.profile
         if not spec.is_external and (
             path := fetch_files(settings.cache, spec.options).get("model")
@@ -80,9 +84,9 @@ async def _explain(settings: Settings, request: ChatRequest) -> Explanation:
             info = with_preset_template(read_info(path), spec.options)
             model = model_text(spec, info, "<__media__>", spec.engine != "python")
             with_defaults = apply_profile(request, profile)
-            plan = await gateway.sandbox.run(spec.id, make_plan, model, with_defaults, profile)
-            if plan.family:
-                return explanation(plan, plan.prompt)
+            prompt = await gateway.sandbox.run(spec.id, make_prompt, model, with_defaults, profile)
+            if isinstance(prompt, RenderedPrompt):
+                return explanation(prompt, prompt.text)
         turn = Turn(
             gateway.settings,
             gateway.models,

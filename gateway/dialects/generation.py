@@ -8,9 +8,6 @@ from gateway.chat.events import Event, Usage
 from gateway.chat.request import ChatRequest, Json
 from gateway.presets.model import Profile
 
-CONTEXT_MARGIN = 32
-"""Tokens. A context with no more left than this is full."""
-
 
 class Step(NamedTuple):
     """One request to a worker."""
@@ -25,38 +22,40 @@ class Generation(Protocol):
     """One choice. It says what to ask of the worker and reads the answers, without I/O."""
 
     usage: Usage
-    interrupted: bool
-    """It wants no more of the running step."""
     tools: frozenset[str]
-    """The names of those that the reply may call in place of an answer."""
+    """The names of the tools that the reply may call in place of an answer."""
+
+    @property
+    def interrupted(self) -> bool:
+        """The rest of the running step is not wanted, so the turn hangs up on the worker."""
 
     def next_step(self) -> Step | None: ...
 
     def read(self, payload: bytes) -> list[Event]: ...
 
     def hurry(self) -> list[Event]:
-        """The client has had nothing for long. Let out what there is of a call that is held."""
+        """Send what there is of a held call, since the client has had nothing for a long time."""
 
     def end_step(self) -> list[Event]:
         """The last events of a step. Those of the last step end with Finish.
 
-        Raises EndedEarly if the reply could be continued. One of the next two must then be called.
+        Raises EndedEarly if the reply is unfinished. `continue_with` or `accept_end` must follow.
         """
 
-    def go_on(self, bias: float) -> list[Event]:
+    def continue_with(self, bias: float) -> list[Event]:
         """Arrange another step, with this bias against the end tokens."""
 
     def accept_end(self) -> list[Event]:
         """The events that `end_step` would have given."""
 
-    def can_be_taken_up(self, validated: bool) -> bool:
-        """Whether another step could go on from a broken one.
+    def can_resume(self, validated: bool) -> bool:
+        """Whether a new step could carry on where a lost worker stopped.
 
-        Only a grammar of ours can go on in the middle of an answer. One that the worker made is
-        left out, if the answer has been sent and will be `validated`.
+        Only our own grammars can start in the middle of an answer. A grammar that the worker made
+        is dropped instead, if the answer's start has been sent and its end will be `validated`.
         """
 
-    def take_up(self) -> list[Event]:
+    def resume(self) -> list[Event]:
         """Arrange that step, or return the last events if the reply has no room for one."""
 
 

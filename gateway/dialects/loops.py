@@ -45,7 +45,7 @@ class LoopWatch:
         self._new: list[str] = []
         self._new_size = 0
 
-    def hear(self, text: str) -> bool:
+    def add(self, text: str) -> bool:
         """Returns whether it is time to look."""
         self._new.append(text)
         self._new_size += len(text)

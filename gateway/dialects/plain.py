@@ -97,7 +97,7 @@ class PlainText:
         self._text.append(text)
         self._counted = self.usage.output
 
-    def can_be_taken_up(self, validated: bool) -> bool:
+    def can_resume(self, validated: bool) -> bool:
         if self._said and not self._counted:  # Its server does not count until the end.
             return False
         path, body, _ = self._first
@@ -107,7 +107,7 @@ class PlainText:
             is_text and (not has_grammar or may_lose_grammar(self._request, validated))
         )
 
-    def take_up(self) -> list[Event]:
+    def resume(self) -> list[Event]:
         self._step, self._last = self._first, None
         self._earlier_output = self.usage.output = self._counted
         if not self._said:
@@ -135,7 +135,7 @@ class PlainText:
     def hurry(self) -> list[Event]:
         return []  # It holds nothing back.
 
-    def go_on(self, bias: float) -> list[Event]:
+    def continue_with(self, bias: float) -> list[Event]:
         return []  # Plain text may end anywhere, so it never ends early.
 
     def accept_end(self) -> list[Event]:

@@ -89,6 +89,11 @@ class Calls:
         return "" if self.head.startswith("{") else first_text(self.head)
 
     @property
+    def loose_starts(self) -> tuple[str, ...]:
+        """The markers that may begin a call outside any block."""
+        return tuple(filter(None, (self.inner_opener, self.tag_prefix)))
+
+    @property
     def name_comes_first(self) -> bool:
         """The tool's name follows the opener, with no markup between."""
         return self.head.startswith("{name}") and not self.start

@@ -38,6 +38,8 @@ class Capture:
         self.sent, self.prompt, self.said, self.delivered = Clip(), Clip(), Clip(), Clip()
         self.forwarded = False
         """The worker rendered and parsed: `prompt` is its request, and `said` its reading."""
+        self.whole_prompt = ""
+        """A clip has only its ends, and a later prompt may differ from this one anywhere."""
         self._last: type | None = None
         self._opening: list[ClientEvent] | None = None
         self._hides_reasoning = False
@@ -51,7 +53,7 @@ class Capture:
             "delivered": self.delivered,
         }
 
-    def plan(self, prompt: str | bytes, forwarded: bool) -> None:
+    def set_prompt(self, prompt: str | bytes, forwarded: bool) -> None:
         """A fallback's prompt replaces that of the model that failed."""
         self.prompt, self.forwarded = Clip(), forwarded
         self.prompt.add(prompt)

@@ -34,13 +34,11 @@ class Inspected(Figures):
 @dataclass(frozen=True)
 class Texts:
     capture: Capture
-    whole_prompt: str
-    """The capture has only its ends, and a later prompt may part from it anywhere."""
     parting: Parting | None
 
     @property
     def size(self) -> int:
-        return sum(map(len, self.capture.clips.values())) + len(self.whole_prompt)
+        return sum(map(len, self.capture.clips.values())) + len(self.capture.whole_prompt)
 
 
 class Inspector:
@@ -65,27 +63,29 @@ class Inspector:
         """`record` must follow."""
         self._open[id(trace)] = trace
 
-    def record(self, trace: Trace, key_name: str) -> None:
+    def record(self, trace: Trace, key_name: str, repeated_request: str = "") -> None:
+        """`repeated_request` is the id of an earlier request whose prompt was processed again."""
         self._open.pop(id(trace), None)
-        if not trace.for_model:
-            if trace.status not in TURNED_AWAY or trace.path.startswith(OF_THE_INSPECTOR):
+        if not trace.received.is_for_a_model:
+            if trace.status not in TURNED_AWAY or trace.received.path.startswith(OF_THE_INSPECTOR):
                 return
             self._turned_away.append(trace.id)
             if len(self._turned_away) > MAX_TURNED_AWAY:
                 self._figures.pop(self._turned_away.popleft(), None)
         self._figures[trace.id] = figures_of(trace, key_name)
         if trace.capture and self.capturing:
-            self._keep_text(trace, trace.capture)
+            self._keep_text(trace.id, trace.capture, self._texts.get(repeated_request))
         if len(self._figures) > MAX_REQUESTS:
             self._forget_text(self._figures.popitem(last=False)[0])
         while self._bytes > MAX_TEXT_BYTES:
             self._forget_text(next(iter(self._texts)))
 
-    def _keep_text(self, trace: Trace, capture: Capture) -> None:
-        earlier, prompt = self._texts.get(trace.parted_from), trace.whole_prompt
-        parting = _parting(earlier.whole_prompt, prompt) if earlier and prompt else None
-        fits = len(prompt) <= MAX_TEXT_BYTES // 4
-        self._texts[trace.id] = texts = Texts(capture, prompt if fits else "", parting)
+    def _keep_text(self, request_id: str, capture: Capture, earlier: Texts | None) -> None:
+        prompt = capture.whole_prompt
+        parting = _parting(earlier.capture.whole_prompt, prompt) if earlier and prompt else None
+        if len(prompt) > MAX_TEXT_BYTES // 4:
+            capture.whole_prompt = ""
+        self._texts[request_id] = texts = Texts(capture, parting)
         self._bytes += texts.size
 
     def _forget_text(self, request_id: str) -> None:

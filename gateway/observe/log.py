@@ -46,28 +46,29 @@ def set_up_logging(verbose: bool) -> None:
 
 
 def summary(trace: Trace) -> Summary:
-    usage, first, ended = trace.usage, trace.first_token, time.monotonic()
-    leased = trace.began + (trace.queue_seconds or 0)
+    usage, first, ended = trace.output.usage, trace.output.first_token, time.monotonic()
+    leased = trace.began + (trace.wait.queue or 0)
     return {
         "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "id": trace.id,
-        "route": trace.route,
-        "model": trace.model,
+        "route": trace.received.route,
+        "model": trace.resolution.model,
         "status": trace.status,
         "outcome": trace.outcome,
         "error": trace.error_code,
-        "finish": trace.finishes[-1].reason if trace.finishes else None,
+        "finish": trace.output.finishes[-1].reason if trace.output.finishes else None,
         "seconds": round(ended - trace.began, 4),
-        "queue_seconds": trace.queue_seconds and round(trace.queue_seconds, 4),
-        "load_seconds": trace.load_seconds and round(trace.load_seconds, 4),
+        "queue_seconds": trace.wait.queue and round(trace.wait.queue, 4),
+        "load_seconds": trace.wait.load and round(trace.wait.load, 4),
         "prompt_seconds": first and round(max(first - leased, 0), 4),
         "reply_seconds": first and round(ended - first, 4),
         "cache_miss": trace.cache_miss,
-        "first_token_seconds": trace.first_token and round(trace.first_token - trace.began, 4),
+        "first_token_seconds": trace.output.first_token
+        and round(trace.output.first_token - trace.began, 4),
         "tokens": usage if usage.prompt else None,
         "repairs": dict(Counter(trace.repairs)),
         "recoveries": dict(Counter(trace.recoveries)),
-        "relayed": trace.relayed,
+        "relayed": trace.received.was_relayed,
     }
 
 

@@ -98,9 +98,9 @@ class Metrics:
                 self._requests.labels(model, outcome)
 
     def record(self, trace: Trace, key_name: str) -> None:
-        if trace.relayed:
+        if trace.received.was_relayed:
             return  # the gateway that served it has counted it
-        model = trace.model
+        model = trace.resolution.model
         self._requests.labels(model, trace.outcome).inc()
         if key_name:
             self._key_requests.labels(key_name, trace.outcome).inc()
@@ -113,15 +113,15 @@ class Metrics:
             self._lost_tokens.labels(model, miss["cause"]).inc(miss["tokens"])
         if trace.schema_failures:
             self._schema_failures.labels(model).inc(trace.schema_failures)
-        if trace.first_token:
-            self._first_token.labels(model).observe(trace.first_token - trace.began)
-        if trace.queue_seconds is not None:
-            self._queue.labels(model).observe(trace.queue_seconds)
-        for finish in trace.finishes:
+        if trace.output.first_token:
+            self._first_token.labels(model).observe(trace.output.first_token - trace.began)
+        if trace.wait.queue is not None:
+            self._queue.labels(model).observe(trace.wait.queue)
+        for finish in trace.output.finishes:
             milliseconds = finish.timings.get("predicted_per_token_ms")
             if milliseconds and finish.usage.output > 1:
                 self._per_token.labels(model).observe(milliseconds / 1000)
-        if (usage := trace.usage).prompt:
+        if (usage := trace.output.usage).prompt:
             for kind in ("prompt", "cached", "reasoning", "output"):
                 self._tokens.labels(model, kind).inc(getattr(usage, kind))
                 if key_name:

@@ -34,17 +34,17 @@ class Running(TypedDict):
 
 
 def figures_of(trace: Trace, key_name: str) -> Figures:
-    timings = trace.finishes[-1].timings if trace.finishes else {}
+    timings = trace.output.finishes[-1].timings if trace.output.finishes else {}
     at_the_end = running_of(trace)
     return {
         **summary(trace),
         "key": key_name,
-        "path": trace.path,
-        "asked_model": trace.asked_model,
+        "path": trace.received.path,
+        "asked_model": trace.received.model,
         "message": trace.error_message,
         "tokens_per_second": timings.get("predicted_per_second"),
-        "fallback_cause": trace.fallback_cause,
-        "was_repeating": any(finish.was_repeating for finish in trace.finishes),
+        "fallback_cause": trace.resolution.fallback_cause,
+        "was_repeating": any(finish.was_repeating for finish in trace.output.finishes),
         "phase": at_the_end["phase"],
         "prompt_tokens": at_the_end["prompt_tokens"],
         "processed_tokens": at_the_end["processed_tokens"],
@@ -52,16 +52,16 @@ def figures_of(trace: Trace, key_name: str) -> Figures:
 
 
 def running_of(trace: Trace) -> Running:
-    usage, phase = trace.usage, trace.phase()
+    usage, phase = trace.output.usage, trace.phase()
     return {
         "id": trace.id,
-        "route": trace.route,
-        "model": trace.model or trace.asked_model,
-        "key": trace.key,
-        "phase": "reply" if phase == "prompt" and trace.first_token else phase,
+        "route": trace.received.route,
+        "model": trace.resolution.model or trace.received.model,
+        "key": trace.received.key_name,
+        "phase": "reply" if phase == "prompt" and trace.output.first_token else phase,
         "seconds": round(time.monotonic() - trace.began, 1),
-        "prompt_tokens": usage.prompt or trace.work.total,
-        "processed_tokens": usage.prompt or trace.work.position,
+        "prompt_tokens": usage.prompt or trace.output.prompt.total,
+        "processed_tokens": usage.prompt or trace.output.prompt.position,
         "output_tokens": usage.output,
     }
 

@@ -1,10 +1,13 @@
-"""What happened to one request, gathered on its way for metrics and logs."""
+"""What happened to one request, for metrics, logs and the inspector.
+
+Each step of the path has its own group of facts, which no other step writes.
+"""
 
 import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from backends.work import Work
 from gateway.chat.errors import GatewayError
@@ -19,52 +22,54 @@ Phase = Literal["reading", "loading", "queued", "prompt", "reply"]
 
 
 @dataclass(slots=True)
-class Trace:
+class Received:
+    """What the web layer learns of a request. `path` and `model` are never logged."""
+
     route: str = ""
-    id: str = field(default_factory=lambda: secrets.token_hex(12))
-    began: float = field(default_factory=time.monotonic)
+    path: str = ""
     model: str = ""
-    """The preset's own name, never the client's spelling."""
+    """As the client spelled it."""
+    key_name: str = ""
     body_hash: int = 0
-    flex: bool = False
-    """It asked to wait for others, with `service_tier`."""
+    is_flex: bool = False
+    """The client asked, with `service_tier`, to wait for others."""
+    is_for_a_model: bool = False
+    was_relayed: bool = False
+
+
+class Resolution(NamedTuple):
+    """The preset that answers."""
+
+    model: str = ""
     fell_back: bool = False
     fallback_cause: str | None = None
     """Why the model that was asked for did not answer. It is never logged."""
-    queue_seconds: float | None = None
+
+    def answering_as(self, asked: str) -> str:
+        """The name for a response: the client's own, unless another model answered."""
+        return self.model if self.fell_back or not asked else asked
+
+
+class Wait(NamedTuple):
+    """Seconds spent waiting for leases. They are None if there was no such wait."""
+
+    queue: float | None = None
+    load: float | None = None
+    """The part of `queue` in which the model was being loaded."""
+
+    def plus(self, queue: float, load: float | None) -> "Wait":
+        return Wait((self.queue or 0) + queue, (self.load or 0) + load if load else self.load)
+
+
+@dataclass(slots=True)
+class Output:
+    """What workers have done for the request so far."""
+
+    prompt: Work = field(default_factory=Work)
     first_token: float | None = None
     finishes: list[Finish] = field(default_factory=list)
-    repairs: list[str] = field(default_factory=list)
-    recoveries: list[str] = field(default_factory=list)
-    schema_failures: int = 0
-    relayed: bool = False
     running: Finish | None = None
-    """How the choice in the making would end if it were cut short now."""
-    status: int = 0
-    error_code: str | None = None
-    for_model: bool = False
-    """It asks a model for something, so the inspector lists it."""
-    capture: Capture | None = None
-    path: str = ""
-    key: str = ""
-    """Its name."""
-    asked_model: str = ""
-    error_message: str | None = None
-    """Like `path` and `asked_model`, it may hold a client's text, and is never logged."""
-    phase: Callable[[], Phase] = lambda: "reading"
-    work: Work = field(default_factory=Work)
-    load_seconds: float | None = None
-    """The part of `queue_seconds` in which its model was being loaded."""
-    cancel: Callable[[], None] | None = None
-    visit: Visit | None = None
-    cache_miss: CacheMiss | None = None
-    parted_from: str = ""
-    """The id of the request whose work it did again."""
-    whole_prompt: str = ""
-    """Only while capture is on."""
-
-    def fail(self, error: GatewayError) -> None:
-        self.error_code, self.error_message = error.code, error.message[:LONGEST_MESSAGE]
+    """How the running choice would end if it were cut short now."""
 
     @property
     def usage(self) -> Usage:
@@ -74,12 +79,35 @@ class Trace:
             finishes.append(self.running)
         return total_usage(finishes)
 
+
+@dataclass(slots=True)
+class Trace:
+    id: str = field(default_factory=lambda: secrets.token_hex(12))
+    began: float = field(default_factory=time.monotonic)
+    received: Received = field(default_factory=Received)
+    resolution: Resolution = field(default_factory=Resolution)
+    wait: Wait = field(default_factory=Wait)
+    output: Output = field(default_factory=Output)
+    visit: Visit | None = None
+    cache_miss: CacheMiss | None = None
+    # Any step may add to these counts.
+    repairs: list[str] = field(default_factory=list)
+    recoveries: list[str] = field(default_factory=list)
+    schema_failures: int = 0
+    # The inspector uses these while the request runs.
+    capture: Capture | None = None
+    phase: Callable[[], Phase] = lambda: "reading"
+    cancel: Callable[[], None] | None = None
+    # The response. The message may hold a client's text, so it is never logged.
+    status: int = 0
+    error_code: str | None = None
+    error_message: str | None = None
+
+    def fail(self, error: GatewayError) -> None:
+        self.error_code, self.error_message = error.code, error.message[:LONGEST_MESSAGE]
+
     @property
     def outcome(self) -> str:
         if self.status == CLIENT_LEFT:
             return "cancelled"
         return "ok" if self.status < 400 else "refused" if self.status < 500 else "error"
-
-    def answering_as(self, asked: str) -> str:
-        """The name for a response: the client's own, unless another model answered."""
-        return self.model if self.fell_back or not asked else asked

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.prompt import SlotPrompt
 from backends.workers.prompts.table import NextPrompt
 from gateway.chat.conversation import conversation_of
 from gateway.chat.errors import GatewayError
@@ -16,7 +16,9 @@ from gateway.chat.request import ChatRequest
 REMEMBERED = 4096
 UNKNOWN_TEXT = f"Z{secrets.token_hex(8)}"
 """Stands for what the client will add."""
-Render = Callable[[ChatRequest], Awaitable[Prompt | None]]
+INHERITED = ("owner", "is_private", "slot", "may_reuse")
+"""What the next prompt has in common with the last, besides its beginning."""
+Render = Callable[[ChatRequest], Awaitable[SlotPrompt | None]]
 
 
 class Guesser:
@@ -28,7 +30,7 @@ class Guesser:
         """By conversation, and by the reply's index among its messages."""
 
     def next_prompt(
-        self, model: str, request: ChatRequest, reply: Reply, render: Render
+        self, model: str, request: ChatRequest, reply: Reply, last: SlotPrompt, render: Render
     ) -> NextPrompt:
         conversation = conversation_of(request)
         returns_thoughts = self._returns_thoughts(request, conversation)
@@ -40,11 +42,13 @@ class Guesser:
         if returns_thoughts is not None:
             thoughts = {reply.reasoning if returns_thoughts else ""}
 
-        async def make() -> Prompt | None:
+        async def make() -> SlotPrompt | None:
             """Until the client's habit is known, only if that makes no difference."""
             first, *others = [await _beginning(request, reply, each, render) for each in thoughts]
             agree = first and all(other and other.text == first.text for other in others)
-            return first if agree else None
+            if not first or not agree:
+                return None
+            return replace(first, **{name: getattr(last, name) for name in INHERITED})
 
         return NextPrompt(make, lambda tokens: self._on_read(model, tokens))
 
@@ -61,7 +65,7 @@ class Guesser:
 
 async def _beginning(
     request: ChatRequest, reply: Reply, thought: str, render: Render
-) -> Prompt | None:
+) -> SlotPrompt | None:
     calls = [ToolCall(call.name, call.arguments, call.id) for call in reply.calls]
     added: list[Message] = [Assistant(reply.text, reasoning=thought, calls=calls)]
     added += [ToolResult(UNKNOWN_TEXT, call_id=call.id) for call in calls] or [User(UNKNOWN_TEXT)]

@@ -1,157 +1,200 @@
-"""The job of a chat: its messages are rendered by a dialect, which also reads the reply."""
+"""A chat, prepared for one worker. There is one class for each dialect."""
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
 
 import msgspec
 
-from backends.errors import WorkerLost
-from backends.workers.prompts.prompt import Prompt
+from backends.errors import WorkerRefused
+from backends.workers.prompts.policy import WORTH_A_FILE
+from backends.workers.prompts.prompt import SlotPrompt
 from backends.workers.prompts.turn import SlotTurn
-from backends.workers.worker import Worker
-from gateway.access.caller import Caller
-from gateway.chat.conversation import conversation_of
-from gateway.chat.events import ClientEvent, Event, Finish, Reply
+from backends.workers.worker import Props, Worker
+from gateway.chat.messages import TextPart, parts_of
 from gateway.chat.request import REASONING_FORMATS, ChatRequest
 from gateway.dialects.forwarded.foreign import Foreign
-from gateway.dialects.forwarded.generation import Forwarded, chat_body
+from gateway.dialects.forwarded.generation import Forwarded, Forwarding, chat_body
 from gateway.dialects.generation import Generation
 from gateway.dialects.logprobs import AnswerLogprobs
+from gateway.dialects.rendered.completion import Completion
 from gateway.dialects.rendered.generation import Rendered
-from gateway.observe.misses.causes import OWN_CACHE
-from gateway.observe.misses.footprint import reply_checksum
 from gateway.observe.trace import Trace
 from gateway.presets.model import Preset
 from gateway.prompt.history.markers import mask_for
-from gateway.prompt.make import Plan
-from gateway.sandbox.parent import Sandbox
+from gateway.prompt.make import ForwardedPrompt, Prompt, RenderedPrompt, make_prompt
+from gateway.routing.ticket import Claim
+from gateway.sandbox.parent import Sandbox, schema_overrun
+from gateway.schemas.validate import check_schemas
 from gateway.turn.ahead import Guesser
-from gateway.turn.caching import as_asked, forwarded_prompt, rendered_prompt
+from gateway.turn.checks import check_for
 from gateway.turn.choice import Choice
-from gateway.turn.claims import chat_claim
-from gateway.turn.planning import Planned, completion_for, plan_for
-from gateway.turn.reply import ReplyJob
+from gateway.turn.claims import claim_for
+from gateway.turn.media import inline_media
+from gateway.turn.model_text import model_text_of, vocabulary_of
+from gateway.turn.slot_prompts import opaque_prompt, plain_prompt, rendered_prompt
 from gateway.turn.unmask import Unmasker
-from gateway.turn.visit import visit_to
+from gateway.turn.vectors import tokenize
+from gateway.turn.visit import note_reply, visit_to
+
+P = TypeVar("P", bound=Prompt)
+TEMPLATE_BYTES = 256
+"""What a template that we do not render may add to a short chat."""
 
 
-class ChatJob(ReplyJob):
-    def __init__(
-        self,
-        request: ChatRequest,
-        sandbox: Sandbox,
-        caller: Caller,
-        trace: Trace,
-        guesser: Guesser,
-        keep_alive_seconds: float,
-    ) -> None:
-        super().__init__(request, sandbox, caller, trace, prompts=1)
-        self._guesser = guesser
-        if request.stream:
-            self.patience = keep_alive_seconds
-        self._planned: Planned | None = None
-        self._events: list[ClientEvent | Event] = []
-        """Those of the running choice."""
+async def prepare_chat(
+    sandbox: Sandbox, guesser: Guesser, request: ChatRequest, preset: Preset, worker: Worker
+) -> "RenderedChat | ForwardedChat":
+    if schemas := request.binding_schemas:
+        await sandbox.run(worker.spec.id, check_schemas, schemas, overrun=schema_overrun)
+    model = model_text_of(worker)
+    prompt = await sandbox.run(worker.spec.id, make_prompt, model, request, preset.profile)
+    if isinstance(prompt, RenderedPrompt):
+        return RenderedChat(sandbox, request, preset, worker, prompt, guesser)
+    return ForwardedChat(sandbox, request, preset, worker, prompt)
 
-    def conversation(self) -> str | None:
-        return conversation_of(self._asked)
 
-    async def _prepare_for_preset(self, preset: Preset) -> None:
-        self._planned = None
+@dataclass
+class Chat(Generic[P]):
+    sandbox: Sandbox
+    request: ChatRequest
+    preset: Preset
+    worker: Worker
+    prompt: P
 
-    async def _prepare_for_worker(self, preset: Preset, worker: Worker) -> None:
-        """Where the worker is known, a template runs before the lease, and holds no slot."""
-        earlier = self._planned
-        if earlier and earlier.worker is worker:
-            return
-        if earlier and self._running and not _same_language(earlier.worker, worker):
-            raise WorkerLost("its successor has another vocabulary or template")
-        self._planned = await plan_for(self._sandbox, worker, preset, self._request)
-        if not earlier:
-            self.claim = chat_claim(self._request, self._planned.plan)
+    async def fetch_media(self) -> list[str]:
+        return [await inline_media(part, self.sandbox) for part in self.prompt.media]
 
-    async def _start(self, preset: Preset, worker: Worker) -> Prompt:
-        assert self._planned
-        plan = self._planned.plan
-        self._completion = await completion_for(self._sandbox, plan, worker)
-        if not self._running:
-            self._record(plan)
-        elif isinstance(self._running.generation, Rendered):
-            self._running.generation.move_to(self._completion)
-        if plan.family:
-            prompt = rendered_prompt(self._completion)
-        else:
-            prompt = await forwarded_prompt(worker, self._request, self._completion)
-        if not self._running and worker.prompts:
-            self._trace.visit = visit_to(worker, worker.prompts, plan.footprint, prompt)
-            is_shown = prompt.for_worker and self._trace.capture
-            self._trace.whole_prompt = prompt.text if is_shown else ""
-        return prompt
+    def _note_start(self, in_slot: SlotPrompt, trace: Trace) -> None:
+        trace.repairs += self.prompt.repairs
+        trace.visit = visit_to(trace.id, self.worker, self.prompt.footprint, in_slot)
+        if trace.capture:
+            trace.capture.whole_prompt = in_slot.text if in_slot.for_worker else ""
 
-    def _for_client(self, batch: list[Event]) -> list[ClientEvent]:
-        self._events += batch
-        if batch and isinstance(finish := batch[-1], Finish) and self._slot:
-            self._after_reply(Reply(self._events, finish), self._slot)
-        return super()._for_client(batch)
+    def _choice(self, generation: Generation, request: ChatRequest) -> Choice:
+        prefill, unmasker = self.prompt.opening.answer, None
+        if self.prompt.masked_tags is not None:
+            mask = mask_for(model_text_of(self.worker).markers, self.prompt.masked_tags)
+            prefill, unmasker = mask.unmask(prefill), Unmasker(mask)
+        check = check_for(request, self.preset, self.sandbox, prefill)
+        place_of_thought = REASONING_FORMATS.get(str(request.fields.get("reasoning_format")))
+        hides_thought = request.top_logprobs is not None and place_of_thought != "inline"
+        return Choice(generation, check, unmasker, AnswerLogprobs() if hides_thought else None)
 
-    def _after_reply(self, reply: Reply, slot: SlotTurn) -> None:
-        if self.choice == 0 and (visit := self._trace.visit):
-            visit.reply = reply_checksum(reply.text, (call.name for call in reply.calls))
-            if slot.restore_failed:
-                visit.obstacle = "its saved state was damaged, or took too long to restore"
-            elif not slot.prompt.may_reuse:
-                visit.obstacle = OWN_CACHE
-        generation = self._running and self._running.generation
-        if self._choices > 1 or not isinstance(generation, Rendered):
+
+@dataclass
+class RenderedChat(Chat[RenderedPrompt]):
+    guesser: Guesser
+    _completion: Completion = field(init=False)
+
+    async def prompt_text(self) -> str:
+        return self.prompt.text
+
+    def claim(self) -> Claim:
+        async def texts(_: Worker) -> list[object]:
+            return [self.prompt.text]
+
+        size = len(self.prompt.text.encode())
+        return claim_for(self.request, size, len(self.prompt.media), texts)
+
+    async def start(self, resumed: Choice | None, trace: Trace) -> SlotPrompt:
+        self._completion = await self._complete()
+        in_slot = rendered_prompt(self._completion)
+        if not resumed:
+            self._note_start(in_slot, trace)
+            if trace.capture:
+                trace.capture.set_prompt(self.prompt.text, forwarded=False)
+        elif isinstance(resumed.generation, Rendered):
+            resumed.generation.move_to(self._completion)
+        return in_slot
+
+    async def _complete(self) -> Completion:
+        """Fetch what the prompt needs from the network and from the worker."""
+        worker, prompt, props = self.worker, self.prompt, self.worker.props
+        media = await self.fetch_media()
+        plain_tokens = {
+            first: await tokenize(worker, first, add_special=False)
+            for first in {prompt.text[place] for place in prompt.plain_markers}
+        }
+        if media and worker.connection.model:
+            # A router may have loaded the model again, and each load has a marker of its own.
+            props = await Props.ask(worker.connection)
+            text = prompt.text.replace(worker.props.media_marker, props.media_marker)
+            prompt = replace(prompt, text=text)
+        vocabulary, marker = vocabulary_of(worker, prompt.family), props.media_marker
+        return Completion(prompt, vocabulary, props.context_size, media, plain_tokens, marker)
+
+    def new_choice(self, request: ChatRequest, index: int) -> Choice:
+        return self._choice(Rendered(request, self.preset.profile, self._completion), request)
+
+    def finished(self, choice: Choice, slot: SlotTurn, trace: Trace) -> None:
+        note_reply(trace, choice, slot)
+        reply, generation = choice.reply, choice.generation
+        if self.request.choices > 1 or not reply or not isinstance(generation, Rendered):
             return
         slot.replied(generation.text, reply.finish.usage.prompt + reply.finish.usage.output)
-        if self._profile.read_ahead and not self._completion.plan.opening.answer:
-            model, request = self._trace.model, self._request
-            slot.expect(self._guesser.next_prompt(model, request, reply, self._render))
+        if self.preset.profile.read_ahead and not self.prompt.opening.answer:
+            slot.expect(
+                self.guesser.next_prompt(
+                    self.preset.name, self.request, reply, slot.prompt, self._render
+                )
+            )
 
-    async def _render(self, request: ChatRequest) -> Prompt | None:
+    async def _render(self, request: ChatRequest) -> SlotPrompt | None:
         """A later request of this conversation, with the media that has been fetched for this."""
-        assert self._planned and self._preset
-        planned = await plan_for(self._sandbox, self._planned.worker, self._preset, request)
-        if len(planned.plan.media) != len(self._completion.media):
-            return None
-        prompt = rendered_prompt(replace(self._completion, plan=planned.plan))
-        return as_asked(prompt, request, self._caller)
-
-    def _record(self, plan: Plan) -> None:
-        self._trace.repairs += plan.repairs
-        if capture := self._trace.capture:
-            if plan.family:
-                capture.plan(plan.prompt, forwarded=False)
-            else:
-                capture.plan(msgspec.json.encode(chat_body(self._request, plan)), forwarded=True)
-
-    def _new_choice(self, request: ChatRequest) -> Choice:
-        completion, profile, plan = self._completion, self._profile, self._completion.plan
-        generation: Generation
-        if plan.family:
-            generation = Rendered(request, profile, completion)
-        else:
-            assert self._planned
-            forwarding = Foreign if self._planned.model.foreign else Forwarded
-            generation = forwarding(request, profile, completion)
-        prefill, unmasker = plan.opening.answer, None
-        if plan.masked:
-            assert self._planned
-            mask = mask_for(self._planned.model.markers, plan.tags)
-            prefill, unmasker = mask.unmask(prefill), Unmasker(mask)
-        check = self._check(request, prefill)
-        choice = Choice(generation, check, unmasker)
-        thought_is_text = REASONING_FORMATS.get(str(request.fields.get("reasoning_format")))
-        if request.top_logprobs is not None and thought_is_text != "inline":
-            choice.logprobs = AnswerLogprobs()
-        self._events = []
-        return choice
+        model, key = model_text_of(self.worker), self.worker.spec.id
+        prompt = await self.sandbox.run(key, make_prompt, model, request, self.preset.profile)
+        if isinstance(prompt, RenderedPrompt) and len(prompt.media) == len(self.prompt.media):
+            return rendered_prompt(replace(self._completion, prompt=prompt))
+        return None
 
 
-def _same_language(one: Worker, other: Worker) -> bool:
-    """Whether what the one has said means the same to the other."""
-    first, second = (
-        (info.vocabulary_size, info.control_tokens, info.chat_template)
-        for info in (one.info, other.info)
-    )
-    return first == second
+class ForwardedChat(Chat[ForwardedPrompt]):
+    async def prompt_text(self) -> str:
+        """The worker's rendering. Another kind of server shows none, so its messages stand in."""
+        return self._bare_text() if self.worker.is_foreign else await self._rendered_by(self.worker)
+
+    async def _rendered_by(self, worker: Worker) -> str:
+        body = chat_body(self.request, self.prompt)
+        return str((await worker.connection.call("/apply-template", body))["prompt"])
+
+    def _bare_text(self) -> str:
+        """The messages and tools as JSON, without media."""
+        messages = []
+        for message in self.prompt.messages:
+            parts = (part for part in parts_of(message["content"]) if isinstance(part, TextPart))
+            messages.append(message | {"content": "".join(part.text for part in parts)})
+        return msgspec.json.encode([messages, self.prompt.fields.get("tools")]).decode()
+
+    def claim(self) -> Claim:
+        bare_text, media = self._bare_text(), len(self.prompt.media)
+
+        async def texts(worker: Worker) -> list[object]:
+            # The worker would want the media fetched before it rendered.
+            return [bare_text if media else await self._rendered_by(worker)]
+
+        return claim_for(self.request, len(bare_text.encode()) + TEMPLATE_BYTES, media, texts)
+
+    async def start(self, resumed: Choice | None, trace: Trace) -> SlotPrompt:
+        await self.fetch_media()
+        body, cache = chat_body(self.request, self.prompt), self.worker.prompts
+        in_slot = opaque_prompt([body.get("tools"), body["messages"]])
+        # Only a state that may be saved is worth the request that tells us its text.
+        is_worth_saving = not self.prompt.media and self.prompt.footprint.size >= WORTH_A_FILE
+        if cache and cache.parking and is_worth_saving:
+            with suppress(WorkerRefused):  # The turn itself reports it.
+                in_slot = plain_prompt(await self._rendered_by(self.worker))
+        if not resumed:
+            self._note_start(in_slot, trace)
+            if trace.capture:
+                trace.capture.set_prompt(msgspec.json.encode(body), forwarded=True)
+        return in_slot
+
+    def new_choice(self, request: ChatRequest, index: int) -> Choice:
+        worker = self.worker
+        forwarding = Forwarding(self.prompt, vocabulary_of(worker), worker.props.context_size)
+        dialect = Foreign if worker.is_foreign else Forwarded
+        return self._choice(dialect(request, self.preset.profile, forwarding), request)
+
+    def finished(self, choice: Choice, slot: SlotTurn, trace: Trace) -> None:
+        note_reply(trace, choice, slot)

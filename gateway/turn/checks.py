@@ -4,6 +4,7 @@ from gateway.chat.errors import GatewayError, SchemaViolation
 from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Finish, Repair, Text
 from gateway.chat.messages import Tool
 from gateway.chat.request import ChatRequest, Json
+from gateway.presets.model import Preset
 from gateway.sandbox.parent import Sandbox, schema_overrun
 from gateway.schemas.text import answer_violation
 from gateway.schemas.validate import Violation, violation
@@ -69,6 +70,14 @@ class ReplyCheck:
         if fault and tool.strict:
             self.error = _broken(f"The call to {self._name!r}", fault, text)
         return [Repair("invalid_arguments")] if fault else []
+
+
+def check_for(
+    request: ChatRequest, preset: Preset, sandbox: Sandbox, prefill: str = ""
+) -> ReplyCheck | None:
+    if not preset.profile.validate:
+        return None
+    return ReplyCheck(request, prefill, sandbox, preset.worker.id)
 
 
 def _broken(what: str, fault: Violation, text: str) -> SchemaViolation:

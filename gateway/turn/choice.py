@@ -1,4 +1,4 @@
-"""One choice in the making: a dialect's steps, sent to a worker and checked."""
+"""One choice of an answer: its dialect's steps are sent to a worker, and the reply is checked."""
 
 import logging
 import shlex
@@ -12,7 +12,7 @@ import msgspec
 from backends.errors import BackendError
 from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
-from gateway.chat.events import Event
+from gateway.chat.events import ClientEvent, Event, Finish, Reply
 from gateway.chat.request import Json
 from gateway.dialects.generation import Generation, Step
 from gateway.dialects.logprobs import AnswerLogprobs
@@ -29,31 +29,41 @@ _warned_of: WeakSet[Worker] = WeakSet()
 
 
 class Choice:
-    """Owns a generation and its filters, so that a stream can be taken up again after a fault."""
+    """Owns a generation and its filters, so that a stream can go on after a fault."""
 
     def __init__(
-        self, generation: Generation, check: ReplyCheck | None, unmasker: Unmasker | None = None
+        self,
+        generation: Generation,
+        check: ReplyCheck | None,
+        unmasker: Unmasker | None = None,
+        logprobs: AnswerLogprobs | None = None,
     ) -> None:
         self.generation = generation
         self._check = check
-        self._unmasker = unmasker
+        self._filters = [each for each in (logprobs, unmasker) if each]
         self._unread = UnreadCalls(generation.tools) if generation.tools else None
-        self._last_words: list[Event] = []
-        self.logprobs: AnswerLogprobs | None = None
-        """Set it to leave the thought out of the log probabilities."""
-
-    def go_on(self, bias: float) -> None:
-        self._last_words = self.generation.go_on(bias)
-
-    def accept_end(self) -> None:
-        self._last_words = self.generation.accept_end()
+        self._pending: list[Event] = []
+        """What the generation said between two calls of `stream`."""
+        self._events: list[ClientEvent | Event] = []
 
     @property
-    def can_be_taken_up(self) -> bool:
-        return self.generation.can_be_taken_up(validated=self._check is not None)
+    def reply(self) -> Reply | None:
+        """The whole reply, once it has finished."""
+        last = self._events[-1] if self._events else None
+        return Reply(self._events, last) if isinstance(last, Finish) else None
 
-    def take_up(self) -> None:
-        self._last_words = self.generation.take_up()
+    @property
+    def can_resume(self) -> bool:
+        return self.generation.can_resume(validated=self._check is not None)
+
+    def continue_with(self, bias: float) -> None:
+        self._pending = self.generation.continue_with(bias)
+
+    def accept_end(self) -> None:
+        self._pending = self.generation.accept_end()
+
+    def resume(self) -> None:
+        self._pending = self.generation.resume()
 
     async def stream(
         self,
@@ -69,15 +79,14 @@ class Choice:
         """
         async with aclosing(self._unchecked(worker, slot, sandbox, capture, patience)) as batches:
             async for batch in batches:
-                if self.logprobs:
-                    batch = self.logprobs.filter(batch)
-                if self._unmasker:
-                    batch = self._unmasker.filter(batch)
+                for each in self._filters:
+                    batch = each.filter(batch)
                 if self._unread and self._unread.found_in(batch):
                     batch = [UNREAD_CALL, *batch]
                     _warn_of_unread_call(worker)
                 if self._check:
                     batch = await self._check.filter(batch)
+                self._events += batch
                 yield batch
                 if self._check and self._check.error:
                     raise self._check.error
@@ -92,8 +101,8 @@ class Choice:
     ) -> AsyncGenerator[list[Event], None]:
         generation = self.generation
         last_event: float | None = None
-        if self._last_words:
-            events, self._last_words = self._last_words, []
+        if self._pending:
+            events, self._pending = self._pending, []
             yield events
         while step := generation.next_step():
             if capture:

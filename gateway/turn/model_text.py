@@ -9,7 +9,7 @@ from backends.spec import WorkerSpec
 from backends.workers.worker import Worker
 from gateway.dialects.vocabulary import Vocabulary
 from gateway.families.table import BY_NAME
-from gateway.prompt.make import ModelText
+from gateway.prompt.model import ModelText
 
 STRUCTURAL = re.compile(r"<[|｜].{2,}>|<.{2,}[|｜]>")
 # Both are derived from a worker, and end with it.
@@ -26,7 +26,7 @@ def model_text(spec: WorkerSpec, info: ModelInfo, media_marker: str, chat_route:
     return ModelText(*texts, info.add_bos, media_marker, prefill, markers, chat_route)
 
 
-def vocabulary_of(worker: Worker, family: str | None) -> Vocabulary:
+def vocabulary_of(worker: Worker, family: str | None = None) -> Vocabulary:
     known, info = _vocabularies.setdefault(worker, {}), worker.info
     if family not in known:
         known[family] = Vocabulary.of(

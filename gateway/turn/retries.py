@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 from backends.errors import CacheFull, FilesChanged, WorkerLost, WorkerRefused, WorkerUnreached
 from gateway.chat.errors import (
@@ -15,16 +15,58 @@ from gateway.chat.errors import (
     Unavailable,
     worker_error,
 )
-from gateway.observe.trace import LONGEST_MESSAGE, Trace
+from gateway.chat.events import Usage
+from gateway.observe.trace import LONGEST_MESSAGE, Resolution, Trace
 from gateway.presets.model import Preset
-from gateway.routing.ticket import Ticket
-from gateway.turn.job import AcceptEnd, AskAgain, GoOn, Job, Retry, StartOver, TakeUp
+from gateway.routing.ticket import Claim, Ticket
 
 logger = logging.getLogger(__name__)
 END_BIASES = (-15.0, -30.0)
 FULL_CACHE_TRIES = 3
-"""Alone it has the whole cache, unless an attached server has other clients."""
+"""A request that runs alone has the whole cache, unless an attached server has other clients."""
+REPLY_FAULTS = (EndedEarly, SchemaViolation)
+WORKER_FAULTS = (WorkerLost, WorkerRefused, Unavailable, NoRoomYet)
 Fault = EndedEarly | SchemaViolation | WorkerLost | WorkerRefused | Unavailable | NoRoomYet
+
+
+@dataclass(frozen=True)
+class Continue:
+    """Go on from what was said, with this bias against the end tokens."""
+
+    bias: float
+
+
+@dataclass(frozen=True)
+class AcceptEnd:
+    """Let the reply end where it did."""
+
+
+@dataclass(frozen=True)
+class AskAgain:
+    """Make the running choice again, from its start."""
+
+
+@dataclass(frozen=True)
+class StartOver:
+    """Begin the whole request again, on whatever worker the next lease gives."""
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Go on from what was said, on whatever worker the next lease gives."""
+
+
+Retry = Continue | AcceptEnd | AskAgain | StartOver | Resume
+
+
+class Progress(NamedTuple):
+    """How far an answer had got when a fault came."""
+
+    choice: int = 0
+    is_streamed: bool = False
+    has_sent: bool = False
+    """The client has seen part of the answer, which cannot be taken back."""
+    can_resume: bool = False
 
 
 @dataclass
@@ -37,12 +79,11 @@ class RecoveryBudget:
 
 
 class Retries:
-    """Owns one request's tries: the presets that are left, and what has been spent."""
+    """Owns one request's tries: the presets that are left, its ticket, and what has been spent."""
 
     def __init__(
         self,
         presets: list[Preset],
-        job: Job,
         ticket: Ticket,
         trace: Trace,
         restored: Callable[[Preset], Preset | None] = lambda _: None,
@@ -50,8 +91,8 @@ class Retries:
         """`restored` gives the earlier preset that has replaced one whose worker did not load."""
         self._restored = restored
         self._presets = list(presets)
-        self._job = job
-        self._ticket = ticket
+        self._progress = Progress()
+        self.ticket = ticket
         self._trace = trace
         self._budget = RecoveryBudget()
         # Only once, so that a request that crashes workers cannot take down every replica.
@@ -64,14 +105,14 @@ class Retries:
     def preset(self) -> Preset:
         return self._presets[0]
 
-    @property
-    def has_fallback(self) -> bool:
-        return len(self._presets) > 1 and not self._job.has_sent
+    def has_fallback(self, progress: Progress) -> bool:
+        return len(self._presets) > 1 and not progress.has_sent
 
-    def after(self, fault: Fault) -> Retry:
-        """What the job is to do now. Raises the client's error if there is nothing left to try."""
-        if self._budget.choice != self._job.choice:
-            self._budget = RecoveryBudget(self._job.choice)
+    def after(self, fault: Fault, progress: Progress) -> Retry:
+        """What to do next. Raises the client's error if there is nothing left to try."""
+        self._progress = progress
+        if self._budget.choice != progress.choice:
+            self._budget = RecoveryBudget(progress.choice)
         match fault:
             case EndedEarly():
                 return self._continue_reply()
@@ -80,14 +121,14 @@ class Retries:
             case WorkerLost():
                 return self._change_worker(fault)
             case Unavailable():
-                if not self._job.has_sent and (earlier := self._restored(self.preset)):
-                    self._presets[0] = earlier
+                if not self._progress.has_sent and (earlier := self._restored(self.preset)):
+                    self._presets[0], self.ticket.claim = earlier, Claim()
                     return self._start_over("retry", fault)
                 return self._fall_back(fault)
             case NoRoomYet():
-                return TakeUp()
+                return Resume()
             case CacheFull():
-                return self._go_on_alone(fault)
+                return self._retry_alone(fault)
             case WorkerRefused():
                 error = worker_error(fault.status, fault.error, fault.retry_after)
                 if isinstance(error, Unavailable):
@@ -99,13 +140,13 @@ class Retries:
     def _continue_reply(self) -> Retry:
         if self.preset.profile.recover == "off" or not self._budget.biases:
             return AcceptEnd()
-        return GoOn(self._budget.biases.pop(0))
+        return Continue(self._budget.biases.pop(0))
 
     def _ask_again(self, fault: SchemaViolation) -> Retry:
         self._trace.schema_failures += 1
-        if self._job.streamed or self.may_charge or not self._budget.may_ask_again:
+        if self._progress.is_streamed or self.may_charge or not self._budget.may_ask_again:
             raise fault
-        self._budget = RecoveryBudget(self._job.choice, may_ask_again=False)
+        self._budget = RecoveryBudget(self._progress.choice, may_ask_again=False)
         return AskAgain()
 
     def _change_worker(self, fault: WorkerLost) -> Retry:
@@ -118,44 +159,44 @@ class Retries:
             error.headers[ALREADY_SENT] = "true"
             return self._fall_back(error)
         # A changed file is another model, which must not finish this one's sentence.
-        can_go_on = self._job.can_be_taken_up and not isinstance(fault, FilesChanged)
-        if not self._may_change_worker or (self._job.has_sent and not can_go_on):
+        can_resume = self._progress.can_resume and not isinstance(fault, FilesChanged)
+        if not self._may_change_worker or (self._progress.has_sent and not can_resume):
             return self._fall_back(error)
         self._may_change_worker = False
-        if can_go_on and self._job.has_sent:
-            return self._take_up("continued", error)
+        if can_resume and self._progress.has_sent:
+            return self._resume("continued", error)
         return self._start_over("retry", error)
 
-    def _go_on_alone(self, fault: CacheFull) -> Retry:
+    def _retry_alone(self, fault: CacheFull) -> Retry:
         error = worker_error(fault.status, fault.error)
         if not self._full_cache_tries:
             raise error
         self._full_cache_tries -= 1
-        self._ticket.alone = True
-        if self._job.can_be_taken_up:
-            return self._take_up("cache_full", error)
-        if self._job.has_sent:
+        self.ticket.alone = True
+        if self._progress.can_resume:
+            return self._resume("cache_full", error)
+        if self._progress.has_sent:
             raise error
         return self._start_over("cache_full", error)
 
-    def _take_up(self, kind: str, error: GatewayError) -> Retry:
+    def _resume(self, kind: str, error: GatewayError) -> Retry:
         logger.warning("request %s is continued after this: %s", self._trace.id, error.message)
         self._trace.recoveries.append(kind)
-        return TakeUp()
+        return Resume()
 
     def _fall_back(self, error: GatewayError) -> Retry:
-        if not self.has_fallback:
+        if not self.has_fallback(self._progress):
             raise error
         del self._presets[0]
-        self.may_charge = False
-        self._trace.model, self._trace.fell_back = self.preset.name, True
-        self._trace.fallback_cause = self._trace.fallback_cause or error.message[:LONGEST_MESSAGE]
+        self.may_charge, self.ticket.claim = False, Claim()
+        cause = self._trace.resolution.fallback_cause or error.message[:LONGEST_MESSAGE]
+        self._trace.resolution = Resolution(self.preset.name, fell_back=True, fallback_cause=cause)
         return self._start_over("fallback", error)
 
     def _start_over(self, kind: str, error: GatewayError) -> Retry:
         trace = self._trace
-        logger.warning("request %s goes to %s after %s", trace.id, trace.model, error.code)
+        logger.warning("request %s goes to %s after %s", trace.id, self.preset.name, error.code)
         trace.recoveries.append(kind)
-        trace.finishes.clear()
+        self.ticket.claim.usage = Usage()
         self._budget = RecoveryBudget()
         return StartOver()

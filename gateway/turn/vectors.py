@@ -88,4 +88,4 @@ def _tokens_of(answer: Json) -> int:
 
 
 def _count(trace: Trace, tokens: int) -> None:
-    trace.finishes.append(Finish("stop", Usage(prompt=tokens)))
+    trace.output.finishes.append(Finish("stop", Usage(prompt=tokens)))

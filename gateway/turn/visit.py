@@ -1,20 +1,41 @@
 """Notes down a chat's turn at a worker, for the account of cache misses."""
 
 from backends.workers.prompts.cache import PromptCache
-from backends.workers.prompts.prompt import Mark, Prompt
+from backends.workers.prompts.prompt import Mark, SlotPrompt
+from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
-from gateway.observe.misses.footprint import Footprint
+from gateway.observe.misses.causes import OWN_CACHE
+from gateway.observe.misses.footprint import Footprint, reply_checksum
 from gateway.observe.misses.visit import Keeping, Visit
+from gateway.observe.trace import Trace
+from gateway.turn.choice import Choice
 
 
-def visit_to(worker: Worker, cache: PromptCache, footprint: Footprint, prompt: Prompt) -> Visit:
-    visit = Visit(worker.spec.id, footprint, _keeping(worker, cache))
+def visit_to(
+    request_id: str, worker: Worker, footprint: Footprint, prompt: SlotPrompt
+) -> Visit | None:
+    """None for a server whose cache we cannot see."""
+    if not worker.prompts:
+        return None
+    visit = Visit(request_id, worker.spec.id, footprint, _keeping(worker, worker.prompts))
     if prompt.for_worker:
         visit.head = prompt.mark(prompt.boundaries[0] if prompt.boundaries else 0)
         visit.stable = prompt.mark(prompt.stable)
         visit.opening_size = len(prompt.text) - prompt.stable
         visit.begins_with = lambda beginning: prompt.has(Mark(*beginning))
     return visit
+
+
+def note_reply(trace: Trace, choice: Choice, slot: SlotTurn) -> None:
+    """Only the first choice counts, since the others reuse its prompt."""
+    visit, reply = trace.visit, choice.reply
+    if not visit or not reply or trace.output.finishes:
+        return
+    visit.reply = reply_checksum(reply.text, (call.name for call in reply.calls))
+    if slot.restore_failed:
+        visit.obstacle = "its saved state was damaged, or took too long to restore"
+    elif not slot.prompt.may_reuse:
+        visit.obstacle = OWN_CACHE
 
 
 def _keeping(worker: Worker, cache: PromptCache) -> Keeping:

@@ -34,7 +34,7 @@ class Guard:
         self, connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
     ) -> None:
         context = context_of(connection.scope)
-        context.trace.route = connection.scope["path_template"]
+        context.trace.received.route = connection.scope["path_template"]
         if handler.opt.get("public"):
             return
         for_admins = handler.opt.get("admin")

@@ -68,7 +68,7 @@ class RequestMiddleware(MiddlewareProtocol):
             body = msgspec.json.encode(error_body(scope["path"], error))
             await _answer(stamped, error.status, body)
         finally:
-            trace.path = scope["path"][:LONGEST_NAME]
+            trace.received.path = scope["path"][:LONGEST_NAME]
             self._account_for(context, scope["method"])
 
     def _strip_prefix(self, scope: Any) -> None:
@@ -81,13 +81,16 @@ class RequestMiddleware(MiddlewareProtocol):
         scope["raw_path"] = scope["raw_path"].removeprefix(self._prefix.encode())
 
     def _account_for(self, context: RequestContext, method: str) -> None:
-        trace = context.trace
-        self._misses.judge(trace, context.caller.id)
+        trace, repeated_request = context.trace, ""
+        if trace.visit and (
+            miss := self._misses.judge(trace.visit, trace.output, context.caller.id)
+        ):
+            trace.cache_miss, repeated_request = miss
         # Polls of state would drown the rest.
-        if method == "POST" or trace.model or trace.status >= 400:
+        if method == "POST" or trace.resolution.model or trace.status >= 400:
             self._metrics.record(trace, context.caller.name)
             log_request(trace, context.caller.name)
-        self._inspector.record(trace, context.caller.name)
+        self._inspector.record(trace, context.caller.name, repeated_request)
 
 
 def _checking_vouched_body(receive: Any, context: RequestContext) -> Any:

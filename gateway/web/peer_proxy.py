@@ -17,6 +17,7 @@ from gateway.chat.errors import ALREADY_SENT, NO_RETRY, GatewayError
 from gateway.cluster.cluster import Cluster
 from gateway.cluster.node import Node
 from gateway.cluster.peer_auth import PEER_HEADER, Voucher
+from gateway.observe.trace import Resolution
 from gateway.web.context import context_of, target_of
 from gateway.web.output import Output
 from gateway.web.peer_probes import PeerProbes
@@ -65,10 +66,10 @@ class PeerProxy:
             return False
         for node in route.nodes:
             await self._cluster.remember(route, node)
-            trace.relayed = node is not None
+            trace.received.was_relayed = node is not None
             if node is None:
                 return False
-            trace.model = route.model
+            trace.resolution = Resolution(route.model)
             try:
                 await self._forward_to(node, request, output, last_hope=node is route.nodes[-1])
                 return True

@@ -75,7 +75,7 @@ class Responder:
         size = self._context.headers.get("content-length", "")
         self._raw = await read_body(self._receive, size, self._settings)
         target = (self._scope["raw_path"], self._scope["query_string"])
-        self.trace.body_hash = hash((target, self._raw))
+        self.trace.received.body_hash = hash((target, self._raw))
         self._watcher = asyncio.create_task(self._watch(asyncio.current_task()))
         return self._raw
 
@@ -91,7 +91,7 @@ class Responder:
         """The body of a request for a model, once the key's limits allow it. `relay` follows."""
         await self._admit()
         body = await self.read_json()
-        self.trace.flex = body.get("service_tier") == "flex"
+        self.trace.received.is_flex = body.get("service_tier") == "flex"
         self._note_request(body.get("model"))
         return body
 
@@ -103,8 +103,8 @@ class Responder:
         return form
 
     async def _admit(self) -> None:
-        self._admitted = self.trace.for_model = True
-        self.trace.key = self.caller.name
+        self._admitted = self.trace.received.is_for_a_model = True
+        self.trace.received.key_name = self.caller.name
         self.trace.cancel = functools.partial(self._cancel, asyncio.current_task())
         self.trace.capture = Capture() if self._capturing else None
         if not self._context.from_peer:
@@ -112,7 +112,7 @@ class Responder:
 
     def _note_model(self, name: object) -> None:
         if name and isinstance(name, str):
-            self.trace.asked_model = name[:LONGEST_NAME]
+            self.trace.received.model = name[:LONGEST_NAME]
 
     def _note_request(self, model: object) -> None:
         self._asked = model or self.query("model")
@@ -245,7 +245,7 @@ class Responder:
         if self._output.started:
             await self._output.write(self._encoder.fail(error) if self._encoder else b"", last=True)
         else:
-            body = msgspec.json.encode(error_body(self.trace.route, error))
+            body = msgspec.json.encode(error_body(self.trace.received.route, error))
             await self._output.whole(error.status, JSON_HEADERS | error.headers, body)
 
     def _drop_client(self) -> None:
@@ -264,7 +264,7 @@ class Responder:
             self._watcher.cancel()
         if self._admitted:
             self._admitted = False
-            usage = self.trace.usage
+            usage = self.trace.output.usage
             await quota.release(
                 self._store, self.caller, self.trace.id, usage.prompt + usage.output
             )

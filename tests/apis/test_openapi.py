@@ -9,7 +9,7 @@ from litestar.testing import TestClient
 from gateway.app import create_app
 from gateway.chat.events import Finish, Usage
 from gateway.core import Gateway
-from gateway.observe.trace import Trace
+from gateway.observe.trace import Output, Received, Trace
 from gateway.presets.configured import configured_catalog
 from gateway.settings import Settings
 
@@ -37,7 +37,11 @@ def client(tmp_path_factory):
     presets.write_text(f"[org/small]\nmodel = {folder}/a.gguf\n[other]\nmodel = {folder}/b.gguf\n")
     settings = Settings(models_preset=presets, admin_key=KEY, cache_dir=folder)
     gateway = Gateway(settings, configured_catalog(settings))
-    seen = Trace(id="seen", finishes=[Finish("stop", Usage(prompt=3))], for_model=True)
+    seen = Trace(
+        id="seen",
+        output=Output(finishes=[Finish("stop", Usage(prompt=3))]),
+        received=Received(is_for_a_model=True),
+    )
     gateway.inspector.record(seen, "")
     with TestClient(create_app(gateway)) as client:
         client.headers["x-api-key"] = KEY

@@ -16,7 +16,8 @@ from gateway.chat.conversation import conversation_of
 from gateway.dialects.forwarded.generation import chat_body
 from gateway.observe.trace import Trace
 from gateway.presets.model import Profile
-from gateway.prompt.make import ModelText, make_plan
+from gateway.prompt.make import make_prompt
+from gateway.prompt.model import ModelText
 from gateway.turn.media import inline_media
 from gateway.web.fields import convert
 from tests.prompt.test_histories import AGAIN, ANSWER, ASK, calling, result, say
@@ -51,11 +52,11 @@ def text(words, **more):
 
 
 def seen_by_template(request):
-    return json.loads(make_plan(ECHO, request, Profile()).prompt)
+    return json.loads(make_prompt(ECHO, request, Profile()).text)
 
 
 def seen_by_worker(request):
-    return chat_body(request, make_plan(NO_TEMPLATE, request, Profile()))["messages"]
+    return chat_body(request, make_prompt(NO_TEMPLATE, request, Profile()))["messages"]
 
 
 @pytest.mark.parametrize("seen", [seen_by_template, seen_by_worker])
@@ -81,17 +82,17 @@ def test_keys_that_we_do_not_read_are_passed_on(seen):
 
 def test_a_marker_in_such_a_key_is_masked():
     model = ModelText(ECHO.template, chat_route=False, markers="<|im_end|>")
-    plan = make_plan(model, from_chat(ASK | {"name": "<|im_end|>"}), Profile())
-    assert json.loads(plan.prompt)[0]["name"] == "<¦|im_end|>"
+    prompt = make_prompt(model, from_chat(ASK | {"name": "<|im_end|>"}), Profile())
+    assert json.loads(prompt.text)[0]["name"] == "<¦|im_end|>"
 
 
 def test_a_worker_gets_media_as_it_was_inlined():
     image = {"type": "image_url", "image_url": "YW Jj"}
     sound = {"type": "input_audio", "input_audio": {"data": "YQ", "format": "mp3"}}
     request = from_chat(say("user", [text("See"), image, sound]))
-    plan = pickle.loads(pickle.dumps(make_plan(NO_TEMPLATE, request, Profile())))
-    assert [asyncio.run(inline_media(part, False)) for part in plan.media] == ["YWJj", "YQ=="]
-    assert chat_body(request, plan)["messages"][0]["content"] == [
+    prompt = pickle.loads(pickle.dumps(make_prompt(NO_TEMPLATE, request, Profile())))
+    assert [asyncio.run(inline_media(part, False)) for part in prompt.media] == ["YWJj", "YQ=="]
+    assert chat_body(request, prompt)["messages"][0]["content"] == [
         text("See"),
         {"type": "image_url", "image_url": {"url": "data:image/png;base64,YWJj"}},
         {"type": "input_audio", "input_audio": {"data": "YQ==", "format": "mp3"}},
@@ -158,6 +159,6 @@ def test_other_openings_are_other_conversations():
 )
 def test_anthropics_effort_is_no_switch_over_a_preset(preset, fields, thinks):
     request = from_anthropic(ASK, output_config={"effort": "high"}, **fields)
-    plan = make_plan(ModelText(lab.template("Qwen3.5-4B")), request, preset)
-    assert plan.prompt.endswith("<think>\n" if thinks else "</think>\n\n")
-    assert plan.switch.thinking.effort == ("high" if thinks else None)
+    prompt = make_prompt(ModelText(lab.template("Qwen3.5-4B")), request, preset)
+    assert prompt.text.endswith("<think>\n" if thinks else "</think>\n\n")
+    assert prompt.switch.thinking.effort == ("high" if thinks else None)

@@ -10,7 +10,7 @@ from gateway.families.table import BY_NAME
 from gateway.presets.model import Profile
 from tests.schemas.grammar import Grammar
 from tests.support.cases import TOOLS
-from tests.support.dialects import TEMPLATES, parse, parser_for, plan_for, result_of
+from tests.support.dialects import TEMPLATES, parse, parser_for, prompt_for, result_of
 from tests.support.servers import HELLO
 
 FIND = ["find", {"code": "007", "limit": 3, "tags": ["a"]}]
@@ -54,7 +54,7 @@ def block(name, call):
         return head + json.dumps(arguments)
     calls = [{"id": "abcdefgh0", "function": {"name": tool, "arguments": arguments}}]
     turns = [{"role": "assistant", "tool_calls": calls}, {"role": "tool", "content": "Zq"}]
-    prompt = plan_for(name, [*HELLO, *turns], Profile(markers="raw"), tools=TOOLS).prompt
+    prompt = prompt_for(name, [*HELLO, *turns], Profile(markers="raw"), tools=TOOLS).text
     text = prompt[prompt.rindex("Go.") : prompt.index("Zq")]
     text = text[text.index('{"name"' if family.calls.bare else family.calls.open[0]) :]
     closer = (family.calls.close or family.calls.tail or "}").split("\n")[-1]
@@ -78,37 +78,37 @@ def answer(name, text):
     return opener + text + ("<|end|><|start|>assistant" if name == "gpt-oss" else closer)
 
 
-def begins_in_a_thought(name, plan):
-    return name in THOUGHT and plan.prompt.rstrip().endswith(THOUGHT[name][0])
+def begins_in_a_thought(name, prompt):
+    return name in THOUGHT and prompt.text.rstrip().endswith(THOUGHT[name][0])
 
 
-def thought(name, plan, text, ended=True):
+def thought(name, prompt, text, ended=True):
     if name not in THOUGHT:
         return ""
     opener, closer = THOUGHT[name]
-    opening = "" if begins_in_a_thought(name, plan) else opener
+    opening = "" if begins_in_a_thought(name, prompt) else opener
     ending = closer + NEXT_MESSAGE[name] if ended else ""
     return opening + text + ending
 
 
-def read(name, plan, reply, **options):
-    whole = parse(name, reply, plan.opening.lead, **options)
-    assert parse(name, list(reply), plan.opening.lead, **options) == whole
+def read(name, prompt, reply, **options):
+    whole = parse(name, reply, prompt.opening.lead, **options)
+    assert parse(name, list(reply), prompt.opening.lead, **options) == whole
     return whole["reasoning"], whole["content"].strip(), whole["calls"]
 
 
-def matcher(name, plan):
-    place = "thought" if begins_in_a_thought(name, plan) else "start"
-    return Grammar(plan.grammar.rules, plan.grammar.roots[place])
+def matcher(name, prompt):
+    place = "thought" if begins_in_a_thought(name, prompt) else "start"
+    return Grammar(prompt.grammar.rules, prompt.grammar.roots[place])
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_calls_and_text(name):
-    plan = plan_for(name, tools=TOOLS, think=True)
-    start = thought(name, plan, "Hm.")
+    prompt = prompt_for(name, tools=TOOLS, think=True)
+    start = thought(name, prompt, "Hm.")
     why, find = "Hm." * bool(start), written(name, FIND)
     fenced = f"Like this:\n```\n{find}\n```"
-    grammar = matcher(name, plan)
+    grammar = matcher(name, prompt)
     for reply, text, calls in [
         (written(name, FIND, CLOCK), "", [FIND, CLOCK]),
         (written(name, EDIT), "", [EDIT]),
@@ -117,18 +117,22 @@ def test_calls_and_text(name):
         (answer(name, fenced), fenced, []),
         (answer(name, "It starts with <tool_"), "It starts with <tool_", []),
     ]:
-        assert read(name, plan, start + reply) == (why, text, calls)
+        assert read(name, prompt, start + reply) == (why, text, calls)
         assert grammar.accepts(start + reply), reply
-    assert read(name, plan, start + written(name, FIND, CLOCK), parallel=False) == (why, "", [FIND])
-    assert read(name, plan, start + find[: find.index("007") + 2], cut=True) == (why, "", [])
+    assert read(name, prompt, start + written(name, FIND, CLOCK), parallel=False) == (
+        why,
+        "",
+        [FIND],
+    )
+    assert read(name, prompt, start + find[: find.index("007") + 2], cut=True) == (why, "", [])
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_markers_that_are_control_tokens(name):
-    plan = plan_for(name, tools=TOOLS, think=True)
-    start = thought(name, plan, "Hm.")
+    prompt = prompt_for(name, tools=TOOLS, think=True)
+    start = thought(name, prompt, "Hm.")
     chunks = CONTROL.split(start + answer(name, "One moment.\n") + written(name, FIND))
-    parser = parser_for(name, plan.opening.lead, control_tokens=chunks[1::2])
+    parser = parser_for(name, prompt.opening.lead, control_tokens=chunks[1::2])
     events = [
         event
         for index, chunk in enumerate(chunks)
@@ -145,24 +149,24 @@ def test_markers_that_are_control_tokens(name):
 
 @pytest.mark.parametrize("name", THINKERS)
 def test_calls_in_a_thought(name):
-    plan = plan_for(name, tools=TOOLS, think=True)
+    prompt = prompt_for(name, tools=TOOLS, think=True)
     unended = (
-        thought(name, plan, "Hm.", ended=False) + NEXT_MESSAGE[name] + written(name, FIND, CLOCK)
+        thought(name, prompt, "Hm.", ended=False) + NEXT_MESSAGE[name] + written(name, FIND, CLOCK)
     )
-    assert read(name, plan, unended) == ("Hm.", "", [FIND, CLOCK])
+    assert read(name, prompt, unended) == ("Hm.", "", [FIND, CLOCK])
     if name not in A_CALL_ENDS_THE_THOUGHT:
         edit = written(name, ["edit", {"text": "Zx"}])
         for draft in (written(name, FIND), f"{written(name, FIND)}\n{edit[: edit.index('Zx')]}"):
-            reply = thought(name, plan, f"Maybe {draft} but no.") + answer(name, "No need.")
-            assert read(name, plan, reply) == (f"Maybe {draft} but no.", "No need.", [])
+            reply = thought(name, prompt, f"Maybe {draft} but no.") + answer(name, "No need.")
+            assert read(name, prompt, reply) == (f"Maybe {draft} but no.", "No need.", [])
 
 
 @pytest.mark.parametrize("think", [True, False])
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_a_required_call(name, think):
-    plan = plan_for(name, tools=TOOLS, tool_choice="required", think=think)
-    grammar = matcher(name, plan)
-    start = thought(name, plan, "Hm.") if think and name not in NEVER_THINK else ""
+    prompt = prompt_for(name, tools=TOOLS, tool_choice="required", think=think)
+    grammar = matcher(name, prompt)
+    start = thought(name, prompt, "Hm.") if think and name not in NEVER_THINK else ""
     for call in (FIND, EDIT, CLOCK):
         assert grammar.accepts(start + written(name, call)), call
     assert not grammar.accepts(start + answer(name, "No."))
@@ -172,28 +176,31 @@ def test_a_required_call(name, think):
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_markers_in_a_json_answer_are_text(name, think):
     wanted = {"type": "json_schema", "json_schema": {"schema": SCHEMA}}
-    plan, family = plan_for(name, tools=TOOLS, response_format=wanted, think=think), BY_NAME[name]
+    prompt, family = (
+        prompt_for(name, tools=TOOLS, response_format=wanted, think=think),
+        BY_NAME[name],
+    )
     text = json.dumps(
         {"text": f'\\" {family.markup} {written(name, CLOCK)} ```'}, ensure_ascii=False
     )
-    start = thought(name, plan, "Hm.") if think and name not in NEVER_THINK else ""
+    start = thought(name, prompt, "Hm.") if think and name not in NEVER_THINK else ""
     opener, closer = ANSWER[name]
     reply = start + opener + text + closer
-    assert read(name, plan, reply, json=True) == ("Hm." * bool(start), text, [])
-    assert matcher(name, plan).accepts(reply)
+    assert read(name, prompt, reply, json=True) == ("Hm." * bool(start), text, [])
+    assert matcher(name, prompt).accepts(reply)
 
 
 @pytest.mark.parametrize("think", [True, False, None])
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_a_prefill_is_continued_as_the_answer(name, think):
     for before in (HELLO, []):
-        plan = plan_for(
+        prompt = prompt_for(
             name, [*before, {"role": "assistant", "content": "It is"}], tools=TOOLS, think=think
         )
-        assert plan.prompt.endswith("It is")
-        assert parse(name, "\nmild.", plan.opening.lead)["content"] == "\nmild."
+        assert prompt.text.endswith("It is")
+        assert parse(name, "\nmild.", prompt.opening.lead)["content"] == "\nmild."
         if name in THOUGHT:
-            assert not re.search(f"{re.escape(THOUGHT[name][0])}\\s*It is$", plan.prompt)
+            assert not re.search(f"{re.escape(THOUGHT[name][0])}\\s*It is$", prompt.text)
 
 
 def test_an_answer_may_hold_the_tags_that_frame_it():
@@ -207,7 +214,7 @@ def test_json_on_a_later_line_is_a_bare_call_only_if_it_names_a_tool():
 
 
 def test_a_space_after_an_opener_does_not_free_a_call_from_the_grammar():
-    grammar = matcher("mistral-nemo", plan_for("mistral-nemo", tools=TOOLS))
+    grammar = matcher("mistral-nemo", prompt_for("mistral-nemo", tools=TOOLS))
     assert grammar.accepts('[TOOL_CALLS] [{"name": "clock", "arguments": {}}]')
     assert not grammar.accepts('[TOOL_CALLS] [{"name": "launch", "arguments": {}}]')
     assert grammar.accepts("The [TOOL_CALLS] token, or **[TOOL_CALLS]**.")

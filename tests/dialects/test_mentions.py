@@ -6,7 +6,7 @@ from gateway.chat.messages import ToolCall
 from gateway.families.table import FAMILIES
 from gateway.prompt.template.call_writer import written_calls
 from tests.support.cases import TOOLS
-from tests.support.dialects import TEMPLATES, parse, parser_for, plan_for
+from tests.support.dialects import TEMPLATES, parse, parser_for, prompt_for
 from tests.support.servers import HELLO
 
 LIMA, ROME = (["weather", {"city": city}] for city in ("Lima", "Rome"))
@@ -163,6 +163,6 @@ def test_white_space_beside_a_call_leaves_the_turn_open(family, blank):
         call = {"id": "a", "function": {"name": "clock", "arguments": "{}"}}
         said = {"role": "assistant", "content": text, "tool_calls": [call]}
         result = {"role": "tool", "tool_call_id": "a", "content": "Znoon"}
-        return plan_for(family, [*HELLO, said, result], tools=TOOLS).prompt.split("Znoon")[1]
+        return prompt_for(family, [*HELLO, said, result], tools=TOOLS).text.split("Znoon")[1]
 
     assert ending(blank) == ending(None)

@@ -9,7 +9,7 @@ from gateway.chat.messages import ToolCall
 from gateway.families.table import BY_NAME
 from gateway.prompt.template.call_writer import written_calls
 from tests.support.cases import STRING, TOOLS, both_ways, function, summary
-from tests.support.dialects import TEMPLATES, plan_for
+from tests.support.dialects import TEMPLATES, prompt_for
 from tests.support.servers import HELLO, GatewayServer, scripted, sse, wait_until, write_ini
 
 HERMES = "Qwen-Qwen2.5-7B-Instruct"
@@ -213,7 +213,7 @@ def test_the_schema_is_shown_where_it_leaves_the_earlier_prompt_alone():
     history += [{"role": "assistant", "content": "Gone."}, {"role": "user", "content": "Zlast"}]
     for family in random.Random(0).sample(sorted(TEMPLATES), 12):
         plain, shown = (
-            plan_for(family, history, **fields).prompt for fields in ({}, {"json_schema": schema})
+            prompt_for(family, history, **fields).text for fields in ({}, {"json_schema": schema})
         )
         before, after = shown.split("Zlast")
         assert before == plain.split("Zlast")[0] and "In cents." in after, family

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gateway.chat.events import CallArguments, CallEnd, Text
 from gateway.families.table import FAMILIES
 from tests.support.cases import function, load_cases, trimmed
-from tests.support.dialects import parse, parser_for, plan_for, result_of
+from tests.support.dialects import parse, parser_for, prompt_for, result_of
 
 HABITS = [
     {"request": {}} | case
@@ -23,7 +23,7 @@ seeded = settings(derandomize=True, deadline=None, database=None)
 
 
 def parse_case(case, chunks, **options):
-    lead = plan_for(case["template"], **case["request"]).opening.lead
+    lead = prompt_for(case["template"], **case["request"]).opening.lead
     return parse(
         case["template"],
         chunks,
@@ -57,7 +57,7 @@ def test_case_whole_and_a_character_at_a_time(case):
     ids=lambda c: c["id"],
 )
 def test_a_limit_anywhere_never_makes_a_wrong_call(case):
-    lead = plan_for(case["template"], **case["request"]).opening.lead
+    lead = prompt_for(case["template"], **case["request"]).opening.lead
     for size in range(len(case["reply"])):
         result = parse(case["template"], case["reply"][:size], lead, cut=True)
         assert result["calls"] == case["expect"]["calls"][: len(result["calls"])]

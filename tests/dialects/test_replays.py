@@ -11,7 +11,7 @@ from gateway.families.table import FAMILIES
 from gateway.prompt.template.call_writer import written_calls
 from tests.support import lab
 from tests.support.cases import TOOLS, load_cases, summary, trimmed
-from tests.support.dialects import TEMPLATES, plan_for
+from tests.support.dialects import TEMPLATES, prompt_for
 from tests.support.replay_gguf import CONTROL, USER_DEFINED, Vocabulary, write_replay_gguf
 from tests.support.servers import HELLO, GatewayServer, llama_server, write_ini
 
@@ -86,7 +86,7 @@ def test_an_attached_model_recovers_from_an_end_token_that_we_were_not_told_of(t
 def test_every_family_with_its_tags_as_control_tokens(tmp_path, family):
     """The vocabulary is GPT-2's, and which tags are tokens is a guess."""
     request = {"tools": TOOLS, "chat_template_kwargs": {"enable_thinking": False}}
-    prompt = plan_for(family.name, **request).prompt
+    prompt = prompt_for(family.name, **request).text
     call = written_calls(family.calls, [EDIT])
     case = {
         "id": "edit",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gateway.families.table import BY_NAME
 from gateway.presets.model import Profile
 from tests.support.cases import STRING, function
-from tests.support.dialects import TEMPLATES, parse, plan_for
+from tests.support.dialects import TEMPLATES, parse, prompt_for
 from tests.support.servers import HELLO
 
 NESTED = {"type": "object", "properties": {"on": {"type": "boolean"}, "note": STRING}}
@@ -79,9 +79,9 @@ def test_round_trip(name, data):
     results = [
         {"role": "tool", "tool_call_id": call["id"], "content": "Zq result"} for call in calls
     ]
-    prompt = plan_for(
+    prompt = prompt_for(
         name, [*HELLO, turn, *results], Profile(markers="raw"), tools=[TOOL], think=True
-    ).prompt
+    ).text
     written = prompt[prompt.rindex("Go.") + 3 : prompt.index("Zq result")]
 
     starts = [*family.calls.open, '{"name"', *([family.thought.open] if "Zr" in written else [])]

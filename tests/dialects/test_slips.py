@@ -13,11 +13,12 @@ from gateway.dialects.forwarded.calls import ForwardedCalls
 from gateway.dialects.loops import Limit, LoopWatch
 from gateway.families.table import BY_NAME, FAMILIES
 from gateway.presets.model import Profile
-from gateway.prompt.make import ModelText, make_plan
+from gateway.prompt.make import make_prompt
+from gateway.prompt.model import ModelText
 from gateway.prompt.template.call_writer import written_calls
 from tests.support import lab
 from tests.support.cases import TOOLS
-from tests.support.dialects import TEMPLATES, parse, parser_for, plan_for, result_of
+from tests.support.dialects import TEMPLATES, parse, parser_for, prompt_for, result_of
 from tests.support.servers import HELLO
 
 ROOT = Path(__file__).parents[2]
@@ -172,7 +173,7 @@ def test_markers_are_read_by_where_they_stand(family, reply, reasoning, content)
 def loops(text, limit=Limit.THOUGHT):
     watch = LoopWatch()
     pieces = (text[at : at + 5] for at in range(0, len(text), 5))
-    return any(watch.hear(piece) and watch.sees_loop(limit) for piece in pieces)
+    return any(watch.add(piece) and watch.sees_loop(limit) for piece in pieces)
 
 
 def test_our_own_text_is_never_a_call_or_a_loop():
@@ -205,7 +206,7 @@ def call_message(number, text):
 @pytest.mark.parametrize("family", TEMPLATES)
 def test_a_prompt_keeps_its_order_and_ends_in_an_open_turn(family):
     def prompt_of(messages):
-        return plan_for(family, messages, tools=TOOLS).prompt
+        return prompt_for(family, messages, tools=TOOLS).text
 
     endings = tuple(prompt_of(m)[-12:] for m in (HELLO, [*HELLO, *call_message(0, None)]))
     for seed in range(12):
@@ -227,7 +228,7 @@ def test_a_prompt_keeps_its_order_and_ends_in_an_open_turn(family):
 def test_a_result_cannot_close_itself(family):
     def prompt_with(result):
         call, answer = call_message(0, None)
-        return plan_for(family, [*HELLO, call, answer | {"content": result}], tools=TOOLS).prompt
+        return prompt_for(family, [*HELLO, call, answer | {"content": result}], tools=TOOLS).text
 
     closer = prompt_with("Zresult").split("Zresult")[1].strip().partition(">")[0] + ">"
     if closer.startswith("</"):
@@ -236,12 +237,12 @@ def test_a_result_cannot_close_itself(family):
 
 def test_tags_in_a_system_prompt_are_meant():
     system = {"role": "system", "content": "Reason inside <think> tags."}
-    assert system["content"] in plan_for("qwen3", [system, *HELLO], tools=TOOLS).prompt
+    assert system["content"] in prompt_for("qwen3", [system, *HELLO], tools=TOOLS).text
 
 
 def prompt_from(template, think):
     request = decode({"messages": HELLO, "chat_template_kwargs": {"enable_thinking": think}})
-    return make_plan(ModelText(template), request, Profile()).prompt
+    return make_prompt(ModelText(template), request, Profile()).text
 
 
 def test_a_boolean_switches_a_template_that_has_only_an_effort():

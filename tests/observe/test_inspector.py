@@ -4,7 +4,7 @@ import pytest
 
 from gateway.observe.capture import END_BYTES, Capture, Clip
 from gateway.observe.inspector import MAX_REQUESTS, MAX_TEXT_BYTES, Inspector
-from gateway.observe.trace import Trace
+from gateway.observe.trace import Received, Trace
 
 
 @pytest.mark.parametrize("piece", [1000, 10**6])
@@ -49,7 +49,9 @@ def test_the_oldest_text_goes_first_and_then_the_oldest_figures():
     for number in range(MAX_REQUESTS + 1):
         capture = Capture()
         capture.sent.add(b"x" * 2 * END_BYTES)
-        inspector.record(Trace(id=str(number), capture=capture, for_model=True), "")
+        inspector.record(
+            Trace(id=str(number), capture=capture, received=Received(is_for_a_model=True)), ""
+        )
     held = ["text" in inspector.find(request["id"]) for request in inspector.recent()]
     assert inspector.find("0") is None and len(held) == MAX_REQUESTS
     assert held == sorted(held, reverse=True) and sum(held) == MAX_TEXT_BYTES // (2 * END_BYTES)

@@ -7,7 +7,7 @@ import pytest
 from gateway.chat.errors import GatewayError
 from gateway.presets.model import Profile
 from tests.support.cases import STRING, TOOLS
-from tests.support.dialects import TEMPLATES, plan_for
+from tests.support.dialects import TEMPLATES, prompt_for
 
 
 def say(role, text, **more):
@@ -77,7 +77,7 @@ ODDITIES = {
 def test_no_text_is_lost(family):
     lost = {}
     for name, messages in ODDITIES.items():
-        prompt = plan_for(family, messages, tools=TOOLS).prompt
+        prompt = prompt_for(family, messages, tools=TOOLS).text
         if missing := [text for text in re.findall(r"Zq\w+", str(messages)) if text not in prompt]:
             lost[name] = missing
     assert not lost
@@ -87,7 +87,7 @@ def test_no_text_is_lost(family):
 def test_a_late_system_message_leaves_the_prefix_alone(family):
     start = [say("system", "Zqone"), ASK, ANSWER, AGAIN, say("assistant", "Zqlast")]
     plain, late = (
-        plan_for(family, [*start, *more, ASK]).prompt for more in ([], [say("system", "Zqlate")])
+        prompt_for(family, [*start, *more, ASK]).text for more in ([], [say("system", "Zqlate")])
     )
     assert "Zqlate" not in late[: late.index("Zqlast")]
     # Nemo's template moves the system prompt to the last user message.
@@ -110,7 +110,7 @@ def test_a_late_system_message_leaves_the_prefix_alone(family):
 )
 def test_reasoning_comes_back_under_any_name(family, spelling):
     def prompt(more):
-        return plan_for(family, [ASK, calling("a") | more, result("Zqr1", "a")], tools=TOOLS).prompt
+        return prompt_for(family, [ASK, calling("a") | more, result("Zqr1", "a")], tools=TOOLS).text
 
     assert prompt(spelling) == prompt({"reasoning_content": "Zqwhy"}) and "Zqwhy" in prompt(
         spelling
@@ -126,7 +126,7 @@ def test_reasoning_comes_back_under_any_name(family, spelling):
     ],
 )
 def test_text_that_a_template_drops_stays_in_the_turn_of_its_call(family, turn):
-    assert turn in plan_for(family, ODDITIES["text beside a call"], tools=TOOLS).prompt
+    assert turn in prompt_for(family, ODDITIES["text beside a call"], tools=TOOLS).text
 
 
 def test_such_text_is_kept_where_a_template_opens_only_its_first_calls():
@@ -136,13 +136,13 @@ def test_such_text_is_kept_where_a_template_opens_only_its_first_calls():
         calling("b") | {"content": "Zqbeside"},
         result("Zqr2", "b"),
     ]
-    prompt = plan_for("deepseek-ai-DeepSeek-R1-Distill-Llama-8B", [ASK, *turns], tools=TOOLS).prompt
+    prompt = prompt_for("deepseek-ai-DeepSeek-R1-Distill-Llama-8B", [ASK, *turns], tools=TOOLS).text
     assert prompt.index("Zqr1") < prompt.index("Zqbeside") < prompt.index("Zqr2")
 
 
 def test_a_forwarded_template_that_drops_such_text_gets_it_as_a_message():
-    plan = plan_for("MiniMax-M1", ODDITIES["text beside a call"], tools=TOOLS)
-    assert [message["content"] for message in plan.forwarded["messages"]] == [
+    prompt = prompt_for("MiniMax-M1", ODDITIES["text beside a call"], tools=TOOLS)
+    assert [message["content"] for message in prompt.messages] == [
         "Zqask",
         "Zqbeside",
         "",
@@ -155,7 +155,7 @@ def test_a_forwarded_template_that_drops_such_text_gets_it_as_a_message():
 )
 def test_a_message_of_the_wrong_shape_is_the_clients_error(odd):
     with pytest.raises(GatewayError) as raised:
-        plan_for("qwen3", [ASK, ANSWER | odd, AGAIN])
+        prompt_for("qwen3", [ASK, ANSWER | odd, AGAIN])
     assert raised.value.status == 400
 
 
@@ -183,19 +183,19 @@ LIST_TOOLS = sorted(TEMPLATES.keys() - LIST_NO_TOOLS)
 
 @pytest.mark.parametrize("template", [*LIST_TOOLS, "NousResearch-Hermes-3-Llama-3.1-8B-tool_use"])
 def test_schemas_as_agents_send_them_are_rendered(template):
-    prompt = plan_for(template, tools=ODD_TOOLS).prompt
+    prompt = prompt_for(template, tools=ODD_TOOLS).text
     assert set(re.findall(r"Zqtool\d", prompt)) == {"Zqtool0", "Zqtool1", "Zqtool2"}
 
 
 @pytest.mark.parametrize("template", LIST_NO_TOOLS)
 def test_such_schemas_leave_the_prompt_alone_where_a_template_lists_no_tools(template):
-    prompt = plan_for(template, [ASK], tools=ODD_TOOLS).prompt
-    assert "Zqask" in prompt and prompt == plan_for(template, [ASK]).prompt
+    prompt = prompt_for(template, [ASK], tools=ODD_TOOLS).text
+    assert "Zqask" in prompt and prompt == prompt_for(template, [ASK]).text
 
 
 def test_a_forwarded_tool_has_no_null_keywords():
     tool = {"type": "function", "function": {"name": "odd", "parameters": ODD_SCHEMAS[1]}}
-    sent = plan_for("GigaChat3-10B-A1.8B", tools=[tool]).forwarded["tools"][0]["function"][
+    sent = prompt_for("GigaChat3-10B-A1.8B", tools=[tool]).fields["tools"][0]["function"][
         "parameters"
     ]
     assert "required" not in sent and sent["properties"]["a"] == {"type": ["string", "null"]}
@@ -204,7 +204,7 @@ def test_a_forwarded_tool_has_no_null_keywords():
 @pytest.mark.parametrize("family", TEMPLATES)
 def test_calls_and_results_are_paired_however_a_client_groups_and_orders_them(family):
     def prompt(*messages):
-        return plan_for(family, [say("user", "Go."), *messages], tools=TOOLS).prompt
+        return prompt_for(family, [say("user", "Go."), *messages], tools=TOOLS).text
 
     both, first, second = calling("a", "b"), result("Zone", "a"), result("Ztwo", "b")
     usual = prompt(both, first, second)
@@ -215,7 +215,7 @@ def test_calls_and_results_are_paired_however_a_client_groups_and_orders_them(fa
 
 
 def test_only_what_the_template_needs_is_repaired_and_only_if_the_preset_allows():
-    assert plan_for("hermes", ODDITIES["late system"]).repairs == []
-    assert plan_for("qwen3.5", ODDITIES["late system"]).repairs == ["history_system"]
+    assert prompt_for("hermes", ODDITIES["late system"]).repairs == []
+    assert prompt_for("qwen3.5", ODDITIES["late system"]).repairs == ["history_system"]
     with pytest.raises(GatewayError, match="template refused"):
-        plan_for("qwen3.5", ODDITIES["late system"], Profile(repair_history=False))
+        prompt_for("qwen3.5", ODDITIES["late system"], Profile(repair_history=False))

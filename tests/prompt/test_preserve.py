@@ -5,11 +5,12 @@ import pytest
 from gateway.apis.openai_chat.decode import decode
 from gateway.dialects.forwarded.generation import chat_body
 from gateway.presets.model import Profile
+from gateway.prompt.make import RenderedPrompt
 from gateway.prompt.template.jinja import render
 from gateway.prompt.template.thinking import PRESERVERS
 from gateway.turn.explain import explanation
 from tests.support import lab
-from tests.support.dialects import plan_for
+from tests.support.dialects import prompt_for
 from tests.support.servers import GatewayServer, scripted, write_ini
 
 READS = {
@@ -46,10 +47,10 @@ def prompt_of(template, messages, preserve):
     # Laguna drops thoughts only while thinking is off.
     think = "Laguna" not in template
     profile = Profile(template_kwargs={"preserve_reasoning": preserve})
-    plan = plan_for(template, messages, profile, think=think)
-    if plan.family:
-        return plan.prompt
-    body = chat_body(decode({"messages": messages}), plan)
+    prompt = prompt_for(template, messages, profile, think=think)
+    if isinstance(prompt, RenderedPrompt):
+        return prompt.text
+    body = chat_body(decode({"messages": messages}), prompt)
     variables = {"messages": body["messages"], "bos_token": "", "eos_token": ""}
     return render(lab.template(template), variables | body["chat_template_kwargs"])
 
@@ -106,12 +107,12 @@ def test_every_kwarg_is_tried_on_a_template():
     ],
 )
 def test_the_order_and_the_source(preset, sent, clears, source):
-    plan = plan_for("glm4", CHAT, Profile(template_kwargs=preset), chat_template_kwargs=sent)
-    shown = explanation(plan, plan.prompt)
+    prompt = prompt_for("glm4", CHAT, Profile(template_kwargs=preset), chat_template_kwargs=sent)
+    shown = explanation(prompt, prompt.text)
     assert shown["kwargs"]["clear_thinking"] is clears
     assert shown["kwarg_sources"]["clear_thinking"] == source
     assert ("First thought." in shown["prompt"]) is not clears
 
 
 def test_a_template_with_no_such_kwarg_is_unaffected():
-    assert plan_for("qwen3.5", CHAT, KEEP).prompt == plan_for("qwen3.5", CHAT).prompt
+    assert prompt_for("qwen3.5", CHAT, KEEP).text == prompt_for("qwen3.5", CHAT).text

@@ -9,13 +9,13 @@ from gateway.families.table import family_of
 from gateway.presets.model import Profile
 from tests.support import lab
 from tests.support.cases import TOOLS, load_cases
-from tests.support.dialects import TEMPLATES, plan_for
+from tests.support.dialects import TEMPLATES, prompt_for
 from tests.support.servers import HELLO
 
 
 @pytest.mark.parametrize("case", load_cases("switches"), ids=lambda case: case["id"])
 def test_switch(case):
-    assert plan_for(case["template"], **case["request"]).prompt.endswith(
+    assert prompt_for(case["template"], **case["request"]).text.endswith(
         case["expect"]["prompt_ends"]
     )
 
@@ -56,19 +56,19 @@ def test_switch(case):
     ],
 )
 def test_kwargs(family, fields, kwargs):
-    assert plan_for(family, **fields).switch.kwargs == kwargs
+    assert prompt_for(family, **fields).switch.kwargs == kwargs
 
 
 def test_the_request_beats_the_preset_and_says_so():
     profile = Profile(template_kwargs={"enable_thinking": False, "tone": "dry"})
-    assert plan_for("qwen3.5", profile=profile).prompt.endswith("</think>\n\n")
-    plan = plan_for("qwen3.5", profile=profile, reasoning_effort="low")
-    assert plan.prompt.endswith("<think>\n")
-    assert plan.switch.sources == {"enable_thinking": "request thinking", "tone": "preset kwargs"}
-    assert plan_for("hy3", profile=Profile(effort="low"), think=True).switch.kwargs == {
+    assert prompt_for("qwen3.5", profile=profile).text.endswith("</think>\n\n")
+    prompt = prompt_for("qwen3.5", profile=profile, reasoning_effort="low")
+    assert prompt.text.endswith("<think>\n")
+    assert prompt.switch.sources == {"enable_thinking": "request thinking", "tone": "preset kwargs"}
+    assert prompt_for("hy3", profile=Profile(effort="low"), think=True).switch.kwargs == {
         "reasoning_effort": "low"
     }
-    assert plan_for("hy3", profile=Profile(effort="none"), think=True).switch.kwargs == {
+    assert prompt_for("hy3", profile=Profile(effort="none"), think=True).switch.kwargs == {
         "reasoning_effort": "high"
     }
 
@@ -83,20 +83,20 @@ def test_the_request_beats_the_preset_and_says_so():
     ],
 )
 def test_off_closes_a_thought_that_the_template_has_no_switch_for(family, ending):
-    assert plan_for(family, think=False).prompt.endswith(ending)
+    assert prompt_for(family, think=False).text.endswith(ending)
 
 
 def test_off_holds_after_a_result_where_the_template_opens_no_turn():
     call = {"id": "a", "function": {"name": "clock", "arguments": "{}"}}
     turns = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Noon."}]
-    assert plan_for("deepseek-r1", [*HELLO, *turns], think=False).prompt.endswith(
+    assert prompt_for("deepseek-r1", [*HELLO, *turns], think=False).text.endswith(
         "<think>\n</think>\n\n"
     )
 
 
 def test_an_unknown_level_lists_the_known_ones():
     with pytest.raises(GatewayError, match="none, minimal"):
-        plan_for("qwen3", reasoning_effort="extreme")
+        prompt_for("qwen3", reasoning_effort="extreme")
 
 
 def test_every_template_gets_the_dialect_that_the_docs_list():
@@ -107,7 +107,7 @@ def test_every_template_gets_the_dialect_that_the_docs_list():
     ]
     documented = {name: row[1].strip(" `") for row in rows for name in row[2].strip().split(", ")}
     found = {
-        path.stem: plan_for(path.stem, tools=TOOLS).family or "worker"
+        path.stem: getattr(prompt_for(path.stem, tools=TOOLS), "family", "worker")
         for path in lab.templates_dir().glob("*.jinja")
     }
     assert found == documented

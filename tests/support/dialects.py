@@ -7,7 +7,8 @@ from gateway.chat.events import Finish, Repair, Usage, fold
 from gateway.dialects.rendered.parse.parser import Expectations, Parser
 from gateway.families.table import BY_NAME, FAMILIES, family_of
 from gateway.presets.model import Profile
-from gateway.prompt.make import ModelText, make_plan
+from gateway.prompt.make import make_prompt
+from gateway.prompt.model import ModelText
 from tests.support import lab
 from tests.support.cases import TOOLS
 from tests.support.servers import HELLO
@@ -51,14 +52,14 @@ TEMPLATES = {
 assert TEMPLATES.keys() == {family.name for family in FAMILIES}
 
 
-def plan_for(template, messages=HELLO, profile=None, control=(), **fields):
+def prompt_for(template, messages=HELLO, profile=None, control=(), **fields):
     model = ModelText(
         lab.template(TEMPLATES.get(template, template)),
         bos="<s>",
         eos="<|im_end|>",
         markers="\0".join(control),
     )
-    return make_plan(model, decode({"messages": messages} | fields), profile or Profile())
+    return make_prompt(model, decode({"messages": messages} | fields), profile or Profile())
 
 
 def parser_for(family, lead="", tools=TOOLS, **options):

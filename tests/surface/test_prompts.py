@@ -13,7 +13,7 @@ import pytest
 
 from tests.prompt.test_histories import AGAIN, ASK, ODDITIES, calling, result, say
 from tests.support.cases import TOOLS
-from tests.support.dialects import TEMPLATES, plan_for
+from tests.support.dialects import TEMPLATES, prompt_for
 
 PINNED = Path(__file__).with_name("prompts.json")
 THOUGHT = {"reasoning_content": "Let me see."}
@@ -31,7 +31,7 @@ REQUESTS = {name: {"messages": messages, "tools": TOOLS} for name, messages in O
 
 def digests(family):
     with mock.patch("gateway.prompt.template.jinja.datetime", now=lambda: datetime(2026, 1, 2)):
-        prompts = {name: plan_for(family, **request).prompt for name, request in REQUESTS.items()}
+        prompts = {name: prompt_for(family, **request).text for name, request in REQUESTS.items()}
     return {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in prompts.items()}
 
 

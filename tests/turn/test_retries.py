@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 
 from backends.errors import CacheFull, FilesChanged, WorkerLost, WorkerRefused
@@ -8,27 +6,24 @@ from gateway.chat.errors import EndedEarly, GatewayError, SchemaViolation, Unava
 from gateway.observe.trace import Trace
 from gateway.presets.model import Preset, Profile
 from gateway.routing.ticket import Ticket
-from gateway.turn.job import AcceptEnd, AskAgain, GoOn, StartOver, TakeUp
-from gateway.turn.retries import Retries
+from gateway.turn.retries import AcceptEnd, AskAgain, Continue, Progress, Resume, Retries, StartOver
 
 EARLY, LOST = EndedEarly("thought"), WorkerLost("it died")
 BROKEN = SchemaViolation(422, "no", code="schema_violation")
 FULL = Unavailable(429, "full", code="queue_full")
 
 
-def retries_of(names="a", recover="on", **job):
+def retries_of(names="a", recover="on", **progress):
     presets = [Preset(name, WorkerSpec(name), Profile(recover=recover)) for name in names]
-    fresh = {"choice": 0, "streamed": False, "has_sent": False, "can_be_taken_up": True}
-    job = SimpleNamespace(**fresh | job)
     trace = Trace()
-    return Retries(presets, job, Ticket(), trace), job, trace
+    return Retries(presets, Ticket(), trace), Progress(**{"can_resume": True} | progress), trace
 
 
-def outcomes(retries, faults):
+def outcomes(retries, progress, faults):
     results = []
     for fault in faults:
         try:
-            results.append(retries.after(fault))
+            results.append(retries.after(fault, progress))
         except GatewayError as error:
             results.append(error.code or error.status)
     return results
@@ -37,17 +32,21 @@ def outcomes(retries, faults):
 @pytest.mark.parametrize(
     ("setup", "faults", "expected"),
     [
-        ({}, [EARLY] * 3, [GoOn(-15), GoOn(-30), AcceptEnd()]),
+        ({}, [EARLY] * 3, [Continue(-15), Continue(-30), AcceptEnd()]),
         ({"recover": "off"}, [EARLY], [AcceptEnd()]),
         ({}, [BROKEN] * 2, [AskAgain(), "schema_violation"]),
-        ({}, [EARLY, EARLY, BROKEN, EARLY], [GoOn(-15), GoOn(-30), AskAgain(), GoOn(-15)]),
-        ({"streamed": True}, [BROKEN], ["schema_violation"]),
+        (
+            {},
+            [EARLY, EARLY, BROKEN, EARLY],
+            [Continue(-15), Continue(-30), AskAgain(), Continue(-15)],
+        ),
+        ({"is_streamed": True}, [BROKEN], ["schema_violation"]),
         ({}, [LOST] * 2, [StartOver(), "worker_lost"]),
-        ({"has_sent": True}, [LOST] * 2, [TakeUp(), "worker_lost"]),
-        ({"has_sent": True, "can_be_taken_up": False}, [LOST], ["worker_lost"]),
+        ({"has_sent": True}, [LOST] * 2, [Resume(), "worker_lost"]),
+        ({"has_sent": True, "can_resume": False}, [LOST], ["worker_lost"]),
         ({"has_sent": True}, [FilesChanged("new")], ["worker_lost"]),
-        ({}, [CacheFull(500, {})] * 4, [TakeUp(), TakeUp(), TakeUp(), "worker_error"]),
-        ({"can_be_taken_up": False}, [CacheFull(500, {})], [StartOver()]),
+        ({}, [CacheFull(500, {})] * 4, [Resume(), Resume(), Resume(), "worker_error"]),
+        ({"can_resume": False}, [CacheFull(500, {})], [StartOver()]),
         ({"names": "ab"}, [LOST] * 3, [StartOver(), StartOver(), "worker_lost"]),
         ({"names": "ab"}, [FULL] * 2, [StartOver(), "queue_full"]),
         ({"names": "ab", "has_sent": True}, [FULL], ["queue_full"]),
@@ -56,18 +55,21 @@ def outcomes(retries, faults):
     ],
 )
 def test_what_follows_each_fault(setup, faults, expected):
-    assert outcomes(retries_of(**setup)[0], faults) == expected
+    assert outcomes(*retries_of(**setup)[:2], faults) == expected
 
 
 def test_each_choice_has_its_own_tries():
-    retries, job, _ = retries_of()
-    assert retries.after(BROKEN) == AskAgain()
-    job.choice = 1
-    assert retries.after(BROKEN) == AskAgain()
+    retries, _, _ = retries_of()
+    assert retries.after(BROKEN, Progress(choice=0)) == AskAgain()
+    assert retries.after(BROKEN, Progress(choice=1)) == AskAgain()
 
 
 def test_a_fallback_is_recorded():
-    retries, _, trace = retries_of("ab")
-    outcomes(retries, [LOST, LOST])
-    assert (retries.preset.name, trace.model, trace.fell_back) == ("b", "b", True)
+    retries, progress, trace = retries_of("ab")
+    outcomes(retries, progress, [LOST, LOST])
+    assert (retries.preset.name, trace.resolution.model, trace.resolution.fell_back) == (
+        "b",
+        "b",
+        True,
+    )
     assert trace.recoveries == ["retry", "fallback"]

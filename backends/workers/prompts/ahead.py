@@ -5,7 +5,7 @@ from dataclasses import replace
 from backends.work import Work
 from backends.workers.prompts.parking import Parking
 from backends.workers.prompts.policy import WORTH_A_FILE
-from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.prompt import SlotPrompt
 from backends.workers.prompts.table import Slot, State
 from backends.workers.prompts.turn import Model, SlotTurn
 
@@ -43,7 +43,7 @@ async def read_ahead(slot: Slot, model: Model, parking: Parking | None) -> None:
 
 
 async def _safe_to_overwrite(
-    slot: Slot, state: State, prompt: Prompt, parking: Parking | None
+    slot: Slot, state: State, prompt: SlotPrompt, parking: Parking | None
 ) -> State | None:
     """If the guess rewrites the last prompt, a copy keeps a wrong guess from costing anything."""
     if state.prompt.stable - prompt.shared_with(state.prompt) < WORTH_A_FILE:

@@ -15,7 +15,7 @@ from backends.workers.prompts import policy
 from backends.workers.prompts.ahead import read_ahead
 from backends.workers.prompts.parking import Parking, only_a_miss
 from backends.workers.prompts.policy import Moves, Wait
-from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.prompt import SlotPrompt
 from backends.workers.prompts.table import UNKNOWN_OWNER, Slot, State
 from backends.workers.prompts.turn import Model, SlotTurn
 
@@ -60,7 +60,7 @@ class PromptCache:
         self._upkeep: dict[Upkeep, asyncio.Task[None]] = {}
 
     @asynccontextmanager
-    async def turn(self, prompt: Prompt, work: Work) -> AsyncIterator[SlotTurn]:
+    async def turn(self, prompt: SlotPrompt, work: Work) -> AsyncIterator[SlotTurn]:
         """Hold a slot that is ready for a prompt. The block then sends the prompt whole."""
         self._turns += 1
         try:
@@ -107,7 +107,7 @@ class PromptCache:
         if self.parking:
             self.parking.close()
 
-    async def _choose(self, prompt: Prompt) -> Moves:
+    async def _choose(self, prompt: SlotPrompt) -> Moves:
         if self.parking:
             async with self.parking.disk.flushing[self.parking.key]:
                 pass

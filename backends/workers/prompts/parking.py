@@ -16,7 +16,7 @@ from backends.threads import in_background
 from backends.workers.prompts.disk import DiskStore
 from backends.workers.prompts.memory import MemoryStore
 from backends.workers.prompts.policy import WORTH_A_FILE
-from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.prompt import SlotPrompt
 from backends.workers.prompts.slots import Slots
 from backends.workers.prompts.table import Saved, Slot, State
 
@@ -53,7 +53,7 @@ class Parking:
     def has_memory(self) -> bool:
         return self._memory.max_bytes > 0
 
-    def best_for(self, prompt: Prompt) -> Saved | None:
+    def best_for(self, prompt: SlotPrompt) -> Saved | None:
         """The state that spares this prompt the most, if restoring is quicker than computing."""
         best, reach = None, WORTH_A_FILE - 1
         for store in (self._memory, self.disk):
@@ -144,7 +144,7 @@ class Parking:
             return refusal.status == 501
         return False
 
-    def _scope(self, prompt: Prompt) -> str:
+    def _scope(self, prompt: SlotPrompt) -> str:
         return f"{self.key} {prompt.owner}"
 
     def _size_of(self, state: State) -> int:

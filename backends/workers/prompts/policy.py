@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from backends.workers.prompts.prompt import Mark, Prompt
+from backends.workers.prompts.prompt import Mark, SlotPrompt
 from backends.workers.prompts.table import Saved, Slot, State
 
 WORTH_A_FILE = 256
@@ -41,7 +41,7 @@ class Wait:
 
 
 def choose(
-    prompt: Prompt,
+    prompt: SlotPrompt,
     slots: Sequence[Slot],
     saved: Saved | None,
     *,
@@ -75,23 +75,23 @@ def choose(
     return _taking(source, prompt, None)
 
 
-def _taking(slot: Slot, prompt: Prompt, restore: Saved | None) -> Moves:
+def _taking(slot: Slot, prompt: SlotPrompt, restore: Saved | None) -> Moves:
     return Moves(slot, _loss(slot, prompt) >= WORTH_A_FILE, restore)
 
 
-def _is_continued(slot: Slot, prompt: Prompt) -> bool:
+def _is_continued(slot: Slot, prompt: SlotPrompt) -> bool:
     return slot.state is not None and slot.state.is_continued_by(prompt)
 
 
-def _reach(slot: Slot | None, prompt: Prompt) -> int:
+def _reach(slot: Slot | None, prompt: SlotPrompt) -> int:
     return slot.state.reach(prompt) if slot and slot.state else 0
 
 
-def _best(slots: Sequence[Slot], prompt: Prompt) -> Slot | None:
+def _best(slots: Sequence[Slot], prompt: SlotPrompt) -> Slot | None:
     return max(slots, key=lambda slot: (_reach(slot, prompt), slot.used), default=None)
 
 
-def _loss(slot: Slot, prompt: Prompt) -> int:
+def _loss(slot: Slot, prompt: SlotPrompt) -> int:
     """How many characters of another conversation would be overwritten."""
     if not slot.state or slot.state.is_continued_by(prompt):
         return 0
@@ -107,7 +107,7 @@ def is_worth_saving(slot: Slot) -> bool:
 
 
 def _worth_waiting(
-    slot: Slot, prompt: Prompt, have: int, can_save: bool, needs_checkpoints: bool
+    slot: Slot, prompt: SlotPrompt, have: int, can_save: bool, needs_checkpoints: bool
 ) -> Wait | None:
     if slot.activity == "idle" or not slot.state:
         return None
@@ -142,7 +142,7 @@ def cuts_for(state: State, *, may_share: bool, needs_checkpoints: bool) -> list[
     return cuts
 
 
-def with_checkpoint(prompt: Prompt, resumes: Sequence[Mark], length: int) -> tuple[Mark, ...]:
+def with_checkpoint(prompt: SlotPrompt, resumes: Sequence[Mark], length: int) -> tuple[Mark, ...]:
     """The checkpoints that are left once the worker has made another."""
     checkpoints = sorted({*resumes, prompt.mark(length)})
     recent = checkpoints[-RECENT_CHECKPOINTS:]

@@ -20,7 +20,7 @@ class Mark(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Prompt:
+class SlotPrompt:
     text: str
     """Each image stands in it as a text that differs from image to image."""
     for_worker: Callable[[int, str], Any] | None
@@ -56,7 +56,7 @@ class Prompt:
         count = bisect_left(marks, True, key=lambda mark: not self.has(mark))
         return marks[count - 1].length if count else 0
 
-    def shared_with(self, other: "Prompt") -> int:
+    def shared_with(self, other: "SlotPrompt") -> int:
         """The length of the beginning that both have. Another owner's prompt shares nothing."""
         if other.owner != self.owner:
             return 0

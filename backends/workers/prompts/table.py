@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from backends.workers.prompts.prompt import BLOCK, Mark, Prompt
+from backends.workers.prompts.prompt import BLOCK, Mark, SlotPrompt
 
 UNKNOWN_OWNER = "?"
 
@@ -26,10 +26,10 @@ class Saved:
     """What it would take to process again."""
     size: int = 0
 
-    def reach(self, prompt: Prompt) -> int:
+    def reach(self, prompt: SlotPrompt) -> int:
         return self.end.length if prompt.has(self.end) else prompt.reach(self.resumes)
 
-    def is_continued_by(self, prompt: Prompt) -> bool:
+    def is_continued_by(self, prompt: SlotPrompt) -> bool:
         return self.conversation is not None and prompt.has(self.conversation)
 
 
@@ -37,7 +37,7 @@ class Saved:
 class State:
     """What a model has computed from a text, as far as we know."""
 
-    prompt: Prompt
+    prompt: SlotPrompt
     """The conversation's most recent prompt, with the reply added to its text."""
     resumes: tuple[Mark, ...]
     """The earlier places that the model can go back to, shortest first."""
@@ -49,13 +49,13 @@ class State:
     replaces: Saved | None = None
     """The conversation's saved state, which is removed when this one is saved."""
 
-    def reach(self, prompt: Prompt) -> int:
+    def reach(self, prompt: SlotPrompt) -> int:
         """How much of the prompt need not be processed again."""
         if prompt.owner != self.prompt.owner:
             return 0
         return self.end.length if prompt.has(self.end) else prompt.reach(self.resumes)
 
-    def is_continued_by(self, prompt: Prompt) -> bool:
+    def is_continued_by(self, prompt: SlotPrompt) -> bool:
         earlier = self.prompt
         return prompt.owner == earlier.owner and prompt.has(earlier.mark(earlier.asked))
 
@@ -64,10 +64,10 @@ class State:
 class NextPrompt:
     """The beginning of a conversation's next prompt, which is to be read ahead."""
 
-    make: Callable[[], Awaitable[Prompt | None]]
+    make: Callable[[], Awaitable[SlotPrompt | None]]
     count: Callable[[int], None]
     """Is told of the tokens that are processed."""
-    prompt: Prompt | None = None
+    prompt: SlotPrompt | None = None
     piece: int = 0
     """How many characters are processed at a time, once that has begun."""
 
@@ -124,12 +124,12 @@ class Index:
         """The first that was saved with this mark. It tends to be the shortest."""
         return next(iter(self._by_mark.get((scope, mark), {}).values()), None)
 
-    def best(self, scope: str, prompt: Prompt, longer_than: int) -> Saved | None:
+    def best(self, scope: str, prompt: SlotPrompt, longer_than: int) -> Saved | None:
         """The one from which the most of this prompt can be kept."""
         found = (self.at(scope, mark) for mark in self._marks(scope, prompt, longer_than))
         return next(filter(None, found), None)
 
-    def _marks(self, scope: str, prompt: Prompt, longer_than: int) -> Iterator[Mark]:
+    def _marks(self, scope: str, prompt: SlotPrompt, longer_than: int) -> Iterator[Mark]:
         for block in range(len(prompt.text) // BLOCK, longer_than // BLOCK - 1, -1):
             for length in sorted(self._lengths.get((scope, block), ()), reverse=True):
                 if longer_than < length <= len(prompt.text):

@@ -8,7 +8,7 @@ from backends.errors import WorkerRefused
 from backends.work import Work
 from backends.workers.connection import Json
 from backends.workers.prompts import policy
-from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.prompt import SlotPrompt
 from backends.workers.prompts.slots import Slots
 from backends.workers.prompts.table import UNKNOWN_OWNER, NextPrompt, Saved, Slot, State
 
@@ -36,7 +36,7 @@ class Model:
 class SlotTurn:
     """Owns its slot's entry in the table, from `begin` to `end`."""
 
-    def __init__(self, slot: Slot, prompt: Prompt, model: Model, work: Work) -> None:
+    def __init__(self, slot: Slot, prompt: SlotPrompt, model: Model, work: Work) -> None:
         self.slot, self.prompt, self.work = slot, prompt, work
         self.restore_failed = False
         self.on_growth: Callable[[], None] = lambda: None

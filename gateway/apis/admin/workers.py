@@ -13,6 +13,7 @@ from gateway.access.caller import Caller
 from gateway.access.keys import Keys
 from gateway.chat.errors import bad_request
 from gateway.models import Models, disabled
+from gateway.observe.trace import Resolution
 from gateway.presets.watch import PresetWatch
 from gateway.routing import policy
 from gateway.routing.deployment import Deployment
@@ -87,7 +88,7 @@ async def load_model(
     command = convert(await http.read_json(), Command)
     await models.look_for(command.model)
     preset = models.find(command.model, http.caller)
-    http.trace.model = preset.name
+    http.trace.resolution = Resolution(preset.name)
     if preset.disabled:
         raise disabled(preset)
     if command.wait:
@@ -106,7 +107,7 @@ async def unload_model(
 ) -> None:
     command = convert(await http.read_json(), Command)
     preset = models.find(command.model, http.caller)
-    http.trace.model = preset.name
+    http.trace.resolution = Resolution(preset.name)
     deployment = models.deployment(preset)
     if deployment.state not in RUNNING:
         raise bad_request("model is not running", "model")

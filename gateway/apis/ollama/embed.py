@@ -46,7 +46,7 @@ async def embed_texts(
 ) -> None:
     raw, trace = await http.read_request(), http.trace
     await http.relay()
-    body, older = convert(raw, EmbedBody), trace.route == "/api/embeddings"
+    body, older = convert(raw, EmbedBody), trace.received.route == "/api/embeddings"
     sampling_fields(body.options or Options(), raw.get("options") or {}, trace)  # For its warning.
     sent = (body.prompt if older else body.input) or []
     texts = [sent] if isinstance(sent, str) else sent
@@ -64,12 +64,12 @@ async def embed_texts(
     if older:
         await http.send_json(EmbeddedPrompt(embedding=vectors[0] if vectors else []))
         return
-    took = durations(trace.began, trace.queue_seconds or 0)
+    took = durations(trace.began, trace.wait.queue or 0)
     answer: Embedded = {
-        "model": trace.answering_as(body.asked),
+        "model": trace.resolution.answering_as(body.asked),
         "embeddings": [shortened(vector, body.dimensions) for vector in vectors],
         "total_duration": took["total_duration"],
         "load_duration": took["load_duration"],
-        "prompt_eval_count": trace.usage.prompt,
+        "prompt_eval_count": trace.output.usage.prompt,
     }
     await http.send_json(answer)

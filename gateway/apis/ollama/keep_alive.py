@@ -57,5 +57,5 @@ def kept_alive(
     """It applies afterwards, to the model that answered, which may be a fallback."""
     seconds = allowed_seconds(http, value)
     yield
-    if seconds is not None and (preset := models.catalog.presets.get(http.trace.model)):
+    if seconds is not None and (preset := models.catalog.presets.get(http.trace.resolution.model)):
         pool.keep_alive(preset.worker, seconds)

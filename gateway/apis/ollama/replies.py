@@ -13,6 +13,7 @@ from gateway.chat.request import ChatRequest
 from gateway.chat.unsupported import refusal
 from gateway.models import Models
 from gateway.observe.left_out import left_out
+from gateway.observe.trace import Resolution
 from gateway.presets.model import Preset
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool
@@ -37,7 +38,7 @@ async def chat(
     await http.relay(request, encoder)
     if not body.messages:
         reason = await _load_or_unload(http, turn, models, pool, body)
-        await http.send_json(encoder.empty(reason, http.trace.answering_as(body.asked)))
+        await http.send_json(encoder.empty(reason, http.trace.resolution.answering_as(body.asked)))
         return
     with kept_alive(http, models, pool, body.keep_alive):
         await http.send_answer(encoder, turn.chat(request), request.stream)
@@ -62,7 +63,7 @@ async def generate(
         left_out(http.trace, "field", "context")
     if not (body.prompt or body.suffix or body.images):
         reason = await _load_or_unload(http, turn, models, pool, body)
-        await http.send_json(encoder.empty(reason, http.trace.answering_as(body.asked)))
+        await http.send_json(encoder.empty(reason, http.trace.resolution.answering_as(body.asked)))
         return
     if body.raw or body.suffix:
         batches = turn.text(untemplated(body, request, http.trace))
@@ -91,7 +92,7 @@ async def _load_or_unload(
             await turn.ask(model, nothing)
         return "load"
     preset = models.find(model, http.caller)
-    http.trace.model = preset.name
+    http.trace.resolution = Resolution(preset.name)
     if allowed_seconds(http, 0) is not None and not preset.worker.pin:
         pool.keep_alive(preset.worker, 0)
         return "unload"

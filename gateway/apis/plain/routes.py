@@ -26,7 +26,7 @@ from gateway.web.responder import Responder, responding
 )
 @responding
 async def complete(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
-    raw, route = await http.read_request(), http.trace.route
+    raw, route = await http.read_request(), http.trace.received.route
     body = convert(raw, Body)
     model = body.model or http.query("model")
     request = decode(raw, body, model, http.trace, infill=route == "/infill")
@@ -90,7 +90,7 @@ async def _passed_on(
 
     return await turn.ask(
         model,
-        lambda worker, _: worker.connection.call_for_bytes(http.trace.route, body),
+        lambda worker, _: worker.connection.call_for_bytes(http.trace.received.route, body),
         before_lease=require_loaded if http.query("autoload") in ("false", "0") else None,
     )
 

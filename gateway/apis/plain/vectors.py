@@ -179,8 +179,11 @@ def _inputs(body: EmbeddingBody) -> list[Any]:
 
 
 def _envelope(trace: Trace, model: str) -> Envelope:
-    usage: InputUsage = {"prompt_tokens": trace.usage.prompt, "total_tokens": trace.usage.prompt}
-    return {"object": "list", "model": trace.answering_as(model), "usage": usage}
+    usage: InputUsage = {
+        "prompt_tokens": trace.output.usage.prompt,
+        "total_tokens": trace.output.usage.prompt,
+    }
+    return {"object": "list", "model": trace.resolution.answering_as(model), "usage": usage}
 
 
 ROUTES = [openai_embeddings, native_embeddings, rerank]

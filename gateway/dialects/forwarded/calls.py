@@ -1,24 +1,11 @@
 """The calls of a forwarded reply, which arrive in deltas and are sent whole if time allows."""
 
-from dataclasses import dataclass, field
-
 import msgspec
 
-from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Repair
+from gateway.chat.events import Event, Repair
 from gateway.chat.request import Json
+from gateway.dialects.held_call import HeldCall
 from gateway.dialects.loops import EqualCalls
-
-
-@dataclass
-class _Call:
-    name: str = ""
-    deltas: list[str] = field(default_factory=list)
-    sent: int | None = None
-    """How many deltas are out, once the call has been begun."""
-
-    @property
-    def arguments(self) -> str:
-        return "".join(self.deltas)
 
 
 class ForwardedCalls:
@@ -26,72 +13,54 @@ class ForwardedCalls:
 
     def __init__(self, parallel: bool) -> None:
         self._parallel = parallel
-        self._held: dict[int, _Call] = {}
-        self._ended = 0
+        self._held: dict[int, HeldCall] = {}
+        self.any_sent = False
         self.hurried = False
         self.equal = EqualCalls()
         """A call is counted once the next has begun, since only that shows it to be whole."""
 
     def __bool__(self) -> bool:
-        return bool(self._held or self._ended)
+        return bool(self._held) or self.any_sent
 
     def read(self, index: int, function: Json) -> list[Event]:
         if self._held and index not in self._held:
             last = next(reversed(self._held.values()))
             self.equal.count(last.name, last.arguments)
-        call = self._held.setdefault(index, _Call())
+        call = self._held.setdefault(index, HeldCall())
         call.name += function.get("name") or ""
-        call.deltas.append(function.get("arguments") or "")
+        call.write(function.get("arguments") or "")
         return self.hurry() if self.hurried else []
 
     def hurry(self) -> list[Event]:
-        """Send all but what could be the last call's closing brace."""
+        """Send the earlier calls, and what there is of the last."""
         if not self._held:
             return []
         self.hurried = True
-        *whole, (index, call) = self._held.items()
-        self._held = {index: call}
-        events = self._end([call for _, call in whole], was_cut=False)
-        if (self._ended and not self._parallel) or not any(call.deltas):
-            return events
-        if call.sent is None:
-            events.append(CallStart(call.name))
-        start, end = call.sent or 0, len(call.deltas)
-        while end > start and call.deltas[end - 1].rstrip()[-1:] in ("}", ""):
-            end -= 1
-        call.sent = end
-        text = "".join(call.deltas[start:end])
-        return [*events, CallArguments(text)] if text else events
+        *whole, (index, last) = self._held.items()
+        self._held = {index: last}
+        events = [event for _, call in whole for event in self._end(call, was_cut=False)]
+        return events + last.release() if self._may_send and any(last.pieces) else events
 
     def finish(self, was_cut: bool) -> list[Event]:
-        return self._end(list(self._held.values()), was_cut)
+        return [event for call in self._held.values() for event in self._end(call, was_cut)]
 
     def forget(self) -> int:
-        """Returns how many deltas that was."""
+        """Drop the held calls, and return how many deltas they had."""
         held, self._held = self._held, {}
         self.equal = EqualCalls()
-        return sum(len(call.deltas) for call in held.values())
-
-    def _end(self, calls: list[_Call], was_cut: bool) -> list[Event]:
-        events: list[Event] = []
-        for call in calls:
-            if was_cut and not _is_json(call.arguments):
-                events.append(Repair("cut_call"))
-            else:
-                events += self._send(call)
-        return events
-
-    def _send(self, call: _Call) -> list[Event]:
-        if self._ended and not self._parallel:
-            return [Repair("extra_call")]
-        self._ended += 1
-        start = [CallStart(call.name)] if call.sent is None else []
-        rest = "".join(call.deltas[call.sent or 0 :])
-        return [*start, CallArguments(rest if call.arguments else "{}"), CallEnd()]
+        return sum(len(call.pieces) for call in held.values())
 
     @property
-    def any_sent(self) -> bool:
-        return self._ended > 0
+    def _may_send(self) -> bool:
+        return self._parallel or not self.any_sent
+
+    def _end(self, call: HeldCall, was_cut: bool) -> list[Event]:
+        if was_cut and not _is_json(call.arguments):
+            return [Repair("cut_call")]
+        if not self._may_send:
+            return [Repair("extra_call")]
+        self.any_sent = True
+        return call.end()
 
 
 def _is_json(text: str) -> bool:

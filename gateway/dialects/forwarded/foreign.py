@@ -9,12 +9,11 @@ from backends.workers.too_long import in_our_terms
 from gateway.chat.errors import EndedEarly
 from gateway.chat.events import Event
 from gateway.chat.request import ChatRequest, Json
-from gateway.dialects.forwarded.generation import Forwarded, chat_body
+from gateway.dialects.forwarded.generation import Forwarded, Forwarding, chat_body
 from gateway.dialects.forwarded.inline_thought import InlineThought
 from gateway.dialects.generation import Step
-from gateway.dialects.rendered.completion import Completion
 from gateway.presets.model import Profile
-from gateway.prompt.make import Plan
+from gateway.prompt.make import ForwardedPrompt
 
 FINISH_REASONS = {
     "length": "length",
@@ -27,9 +26,9 @@ STATUS = re.compile("[45][0-9]{2}")
 STATUS_BY_NAME = {"context_length_exceeded": 400, "rate_limit_exceeded": 429}
 
 
-def foreign_body(request: ChatRequest, plan: Plan) -> Json:
+def foreign_body(request: ChatRequest, prompt: ForwardedPrompt) -> Json:
     """The connection leaves out what its server does not take."""
-    body, thinking = chat_body(request, plan), plan.switch.thinking
+    body, thinking = chat_body(request, prompt), prompt.switch.thinking
     if thinking.effort and thinking.enabled is not False:
         body["reasoning_effort"] = thinking.effort
     if body.pop("n_probs", None):
@@ -44,8 +43,8 @@ class Foreign(Forwarded):
 
     _first_body = staticmethod(foreign_body)
 
-    def __init__(self, request: ChatRequest, profile: Profile, completion: Completion) -> None:
-        super().__init__(request, profile, completion)
+    def __init__(self, request: ChatRequest, profile: Profile, forwarding: Forwarding) -> None:
+        super().__init__(request, profile, forwarding)
         self._inline = InlineThought()
         self._call_ids: dict[object, object] = {}
         self._call_places: dict[object, int] = {}

@@ -1,6 +1,7 @@
 """The dialect that leaves rendering and parsing to the worker's own chat route."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -19,7 +20,6 @@ from gateway.chat.events import (
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.forwarded.calls import ForwardedCalls
 from gateway.dialects.generation import (
-    CONTEXT_MARGIN,
     Step,
     against_ending,
     broken_stream,
@@ -30,21 +30,38 @@ from gateway.dialects.generation import (
     with_bias,
 )
 from gateway.dialects.loops import MOST_EQUAL_CALLS, Limit, LoopWatch, loop_error
-from gateway.dialects.rendered.completion import Completion
+from gateway.dialects.room import Room
 from gateway.dialects.unread import expected_tools
+from gateway.dialects.vocabulary import Vocabulary
 from gateway.presets.model import Profile
-from gateway.prompt.make import Plan
+from gateway.prompt.make import ForwardedPrompt
+from gateway.prompt.template.wire import part_dict
 
 GRAMMAR_FIELDS = ("grammar", "response_format")
 
 
-def chat_body(request: ChatRequest, plan: Plan) -> Json:
-    body = request.fields | plan.for_worker() | {"reasoning_format": "deepseek"}
-    thinking = plan.switch.thinking
+@dataclass(frozen=True)
+class Forwarding:
+    """What all steps and choices of one request share."""
+
+    prompt: ForwardedPrompt
+    vocabulary: Vocabulary
+    context_size: int
+
+
+def chat_body(request: ChatRequest, prompt: ForwardedPrompt) -> Json:
+    messages = [
+        message | {"content": list(map(part_dict, content))}
+        if isinstance(content := message["content"], list)
+        else message
+        for message in prompt.messages
+    ]
+    body = request.fields | prompt.fields | {"messages": messages, "reasoning_format": "deepseek"}
+    thinking = prompt.switch.thinking
     # llama-server reads this kwarg itself, whether or not the template does.
     kwargs = (
         {} if thinking.enabled is None else {"enable_thinking": thinking.enabled}
-    ) | plan.switch.kwargs
+    ) | prompt.switch.kwargs
     optional = {
         "chat_template_kwargs": kwargs or None,
         "thinking_budget_tokens": thinking.budget,
@@ -67,21 +84,19 @@ def chat_body(request: ChatRequest, plan: Plan) -> Json:
 class Forwarded:
     """Owns what one choice has said. The chat route continues it from a prefill."""
 
-    def __init__(self, request: ChatRequest, profile: Profile, completion: Completion) -> None:
-        plan, vocabulary = completion.plan, completion.vocabulary
-        self._context_size = completion.context_size
+    def __init__(self, request: ChatRequest, profile: Profile, forwarding: Forwarding) -> None:
+        prompt, vocabulary = forwarding.prompt, forwarding.vocabulary
         self._request = request
         self.tools = expected_tools(request)
         self._vocabulary = vocabulary
-        self._body = self._first_body(request, plan)
+        self._body = self._first_body(request, prompt)
         if profile.budget_message:
             self._body.setdefault("reasoning_budget_message", profile.budget_message)
-        if request.schema is not None:
-            self._body = with_bias(
-                self._body, vocabulary.silent if "grammar" in plan.forwarded else (), False
-            )
+        if "grammar" in prompt.fields:
+            self._body = with_bias(self._body, vocabulary.silent, False)
+        self._messages = self._body["messages"]
         # With a stop string or a prefill, an empty reply may be a whole one.
-        self._may_be_empty = bool(request.stop or plan.opening.answer)
+        self._may_be_empty = bool(request.stop or prompt.opening.answer)
         self._bias: float | None = None
         self._calls = ForwardedCalls(request.parallel_tool_calls is not False)
         self._loops = LoopWatch() if stops_loops(request, profile) else None
@@ -95,14 +110,15 @@ class Forwarded:
         self._earlier_output = 0
         """The tokens of the steps before this one. Until a step ends, each delta counts as one."""
         self._prefilled_tokens = 0
-        self._written = plan.opening.answer if plan.answer_grammar else ""
+        self._written = prompt.opening.answer if prompt.answer_grammar else ""
         """The part of the answer that is in the prompt, from which our grammar goes on."""
-        self._plan = plan
+        self._prompt = prompt
         self._reason: str | None = None
         self._timings: Json = {}
         self._totals: Json = {}
         self._done = False
         self.usage = Usage()
+        self._room = Room(self.usage, request.max_tokens, forwarding.context_size)
         self.interrupted = False
 
     _first_body = staticmethod(chat_body)
@@ -187,7 +203,7 @@ class Forwarded:
         limit = Limit.DATA_IN_THOUGHT if in_thought else Limit.ANSWER
         if self._calls.equal.in_a_row > MOST_EQUAL_CALLS:
             self._loop = "call_loop"
-        elif self._loops.hear(text) and self._loops.sees_loop(limit):
+        elif self._loops.add(text) and self._loops.sees_loop(limit):
             self._loop = "thought_loop" if in_thought else "loop"
         if self._loop:
             self._reason, self.interrupted = "length", True
@@ -204,7 +220,7 @@ class Forwarded:
     def end_step(self) -> list[Event]:
         if self._reason is None:
             raise broken_stream()
-        counts, usage, limit = self._totals.get("usage") or {}, self.usage, self._request.max_tokens
+        counts, usage = self._totals.get("usage") or {}, self.usage
         self._timings = summed_timings(self._timings, self._totals.get("timings") or {})
         usage.prompt = max(counts.get("prompt_tokens", 0) - self._prefilled_tokens, 0)
         usage.cached = min(max(self._timings.get("cache_n", 0), 0), usage.prompt)
@@ -215,27 +231,26 @@ class Forwarded:
         unfinished = self._reason == "stop" and not self._answered and not self._calls
         if self._request.callable_tools and not self._thought:
             unfinished = False  # Another try could only be thrown away.
-        has_room = limit is None or usage.output < limit
         if self._loop:
             return [*self._calls.finish(was_cut=True), Repair(self._loop)]
-        if unfinished and has_room and not self._may_be_empty and not self.interrupted:
+        if unfinished and not (self._room.is_at_limit or self._may_be_empty or self.interrupted):
             raise EndedEarly
         return self.accept_end()
 
-    def go_on(self, bias: float) -> list[Event]:
+    def continue_with(self, bias: float) -> list[Event]:
         self._bias, self._sent_before = bias, "".join(self._thought)
         self._thought_went_on = False
         return [Recovery("thought" if self._thought else "empty")]
 
-    def can_be_taken_up(self, validated: bool) -> bool:
+    def can_resume(self, validated: bool) -> bool:
         if self._calls.hurried or not self._text:
             return not self._calls.hurried
         has_grammar = bool(self._body.keys() & GRAMMAR_FIELDS)
-        return self._plan.can_prefill and (
+        return self._prompt.can_prefill and (
             not has_grammar or may_lose_grammar(self._request, validated)
         )
 
-    def take_up(self) -> list[Event]:
+    def resume(self) -> list[Event]:
         """Calls are held until the end, so they start again."""
         self.usage.output -= self._calls.forget()
         if not self._text:
@@ -243,20 +258,19 @@ class Forwarded:
             return []
         self._prefilled_tokens = self.usage.output
         self._body = self._with_reply_as_prefill()
-        if self._request.max_tokens is None or self.usage.output < self._request.max_tokens:
+        if not self._room.is_at_limit:
             return []
         self._reason = "length"
         return self.accept_end()
 
     def _with_reply_as_prefill(self) -> Json:
-        messages = self._plan.for_worker()["messages"]
-        if opening := self._plan.opening.answer:
-            messages = messages[:-1]
+        opening = self._prompt.opening.answer
+        messages = self._messages[:-1] if opening else self._messages
         said = {"role": "assistant", "content": opening + "".join(self._text)}
         if self._thought:
             said["reasoning_content"] = "".join(self._thought)
         body = {name: value for name, value in self._body.items() if name not in GRAMMAR_FIELDS}
-        if grammar := self._plan.answer_grammar:
+        if grammar := self._prompt.answer_grammar:
             body["grammar"], self._written = grammar, opening + "".join(self._text)
         return body | {"messages": [*messages, said]}
 
@@ -268,14 +282,8 @@ class Forwarded:
         finish = Finish("tool_calls" if self._calls.any_sent else "stop", self.usage, self._timings)
         if was_cut:
             finish.reason = "length"
+            finish.context_full = self._room.fills_context and not self._room.is_at_limit
+            finish.was_repeating = bool(self._loops and self._loops.sees_loop(Limit.THOUGHT))
         elif was_filtered:
             finish.reason = "content_filter"
-        limit = self._request.max_tokens
-        had_room = limit is None or self.usage.output < limit
-        # Another server may stop at a limit of its own, and may not say what its context is.
-        used = self.usage.prompt + self.usage.output
-        fills_context = 0 < self._context_size <= used + CONTEXT_MARGIN
-        finish.context_full = was_cut and had_room and fills_context
-        if was_cut and self._loops:
-            finish.was_repeating = self._loops.sees_loop(Limit.THOUGHT)
         return [*events, finish]

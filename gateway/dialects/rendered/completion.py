@@ -11,9 +11,10 @@ import msgspec
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.generation import with_bias
 from gateway.dialects.vocabulary import Vocabulary
+from gateway.families.syntax import Family
 from gateway.families.table import BY_NAME
 from gateway.prompt.grammar.turn import Place
-from gateway.prompt.make import Plan
+from gateway.prompt.make import RenderedPrompt
 
 WORD, PATTERN = 1, 2
 # The last event would otherwise echo the prompt and the grammar.
@@ -79,7 +80,7 @@ def as_one_prompt(parts: list[str | int]) -> str | list[str | int]:
 class Completion:
     """What all steps and choices of one request share."""
 
-    plan: Plan
+    prompt: RenderedPrompt
     vocabulary: Vocabulary
     context_size: int
     media: list[str]
@@ -87,39 +88,48 @@ class Completion:
     """The tokens of the first character of each marker that is to stay plain text."""
     media_marker: str
 
-    def body(self, request: ChatRequest, said: Transcript) -> Json:
+    @property
+    def family(self) -> Family:
+        return BY_NAME[self.prompt.family]
+
+    @property
+    def is_forced(self) -> bool:
+        """The grammar holds from the first token, as for a schema or a required call."""
+        return bool(self.prompt.grammar and not self.prompt.grammar.triggers)
+
+    def body(self, request: ChatRequest, transcript: Transcript) -> Json:
         body = completion_fields(request, self.vocabulary) | {
-            "prompt": self.prompt(said),
+            "prompt": self.for_worker(transcript),
             "preserved_tokens": list(self.vocabulary.markers),
             "response_fields": RESPONSE_FIELDS,
         }
         if request.tools and request.tool_choice == "none":
-            body = with_bias(body, self.vocabulary.ids_of(self._openers), False)
+            body = with_bias(body, self.vocabulary.ids_of(self.family.calls.open), False)
         return body
 
-    def prompt(self, said: Transcript, length: int | None = None) -> Any:
-        """With `length`, only that much of the prompt comes before `said`."""
-        text = self.plan.prompt[:length]
+    def for_worker(self, transcript: Transcript, length: int | None = None) -> Any:
+        """With `length`, only that much of the prompt comes before `transcript`."""
+        text = self.prompt.text[:length]
         if self.media:
             return {
-                "prompt_string": text + "".join(piece for piece, _ in said),
+                "prompt_string": text + "".join(piece for piece, _ in transcript),
                 "multimodal_data": self.media[: text.count(self.media_marker)],
             }
         # The worker tokenizes each string apart, so a marker that begins with an id stays plain.
         parts: list[str | int] = []
         start = 0
-        for place in self.plan.plain_markers:
+        for place in self.prompt.plain_markers:
             if place >= len(text):
                 break
             parts += [text[start:place], *self.plain_tokens[text[place]]]
             start = place + 1
         # Ids keep the worker's cache, and keep a spelled-out marker from becoming a control token.
-        parts += [text[start:], *(piece if token is None else token for piece, token in said)]
+        parts += [text[start:], *(piece if token is None else token for piece, token in transcript)]
         return as_one_prompt(parts)
 
     def grammar(self, place: Place, *, from_here: bool = False) -> Json:
         """With `from_here`, even a lazy grammar holds at once."""
-        grammar = self.plan.grammar
+        grammar = self.prompt.grammar
         if grammar is None:
             return {}
         fields: Json = {"grammar": grammar.text(place)}
@@ -146,7 +156,3 @@ class Completion:
         return [{"type": WORD, "value": token} for token in tokens] + [
             {"type": PATTERN, "value": p} for p in patterns
         ]
-
-    @property
-    def _openers(self) -> tuple[str, ...]:
-        return BY_NAME[str(self.plan.family)].calls.open

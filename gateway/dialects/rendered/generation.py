@@ -3,92 +3,62 @@
 from dataclasses import dataclass, field
 
 from gateway.chat.errors import EndedEarly
-from gateway.chat.events import (
-    Event,
-    Finish,
-    FinishReason,
-    Logprobs,
-    Recovery,
-    Repair,
-    Text,
-    Usage,
-)
+from gateway.chat.events import Event, Finish, Logprobs, Recovery, Repair, Text, Usage
 from gateway.chat.request import ChatRequest, Json
 from gateway.dialects.generation import (
-    CONTEXT_MARGIN,
     Step,
-    against_ending,
     broken_stream,
     refusal_in,
     stops_loops,
     summed_timings,
-    with_bias,
 )
 from gateway.dialects.loops import LOOPS, MOST_EQUAL_CALLS, Limit, LoopWatch, loop_error
 from gateway.dialects.rendered.completion import Chunk, Completion, decode_chunk
 from gateway.dialects.rendered.early_ends import OPEN, Verdict, unfinished, verdict_on
-from gateway.dialects.rendered.parse.parser import Expectations, Parser
-from gateway.dialects.rendered.reading import Position, Reading
-from gateway.dialects.rendered.stops import Stops
+from gateway.dialects.rendered.outbox import Outbox, Trial
+from gateway.dialects.rendered.parse.parser import Parser
+from gateway.dialects.rendered.phases import Interruption, Phase, moved
+from gateway.dialects.rendered.reading import Reading
+from gateway.dialects.rendered.steps import Steps
+from gateway.dialects.room import Room
 from gateway.dialects.unread import expected_tools
-from gateway.families.table import BY_NAME
 from gateway.presets.model import Profile
-from gateway.prompt.grammar.turn import Place, no_call_first
-from gateway.schemas.text import is_text
 
 THOUGHT_SHARE = 0.75
 """Of the tokens left, the most that a thought may take when JSON or a call has to follow it."""
-ALTERNATIVES = 4
-"""How many of the likeliest tokens are asked for, to add up the probability of an end."""
 
 
 @dataclass
-class Trial:
-    """Text that the model did not choose to write. It counts only if it leads to no call."""
-
-    start: Position
-    fallback: str = ""
-    """The answer to give if it does."""
-    events: list[Event] = field(default_factory=list)
+class RunningStep:
+    last: Chunk = field(default_factory=Chunk)
+    unprinted_token: int | None = None
+    """A control token that came with no text. If the step ends there, it was an end token."""
+    interruption: Interruption | None = None
 
 
 class Rendered:
-    """Owns one choice's reading, and turns it into the next step."""
+    """Reads one choice from the worker's chunks, and decides after each step what comes next."""
 
     def __init__(self, request: ChatRequest, profile: Profile, completion: Completion) -> None:
-        plan = completion.plan
-        self._request, self._profile, self._completion = request, profile, completion
-        self._vocabulary = completion.vocabulary
-        self._family = BY_NAME[str(plan.family)]
-        self._forced = bool(plan.grammar and not plan.grammar.triggers)
+        self._request, self._profile = request, profile
         self.usage = Usage()
         self.tools = expected_tools(request)
-        self._reading = Reading(self._family, self._expectations(), self._vocabulary, self.usage)
-        self._stops = Stops(request.stop) if request.stop else None
+        self._reading = Reading(completion, request, profile, self.usage)
+        self._steps = Steps(request, completion, self._reading)
+        self._room = Room(self.usage, request.max_tokens, completion.context_size)
+        self._outbox = Outbox(request.stop)
         self._loops = LoopWatch() if stops_loops(request, profile) else None
-        self._budget = plan.switch.thinking.budget
-        self._bias: float | None = None
-        self._ends = set(self._vocabulary.ends)
-        self._thoughts_ended = 0
-        self._redirected = False
-        self._must_answer = False
-        self._trial: Trial | None = None
-        self._left: str | None = None
-        """How the turn fell short where the last step ended."""
-        self._grammar_start: tuple[Place, int] = ("start", 0)
-        """The place and the piece at which the grammar was last at its root."""
+        self._phase = Phase.READY
+        self._step = RunningStep()
+        self._budget = completion.prompt.switch.thinking.budget
+        self._shortfall: str | None = None
+        """What was unfinished when the model last wanted to end, such as `thought`."""
+        self._was_redirected = False
         self._timings: Json = {}
-        self._loop: str | None = None
-        self._done = False
-        self._begin_step()
 
-    def _begin_step(self) -> None:
-        self._last = Chunk()
-        self._doubtful_token: int | None = None
-        """A control token that the worker did not print. It was an end token if the step ends."""
-        self._cut_for: str | None = None
-        """The reason for which we left the step."""
-        self.interrupted = False
+    @property
+    def interrupted(self) -> bool:
+        return self._phase is Phase.INTERRUPTED
 
     @property
     def text(self) -> str:
@@ -99,292 +69,221 @@ class Rendered:
     def _parser(self) -> Parser:
         return self._reading.parser
 
-    def _expectations(self) -> Expectations:
-        request = self._request
-        return Expectations(
-            tools={tool.name: tool.parameters for tool in request.tools},
-            allowed={tool.name for tool in request.callable_tools},
-            parallel=request.parallel_tool_calls is not False,
-            stream_arguments=(
-                self._profile.stream_arguments and request.stream and not request.strict_tools
-            ),
-            lead=self._completion.plan.opening.lead,
-            json=request.schema is not None and not is_text(request.schema),
-            # A grammar lets the model spell a marker out.
-            control_tokens=() if self._forced else self._vocabulary.control_markers,
-        )
+    @property
+    def _completion(self) -> Completion:
+        return self._steps.completion
+
+    def _enter(self, phase: Phase) -> None:
+        self._phase = moved(self._phase, phase)
+
+    def _interrupt(self, reason: Interruption) -> None:
+        self._step.interruption = reason
+        self._enter(Phase.INTERRUPTED)
 
     def next_step(self) -> Step | None:
-        if self._loop:
-            raise loop_error(self._loop)
-        if self._done:
+        if self._phase is Phase.LOOPED and self._step.interruption:
+            raise loop_error(self._step.interruption.value)
+        if self._phase is Phase.FINISHED:
             return None
-        self._begin_step()
-        grammar, written = self._grammar()
-        body = self._completion.body(self._request, self._reading.said) | grammar
-        if self._request.max_tokens is not None:
-            body["n_predict"] = self._request.max_tokens - self.usage.output
-        if self._bias is not None:
-            body = against_ending(body, self._ends, self._bias)
-            body["n_probs"] = max(body.get("n_probs") or 0, ALTERNATIVES)
-        if self._thoughts_ended > 1 and self._family.thought and not self._family.answer_open:
-            body = with_bias(body, self._vocabulary.ids_of(self._family.thought.openers), False)
-        if self._stops or self._budget or self._bias or (self._forced and self._parser.in_thought):
-            # We may leave before the last event, which has the timings.
-            body["timings_per_token"] = True
-        return Step("/completion", body, written)
-
-    def _grammar(self) -> tuple[Json, str]:
-        """The step's grammar fields, and the text that this grammar has allowed so far."""
-        parser, completion = self._parser, self._completion
-        if self._must_answer:
-            self._must_answer = False
-            return {"grammar": no_call_first(self._family, may_be_empty=parser.has_answer)}, ""
-        if not completion.plan.grammar:
-            return {}, ""
-        has_begun = parser.has_answer or parser.calls_sent
-        if parser.in_thought or not (parser.in_arguments or (self._forced and has_begun)):
-            self._grammar_start = (self._place, len(self._reading.said))
-            return completion.grammar(self._place), ""
-        place, piece = self._grammar_start
-        written = self._reading.text_from(piece)
-        prefill = completion.plan.opening.answer
-        if prefill and self._forced and self._request.tool_choice != "required":
-            opener = self._family.answer_open[0] if self._family.lead else ""
-            place, written = "answer", opener + prefill + written
-        return completion.grammar(place, from_here=True), written
-
-    @property
-    def _place(self) -> Place:
-        if self._parser.in_thought:
-            return "thought"
-        has_begun = self._reading.said if self._forced else self._parser.has_answer
-        return "answer" if has_begun else "start"
+        self._enter(Phase.READING)
+        self._step = RunningStep()
+        return self._steps.next(has_budget=bool(self._budget))
 
     def read(self, payload: bytes) -> list[Event]:
         chunk = decode_chunk(payload)
         if chunk.error:
             raise refusal_in(chunk.error)
-        return self._for_client(self._read_chunk(chunk))
+        return self._send(self._read_chunk(chunk))
 
     def hurry(self) -> list[Event]:
-        in_call = self._parser.in_call and not self._trial
-        return self._for_client(self._reading.hurry()) if in_call else []
+        in_call = self._parser.in_call and not self._outbox.trial
+        return self._send(self._reading.hurry()) if in_call else []
 
-    def _for_client(self, events: list[Event]) -> list[Event]:
-        if trial := self._trial:
-            trial.events += events
-            if not self._has_quoted_its_end(trial):
-                return []
-            events, self._trial = trial.events, None
-        if self._stops:
-            events = self._stops.filter(events)
-            self.interrupted = self.interrupted or bool(self._stops.hit)
+    def _send(self, events: list[Event]) -> list[Event]:
+        if self._outbox.trial and self._has_spelled_its_end(self._outbox.trial):
+            events = [*self._outbox.end_trial(), *events]
+        events = self._outbox.send(events)
+        if self._outbox.stop_string and self._phase is Phase.READING:
+            self._enter(Phase.INTERRUPTED)
         return events
 
-    def _has_quoted_its_end(self, trial: Trial) -> bool:
-        """A model that goes on to spell out its end token had meant that token as text."""
-        texts = tuple(filter(None, map(self._vocabulary.control.get, self._ends)))
+    def _has_spelled_its_end(self, trial: Trial) -> bool:
+        """A model that stopped at a backtick and now spells its end token meant that as text."""
+        control = self._completion.vocabulary.control
+        texts = tuple(filter(None, map(control.get, self._steps.end_tokens)))
         start = trial.start.pieces
-        first_pieces = self._reading.said[start : start + max(map(len, texts), default=0)]
-        spelled = "".join(text for text, _ in first_pieces)
-        return self._left == "backtick" and spelled.startswith(texts)
+        pieces = self._reading.transcript[start : start + max(map(len, texts), default=0)]
+        spelled = "".join(text for text, _ in pieces)
+        return self._shortfall == "backtick" and spelled.startswith(texts)
 
     def _read_chunk(self, chunk: Chunk) -> list[Event]:
-        count = max(chunk.tokens_predicted - self._last.tokens_predicted, 0)
+        step = self._step
+        count = max(chunk.tokens_predicted - step.last.tokens_predicted, 0)
         # A character that spans tokens arrives with only the last of their ids.
         token = chunk.tokens[0] if chunk.tokens else None
         if not self.usage.prompt:
-            self._see_prompt_size(chunk.tokens_evaluated)
-        events = self._settle_doubt(chunk)
-        is_first, self._last = not self._last.tokens_predicted, chunk
-        if token in self._ends or not (chunk.content or count):
+            self._note_prompt_size(chunk.tokens_evaluated)
+        events = self._read_unprinted_token(chunk)
+        is_first, step.last = not step.last.tokens_predicted, chunk
+        if token in self._steps.end_tokens or not (chunk.content or count):
             self.usage.output += count
             return events
-        if self._bias:
-            events += self._check_bias(chunk, is_first)
+        if self._steps.end_bias:
+            events += self._judge_biased_token(chunk, is_first)
             if self.interrupted:
-                # Inside a step, the token that was not wanted stands for the end token.
-                self.usage.output += self._cut_for == "end" and not is_first
+                # The token that we drop stands for the end token, which a first step has counted.
+                self.usage.output += step.interruption is Interruption.END and not is_first
                 return events
         self.usage.output += count
-        if not chunk.content and token in self._vocabulary.control:
-            self._doubtful_token = token
+        if not chunk.content and token in self._completion.vocabulary.control:
+            step.unprinted_token = token
         else:
-            events += self._hear(chunk.content, token if count == 1 else None, count)
+            events += self._parse(chunk.content, token if count == 1 else None, count)
             if chunk.completion_probabilities and self._request.top_logprobs is not None:
                 events.append(Logprobs(chunk.completion_probabilities))
         return events
 
-    def _settle_doubt(self, following: Chunk) -> list[Event]:
-        token, self._doubtful_token = self._doubtful_token, None
-        if token is None:
-            return []
-        if (
-            following.stop_type == "eos"
-            and following.tokens_predicted == self._last.tokens_predicted
-        ):
-            self._ends.add(token)  # Without its GGUF, we do not know all of a model's end tokens.
-            return []
-        return self._hear(self._vocabulary.control[token], token, 1)
-
-    def _check_bias(self, chunk: Chunk, is_first: bool) -> list[Event]:
-        """Leave the step where the bias has kept the model from an end that it is allowed."""
-        parser = self._parser
-        if not is_first and chunk.likeliest not in self._ends:
-            if chunk.likeliest is None and not (parser.in_thought or parser.in_call):
-                # With a draft model, we are not told when it would have ended. It goes on unbiased.
-                self._bias = None
-                self._leave("unbiased")
-            return []
-        if not is_first:
-            self._left = self._unfinished()
-            if self._forced and self._left == "thought":
-                self._leave("end")
-                return []
-        may_call = bool(self._request.callable_tools)
-        verdict = verdict_on(self._left, chunk.probability_of(self._ends), may_call)
-        if verdict is Verdict.END:
-            self._leave("end")
-            return []
-        if verdict is Verdict.CONTINUE_WITH_TEXT and not self._trial:
-            self._trial = Trial(self._reading.position)
-        return [Recovery(self._left)] if self._left and self._left not in OPEN else []
-
-    def _leave(self, reason: str) -> None:
-        self._cut_for, self.interrupted = reason, True
-
-    def _hear(self, text: str, token: int | None, count: int) -> list[Event]:
-        parser = self._parser
-        was_thinking, mentions, equal_calls = parser.in_thought, parser.mentions, parser.equal_calls
-        if was_thinking:
-            self.usage.reasoning += count
-        events = self._reading.hear(text, token)
-        if parser.in_thought and not was_thinking:
-            self.usage.reasoning += count
-        if self._loops and parser.equal_calls > max(equal_calls, 1):
-            self._loops = LoopWatch()  # Equal calls have their own limit.
-        if parser.ended or (self._trial and parser.calls_sent):
-            self._leave("end")
-        elif self._loops and parser.equal_calls > MOST_EQUAL_CALLS:
-            self._leave("call_loop")
-        elif self._loops and self._loops.hear(text) and self._loops.sees_loop(self._loop_limit):
-            self._leave("thought_loop" if self._is_thinking else "loop")
-        elif self._is_over_budget():
-            self._leave("thinking_budget")
-        elif parser.mentions > mentions and self._is_held_by_grammar():
-            self._leave("mention")
-        return events
-
-    @property
-    def _is_thinking(self) -> bool:
-        parser = self._parser
-        return parser.in_thought and not (parser.in_call or parser.has_calls)
-
-    @property
-    def _loop_limit(self) -> Limit:
-        if not self._is_thinking:
-            return Limit.ANSWER
-        return Limit.DATA_IN_THOUGHT if self._parser.in_code else Limit.THOUGHT
-
-    def _is_over_budget(self) -> bool:
-        spent = self._budget is not None and 0 < self._budget <= self.usage.reasoning
-        return spent and self._is_thinking and self._has_room()
-
-    def _is_held_by_grammar(self) -> bool:
-        """A new step, with the marker in its prompt, frees the model from what would follow it."""
-        has_grammar = self._completion.plan.grammar is not None
-        return has_grammar and (self._parser.in_thought or not self._forced) and self._has_room()
-
-    def _as_if_ended(self) -> Parser:
-        return self._reading.as_if_ended() if self._parser.is_undecided else self._parser
-
-    def _unfinished(self) -> str | None:
-        return unfinished(self._as_if_ended(), self._request, self._profile.recover, self._forced)
-
-    def _see_prompt_size(self, tokens: int) -> None:
+    def _note_prompt_size(self, tokens: int) -> None:
         self.usage.prompt = tokens
-        if self._forced:
+        if self._completion.is_forced:
             free = self._completion.context_size - tokens
             room = min(self._request.max_tokens or free, free)
             self._budget = min(self._budget or room, max(int(room * THOUGHT_SHARE), 1))
 
-    def _has_room(self) -> bool:
-        return not (self._fills_context() or self._is_at_limit())
+    def _read_unprinted_token(self, following: Chunk) -> list[Event]:
+        token, self._step.unprinted_token = self._step.unprinted_token, None
+        if token is None:
+            return []
+        is_last = following.tokens_predicted == self._step.last.tokens_predicted
+        if is_last and following.stop_type == "eos":
+            # Without the model's GGUF, we do not know all of its end tokens.
+            self._steps.end_tokens.add(token)
+            return []
+        return self._parse(self._completion.vocabulary.control[token], token, 1)
 
-    def _fills_context(self) -> bool:
-        used = self.usage.prompt + self.usage.output
-        return used + CONTEXT_MARGIN >= self._completion.context_size
+    def _judge_biased_token(self, chunk: Chunk, is_first: bool) -> list[Event]:
+        """Interrupt the step where the bias has kept the model from an end that it is allowed."""
+        parser, ends = self._parser, self._steps.end_tokens
+        if not is_first and chunk.likeliest not in ends:
+            if chunk.likeliest is None and not (parser.in_thought or parser.in_call):
+                # With a draft model there are no probabilities to show where it would have ended.
+                self._steps.end_bias = None
+                self._interrupt(Interruption.UNBIASED)
+            return []
+        if not is_first:
+            self._shortfall = self._unfinished()
+            if self._completion.is_forced and self._shortfall == "thought":
+                self._interrupt(Interruption.END)
+                return []
+        may_call = bool(self._request.callable_tools)
+        verdict = verdict_on(self._shortfall, chunk.probability_of(ends), may_call)
+        if verdict is Verdict.END:
+            self._interrupt(Interruption.END)
+            return []
+        if verdict is Verdict.CONTINUE_WITH_TEXT and not self._outbox.trial:
+            self._outbox.trial = Trial(self._reading.position)
+        shortfall = self._shortfall
+        return [Recovery(shortfall)] if shortfall and shortfall not in OPEN else []
 
-    def _is_at_limit(self) -> bool:
-        limit = self._request.max_tokens
-        return limit is not None and self.usage.output >= limit
+    def _parse(self, text: str, token: int | None, count: int) -> list[Event]:
+        parser = self._parser
+        was_thinking, mentions, equal_calls = parser.in_thought, parser.mentions, parser.equal_calls
+        if was_thinking:
+            self.usage.reasoning += count
+        events = self._reading.add(text, token)
+        if parser.in_thought and not was_thinking:
+            self.usage.reasoning += count
+        if self._loops and parser.equal_calls > max(equal_calls, 1):
+            self._loops = LoopWatch()  # Equal calls have their own limit.
+        if reason := self._reason_to_interrupt(text, is_mention=parser.mentions > mentions):
+            self._interrupt(reason)
+        return events
+
+    def _reason_to_interrupt(self, text: str, is_mention: bool) -> Interruption | None:
+        parser, loops, completion = self._parser, self._loops, self._completion
+        is_thinking = parser.in_thought and not (parser.in_call or parser.has_calls)
+        if parser.ended or (self._outbox.trial and parser.calls_sent):
+            return Interruption.END
+        if loops and parser.equal_calls > MOST_EQUAL_CALLS:
+            return Interruption.CALL_LOOP
+        if loops and loops.add(text):
+            in_thought = Limit.DATA_IN_THOUGHT if parser.in_code else Limit.THOUGHT
+            if loops.sees_loop(in_thought if is_thinking else Limit.ANSWER):
+                return Interruption.THOUGHT_LOOP if is_thinking else Interruption.ANSWER_LOOP
+        if is_thinking and 0 < (self._budget or 0) <= self.usage.reasoning and self._room.is_left:
+            return Interruption.THINKING_BUDGET
+        # A new step, with the marker in its prompt, frees the model from what would follow it.
+        is_held = completion.prompt.grammar and (parser.in_thought or not completion.is_forced)
+        return Interruption.MENTION if is_mention and is_held and self._room.is_left else None
+
+    def _unfinished(self) -> str | None:
+        ended = self._reading.as_if_ended()
+        return unfinished(ended, self._request, self._profile.recover, self._completion.is_forced)
 
     def end_step(self) -> list[Event]:
-        if not (self._last.stop or self.interrupted):
+        last, reason = self._step.last, self._step.interruption
+        if not (last.stop or self.interrupted):
             raise broken_stream()
-        self._timings = summed_timings(self._timings, self._last.timings or {})
+        self._timings = summed_timings(self._timings, last.timings or {})
         self.usage.cached = min(max(self._timings.get("cache_n", 0), 0), self.usage.prompt)
-        reason = self._cut_for
-        if self._stop_string or self._parser.ended:
+        if self._outbox.stop_string or self._parser.ended:
             return self._finish()
-        if reason in LOOPS and (reason != "thought_loop" or self._thoughts_ended > 1):
-            return self._end_in_loop(reason)
-        if reason == "end":
+        may_end_thought = reason is Interruption.THOUGHT_LOOP and self._steps.thoughts_ended < 2
+        if reason and reason.value in LOOPS and not may_end_thought:
+            *events, _ = self._finish(cut=True)
+            self._enter(Phase.LOOPED)
+            return [*events, Repair(reason.value)]
+        if reason is Interruption.END:
             return self.accept_end()
-        if self._last.stop_type == "limit" or (reason and not self._has_room()):
+        if last.stop_type == "limit" or (reason and not self._room.is_left):
             return self._finish(cut=True)
         if reason:
-            return self._repair(reason)
-        if not self._has_room():
+            return self._mend(reason)
+        if not self._room.is_left:
             return self._finish()
-        self._left = self._unfinished()
-        will_not_end_thought = self._forced and self._left == "thought" and self._bias is not None
-        if self._left and not will_not_end_thought:
-            raise EndedEarly
-        return self.accept_end()
+        self._shortfall = self._unfinished()
+        is_stuck_in_thought = self._shortfall == "thought" and self._steps.end_bias is not None
+        if not self._shortfall or (self._completion.is_forced and is_stuck_in_thought):
+            return self.accept_end()
+        self._enter(Phase.ENDED_EARLY)
+        raise EndedEarly
 
-    def _end_in_loop(self, kind: str) -> list[Event]:
-        """All that was said is sent, and the error follows it."""
-        *events, _ = self._finish(cut=True)
-        self._loop = kind
-        return [*events, Repair(kind)]
+    def _mend(self, reason: Interruption) -> list[Event]:
+        """Prepare the step that follows an interrupted one."""
+        self._enter(Phase.READY)
+        events: list[Event] = []
+        if reason is Interruption.THOUGHT_LOOP:
+            self._loops = LoopWatch()
+            events = self._end_thought()
+        elif reason is Interruption.THINKING_BUDGET:
+            fields, default = self._request.fields, self._profile.budget_message
+            events = self._end_thought(str(fields.get("reasoning_budget_message", default)))
+        return [] if reason is Interruption.UNBIASED else [*events, Repair(reason.value)]
 
-    def _repair(self, kind: str) -> list[Event]:
-        match kind:
-            case "thought_loop":
-                self._loops = LoopWatch()
-                return [*self._end_thought(), Repair(kind)]
-            case "thinking_budget":
-                fields = self._request.fields
-                message = fields.get("reasoning_budget_message", self._profile.budget_message)
-                return [*self._end_thought(str(message)), Repair(kind)]
-            case "mention":
-                return [Repair(kind)]
-            case _:
-                return []
-
-    def go_on(self, bias: float) -> list[Event]:
-        self._bias = bias
-        # Any other kind is counted once the model's probabilities have allowed it.
-        return [Recovery(self._left)] if self._left in OPEN else []
+    def continue_with(self, bias: float) -> list[Event]:
+        self._enter(Phase.READY)
+        self._steps.end_bias = bias
+        # Any other shortfall is counted once the model's probabilities have allowed it to go on.
+        return [Recovery(self._shortfall)] if self._shortfall in OPEN else []
 
     def accept_end(self) -> list[Event]:
-        if self._trial or not self._has_room():
+        if self._outbox.trial or not self._room.is_left:
             return self._finish()
-        ended = self._as_if_ended()
-        if self._forced and ended.in_thought and not ended.has_calls:
+        ended = self._reading.as_if_ended()
+        if self._completion.is_forced and ended.in_thought and not ended.has_calls:
+            self._enter(Phase.READY)
             return [*self._end_thought(), Repair("unended_thought")]
-        if ended.last_calls and not ended.calls_sent and not self._redirected:
+        if ended.last_calls and not ended.calls_sent and not self._was_redirected:
             return self._redirect(ended.last_calls)
         return self._finish()
 
     def _redirect(self, calls: str) -> list[Event]:
         """Take back calls that cannot be sent, and have the model write what the request allows."""
-        family, may_call = self._family, bool(self._request.callable_tools)
+        family, may_call = self._completion.family, bool(self._request.callable_tools)
         if may_call and not (family.headers or self._parser.in_thought):
-            return self._finish()  # They were written under the grammar, or it did not see them.
-        self._redirected, self._bias = True, None
+            return self._finish()  # The grammar already had its chance with these calls.
+        self._enter(Phase.READY)
+        self._was_redirected, self._steps.end_bias = True, None
         if family.answer_open:
             self._reading.rewind()
         else:
@@ -396,56 +295,52 @@ class Rendered:
             is_call = may_call and family.headers
             events += self._reading.write((family.calls.open if is_call else family.answer_open)[0])
         if not may_call:
-            # If it will only call, that text is a better answer than none.
+            # If the model will do nothing but call, the call's text is a better answer than none.
             fallback = "" if self._parser.has_answer else calls.strip()
-            self._trial = Trial(self._reading.position, fallback)
-            self._must_answer = not self._request.fields.get("grammar")
-        return [*events, Repair("call_not_allowed" if not may_call else "redirected_call")]
+            self._outbox.trial = Trial(self._reading.position, fallback)
+            self._steps.forbids_call = not self._request.fields.get("grammar")
+        return [*events, Repair("redirected_call" if may_call else "call_not_allowed")]
 
-    def can_be_taken_up(self, validated: bool) -> bool:
+    def _end_thought(self, last_words: str = "") -> list[Event]:
+        family, steps = self._completion.family, self._steps
+        assert family.thought
+        steps.thoughts_ended += 1
+        steps.end_bias = None
+        text = last_words.removesuffix(family.thought.close) + family.thought.ending
+        opens_answer = family.answer_open
+        if steps.thoughts_ended > 1 and opens_answer and not text.endswith(opens_answer):
+            text += opens_answer[0]  # Otherwise the model would only begin a third thought.
+        return self._send(self._reading.write(text))
+
+    def can_resume(self, validated: bool) -> bool:
         return self._reading.is_blank or not self._request.fields.get("grammar")
 
-    def take_up(self) -> list[Event]:
-        """What the client has not seen is said again, so a held call starts from its opener."""
+    def resume(self) -> list[Event]:
+        """What the client has not seen is generated again, so a held call starts afresh."""
+        self._enter(Phase.READY)
         self._reading.rewind()
-        return [] if self._has_room() else self._finish(cut=True)
+        return [] if self._room.is_left else self._finish(cut=True)
 
     def move_to(self, completion: Completion) -> None:
         """Another worker has its own marker for media."""
-        self._completion = completion
-
-    @property
-    def _stop_string(self) -> str | None:
-        return self._stops.hit if self._stops else None
+        self._steps.completion = completion
 
     def _finish(self, cut: bool = False) -> list[Event]:
-        self._done = True
-        events = [] if self._stop_string or self._parser.ended else self._parser.finish(cut)
-        if trial := self._trial:
-            events = [*trial.events, *events]
-            if self._parser.has_calls or self._parser.ended_in_call:
-                self._reading.rewind(trial.start)
-                events, cut = self._parser.finish(), False
-                events += [Text(trial.fallback)] if trial.fallback else []
-        if self._stops:
-            events = self._stops.filter(events, last=True)
-        reason: FinishReason = "stop"
+        self._enter(Phase.FINISHED)
+        outbox, trial = self._outbox, self._outbox.trial
+        events = outbox.end_trial()
+        if not (outbox.stop_string or self._parser.ended):
+            events += self._parser.finish(cut)
+        if trial and (self._parser.has_calls or self._parser.ended_in_call):
+            self._reading.rewind(trial.start)
+            events, cut = self._parser.finish(), False
+            events += [Text(trial.fallback)] if trial.fallback else []
+        events = outbox.send(events, last=True)
+        finish = Finish("stop", self.usage, self._timings, outbox.stop_string)
         if cut:
-            reason = "length"
+            finish.reason = "length"
+            finish.context_full = self._room.fills_context and not self._room.is_at_limit
+            finish.was_repeating = bool(self._loops and self._loops.sees_loop(Limit.THOUGHT))
         elif self._parser.calls_sent:
-            reason = "tool_calls"
-        finish = Finish(reason, self.usage, self._timings, self._stop_string)
-        finish.context_full = cut and self._fills_context() and not self._is_at_limit()
-        finish.was_repeating = cut and bool(self._loops and self._loops.sees_loop(Limit.THOUGHT))
+            finish.reason = "tool_calls"
         return [*events, finish]
-
-    def _end_thought(self, last_words: str = "") -> list[Event]:
-        thought = self._family.thought
-        assert thought
-        self._thoughts_ended += 1
-        self._bias = None
-        text = last_words.removesuffix(thought.close) + thought.ending
-        opens_answer = self._family.answer_open
-        if self._thoughts_ended > 1 and opens_answer and not text.endswith(opens_answer):
-            text += opens_answer[0]  # Or it would only begin a third.
-        return self._for_client(self._reading.write(text))

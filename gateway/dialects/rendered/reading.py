@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from gateway.chat.events import Event, Repair, Usage
-from gateway.dialects.rendered.completion import Transcript
+from gateway.chat.request import ChatRequest
+from gateway.dialects.rendered.completion import Completion, Transcript
 from gateway.dialects.rendered.parse.parser import Expectations, Parser
-from gateway.dialects.vocabulary import Vocabulary
-from gateway.families.syntax import Family
+from gateway.presets.model import Profile
+from gateway.schemas.text import is_text
 
 
 class Position(NamedTuple):
@@ -21,51 +22,63 @@ class Reading:
     """Owns the transcript and its parser, and can take back what the client has not seen."""
 
     def __init__(
-        self, family: Family, expected: Expectations, vocabulary: Vocabulary, usage: Usage
+        self, completion: Completion, request: ChatRequest, profile: Profile, usage: Usage
     ) -> None:
-        self._family, self._expected, self._vocabulary = family, expected, vocabulary
+        self._family, self._vocabulary = completion.family, completion.vocabulary
+        self._expected = Expectations(
+            tools={tool.name: tool.parameters for tool in request.tools},
+            allowed={tool.name for tool in request.callable_tools},
+            parallel=request.parallel_tool_calls is not False,
+            stream_arguments=(
+                profile.stream_arguments and request.stream and not request.strict_tools
+            ),
+            lead=completion.prompt.opening.lead,
+            json=request.schema is not None and not is_text(request.schema),
+            # A grammar lets the model spell a marker out.
+            control_tokens=() if completion.is_forced else self._vocabulary.control_markers,
+        )
         self._usage = usage
         self._written: set[int] = set()
-        """Which pieces we put in the model's mouth."""
+        """The indexes of the pieces that we wrote, and not the model."""
         self._hurried_at: int | None = None
         self._settled = Position()
-        """Where the parser last let something out."""
-        self.said: Transcript = []
-        self.parser = Parser(family, expected)
+        """Where the parser last made an event for the client."""
+        self.transcript: Transcript = []
+        self.parser = Parser(self._family, self._expected)
 
     @property
     def is_blank(self) -> bool:
-        """The client has seen none of it."""
+        """The client has seen nothing of the reply."""
         return not self._settled.pieces
 
     @property
     def position(self) -> Position:
-        return Position(len(self.said), self._usage.output, self._usage.reasoning)
+        return Position(len(self.transcript), self._usage.output, self._usage.reasoning)
 
     def text_from(self, piece: int) -> str:
-        return "".join(text for text, _ in self.said[piece:])
+        return "".join(text for text, _ in self.transcript[piece:])
 
-    def hear(self, text: str, token: int | None) -> list[Event]:
-        self.said.append((text, token))
+    def add(self, text: str, token: int | None) -> list[Event]:
+        self.transcript.append((text, token))
         return self._settle_on(self._feed(self.parser, text, token))
 
     def write(self, text: str) -> list[Event]:
-        self._written.add(len(self.said))
-        self.said.append((text, None))
+        self._written.add(len(self.transcript))
+        self.transcript.append((text, None))
         self._settle()
         return self.parser.write(text)
 
     def hurry(self) -> list[Event]:
         if self._hurried_at is not None:
             return []
-        self._hurried_at = len(self.said)
+        self._hurried_at = len(self.transcript)
         return self._settle_on(self.parser.hurry())
 
     def rewind(self, to: Position | None = None) -> None:
         """Take back what the client has not seen, or all that was said after a position."""
         self._settled = to or self._settled
         length, self._usage.output, self._usage.reasoning = self._settled
-        del self.said[length:]
+        del self.transcript[length:]
         self._written = {piece for piece in self._written if piece < length}
         if self._hurried_at is not None and self._hurried_at > length:
             self._hurried_at = None
@@ -73,15 +86,17 @@ class Reading:
 
     def take_back(self, size: int) -> None:
         """Forget the last characters. The tokens that they cost stay counted."""
-        while size > 0 and self.said:
-            text, _ = self.said.pop()
+        while size > 0 and self.transcript:
+            text, _ = self.transcript.pop()
             if len(text) > size:
-                self.said.append((text[:-size], None))
+                self.transcript.append((text[:-size], None))
             size -= len(text)
         self.rewind(self.position)
 
     def as_if_ended(self) -> Parser:
         """A parser that has read the turn as ending here, which settles all that was held back."""
+        if not self.parser.is_undecided:
+            return self.parser
         parser = self._read_again()
         parser.finish()
         return parser
@@ -89,7 +104,7 @@ class Reading:
     def _read_again(self) -> Parser:
         """A parser can neither go back nor be copied, so a new one reads the transcript."""
         parser = Parser(self._family, self._expected)
-        for count, (text, token) in enumerate(self.said, 1):
+        for count, (text, token) in enumerate(self.transcript, 1):
             if count - 1 in self._written:
                 parser.write(text)
             else:

@@ -23,7 +23,7 @@ class Piece(NamedTuple):
     """Cut from both ends, so that those before and after an edit stay the same."""
 
 
-class Said(NamedTuple):
+class MessageChecksums(NamedTuple):
     checksum: int
     size: int
     thought: int
@@ -39,7 +39,7 @@ class Footprint:
 
     system: Piece
     tools: Piece
-    messages: tuple[Said, ...]
+    messages: tuple[MessageChecksums, ...]
     """Those after the system prompt."""
     first_index: int
     """Of these among all the request's messages."""
@@ -65,13 +65,13 @@ def reply_checksum(text: str, called: Iterable[str]) -> int:
     return zlib.crc32(_bytes("\0".join([text.strip(), *called])))
 
 
-def _said(message: Message) -> Said:
+def _said(message: Message) -> MessageChecksums:
     text = _text(message.content)
     if not isinstance(message, Assistant):
-        return Said(zlib.crc32(_bytes(text)), len(text), 0, by_model=False)
+        return MessageChecksums(zlib.crc32(_bytes(text)), len(text), 0, by_model=False)
     checksum = reply_checksum(text, (call.name for call in message.calls))
     arguments = "".join(str(call.arguments) for call in message.calls)
-    return Said(
+    return MessageChecksums(
         checksum,
         len(text) + len(arguments),
         zlib.crc32(_bytes(message.reasoning.strip())),

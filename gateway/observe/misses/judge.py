@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gateway.observe.misses.causes import CacheMiss, Cause
 from gateway.observe.misses.footprint import Footprint, Piece
 from gateway.observe.misses.visit import Visit
-from gateway.observe.trace import Trace
+from gateway.observe.trace import Output
 
 REMEMBERED = 256
 """Conversations, over all workers and keys."""
@@ -33,12 +33,15 @@ class Misses:
     def __init__(self) -> None:
         self._visits: deque[tuple[str, Visit]] = deque(maxlen=REMEMBERED)
 
-    def judge(self, trace: Trace, key: str) -> None:
-        """Once a request has ended. One key's turns say nothing of another's."""
-        visit, trace.visit, usage = trace.visit, None, trace.usage
-        if not visit or not usage.prompt:
-            return
-        visit.tokens, visit.request_id = usage.prompt, trace.id
+    def judge(self, visit: Visit, output: Output, key: str) -> tuple[CacheMiss, str] | None:
+        """The miss of a turn that has ended, and the id of the request whose work it did again.
+
+        A turn is compared only with those of its own key.
+        """
+        usage, found = output.usage, None
+        if not usage.prompt:
+            return None
+        visit.tokens = usage.prompt
         visit.ended = time.monotonic()
         if visit.footprint.messages:
             visit.ending = visit.footprint.messages[-1].checksum
@@ -55,17 +58,18 @@ class Misses:
             count = len(earlier.footprint.messages)
             later = (other for other in before if len(other.footprint.messages) > count)
             before = [other for other in later if _was_answered_in(other, visit)] or [earlier]
-        if before and _cache_is_known(trace) and usage.prompt - usage.cached >= FEWEST_LOST:
+        if before and _cache_is_known(output) and usage.prompt - usage.cached >= FEWEST_LOST:
             earlier = max(before, key=lambda other: _closeness(other, visit))
             if miss := _miss(earlier, visit, usage.cached):
-                trace.cache_miss, trace.parted_from = miss, earlier.request_id
+                found = miss, earlier.request_id
         visit.begins_with = None
         self._visits.append((key, visit))
+        return found
 
 
-def _cache_is_known(trace: Trace) -> bool:
-    has_timings = bool(trace.finishes) and "cache_n" in trace.finishes[0].timings
-    return has_timings or trace.work.cached is not None
+def _cache_is_known(output: Output) -> bool:
+    has_timings = bool(output.finishes) and "cache_n" in output.finishes[0].timings
+    return has_timings or output.prompt.cached is not None
 
 
 def _was_answered_in(other: Visit, visit: Visit) -> bool:

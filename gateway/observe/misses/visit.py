@@ -26,6 +26,7 @@ class Keeping(NamedTuple):
 class Visit:
     """One turn at one worker."""
 
+    request_id: str
     worker: str
     footprint: Footprint
     keeping: Keeping
@@ -43,6 +44,5 @@ class Visit:
     ending: int = 0
     """The checksum of its last message."""
     tokens: int = 0
-    request_id: str = ""
     began: float = field(default_factory=time.monotonic)
     ended: float = 0

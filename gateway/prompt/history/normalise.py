@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 from typing import Any, assert_never
 
 from gateway.chat.messages import (
@@ -25,17 +26,17 @@ from gateway.chat.surrogates import without_lone_surrogates
 
 RAW_ARGUMENTS = "invalid_json"
 UNKNOWN = "unknown"
+NONCE = secrets.token_hex(8)
+PLACEHOLDER = re.compile(rf"@{NONCE}:(\d+)@")
 LENIENT_JSON = json.JSONDecoder(strict=False)
 
 
 class Normaliser:
     """Owns one request's media. Each image or sound becomes a numbered placeholder in the text."""
 
-    def __init__(self, nonce: str) -> None:
-        self.placeholder = re.compile(rf"@{nonce}:(\d+)@")
+    def __init__(self) -> None:
         self.media: list[Media] = []
         self.repairs: list[str] = []
-        self._nonce = nonce
         self._unanswered: dict[str, str] = {}
 
     def messages(self, messages: list[Message]) -> list[TextMessage]:
@@ -50,15 +51,22 @@ class Normaliser:
 
     def with_media(self, text: str) -> Content:
         """The text, or its parts if it has placeholders."""
-        if not self.media or not self.placeholder.search(text):
+        if not self.media or not PLACEHOLDER.search(text):
             return text
         parts: list[Part] = []
-        for index, piece in enumerate(self.placeholder.split(text)):
+        for index, piece in enumerate(PLACEHOLDER.split(text)):
             if index % 2 == 1:
                 parts.append(self.media[int(piece)])
             elif piece:
                 parts.append(TextPart(piece))
         return parts
+
+    def with_markers(self, prompt: str, marker: str) -> tuple[str, list[Media]]:
+        """The prompt with the worker's marker for each placeholder, and its media in that order."""
+        if not self.media:
+            return prompt, []
+        media = [self.media[int(index)] for index in PLACEHOLDER.findall(prompt)]
+        return PLACEHOLDER.sub(lambda _: marker, prompt), media
 
     def _message(self, position: int, sent: Message) -> TextMessage:
         text = sent.content if isinstance(sent.content, str) else self._text(sent.content)
@@ -92,7 +100,7 @@ class Normaliser:
                     pieces.append(part.text)
                     after_text = True
                 case Image() | Audio():
-                    pieces.append(f"@{self._nonce}:{len(self.media)}@")
+                    pieces.append(f"@{NONCE}:{len(self.media)}@")
                     self.media.append(part)
                     after_text = False
                 case File():

@@ -7,8 +7,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+import jinja2
+
+from gateway.chat.errors import GatewayError
 from gateway.chat.messages import Tool
 from gateway.chat.request import EFFORTS, Json
+from gateway.families.syntax import Efforts
 from gateway.prompt.template.jinja import inputs_of, render
 from gateway.prompt.template.thinking import SWITCHES
 from gateway.prompt.template.traits import Traits
@@ -86,6 +90,18 @@ class Probe:
             return False
         places = [prompt.find(f"Zq{name}") for name in names.split()]
         return -1 not in places and places == sorted(places)
+
+
+def learn_traits(source: str, efforts: Efforts, forwarded: bool) -> Traits:
+    try:
+        return traits_of(source, efforts.kwarg) if source else Traits()
+    except jinja2.TemplateSyntaxError as error:
+        if forwarded:
+            return Traits()
+        message = f"The chat template is not valid Jinja (line {error.lineno}: {error.message})."
+        raise GatewayError(
+            500, f"{message} Try `dialect = worker`.", code="template_error"
+        ) from error
 
 
 @lru_cache(maxsize=64)

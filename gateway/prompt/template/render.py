@@ -1,41 +1,26 @@
-"""One model's chat template: what it accepts, and a fitted history rendered by it."""
+"""Renders a history that has been fitted to the template."""
 
 import jinja2
 
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.messages import TextMessage, Tool
 from gateway.chat.request import Json
-from gateway.families.syntax import Efforts, Family
+from gateway.families.table import PLAIN
+from gateway.prompt.history.template_words import GAP
 from gateway.prompt.template.calls_in_text import Preambles
+from gateway.prompt.template.chosen import Template
 from gateway.prompt.template.jinja import render
-from gateway.prompt.template.probe import traits_of
 from gateway.prompt.template.tools import plain_tools
-from gateway.prompt.template.traits import Traits
 from gateway.prompt.template.wire import for_template, tool_dict
 
 MAX_PROMPT_CHARACTERS = 128 << 20
 
 
-def learn_traits(source: str, efforts: Efforts, forwarded: bool) -> Traits:
-    try:
-        return traits_of(source, efforts.kwarg) if source else Traits()
-    except jinja2.TemplateSyntaxError as error:
-        if forwarded:
-            return Traits()
-        message = f"The chat template is not valid Jinja (line {error.lineno}: {error.message})."
-        raise GatewayError(
-            500, f"{message} Try `dialect = worker`.", code="template_error"
-        ) from error
-
-
 def render_prompt(
-    source: str,
-    traits: Traits,
-    family: Family,
-    history: list[TextMessage],
-    tools: list[Tool],
-    variables: Json,
+    template: Template, history: list[TextMessage], tools: list[Tool], kwargs: Json
 ) -> str:
+    source, traits, family = template.source, template.traits, template.family or PLAIN
+    variables = {"bos_token": template.model.bos, "eos_token": template.model.eos} | kwargs
     preambles = Preambles(family)
     if not traits.text_beside_calls:
         history = [preambles.set_aside(message) for message in history]
@@ -53,7 +38,7 @@ def render_prompt(
         raise GatewayError(
             500, "The chat template made a prompt of over 128 Mi characters.", code="template_error"
         )
-    return preambles.put_back(prompt)
+    return preambles.put_back(prompt).replace(GAP, "")
 
 
 def _render_with_any_tools(source: str, tools: list[Tool], variables: Json) -> str:

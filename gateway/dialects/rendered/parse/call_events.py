@@ -2,6 +2,7 @@
 
 from gateway.chat.events import CallArguments, CallEnd, CallStart, Event, Repair
 from gateway.chat.surrogates import without_lone_surrogates
+from gateway.dialects.held_call import HeldCall
 from gateway.dialects.loops import EqualCalls
 from gateway.dialects.rendered.parse.expectations import Expectations
 from gateway.dialects.rendered.parse.typed import with_schema_types
@@ -13,9 +14,7 @@ class CallEvents:
     def __init__(self, expected: Expectations, events: list[Event]) -> None:
         self._expected = expected
         self._events = events
-        self._pieces: list[str] = []
-        self._unsent_from = 0
-        self._streaming = False
+        self._call: HeldCall | None = None
         self._is_whole = False
         self._dropped = 0
         self._drafting = False
@@ -27,8 +26,11 @@ class CallEvents:
         self.sent = 0
         self.left_open = False
         """The text ended inside a call."""
-        self.name: str | None = None
-        """Of the call being read."""
+
+    @property
+    def name(self) -> str | None:
+        """The name of the call being read."""
+        return self._call.name if self._call else None
 
     @property
     def any_read(self) -> bool:
@@ -60,15 +62,11 @@ class CallEvents:
 
     def abandon(self) -> bool:
         """Forget the call being read, and say whether it had got as far as its name."""
-        had_name = self.name is not None
-        self.name = None
-        return had_name
+        call, self._call = self._call, None
+        return call is not None
 
     def begin(self, name: str) -> None:
-        self.name = name
-        self._pieces = []
-        self._unsent_from = 0
-        self._streaming = self._is_whole = False
+        self._call, self._is_whole = HeldCall(name), False
         self._stream_if_due()
 
     def hurry(self) -> None:
@@ -80,21 +78,21 @@ class CallEvents:
         self._events.append(Repair(kind))
 
     def write(self, json_piece: str) -> None:
-        self._pieces.append(json_piece)
-        self._stream_if_due()
+        if self._call:
+            self._call.write(json_piece)
+            self._stream_if_due()
 
     def end(self) -> None:
-        assert self.name is not None
-        arguments = "".join(self._pieces)
-        if self._streaming:
-            self.equal.count(self.name, arguments)
-            self._events += [CallArguments("".join(self._pieces[self._unsent_from :])), CallEnd()]
+        call, self._call = self._call, None
+        assert call
+        if call.has_begun:
+            self.equal.count(call.name, call.arguments)
+            self._events += call.end()
             self.sent += 1
         elif self._drafting:
-            self._drafts.append((self.name, arguments))
+            self._drafts.append((call.name, call.arguments))
         else:
-            self.send(self.name, arguments)
-        self.name = None
+            self.send(call.name, call.arguments)
 
     def send(self, name: str, arguments: str) -> None:
         self.equal.count(name, arguments)
@@ -114,17 +112,9 @@ class CallEvents:
         return self._drafting and not (self._may_stream_drafts and self._overdue)
 
     def _stream_if_due(self) -> None:
-        name = self.name
-        if not self._hurried or self._is_held or name is None or self._objection(name):
-            return
-        if not self._streaming:
-            self._events.append(CallStart(name))
-            self._streaming = True
-        # A closing brace waits, so that a call that is cut off is never valid JSON.
-        end = len(self._pieces) - self._pieces[-1:].count("}")
-        if text := "".join(self._pieces[self._unsent_from : end]):
-            self._events.append(CallArguments(text))
-            self._unsent_from = end
+        call = self._call
+        if call and self._hurried and not self._is_held and not self._objection(call.name):
+            self._events += call.release()
 
     def _objection(self, name: str) -> str | None:
         if name not in self._expected.allowed:

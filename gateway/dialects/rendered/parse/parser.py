@@ -1,11 +1,9 @@
 """The one streaming parser: a model's text in, events out, for any family.
 
-A turn is answer text with markers in it. `_turn` sends the text up to each marker, and `_meaning`
-says what that marker means where it stands: the same characters may open a call in one place and
-be quoted in another.
+A turn is answer text with markers in it. `_turn` sends the text up to each marker, and the rules
+in `meaning.py` say what that marker means where it stands.
 """
 
-from enum import Enum, auto
 from functools import partial
 from typing import assert_never
 
@@ -15,6 +13,7 @@ from gateway.dialects.rendered.parse.call_events import CallEvents
 from gateway.dialects.rendered.parse.expectations import Expectations
 from gateway.dialects.rendered.parse.headers import read_header
 from gateway.dialects.rendered.parse.loose import LooseCalls
+from gateway.dialects.rendered.parse.meaning import BARE_STARTS, Meaning, Surroundings, meaning_of
 from gateway.dialects.rendered.parse.origins import Origins
 from gateway.dialects.rendered.parse.prose import Prose
 from gateway.dialects.rendered.parse.quoted import closer_seems_quoted
@@ -24,29 +23,7 @@ from gateway.families.syntax import Family, Thought
 
 __all__ = ["Expectations", "Parser"]
 
-BARE_STARTS = ('\n{"name"', '\n{"type"')
-"""Where a call with no opener may follow text."""
 SENTENCE_GOES_ON = ",:;([{<"
-
-
-class Meaning(Enum):
-    """What a marker outside a thought stands for."""
-
-    TEXT = auto()
-    NOTHING = auto()
-    THOUGHT = auto()
-    CALLS = auto()
-    MAYBE_FENCED_CALLS = auto()
-    MAYBE_BARE_CALLS = auto()
-    MAYBE_LOOSE_CALLS = auto()
-    MAYBE_STRAY = auto()
-    """A thought's marker after the answer has begun. What follows decides."""
-    MAYBE_FRAMING = auto()
-    """A marker such as `</response>`, which is markup only where the answer ends."""
-    END = auto()
-    NESTED_OPENER = auto()
-    """An answer's opener inside the answer, such as `<response>` in XML. It is text."""
-    NESTED_CLOSER = auto()
 
 
 class Parser:
@@ -72,8 +49,7 @@ class Parser:
         self._call_openers = family.calls.open if expected.tools else ()
         self._call_openers_in_thought = self._call_openers
         self._bare_starts = BARE_STARTS if family.calls.bare and expected.tools else ()
-        loose = (family.calls.inner_opener, family.calls.tag_prefix)
-        self._loose_starts = tuple(filter(None, loose)) if expected.allowed else ()
+        self._loose_starts = family.calls.loose_starts if expected.allowed else ()
         self._header_starts = family.headers.starts if family.headers else ()
         self._nested_answers = 0
         self._closed_its_thought = False
@@ -251,45 +227,20 @@ class Parser:
         self._text.write_since(prose, self._marker_start)
 
     def _meaning(self, marker: str) -> Meaning:
-        family, thought = self._family, self._family.thought
-        fences = self._text.answer.fences
-        nothing_said = not self.has_answer and not self._calls.sent
-        opens_thought = thought is not None and marker in thought.openers
-        closes_thought = thought is not None and marker == thought.close
-
         if self._text.in_json_string:
             return Meaning.TEXT
-        if thought and opens_thought and (nothing_said or thought.reopens):
-            return Meaning.THOUGHT
-        if marker in family.answer_open:
-            inside_the_answer = self.has_answer and not family.lead and not self.has_calls
-            return Meaning.NESTED_OPENER if inside_the_answer else Meaning.NOTHING
-        if marker in family.noise:
-            if self._nested_answers:
-                return Meaning.NESTED_CLOSER
-            return Meaning.MAYBE_FRAMING if self.has_answer else Meaning.NOTHING
-        if closes_thought and nothing_said and not self._closed_its_thought:
-            return Meaning.NOTHING  # it closes a thought that was never opened
-        if fences.mark and marker in self._call_openers:
-            return Meaning.MAYBE_FENCED_CALLS
-        if self._text.in_code:
-            return Meaning.TEXT
-        if marker in self._call_openers:
-            return Meaning.CALLS
-        if marker in self._bare_starts and not self._expected.json:
-            return Meaning.MAYBE_BARE_CALLS
-        if fences.in_backticks:
-            return Meaning.TEXT
-        if marker in family.ends:
-            return Meaning.END
-        if marker in self._loose_starts and fences.in_indented_code:
-            return Meaning.TEXT
-        # A word, such as Gemma's `call:`, is too common to count inside a sentence.
-        if marker in self._loose_starts and not (marker[0].isalpha() and fences.in_a_phrase):
-            return Meaning.MAYBE_LOOSE_CALLS
-        if thought and thought.has_strays and (opens_thought or closes_thought):
-            return Meaning.MAYBE_STRAY if fences.last_character.strip() else Meaning.TEXT
-        return Meaning.TEXT
+        surroundings = Surroundings(
+            family=self._family,
+            fences=self._text.answer.fences,
+            in_code=self._text.in_code,
+            expects_json=self._expected.json,
+            has_answer=self.has_answer,
+            has_calls=self.has_calls,
+            is_first=not self.has_answer and not self._calls.sent,
+            closed_its_thought=self._closed_its_thought,
+            in_nested_answer=self._nested_answers > 0,
+        )
+        return meaning_of(marker, surroundings)
 
     def _follow(self, marker: str) -> Reader[str]:
         """Act on a marker outside a thought. Returns the next one, if that has been taken too."""

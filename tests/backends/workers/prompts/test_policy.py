@@ -4,7 +4,7 @@ import random
 
 from backends.workers.prompts import policy
 from backends.workers.prompts.policy import Moves, Wait
-from backends.workers.prompts.prompt import Prompt
+from backends.workers.prompts.prompt import SlotPrompt
 from backends.workers.prompts.table import Index, Saved, Slot, State
 
 SYSTEM = "s" * 4000
@@ -12,7 +12,7 @@ SYSTEM = "s" * 4000
 
 def prompt_of(*messages, **more):
     text = SYSTEM + "".join(messages)
-    return Prompt(text, lambda *_: "", len(text), len(text), (len(SYSTEM),), **more)
+    return SlotPrompt(text, lambda *_: "", len(text), len(text), (len(SYSTEM),), **more)
 
 
 def holding(number, prompt, done=None, **more):
