@@ -6,8 +6,8 @@ from typing import Any
 
 
 @dataclass(eq=False)
-class Life:
-    """One worker's, from its load to its stop. It can be kept when the worker is gone."""
+class WorkerRun:
+    """One run of a worker, from its load to its stop. It can be kept when the worker is gone."""
 
     was_lost: bool = False
 

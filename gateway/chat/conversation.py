@@ -13,7 +13,7 @@ BILLING_LINE = re.compile(r"\A\s*x-anthropic-billing-header:[^\n]*\n*")
 
 
 def conversation_of(request: ChatRequest) -> str | None:
-    """The same for every turn of a conversation, known by all up to its first user message."""
+    """A key that all turns of a conversation share, made of the messages up to the first user's."""
     opening = []
     for message in request.messages:
         text, media = _gist(message.content)

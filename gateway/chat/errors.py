@@ -54,7 +54,7 @@ class EndedEarly(Exception):
 
 
 class NoRoomYet(Exception):
-    """A prompt, once known, does not fit in the worker's cache beside those that run."""
+    """The prompt does not fit in the worker's context beside the requests that are running."""
 
 
 def bad_request(message: str, param: str | None = None) -> GatewayError:
@@ -62,7 +62,7 @@ def bad_request(message: str, param: str | None = None) -> GatewayError:
 
 
 def context_exceeded(prompt: int, limit: int) -> GatewayError:
-    """In the words that clients look for before they compact a conversation."""
+    """The error uses the words that clients look for before they compact a conversation."""
     message = (
         f"This model's maximum context length is {limit} tokens. However, your messages "
         f"resulted in {prompt} tokens. Shorten the messages, or raise the preset's ctx-size."
@@ -73,7 +73,7 @@ def context_exceeded(prompt: int, limit: int) -> GatewayError:
 
 
 def worker_error(status: int, error: dict[str, Any], retry_after: str = "") -> GatewayError:
-    """An error in llama-server's shape, as ours."""
+    """Turn an error in llama-server's shape into ours."""
     message = str(error.get("message") or f"The worker answered with status {status}.")
     if error.get("type") == "exceed_context_size_error":
         if "n_ctx" not in error:

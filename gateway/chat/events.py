@@ -17,7 +17,7 @@ class Begin:
     prompt_tokens: int = 0
     queue_seconds: float = 0
     reasoning_format: str = "auto"
-    """The request's, or else that of the preset that answers."""
+    """The request's `reasoning_format`, or else that of the preset that answers."""
 
 
 @dataclass(slots=True)
@@ -45,7 +45,7 @@ class CallArguments:
 
 @dataclass(slots=True)
 class CallEnd:
-    """The call is whole. One that never ends must not be run."""
+    """The call is whole. A call that never gets this event must not be run."""
 
 
 @dataclass(slots=True)

@@ -22,7 +22,7 @@ NO_EFFORT = ("none", "no_think", "off")
 
 @dataclass(frozen=True, slots=True)
 class Thinking:
-    """What was asked of the model's reasoning. None leaves the choice to the next in line."""
+    """What was asked of the model's reasoning. None leaves the choice to the preset or template."""
 
     enabled: bool | None = None
     effort: str | None = None

@@ -5,11 +5,11 @@ import re
 _LONE = re.compile(
     rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)"
 )
-_BACKSLASH, _STAND_IN = rb"\\", b"\xff\xff"  # No UTF-8 has that byte.
+_BACKSLASH, _STAND_IN = rb"\\", b"\xff\xff"  # This byte never occurs in UTF-8.
 
 
 def mend_surrogates(json_bytes: bytes) -> bytes:
-    """Each lone one becomes U+FFFD. The bytes must be UTF-8."""
+    """Each lone surrogate becomes U+FFFD. The bytes must be UTF-8."""
     masked = json_bytes.replace(_BACKSLASH, _STAND_IN)
     return _LONE.sub(rb"\\ufffd", masked).replace(_STAND_IN, _BACKSLASH)
 

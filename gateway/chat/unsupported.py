@@ -53,5 +53,5 @@ def only_hosted_tool(name: object, param: str) -> GatewayError:
 
 
 def not_offered(field: str, fix: str) -> GatewayError:
-    """For what has another way here."""
+    """The error for a field whose purpose can be met in another way here."""
     return GatewayError(400, f"`{field}` is not supported. {fix}", code="unsupported", param=field)

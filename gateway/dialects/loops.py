@@ -46,7 +46,7 @@ class LoopWatch:
         self._new_size = 0
 
     def add(self, text: str) -> bool:
-        """Returns whether it is time to look."""
+        """Returns whether enough has been added to call `sees_loop` again."""
         self._new.append(text)
         self._new_size += len(text)
         return self._new_size >= LOOK_EVERY
@@ -61,7 +61,7 @@ class LoopWatch:
         unit = recent[:period]
         if "|" in unit or not any(map(str.isalpha, unit)):
             limit = max(limit, Limit.DATA_IN_THOUGHT)
-        # One more round than the limit, so that data of just that size may still end.
+        # Wait for one more repeat than the limit, so that data of exactly that size may still end.
         size = max(limit + period, LEAST_REPEATS * period)
         return len(recent) >= size and recent[period:size] == recent[: size - period]
 

@@ -37,7 +37,10 @@ def finish_reason(last_chunk: Json) -> FinishReason:
 
 
 class PlainText:
-    """One step, unless it breaks. Its chunks are also passed on as they came."""
+    """Completes a prompt in one step, unless the worker is lost.
+
+    It passes the raw chunks on too.
+    """
 
     interrupted = False
 
@@ -83,7 +86,7 @@ class PlainText:
         return events
 
     def _count(self, chunk: Json) -> None:
-        """After a break, the worker's counts are those of one step, and the client's of all."""
+        """After a lost worker, a chunk counts only the new step, and the client needs the total."""
         usage = self.usage
         usage.prompt = usage.prompt or chunk.get("tokens_evaluated", 0)
         usage.output = self._earlier_output + chunk.get("tokens_predicted", 0)

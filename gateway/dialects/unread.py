@@ -9,7 +9,7 @@ from gateway.families.table import FAMILIES
 
 UNREAD_CALL = Repair("unread_call")
 SEARCHED = 8000
-"""Characters at each end of a long reply, since the search runs on the event loop."""
+"""Only this many characters at each end are searched, since that runs on the event loop."""
 
 FENCED = re.compile(r"(`{3,}|^[ \t]*~{3,}).*?(?:\1|\Z)", re.DOTALL | re.MULTILINE)
 IN_BACKTICKS = re.compile(r"``[^\n]{1,2000}?``|`[^`\n]+`")
@@ -48,7 +48,7 @@ NAMED_CALLS = tuple(
 
 
 def looks_like_call(text: str, tools: Collection[str]) -> bool:
-    """A mention is none, and neither is an example in backticks or a fence."""
+    """A marker that is only spoken of is no call, nor is an example in backticks or a fence."""
     prose = IN_BACKTICKS.sub("…", FENCED.sub("…", text))
     if len(prose) > 2 * SEARCHED:
         prose = f"{prose[:SEARCHED]}…{prose[-SEARCHED:]}"
@@ -58,7 +58,7 @@ def looks_like_call(text: str, tools: Collection[str]) -> bool:
 
 
 def expected_tools(request: ChatRequest) -> frozenset[str]:
-    """None under a schema, whose answer may rightly have the shape of a call."""
+    """Empty under a schema, whose answer may rightly have the shape of a call."""
     if request.schema is not None:
         return frozenset()
     return frozenset(tool.name for tool in request.callable_tools)

@@ -21,7 +21,7 @@ class Vocabulary:
         return sorted(self.control.keys() - self.ends - set(self.markers.values()))
 
     def ids_of(self, texts: tuple[str, ...]) -> list[int]:
-        """Of the markers that are one token."""
+        """The ids of those texts that are one token."""
         return [self.markers[text] for text in texts if text in self.markers]
 
     @classmethod

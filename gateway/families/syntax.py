@@ -19,7 +19,7 @@ class Thought:
     reopens: bool = False
     """A thought may also begin after the answer has."""
     also_open: tuple[str, ...] = ()
-    """Slips of `open`."""
+    """Other spellings that models use for `open`."""
     has_strays: bool = False
     """The model tacks an empty thought onto its answer, or a spare closer onto its next call."""
 
@@ -44,7 +44,7 @@ class Tags:
     padding: str = ""
     """Written on each side of a value, and not part of it."""
     notation: Literal["json", "python"] = "json"
-    """Of the values that are not strings."""
+    """How values other than strings are written."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,10 @@ class Calls:
 
     @property
     def spare_closers(self) -> tuple[str, ...]:
-        """Those that may turn up alone. A list's closer goes with its bracket."""
+        """The closers that a model may write once too often.
+
+        A list's closer is never among them.
+        """
         return () if self.start else self.closers
 
 
@@ -159,7 +162,7 @@ class Family:
     efforts: Efforts = Efforts()
     headers: Headers | None = None
     result_tags: tuple[str, ...] = ()
-    """Around a tool's result, where the template puts them together from pieces."""
+    """The tags around a tool's result, if the template builds them from pieces."""
     ends: tuple[str, ...] = ()
     """Markers that end the turn, which the model may spell out in place of its end token."""
 

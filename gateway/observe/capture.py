@@ -62,7 +62,7 @@ class Capture:
         if self.said:
             self.said.add("\n[… the gateway asks again …]\n")
 
-    def hear(self, payloads: list[bytes]) -> None:
+    def add_said(self, payloads: list[bytes]) -> None:
         """Read apart from the dialect, so that a fault in its parser cannot hide here too."""
         for payload in payloads:
             try:

@@ -12,7 +12,7 @@ from gateway.observe.why import explain_ended
 
 MAX_REQUESTS = 200
 MAX_TURNED_AWAY = 50
-"""Of those, so that someone with no key cannot push out the rest."""
+"""Refused requests have their own limit, so that a stranger cannot push out the rest."""
 MAX_TEXT_BYTES = 16 << 20
 BEFORE_THE_PARTING, AFTER_THE_PARTING = 200, 600
 TURNED_AWAY = (401, 403, 404, 405)
@@ -60,7 +60,7 @@ class Inspector:
             self._bytes = 0
 
     def follow(self, trace: Trace) -> None:
-        """`record` must follow."""
+        """Show the request as running, until `record` is called for it."""
         self._open[id(trace)] = trace
 
     def record(self, trace: Trace, key_name: str, repeated_request: str = "") -> None:
@@ -97,7 +97,7 @@ class Inspector:
         return [running_of(trace) for trace in reversed(self._open.values()) if trace.cancel]
 
     def cancel(self, request_id: str) -> bool:
-        """By its id, its answer's, or a beginning that only it has. False if there is none."""
+        """Cancel a request by its id, its answer's id or a unique prefix. False if none matches."""
         wanted = bare_id(request_id)
         found = [t.cancel for t in self._open.values() if t.cancel and t.id.startswith(wanted)]
         if not wanted or len(found) != 1:

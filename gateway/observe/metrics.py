@@ -140,7 +140,7 @@ class Metrics:
 
 
 class _OwnSeries(Collector):
-    """Those that name no other key, and no model that the caller may not use."""
+    """The series that name no other key, and no model that the caller may not use."""
 
     def __init__(self, registry: CollectorRegistry, caller: Caller) -> None:
         self._registry = registry

@@ -16,7 +16,7 @@ class Figures(Summary):
     fallback_cause: str | None
     was_repeating: bool
     phase: Phase
-    """The last that it reached."""
+    """The last phase that the request reached."""
     prompt_tokens: int
     processed_tokens: int
 

@@ -26,11 +26,11 @@ OPENING_CHARACTERS = 64
 @dataclass(frozen=True)
 class Boundaries:
     starts: tuple[int, ...] = ()
-    """Of the first user message, of the last, and of the last part of that."""
+    """Where the first user message, the last one, and the last part of that begin."""
     asked: int = 0
     """The end of the last user message."""
     stable: int = 0
-    """Before the thought that the prompt opens, which a later prompt may leave out."""
+    """The end of the prompt, less any thought that it opens, which a later prompt may leave out."""
 
     def without(self, places: list[int]) -> "Boundaries":
         """For the prompt from which a character has been taken out at each of these places."""

@@ -24,7 +24,7 @@ from gateway.prompt.history.repairs import (
     with_call_ids,
     with_schema_shown,
 )
-from gateway.prompt.history.template_words import GAP, eaten_texts, protect
+from gateway.prompt.history.template_words import GAP, protect, template_words
 from gateway.prompt.template.calls_in_text import with_calls_in_text
 from gateway.prompt.template.chosen import Template, efforts_of
 from gateway.prompt.template.thinking import ThinkingKwargs, ThinkingSource, settle
@@ -80,7 +80,9 @@ def thinking_for(
 
 def _normalised(template: Template, request: ChatRequest, profile: Profile) -> Inputs:
     model, normaliser = template.model, Normaliser()
-    messages, notes = with_usable_attachments(request.messages, model.senses, profile.fetch_media)
+    messages, notes = with_usable_attachments(
+        request.messages, model.modalities, profile.fetch_media
+    )
     history = normaliser.messages(messages)
     repairs = normaliser.repairs + notes
     if profile.schema_in_prompt and request.schema is not None:
@@ -122,7 +124,7 @@ def _mask(inputs: Inputs, template: Template) -> None:
     if safe := masking.masked(inputs.history, inputs.tools, inputs.kwargs):
         inputs.history, inputs.tools, inputs.kwargs = safe
         inputs.masked_tags = tags
-    if eaten := eaten_texts(template.source, tags):
+    if eaten := template_words(template.source, tags):
         # We take a gap out again after rendering. What a worker renders needs a mask that stays.
         protected = protect(inputs.history, eaten, BAR if template.is_forwarded else GAP)
         if template.is_forwarded and protected != inputs.history:

@@ -17,7 +17,7 @@ class ModelText:
     """The texts that a client must not be able to write as tokens, with NUL between them."""
     chat_route: bool = True
     """Whether the worker can render and parse by itself."""
-    senses: frozenset[str] = frozenset({"vision", "audio"})
+    modalities: frozenset[str] = frozenset({"vision", "audio"})
     context_size: int = 0
     """In tokens, or 0 if it is not known."""
     foreign: bool = False

@@ -28,7 +28,7 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,9})(\.[0-9]{1,20})?")
 _TOKEN_IN_GRAMMAR = re.compile(r'"(?:[^"\\]|\\.)*+"?|\[(?:[^\]\\]|\\.)*+\]?|#.*|<\[(\w+)\]>')
 MAX_GRAMMAR_CHARACTERS = 2_000_000
 MOST_KEYS = 10_000
-"""In one object. The time that llama-server takes to read one grows with their square."""
+"""The limit for one object, which llama-server reads in quadratic time."""
 MOST_BIASES = 300_000
 """More than any vocabulary has tokens."""
 

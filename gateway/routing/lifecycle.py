@@ -103,7 +103,7 @@ class Lifecycle:
         self._ending = True
         workers = [replica.worker for each in deployments for replica in each.replicas]
         caches = [worker.prompts for worker in workers if worker and worker.prompts]
-        await asyncio.gather(*(cache.park_all() for cache in caches), return_exceptions=True)
+        await asyncio.gather(*(cache.save_all() for cache in caches), return_exceptions=True)
         tasks = [
             task
             for deployment in deployments
@@ -195,7 +195,7 @@ class Lifecycle:
             elif lost:
                 self._lost(deployment, replica, lost)
             elif worker.prompts:
-                await worker.prompts.park_all()
+                await worker.prompts.save_all()
         except Exception as error:
             self._failed_to_load(deployment, [replica], error)
         finally:
@@ -260,7 +260,7 @@ class Lifecycle:
     def _lost(self, deployment: Deployment, replica: Replica, cause: str) -> None:
         logger.error("lost %s: %s", deployment.spec.id, cause)
         if replica.worker and replica.worker.prompts:
-            replica.worker.prompts.life.was_lost = True
+            replica.worker.prompts.run.was_lost = True
         now = time.monotonic()
         if now - deployment.loaded_at > STABLE_SECONDS:
             replica.failures = 0

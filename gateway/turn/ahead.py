@@ -15,7 +15,7 @@ from gateway.chat.request import ChatRequest
 
 REMEMBERED = 4096
 UNKNOWN_TEXT = f"Z{secrets.token_hex(8)}"
-"""Stands for what the client will add."""
+"""This text stands for what the client will add."""
 INHERITED = ("owner", "is_private", "slot", "may_reuse")
 """What the next prompt has in common with the last, besides its beginning."""
 Render = Callable[[ChatRequest], Awaitable[SlotPrompt | None]]
@@ -27,7 +27,7 @@ class Guesser:
     def __init__(self, on_read: Callable[[str, int], None]) -> None:
         self._on_read = on_read
         self._had_thought: OrderedDict[tuple[str | None, int], None] = OrderedDict()
-        """By conversation, and by the reply's index among its messages."""
+        """The replies that had a thought, by conversation and by index among its messages."""
 
     def next_prompt(
         self, model: str, request: ChatRequest, reply: Reply, last: SlotPrompt, render: Render
@@ -43,7 +43,9 @@ class Guesser:
             thoughts = {reply.reasoning if returns_thoughts else ""}
 
         async def make() -> SlotPrompt | None:
-            """Until the client's habit is known, only if that makes no difference."""
+            """Until we know whether the client returns thoughts, guess only if it makes no
+            difference.
+            """
             first, *others = [await _beginning(request, reply, each, render) for each in thoughts]
             agree = first and all(other and other.text == first.text for other in others)
             if not first or not agree:
@@ -53,7 +55,7 @@ class Guesser:
         return NextPrompt(make, lambda tokens: self._on_read(model, tokens))
 
     def _returns_thoughts(self, request: ChatRequest, conversation: str | None) -> bool | None:
-        """By the latest reply that shows it. None if none does."""
+        """Whether the client sent back the latest thought that we gave it. None if we gave none."""
         for index, message in reversed(list(enumerate(request.messages))):
             if isinstance(message, Assistant):
                 if message.reasoning or str(message.content).lstrip().startswith("<think>"):

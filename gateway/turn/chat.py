@@ -181,7 +181,7 @@ class ForwardedChat(Chat[ForwardedPrompt]):
         in_slot = opaque_prompt([body.get("tools"), body["messages"]])
         # Only a state that may be saved is worth the request that tells us its text.
         is_worth_saving = not self.prompt.media and self.prompt.footprint.size >= WORTH_A_FILE
-        if cache and cache.parking and is_worth_saving:
+        if cache and cache.store and is_worth_saving:
             with suppress(WorkerRefused):  # The turn itself reports it.
                 in_slot = plain_prompt(await self._rendered_by(self.worker))
         if not resumed:

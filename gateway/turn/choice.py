@@ -120,7 +120,7 @@ class Choice:
                     if not (payloads := payloads if wants_reports else answer):
                         continue
                     if capture:
-                        capture.hear(payloads)
+                        capture.add_said(payloads)
                     events, fault = _read(generation, payloads)
                     if slot and (usage := generation.usage).output:
                         slot.count((usage.prompt or slot.work.total) + usage.output)
@@ -142,7 +142,7 @@ class Choice:
 def _after_reports(payloads: list[bytes], slot: SlotTurn) -> list[bytes]:
     """The worker's reports on the prompt come before all other payloads."""
     while payloads and REPORT in payloads[0]:
-        slot.hear(msgspec.json.decode(payloads[0])["prompt_progress"])
+        slot.note_report(msgspec.json.decode(payloads[0])["prompt_progress"])
         payloads = payloads[1:]
     return payloads
 
@@ -171,7 +171,7 @@ def _read(generation: Generation, payloads: list[bytes]) -> tuple[list[Event], B
 
 
 def _warn_of_unread_call(worker: Worker) -> None:
-    """Once for each load, since a model that does this does it on every turn."""
+    """Warn once for each load, since a model that does this does it on every turn."""
     if worker not in _warned_of:
         _warned_of.add(worker)
         logger.warning(

@@ -16,11 +16,11 @@ FETCH_SECONDS = 20
 MAX_REDIRECTS = 10
 MAX_PORT = 65535
 IMAGE_KINDS = {"/9j/": "jpeg", "R0lG": "gif"}
-"""By how their base64 begins. Only servers other than llama.cpp go by the name."""
+"""Image types by how their base64 begins. llama.cpp ignores the type, but other servers do not."""
 
 
 async def inline_media(part: Media, sandbox: Sandbox) -> str:
-    """The part's data, which the part is changed to hold. The plan has allowed any URL."""
+    """Return the part's data, and store it in the part. Any URL has already been allowed."""
     text = part.source
     if not text:
         kind = "image_url" if isinstance(part, Image) else "input_audio"
@@ -97,7 +97,7 @@ async def _check_port(request: httpx.Request) -> None:
 
 
 async def _skip_redirect_body(response: httpx.Response) -> None:
-    """httpx would read it whole, with no limit."""
+    """httpx would otherwise read a redirect's body whole, with no limit."""
     if response.has_redirect_location and isinstance(response.stream, httpx.AsyncByteStream):
         await response.stream.aclose()
         response.stream = httpx.ByteStream(b"")

@@ -12,7 +12,7 @@ from gateway.families.table import BY_NAME
 from gateway.prompt.model import ModelText
 
 STRUCTURAL = re.compile(r"<[|｜].{2,}>|<.{2,}[|｜]>")
-# Both are derived from a worker, and end with it.
+# These caches are dropped with their worker.
 _texts: WeakKeyDictionary[Worker, ModelText] = WeakKeyDictionary()
 _vocabularies: WeakKeyDictionary[Worker, dict[str | None, Vocabulary]] = WeakKeyDictionary()
 
@@ -42,6 +42,6 @@ def model_text_of(worker: Worker) -> ModelText:
         modalities = worker.props.raw.get("modalities", {})
         if worker.is_foreign:
             text = replace(text, foreign=True, prefill=False)
-        senses = frozenset(filter(modalities.get, modalities))
-        _texts[worker] = replace(text, senses=senses, context_size=worker.props.context_size)
+        known = frozenset(filter(modalities.get, modalities))
+        _texts[worker] = replace(text, modalities=known, context_size=worker.props.context_size)
     return _texts[worker]

@@ -14,7 +14,7 @@ from gateway.prompt.boundaries import OPENING_CHARACTERS
 
 
 def as_asked(prompt: SlotPrompt, request: ChatRequest, caller: Caller) -> SlotPrompt:
-    """With its owner, and with what the request says about slots and the cache."""
+    """The prompt with its owner, and with what the request says about slots and the cache."""
     fields, owner = request.fields, caller.cache_owner
     if "lora" in fields:  # A state is valid only under the adapters that it was made with.
         owner += hashlib.sha256(msgspec.json.encode(fields["lora"])).hexdigest()
@@ -29,13 +29,13 @@ def as_asked(prompt: SlotPrompt, request: ChatRequest, caller: Caller) -> SlotPr
 
 
 def plain_prompt(text: str) -> SlotPrompt:
-    """Its end may be an opening of the reply, which the next prompt does not repeat."""
+    """The text's end may open the reply, so the next prompt is not expected to repeat that part."""
     stable = max(len(text) - OPENING_CHARACTERS, len(text) // 2)
     return SlotPrompt(text, lambda length, suffix: text[:length] + suffix, stable, stable)
 
 
 def opaque_prompt(content: object) -> SlotPrompt:
-    """For a prompt whose text we cannot see. What it is made of still tells it from others."""
+    """For a prompt whose text we cannot see. Its ingredients still tell it from other prompts."""
     return replace(plain_prompt(msgspec.json.encode(content).decode()), for_worker=None)
 
 
@@ -52,7 +52,7 @@ def rendered_prompt(completion: Completion) -> SlotPrompt:
 
 
 def _with_media_told_apart(completion: Completion) -> str:
-    """A worker's marker is the same for every image, and new at each load. Places stay the same."""
+    """Replace each image's marker by a checksum of equal length, to tell images apart."""
     text, marker = completion.prompt.text, completion.media_marker
     for data in completion.media:
         checksum = f"{zlib.crc32(data.encode()):08x}"

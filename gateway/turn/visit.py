@@ -6,7 +6,7 @@ from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
 from gateway.observe.misses.causes import OWN_CACHE
 from gateway.observe.misses.footprint import Footprint, reply_checksum
-from gateway.observe.misses.visit import Keeping, Visit
+from gateway.observe.misses.visit import CacheSetup, Visit
 from gateway.observe.trace import Trace
 from gateway.turn.choice import Choice
 
@@ -17,7 +17,7 @@ def visit_to(
     """None for a server whose cache we cannot see."""
     if not worker.prompts:
         return None
-    visit = Visit(request_id, worker.spec.id, footprint, _keeping(worker, worker.prompts))
+    visit = Visit(request_id, worker.spec.id, footprint, _cache_setup(worker, worker.prompts))
     if prompt.for_worker:
         visit.head = prompt.mark(prompt.boundaries[0] if prompt.boundaries else 0)
         visit.stable = prompt.mark(prompt.stable)
@@ -38,14 +38,14 @@ def note_reply(trace: Trace, choice: Choice, slot: SlotTurn) -> None:
         visit.obstacle = OWN_CACHE
 
 
-def _keeping(worker: Worker, cache: PromptCache) -> Keeping:
+def _cache_setup(worker: Worker, cache: PromptCache) -> CacheSetup:
     key, cannot_save = "", ""
-    if cache.parking:
-        key = cache.parking.key if cache.parking.disk.max_bytes else ""
+    if cache.store:
+        key = cache.store.key if cache.store.disk.max_bytes else ""
     elif worker.spec.engine == "python":
         cannot_save = "this engine cannot save a state"
     elif cache.is_ours:
         cannot_save = "this build of llama.cpp cannot save a state while a projector is loaded"
     elif worker.spec.is_external or "slot-save-path" in worker.spec.options:
         cannot_save = "no state is saved for a preset with `url`, `cmd` or `slot-save-path`"
-    return Keeping(cache.life, key, cannot_save, cache.model.needs_checkpoints)
+    return CacheSetup(cache.run, key, cannot_save, cache.model.needs_checkpoints)

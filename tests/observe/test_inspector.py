@@ -17,10 +17,10 @@ def test_long_text_keeps_both_ends_and_marks_the_cut(piece):
 
 def test_a_worker_that_parses_is_heard_too():
     capture = Capture()
-    capture.hear(
+    capture.add_said(
         [b'{"choices":[{"delta":{"content":null,"reasoning_content":"Hm. "}}]}', b'{"choices":[]}']
     )
-    capture.hear(
+    capture.add_said(
         [b'{"choices":[{"delta":{"tool_calls":[{"function":{"name":"f","arguments":"{}"}}]}}]}']
     )
     assert str(capture.said) == "Hm. f{}"
@@ -40,7 +40,7 @@ def test_a_worker_that_parses_is_heard_too():
 )
 def test_any_servers_chunk_is_heard(payload, heard):
     capture = Capture()
-    capture.hear([payload])
+    capture.add_said([payload])
     assert str(capture.said) == heard
 
 

@@ -3,21 +3,21 @@
 from dataclasses import replace
 
 from backends.work import Work
-from backends.workers.prompts.parking import Parking
 from backends.workers.prompts.policy import WORTH_A_FILE
 from backends.workers.prompts.prompt import SlotPrompt
+from backends.workers.prompts.store import StateStore
 from backends.workers.prompts.table import Slot, State
 from backends.workers.prompts.turn import Model, SlotTurn
 
 PIECE_SECONDS = 1
 """A request that arrives waits for the piece that is being processed."""
 FEWEST_TOKENS, MOST_TOKENS = 32, 2048
-"""In a piece. The most is llama-server's default batch."""
+"""The limits of one piece. The upper one is llama-server's default batch."""
 MOST_CHECKPOINTS = 12
-"""Each piece makes one, and many would push out those at the message boundaries."""
+"""Each piece makes a checkpoint, and many would push out those at the message boundaries."""
 
 
-async def read_ahead(slot: Slot, model: Model, parking: Parking | None) -> None:
+async def read_ahead(slot: Slot, model: Model, store: StateStore | None) -> None:
     """Process one piece. The slot's `next_prompt` stays for as long as there is more to do."""
     next_prompt, state = slot.next_prompt, slot.state
     slot.next_prompt = None
@@ -26,7 +26,7 @@ async def read_ahead(slot: Slot, model: Model, parking: Parking | None) -> None:
     if not next_prompt.piece:
         if state.reach(prompt) >= state.end.length:
             return  # The slot holds all but the template's next few tokens.
-        if not (state := await _safe_to_overwrite(slot, state, prompt, parking)):
+        if not (state := await _safe_to_overwrite(slot, state, prompt, store)):
             return
         asked = min(state.prompt.asked, prompt.shared_with(state.prompt))
         prompt = next_prompt.prompt = replace(prompt, asked=asked)
@@ -43,14 +43,14 @@ async def read_ahead(slot: Slot, model: Model, parking: Parking | None) -> None:
 
 
 async def _safe_to_overwrite(
-    slot: Slot, state: State, prompt: SlotPrompt, parking: Parking | None
+    slot: Slot, state: State, prompt: SlotPrompt, store: StateStore | None
 ) -> State | None:
     """If the guess rewrites the last prompt, a copy keeps a wrong guess from costing anything."""
     if state.prompt.stable - prompt.shared_with(state.prompt) < WORTH_A_FILE:
         return state
-    if not parking or parking.seconds_to_copy(state) > state.seconds:
+    if not store or store.seconds_to_copy(state) > state.seconds:
         return None
-    saved = await parking.save(slot.number, state)
+    saved = await store.save(slot.number, state)
     return replace(state, replaces=saved) if saved else None
 
 

@@ -10,44 +10,44 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
 from backends.errors import BackendError, WorkerLost, WorkerRefused
-from backends.work import Life, Work
+from backends.work import Work, WorkerRun
 from backends.workers.prompts import policy
 from backends.workers.prompts.ahead import read_ahead
-from backends.workers.prompts.parking import Parking, only_a_miss
 from backends.workers.prompts.policy import Moves, Wait
 from backends.workers.prompts.prompt import SlotPrompt
+from backends.workers.prompts.store import StateStore, only_a_miss
 from backends.workers.prompts.table import UNKNOWN_OWNER, Slot, State
 from backends.workers.prompts.turn import Model, SlotTurn
 
 logger = logging.getLogger(__name__)
 REMEMBERED = 64
-"""Conversations of a worker that picks its own slots."""
+"""How many conversations are remembered for a worker that picks its own slots."""
 SMALL_SHARE = 0.1
-"""Of the time that some text takes to process, what may be spent on a chance of sparing it."""
+"""A wait or a copy may cost this share of the processing time that it might save."""
 LEAST_PATIENCE_SECONDS = 0.1
-"""Enough for a turn whose client has left to give up its slot."""
+"""This is long enough for a turn whose client has left to give up its slot."""
 IDLE_SECONDS = 0.25
-"""Before reading ahead. A client that answers at once needs none."""
+"""The pause before reading ahead. A client that answers at once needs no reading ahead."""
 Upkeep = Callable[[], Awaitable[None]]
 
 
 class PromptCache:
-    """Owns the table of slots. With no `parking`, no state is saved."""
+    """Owns the table of slots. With no `store`, no state is saved."""
 
     def __init__(
         self,
         model: Model,
         slots: int,
         shared_tokens: int,
-        parking: Parking | None,
+        store: StateStore | None,
         *,
         is_ours: bool,
     ) -> None:
         """A worker that is not ours alone picks its own slots, unless keys must be kept apart."""
         self.model = model
-        self.parking = parking
+        self.store = store
         self.is_ours = is_ours
-        self.life = Life()
+        self.run = WorkerRun()
         self._shared_tokens = shared_tokens
         self._slots = [Slot(number, None if is_ours else UNKNOWN_OWNER) for number in range(slots)]
         self._unnamed = [] if is_ours else [Slot(None) for _ in range(max(slots, REMEMBERED))]
@@ -89,27 +89,27 @@ class PromptCache:
             if slot.activity == "idle":
                 slot.owner, slot.state = UNKNOWN_OWNER, None
 
-    async def park_all(self) -> None:
+    async def save_all(self) -> None:
         """Before the worker stops, save its states for as long as the store allows."""
         await self._end_upkeep()
-        if not self.parking or not (disk := self.parking.disk).max_bytes:
+        if not self.store or not (disk := self.store.disk).max_bytes:
             return
         newest_first = sorted(self._slots, key=lambda slot: -slot.used)
         try:
-            async with asyncio.timeout(disk.save_seconds), disk.flushing[self.parking.key]:
-                await self.parking.flush(list(filter(policy.is_worth_saving, newest_first)))
+            async with asyncio.timeout(disk.save_seconds), disk.flushing[self.store.key]:
+                await self.store.flush(list(filter(policy.is_worth_saving, newest_first)))
         except (TimeoutError, WorkerLost, OSError) as error:
             cause = str(error) or f"--slot-save-seconds is {disk.save_seconds:g}"
             logger.warning("some conversations were not saved: %s", cause)
 
     async def close(self) -> None:
         await self._end_upkeep()
-        if self.parking:
-            self.parking.close()
+        if self.store:
+            self.store.close()
 
     async def _choose(self, prompt: SlotPrompt) -> Moves:
-        if self.parking:
-            async with self.parking.disk.flushing[self.parking.key]:
+        if self.store:
+            async with self.store.disk.flushing[self.store.key]:
                 pass
         slots = self._slots
         if self._unnamed and not prompt.is_private and prompt.slot is None:
@@ -119,8 +119,8 @@ class PromptCache:
             choice = policy.choose(
                 prompt,
                 slots,
-                self.parking.best_for(prompt) if self.parking else None,
-                can_save=self.parking is not None,
+                self.store.best_for(prompt) if self.store else None,
+                can_save=self.store is not None,
                 needs_checkpoints=self.model.needs_checkpoints,
                 may_wait=time.monotonic() < patience,
             )
@@ -147,21 +147,21 @@ class PromptCache:
                 priming.reschedule(0)
 
     async def _prepare(self, turn: SlotTurn, moves: Moves) -> None:
-        slot, parking, earlier = moves.slot, self.parking, moves.slot.state
+        slot, store, earlier = moves.slot, self.store, moves.slot.state
         source = moves.restore or earlier
         is_new = not (source and source.is_continued_by(turn.prompt))
         turn.begin(source)
         slot.activity, slot.next_prompt = "priming", None
         slot.cuts = self._cuts(turn, is_new)
-        if parking and earlier and moves.save:
+        if store and earlier and moves.save:
             with self._copying(slot, earlier):
-                await parking.save(slot.number, earlier)
+                await store.save(slot.number, earlier)
         if slot.cuts:
             await self._measure(turn)
         await self._make_room()
-        if parking and moves.restore:
+        if store and moves.restore:
             slot.owner = UNKNOWN_OWNER
-            if await parking.restore(slot.number, moves.restore):
+            if await store.restore(slot.number, moves.restore):
                 slot.owner = turn.prompt.owner
             else:
                 turn.restore_failed = True
@@ -175,7 +175,7 @@ class PromptCache:
         # Priming would cut back a state that the worker has and we do not know of.
         if self._unnamed and is_new and not turn.prompt.is_first_turn:
             return []
-        may_share = is_new and self.parking is not None and len(self._slots) > 1
+        may_share = is_new and self.store is not None and len(self._slots) > 1
         return policy.cuts_for(
             turn.state, may_share=may_share, needs_checkpoints=self.model.needs_checkpoints
         )
@@ -207,34 +207,34 @@ class PromptCache:
 
     async def _share(self, turn: SlotTurn, cut: int, tokens: int) -> None:
         """Copy the state for those who wait for it. A system prompt is copied for any who come."""
-        slot, parking = turn.slot, self.parking
+        slot, store = turn.slot, self.store
         state = replace(turn.state, tokens=tokens)
         is_wanted = any(place <= cut for place in slot.wanted)
         slot.wanted = {place for place in slot.wanted if place > cut}
-        if not parking or len(self._slots) == 1:
+        if not store or len(self._slots) == 1:
             return
-        is_cheap = parking.seconds_to_copy(state) < SMALL_SHARE * state.seconds
-        if is_wanted or (is_cheap and parking.has_memory and (cut,) == turn.prompt.boundaries[:1]):
+        is_cheap = store.seconds_to_copy(state) < SMALL_SHARE * state.seconds
+        if is_wanted or (is_cheap and store.has_memory and (cut,) == turn.prompt.boundaries[:1]):
             with self._copying(slot, state):
-                await parking.save(slot.number, state, is_shared=True)
+                await store.save(slot.number, state, is_shared=True)
 
     async def _make_room(self) -> None:
-        if not self.parking or not self._in_the_way():
+        if not self.store or not self._in_the_way():
             return
         async with self._making_room:
             while slot := self._in_the_way():
                 with self._holding(slot):
                     if slot.state and policy.is_worth_saving(slot):
-                        await self.parking.save(slot.number, slot.state)
+                        await self.store.save(slot.number, slot.state)
                     slot.state = slot.next_prompt = None
                     with only_a_miss("erase"):
                         await self.model.slots.act(slot.number, "erase")
 
     def _in_the_way(self) -> Slot | None:
         def is_cheap_to_move(state: State) -> bool:
-            if not self.parking or not self.parking.has_memory:
+            if not self.store or not self.store.has_memory:
                 return False
-            return 2 * self.parking.seconds_to_copy(state) < SMALL_SHARE * self._turn_seconds
+            return 2 * self.store.seconds_to_copy(state) < SMALL_SHARE * self._turn_seconds
 
         return policy.in_the_way(self._slots, self._shared_tokens, is_cheap_to_move)
 
@@ -247,7 +247,7 @@ class PromptCache:
             next_prompt.prompt = next_prompt.prompt or await next_prompt.make()
             if not self._turns and slot.next_prompt is next_prompt and slot.activity == "idle":
                 with self._holding(slot):
-                    await read_ahead(slot, self.model, self.parking)
+                    await read_ahead(slot, self.model, self.store)
             elif slot.activity != "idle":
                 await self._change.wait()
 
@@ -274,7 +274,7 @@ class PromptCache:
         self._change.clear()
 
     def _in_background(self, work: Upkeep) -> None:
-        """One of each kind at a time. The worker's supervisor deals with a lost worker."""
+        """Run at most one task of each kind. The worker's supervisor deals with a lost worker."""
 
         async def run() -> None:
             with suppress(BackendError):

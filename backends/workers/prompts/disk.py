@@ -95,7 +95,7 @@ class DiskStore:
             self.remove(state)
 
     async def is_sound(self, state: Saved) -> bool:
-        """One that is not is removed. One that is counts as just used."""
+        """Check a state's file. A damaged state is removed, and a sound one counts as just used."""
         path = self.path_of(state.name)
         with suppress(OSError):
             if await in_background(lambda: _checksum(path)) == self._checksums.get(state.name):
@@ -142,7 +142,7 @@ def _read_description(state: Path) -> Description | None:
 
 
 def _is_abandoned(path: Path) -> bool:
-    """Part of a state that was never finished, and that nobody can still be writing."""
+    """Whether the file is part of an unfinished state that nobody can still be writing."""
     if path.with_suffix(".state").exists():
         return False
     return time.time() - path.lstat().st_mtime > ABANDONED_SECONDS

@@ -14,7 +14,7 @@ from backends.workers.prompts.table import Index, Saved
 
 DEFAULT_MIB = 8192
 MOST_STATES = 256
-"""Each holds a file descriptor."""
+"""Each state holds a file descriptor."""
 
 
 def memory_for_states(options: Mapping[str, str]) -> int:
@@ -47,7 +47,7 @@ class MemoryStore:
 
     @contextmanager
     def path_of(self, name: str) -> Iterator[Path]:
-        """It stays this file's own until the block ends, even if the state is removed."""
+        """A path that another process can open. It is valid until the block ends."""
         descriptor = os.dup(self._files[name])
         try:
             yield Path(f"/proc/{os.getpid()}/fd/{descriptor}")

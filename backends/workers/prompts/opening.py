@@ -10,8 +10,8 @@ from backends.workers.prompts import shape
 from backends.workers.prompts.cache import PromptCache
 from backends.workers.prompts.disk import DiskStore
 from backends.workers.prompts.memory import MemoryStore, memory_for_states
-from backends.workers.prompts.parking import Parking
 from backends.workers.prompts.slots import Slots
+from backends.workers.prompts.store import StateStore
 from backends.workers.prompts.turn import Model
 from backends.workers.worker import Worker
 
@@ -39,16 +39,16 @@ async def open_prompt_cache(
         aborts_on_a_held_prompt=is_server and shape.aborts_on_a_held_prompt(build, metadata),
         can_prime=is_server,
     )
-    parking = None
+    store = None
     if disk:
         # The worker itself fetches some models, and their options name no file.
         loaded = {"model": props.raw.get("model_path", ""), **options}
         key = await in_background(lambda: shape.state_key(binary, build, loaded, metadata))
         memory = MemoryStore(memory_for_states(options))
         bytes_for = partial(shape.state_size, metadata, options)
-        parking = Parking(model.slots, disk, memory, key, bytes_for)
-        if any(props.raw.get("modalities", {}).values()) and await parking.is_refused():
-            parking = None
+        store = StateStore(model.slots, disk, memory, key, bytes_for)
+        if any(props.raw.get("modalities", {}).values()) and await store.is_refused():
+            store = None
             logger.warning(
                 "%s keeps only the prompt caches that are in its slots, since this build of "
                 "llama.cpp cannot save them with a projector loaded. %s",
@@ -56,4 +56,4 @@ async def open_prompt_cache(
                 ways_out_with_a_projector(),
             )
     is_ours = disk is not None or not is_server
-    return PromptCache(model, props.slots, worker.shared_tokens, parking, is_ours=is_ours)
+    return PromptCache(model, props.slots, worker.shared_tokens, store, is_ours=is_ours)

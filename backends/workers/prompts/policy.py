@@ -7,17 +7,17 @@ from backends.workers.prompts.prompt import Mark, SlotPrompt
 from backends.workers.prompts.table import Saved, Slot, State
 
 WORTH_A_FILE = 256
-"""Characters. Fewer are processed faster than a file is opened."""
+"""Fewer characters than this are processed faster than a file is opened."""
 WORTH_A_ROUND_TRIP = 1024
 RECENT_CHECKPOINTS = 14
-"""A worker keeps 32, and makes about two for each that we know of."""
+"""A worker keeps 32 checkpoints, and makes about two for each that we know of."""
 MICRO_BATCH = 2048
-"""Characters. Of older checkpoints, a worker keeps the first, this far before the first cut."""
+"""Of older checkpoints a worker keeps only the first, this many characters before the first cut."""
 REPLY_SHARE = 1 / 8
-"""Of a shared context, what is kept free ahead of each reply."""
+"""The share of a shared context that is kept free ahead of each reply."""
 MANY_TOKENS = 512
 SIDE_REQUEST_SHARE = 1 / 4
-"""Of a conversation's tokens, the most that a request such as one for its title has."""
+"""A side request, such as one for a title, has at most this share of a conversation's tokens."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Mark(NamedTuple):
 @dataclass(frozen=True)
 class SlotPrompt:
     text: str
-    """Each image stands in it as a text that differs from image to image."""
+    """Each image is represented by a checksum of its data."""
     for_worker: Callable[[int, str], Any] | None
     """The first so many characters and then a suffix, in the form that /completion takes.
 
@@ -38,9 +38,9 @@ class SlotPrompt:
     owner: str = ""
     """A state is reused only by prompts with the same owner."""
     is_private: bool = False
-    """There are other owners."""
+    """Other owners use the same worker."""
     slot: int | None = None
-    """The one that the client asked for."""
+    """The slot that the client asked for."""
     may_reuse: bool = True
 
     def mark(self, length: int) -> Mark:

@@ -20,7 +20,7 @@ _RECURRENT_KEYS = re.compile(r"\.(ssm\.|wkv\.|shortconv\.|kda\.|full_attention_i
 _SLIDE_BY_DEFAULT = ("llama4", "gemma2")
 """llama.cpp gives these a window when their GGUF names none."""
 _RECENT_BUILD = 12651
-"""The oldest that we know to take a prompt that a recurrent model holds whole."""
+"""The oldest build known to take a prompt that a recurrent model already holds in full."""
 
 
 def state_key(
@@ -33,7 +33,8 @@ def state_key(
         if _BEARS_ON_STATE.search(name) or name not in known_flags()
     }
     if any(key.endswith("rope.scaling.original_context_length") for key in metadata):
-        bearing["ctx-size"] = options.get("ctx-size", "")  # It may choose the RoPE factors.
+        # The context size may choose the RoPE factors.
+        bearing["ctx-size"] = options.get("ctx-size", "")
     weights = {name: value for name, value in options.items() if name != "chat-template-file"}
     paths = sorted({binary, *named_paths(weights), *gguf_paths(weights)})
     versions = [Stamp.of(os.stat(path)) for path in paths if os.path.exists(path)]

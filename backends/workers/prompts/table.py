@@ -66,7 +66,7 @@ class NextPrompt:
 
     make: Callable[[], Awaitable[SlotPrompt | None]]
     count: Callable[[int], None]
-    """Is told of the tokens that are processed."""
+    """Called with the number of tokens that have been read ahead."""
     prompt: SlotPrompt | None = None
     piece: int = 0
     """How many characters are processed at a time, once that has begun."""
@@ -102,7 +102,7 @@ class Index:
         """For each block of the text, the lengths of the marks that end in it."""
 
     def add(self, state: Saved) -> None:
-        """One that is already there now counts as the most recently used."""
+        """A state that is already there becomes the most recently used."""
         is_new = self.states.pop(state.name, None) is None
         self.states[state.name] = state
         if is_new:
@@ -121,11 +121,11 @@ class Index:
                 self._lengths[state.scope, mark.length // BLOCK] -= Counter([mark.length])
 
     def at(self, scope: str, mark: Mark) -> Saved | None:
-        """The first that was saved with this mark. It tends to be the shortest."""
+        """The first state that was saved with this mark. It tends to be the shortest."""
         return next(iter(self._by_mark.get((scope, mark), {}).values()), None)
 
     def best(self, scope: str, prompt: SlotPrompt, longer_than: int) -> Saved | None:
-        """The one from which the most of this prompt can be kept."""
+        """The state from which the most of this prompt can be kept."""
         found = (self.at(scope, mark) for mark in self._marks(scope, prompt, longer_than))
         return next(filter(None, found), None)
 

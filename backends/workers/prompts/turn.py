@@ -13,7 +13,7 @@ from backends.workers.prompts.slots import Slots
 from backends.workers.prompts.table import UNKNOWN_OWNER, NextPrompt, Saved, Slot, State
 
 SHOWS_THE_SPEED = 64
-"""Tokens. The time for fewer is mostly that of reading the weights once."""
+"""Fewer tokens say nothing of the speed, since reading the weights takes most of the time."""
 
 
 @dataclass
@@ -53,7 +53,7 @@ class SlotTurn:
 
     @property
     def fields(self) -> Json:
-        """For every request of this turn. Another owner's tokens must not be reused."""
+        """The fields for every request of this turn. Another owner's tokens must not be reused."""
         if self.slot.number is None:
             return {}
         is_ours = self.slot.owner == self.prompt.owner
@@ -83,7 +83,9 @@ class SlotTurn:
         self._maybe_held = max(self._maybe_held, length)
         self.work.begin_request()
         content = prompt.for_worker(length, spare)
-        tokens = await slots.prime(content, self.fields, lambda report: self.hear(report, length))
+        tokens = await slots.prime(
+            content, self.fields, lambda report: self.note_report(report, length)
+        )
         self._advance(length, checkpoint=length)
         return tokens
 
@@ -92,11 +94,11 @@ class SlotTurn:
         may_be_held = self._is_replying or self._maybe_held >= self.prompt.stable
         if self._model.aborts_on_a_held_prompt and may_be_held:
             self.work.begin_request()
-            with suppress(WorkerRefused):  # The request itself reports it.
+            with suppress(WorkerRefused):  # The request itself will report the fault.
                 await self._model.slots.step_back(body, self.fields, self.work.add)
         self.work.begin_request()
 
-    def hear(self, report: Json, length: int | None = None) -> None:
+    def note_report(self, report: Json, length: int | None = None) -> None:
         """Take a report on the prompt's first `length` characters, or on all of it."""
         self.work.add(report)
         if self._is_replying:

@@ -102,7 +102,7 @@ class Forwarded:
         self._loops = LoopWatch() if stops_loops(request, profile) else None
         self._loop: str | None = None
         self._thought_went_on = False
-        """Whether the try under a bias has thought more than the one before it."""
+        """Whether the second try has thought more than the first."""
         self._thought: list[str] = []
         self._sent_before = ""
         self._text: list[str] = []
@@ -209,7 +209,7 @@ class Forwarded:
             self._reason, self.interrupted = "length", True
 
     def _unsent(self, thought: str) -> str:
-        """The chat route cannot continue, so a try begins again. What it repeats is left out."""
+        """The new part of a thought. A second try starts the thought again, and may repeat it."""
         if not self._sent_before:
             return thought
         same = len(os.path.commonprefix([thought, self._sent_before]))  # noqa: RUF071
@@ -230,7 +230,7 @@ class Forwarded:
         usage.reasoning = min(len(self._thought), usage.output)
         unfinished = self._reason == "stop" and not self._answered and not self._calls
         if self._request.callable_tools and not self._thought:
-            unfinished = False  # Another try could only be thrown away.
+            unfinished = False  # Whatever another try wrote would have to be dropped.
         if self._loop:
             return [*self._calls.finish(was_cut=True), Repair(self._loop)]
         if unfinished and not (self._room.is_at_limit or self._may_be_empty or self.interrupted):

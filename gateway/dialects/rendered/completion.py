@@ -115,7 +115,8 @@ class Completion:
                 "prompt_string": text + "".join(piece for piece, _ in transcript),
                 "multimodal_data": self.media[: text.count(self.media_marker)],
             }
-        # The worker tokenizes each string apart, so a marker that begins with an id stays plain.
+        # The worker tokenizes each string by itself, so a marker whose first character is sent as
+        # an id cannot become a control token.
         parts: list[str | int] = []
         start = 0
         for place in self.prompt.plain_markers:
@@ -123,7 +124,7 @@ class Completion:
                 break
             parts += [text[start:place], *self.plain_tokens[text[place]]]
             start = place + 1
-        # Ids keep the worker's cache, and keep a spelled-out marker from becoming a control token.
+        # The reply so far goes back as ids, since its text might be tokenized differently.
         parts += [text[start:], *(piece if token is None else token for piece, token in transcript)]
         return as_one_prompt(parts)
 

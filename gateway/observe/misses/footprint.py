@@ -20,7 +20,7 @@ class Piece(NamedTuple):
     checksum: int
     size: int
     blocks: frozenset[int]
-    """Cut from both ends, so that those before and after an edit stay the same."""
+    """Checksums of blocks, counted from both ends so that an edit changes only its own."""
 
 
 class MessageChecksums(NamedTuple):
@@ -30,7 +30,7 @@ class MessageChecksums(NamedTuple):
     """A checksum, or 0 for none."""
     by_model: bool
     arguments: int = 0
-    """A checksum of those of its calls."""
+    """A checksum of the arguments of the message's calls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +40,9 @@ class Footprint:
     system: Piece
     tools: Piece
     messages: tuple[MessageChecksums, ...]
-    """Those after the system prompt."""
+    """The messages after the system prompt."""
     first_index: int
-    """Of these among all the request's messages."""
+    """The index of the first of `messages` in the request."""
 
     @property
     def size(self) -> int:
@@ -55,7 +55,7 @@ def footprint_of(request: ChatRequest) -> Footprint:
     return Footprint(
         system=_piece([_bytes(_text(message.content)) for message in system]),
         tools=_piece(list(map(msgspec.json.encode, tools))),
-        messages=tuple(map(_said, request.messages[len(system) :])),
+        messages=tuple(map(_message, request.messages[len(system) :])),
         first_index=len(system),
     )
 
@@ -65,7 +65,7 @@ def reply_checksum(text: str, called: Iterable[str]) -> int:
     return zlib.crc32(_bytes("\0".join([text.strip(), *called])))
 
 
-def _said(message: Message) -> MessageChecksums:
+def _message(message: Message) -> MessageChecksums:
     text = _text(message.content)
     if not isinstance(message, Assistant):
         return MessageChecksums(zlib.crc32(_bytes(text)), len(text), 0, by_model=False)

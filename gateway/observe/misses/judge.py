@@ -11,18 +11,18 @@ from gateway.observe.misses.visit import Visit
 from gateway.observe.trace import Output
 
 REMEMBERED = 256
-"""Conversations, over all workers and keys."""
+"""How many conversations are remembered, over all workers and keys."""
 FEWEST_LOST = 48
-"""Tokens. A turn's opening and a checkpoint cost fewer, and are no miss."""
+"""Fewer lost tokens are no miss, since a turn's opening and a checkpoint cost some."""
 
 
 class Likeness(NamedTuple):
     """How a request compares with an earlier one. Sizes are in characters."""
 
     change: Cause | None
-    """None if it has all of the earlier one, or only leaves off its end."""
+    """None if the request repeats the earlier one, or only leaves off its end."""
     place: int
-    """Of the first message that differs."""
+    """The index of the first message that differs."""
     shared: int
     is_same_conversation: bool
 
@@ -51,7 +51,7 @@ class Misses:
         earlier = _continued(visit, own)
         if earlier:
             self._visits.remove((key, earlier))
-        # A turn that ran beside this one had nothing yet to give it.
+        # A turn that was still running had left no state that this one could use.
         before = [other for other in own if other.ended < visit.began]
         if earlier:
             # A later turn of the conversation may have had another system prompt or other tools.
@@ -80,13 +80,13 @@ def _was_answered_in(other: Visit, visit: Visit) -> bool:
 
 
 def _continued(visit: Visit, others: Iterable[Visit]) -> Visit | None:
-    """The longest that it repeats whole."""
+    """The longest earlier turn whose messages this turn repeats in full."""
     now = visit.footprint
     endings = {0, *(said.checksum for said in now.messages)}
     repeated = (
         other
         for other in others
-        if other.ending in endings  # It spares nearly all of them the comparison.
+        if other.ending in endings  # This cheap test spares most visits the comparison.
         and _heads(other.footprint) == _heads(now)
         and _first_difference(other.footprint, now) == len(other.footprint.messages)
     )
@@ -116,7 +116,7 @@ def _compare(earlier: Visit, visit: Visit) -> Likeness:
     repeated = sum(said.size for said in now.messages[index:] if said.checksum in later)
     shared = _in_common(before.system, now.system) + _in_common(before.tools, now.tools)
     shared += sum(said.size for said in now.messages[:index])
-    # Whatever else has changed, it has the earlier turn's reply in its place.
+    # A request that holds the earlier turn's reply in its place is the same conversation.
     following = now.messages[len(before.messages) :][:1]
     has_reply = any(said.by_model and said.checksum == earlier.reply for said in following)
     if _heads(before) != _heads(now):
@@ -142,7 +142,8 @@ def _is_an_edit(before: Footprint, now: Footprint) -> bool:
 def _in_common(before: Piece, now: Piece) -> int:
     if before.checksum == now.checksum:
         return now.size
-    # An edit that moves the rest spoils one of the two cuts through each block.
+    # An edit shifts what follows it, so about half of the blocks differ even where the text is
+    # equal.
     share = 2 * len(before.blocks & now.blocks) / max(len(now.blocks), 1)
     return int(min(share, 1) * min(before.size, now.size))
 
@@ -157,7 +158,7 @@ def _miss(earlier: Visit, visit: Visit, cached: int) -> CacheMiss | None:
         had = min(
             each.tokens * likeness.shared // (each.footprint.size or 1) for each in (earlier, visit)
         )
-        # It is an estimate, so a small difference says nothing, and least where nothing changed.
+        # `had` is an estimate, so only a large shortfall counts as a miss.
         if cached >= had * (0.85 if likeness.change else 0.5):
             return None
     if (lost := had - cached) < FEWEST_LOST:
@@ -190,27 +191,27 @@ def _rewritten(earlier: Visit, visit: Visit, likeness: Likeness, lost: int) -> C
                 "reason": f"the client changed {what}",
             }
     # Where the prompt cannot be seen, only the messages tell.
-    is_same_life = earlier.keeping.life is visit.keeping.life
+    is_same_run = earlier.cache.run is visit.cache.run
     is_seen = bool(begins_with and earlier.stable[0])
     if (is_seen and any(said.by_model for said in before)) or (
-        is_same_life and any(said.thought for said in before)
+        is_same_run and any(said.thought for said in before)
     ):
         return {"tokens": lost, "cause": "thoughts_dropped"}
     return None
 
 
 def _state_lost(earlier: Visit, visit: Visit, likeness: Likeness, lost: int) -> CacheMiss:
-    then, now = earlier.keeping, visit.keeping
+    then, now = earlier.cache, visit.cache
     cause: Cause = "not_restorable"
     if visit.obstacle:
         reason = visit.obstacle
-    elif then.life.was_lost:
+    elif then.run.was_lost:
         reason = "the worker that had it crashed or was lost"
-    elif then.life is not now.life and then.cannot_save:
+    elif then.run is not now.run and then.cannot_save:
         reason = then.cannot_save
     elif then.state_key != now.state_key:
         reason = "the model's files, its build or its settings have changed"
-    elif then.life is not now.life:
+    elif then.run is not now.run:
         cause = "evicted"
         fate = "was not saved, or has left the store" if then.state_key else "is not saved"
         reason = f"the worker that had it was unloaded or is another replica, and its state {fate}"

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from backends.work import Life
+from backends.work import WorkerRun
 from gateway.observe.misses.footprint import Footprint
 
 Beginning = tuple[int, int]
 """The length and the checksum of a prompt's first characters."""
 
 
-class Keeping(NamedTuple):
-    """How one life of a worker keeps states."""
+class CacheSetup(NamedTuple):
+    """Whether and how a worker saved its states, between one load and its stop."""
 
-    life: Life
+    run: WorkerRun
     state_key: str = ""
     """Equal for workers that can take each other's saved states. Empty if it saves none."""
     cannot_save: str = ""
@@ -29,16 +29,16 @@ class Visit:
     request_id: str
     worker: str
     footprint: Footprint
-    keeping: Keeping
+    cache: CacheSetup
     head: Beginning = (0, 0)
-    """Up to the first user message."""
+    """The prompt up to the first user message."""
     stable: Beginning = (0, 0)
     opening_size: int = 0
-    """What follows `stable`, which no later prompt is expected to repeat."""
+    """The characters after `stable`, which no later prompt is expected to repeat."""
     begins_with: Callable[[Beginning], bool] | None = None
-    """It holds the prompt, so it is dropped when the request ends. None if that is not known."""
+    """Tests the prompt, if we saw it. It keeps the text alive, so it is dropped at the end."""
     obstacle: str = ""
-    """Why a state that there was could not be used."""
+    """Why a saved state could not be used."""
     reply: int = 0
     """The checksum that the reply will have when it comes back as a message."""
     ending: int = 0

@@ -26,7 +26,7 @@ _BINARY_STARTS = ("%PDF-",)
 
 
 def with_usable_attachments(
-    messages: list[Message], senses: Collection[str], may_fetch: bool
+    messages: list[Message], modalities: Collection[str], may_fetch: bool
 ) -> tuple[list[Message], list[str]]:
     """The messages, and a repair for each note that stands in for an attachment."""
     newest = _newest_from_the_user(messages)
@@ -36,7 +36,7 @@ def with_usable_attachments(
             continue
         parts = [_opened(part) if isinstance(part, File) else part for part in message.content]
         for index, part in enumerate(parts):
-            if obstacle := _obstacle(part, senses, may_fetch):
+            if obstacle := _obstacle(part, modalities, may_fetch):
                 what, why, fix = obstacle
                 if position == newest:
                     text = f"The last message has {what}, and {why}. {fix}"
@@ -81,17 +81,19 @@ def _is_broken_image(part: Part) -> bool:
     )
 
 
-def _obstacle(part: Part, senses: Collection[str], may_fetch: bool) -> tuple[str, str, str] | None:
-    """What it is, why it cannot be used, and what to do about that."""
+def _obstacle(
+    part: Part, modalities: Collection[str], may_fetch: bool
+) -> tuple[str, str, str] | None:
+    """What the part is, why it cannot be used, and what to do about that."""
     match part:
         case File():
             name = f" named {part.name[:MAX_NAME]!r}" if part.name else ""
             kind = "PDF" if "application/pdf" in part.source[:MAX_NAME] else "file"
             why = "a local model can read only files of UTF-8 text that are sent inline"
             return f"a {kind}{name}", why, "Send its text, or its pages as images."
-        case Image() if "vision" not in senses:
+        case Image() if "vision" not in modalities:
             return "an image", "this model takes no images", "Its preset needs an `mmproj`."
-        case Audio() if "audio" not in senses:
+        case Audio() if "audio" not in modalities:
             return "a sound", "this model takes no audio", "Its preset needs an `mmproj`."
         case Image() | Audio() if part.source.startswith(_LINKS) and not may_fetch:
             fix = "Send it as a base64 data URL, or set `fetch-media = true` in the preset."

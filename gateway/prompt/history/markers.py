@@ -16,7 +16,7 @@ import msgspec
 T = TypeVar("T")
 BAR = "¦"
 OLD_MEDIA_MARKER = "<__image__>"
-"""Older llama-server builds read it as one more image."""
+"""Older llama-server builds read this text as one more image."""
 
 
 class Mask:

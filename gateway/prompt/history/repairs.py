@@ -58,7 +58,7 @@ def _merge_leading_system(history: History) -> History:
 
 
 def _late_system_as_user(history: History) -> History:
-    """It stays where it is: moved to the top, it would spoil the cache of all that came before."""
+    """A late system message stays in place, since at the top it would spoil the prompt cache."""
     leading, rest = _split_leading_system(history)
     return leading + _system_as_user(rest)
 
@@ -263,7 +263,7 @@ def with_call_ids(history: History, pattern: str) -> History:
 
 
 def with_schema_shown(history: History, schema: object) -> History:
-    """At the end of the last user message, so that all before it stays in the prompt cache."""
+    """Show the schema at the end of the last user message, so that all before it stays cached."""
     if not isinstance(schema, dict) or schema in ({}, {"type": "object"}):
         return history
     shown = f"Answer with JSON that fits this schema:\n{json.dumps(schema, ensure_ascii=False)}"

@@ -32,7 +32,7 @@ GAP = f"Z{secrets.token_hex(8)}"
 """Put inside such a word while the template runs, and taken out of the prompt again."""
 SEARCHES = frozenset({"replace", "split", "rsplit", "partition", "rpartition", "in", "notin"})
 WORD = re.compile(r"""[^\s"'\\]{3,64}""")
-Eaten = Mapping[type, tuple[str, ...]]
+Words = Mapping[type, tuple[str, ...]]
 """The words that are not safe in each kind of message."""
 
 # Each history has its message of that kind at the given index.
@@ -47,7 +47,7 @@ PROBES = (
 
 
 @lru_cache(maxsize=64)
-def eaten_texts(source: str, tags: tuple[str, ...]) -> Eaten:
+def template_words(source: str, tags: tuple[str, ...]) -> Words:
     """`tags` give the prompt its structure, and masking has already decided about them."""
     try:
         searched = map(_searched_word, ENVIRONMENT.parse(source).find_all(nodes.Expr))
@@ -85,7 +85,7 @@ def _searched_word(node: nodes.Expr) -> str:
             return ""
 
 
-def protect(history: History, eaten: Eaten, gap: str) -> History:
+def protect(history: History, eaten: Words, gap: str) -> History:
     """Break up each such word, unless the client means it for the template."""
     return [_protected(message, eaten.get(type(message), ()), gap) for message in history]
 

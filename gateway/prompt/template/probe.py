@@ -26,19 +26,19 @@ PARAMETERS = {
 TOOL = Tool("probe", "probe", PARAMETERS)
 
 
-def _said(role: str, name: str) -> Json:
+def _message(role: str, name: str) -> Json:
     return {"role": role, "content": f"Zq{name}"}
 
 
 def _result(name: str, call_id: str) -> Json:
-    return _said("tool", name) | {"tool_call_id": call_id, "name": TOOL.name}
+    return _message("tool", name) | {"tool_call_id": call_id, "name": TOOL.name}
 
 
 # Mistral's templates take only ids of nine letters and digits.
 FIRST_ID, SECOND_ID, STRAY_ID, OTHER_ID = "abcdefgh2", "abcdefgh4", "abcdefgh7", "call_2"
-SYSTEM, REMINDER = _said("system", "system"), _said("system", "reminder")
-ASK, MORE, AGAIN = _said("user", "ask"), _said("user", "more"), _said("user", "again")
-ANSWER, ADDITION = _said("assistant", "answer"), _said("assistant", "addition")
+SYSTEM, REMINDER = _message("system", "system"), _message("system", "reminder")
+ASK, MORE, AGAIN = _message("user", "ask"), _message("user", "more"), _message("user", "again")
+ANSWER, ADDITION = _message("assistant", "answer"), _message("assistant", "addition")
 RESULT, STRAY = _result("result", FIRST_ID), _result("stray", STRAY_ID)
 BESIDE = {"content": "Zqbeside"}
 THOUGHTS: dict[str, Json] = {
@@ -109,7 +109,7 @@ def traits_of(source: str, effort_kwarg: str = "reasoning_effort") -> Traits:
     probe = Probe(source)
     takes_a_chat = probe.shows("ask", ASK) and probe.shows("", ASK, ANSWER, AGAIN)
     if not takes_a_chat:
-        # It needs something that we do not know of, so its refusals would teach us nothing.
+        # The template fails even on a plain chat, so its other failures would teach us nothing.
         return Traits(probe.inputs)
     efforts = [level for level in EFFORTS if probe.shows("ask", ASK, **{effort_kwarg: level})]
     form = _call_form(probe)
@@ -177,7 +177,7 @@ def _with_roles(traits: Traits, probe: Probe, call: Json) -> Traits:
         assistant_first=answer_first and call_first,
         without_user=shows("system", SYSTEM),
         empty_assistant=shows("ask again", ASK, ANSWER | {"content": ""}, AGAIN),
-        other_roles=shows("ask aside", ASK, _said("narrator", "aside")),
+        other_roles=shows("ask aside", ASK, _message("narrator", "aside")),
     )
 
 

@@ -10,7 +10,7 @@ class Traits:
     inputs: frozenset[str] = frozenset({"enable_thinking"})
     """The variables that it reads."""
     efforts: tuple[str, ...] = EFFORTS
-    """The levels that it does not raise on."""
+    """The effort levels that the template does not raise an error on."""
     effort_is_the_switch: bool = False
     """It thinks only when it is given an effort."""
     system: bool = True

@@ -41,7 +41,7 @@ class CallEvents:
         return self.name is not None and not self._is_whole
 
     def note_whole(self) -> None:
-        """The call being read lacks nothing. What follows it decides whether it ends as one."""
+        """The call being read is complete, though what follows may show it to be an example."""
         self._is_whole = True
 
     def begin_drafts(self, *, may_stream: bool = False) -> None:

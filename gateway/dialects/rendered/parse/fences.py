@@ -7,7 +7,7 @@ FENCE = re.compile(r"`{3,}")
 OPENS_A_LINE = re.compile(r"[\s>*\d.-]*(`{3,})([^`]*)|\s*(~{3,})([\w\s]*)")
 LANGUAGE = re.compile(r"[\w+#-]*\s*")
 NESTS = ("markdown", "md")
-"""Models write a fence in one of these without making the outer one longer."""
+"""In these languages, models nest a code block without making the outer fence longer."""
 ENDS_A_SENTENCE = ".!?。！？"
 LEADS_ON = ":：>`)）"
 MARK = re.compile(r"""[`"'“‘]""")
@@ -82,17 +82,17 @@ class Fences:
 
     @property
     def in_backticks(self) -> bool:
-        """Anywhere after one that is still open on this line, which may be a stray one."""
+        """A backtick is open on this line, though it may be a stray one."""
         return self._marks.backtick
 
     @property
     def in_marks(self) -> bool:
-        """The same, for a quotation mark too."""
+        """A backtick or a quotation mark is open on this line."""
         return self.in_backticks or bool(self._marks.quotes)
 
     @property
     def after_backtick(self) -> bool:
-        """One that touches a word closes it, even where a stray one has upset the count."""
+        """Straight after an opening backtick. One that follows a word always closes."""
         is_open = self._line.endswith("`") and self.in_backticks
         return is_open and not AFTER_A_WORD.match(self._line[-2:])
 
@@ -124,7 +124,7 @@ class Fences:
 
     @property
     def after_a_sentence(self) -> bool:
-        """Or at the start of a line."""
+        """At the end of a sentence, or at the start of a line."""
         return self._last_sign in ENDS_A_SENTENCE
 
     @property
@@ -134,7 +134,7 @@ class Fences:
 
     @property
     def _last_sign(self) -> str:
-        """Empty at the start of a line."""
+        """The last character that is not a space, or nothing at the start of a line."""
         return self._line.rstrip()[-1:]
 
     def _after(self, line: str) -> tuple[Fence, ...]:

@@ -45,7 +45,7 @@ class LooseCalls:
     def _attempt(
         self, read: Callable[[], Reader[None]], repair: str, *, may_stream: bool, may_be_open: bool
     ) -> Reader[bool]:
-        """With `may_be_open`, one that the text ends in is surely a call, and may be continued."""
+        """With `may_be_open`, a call that the text ends in is surely one, and may be continued."""
         scan, calls, start = self._scan, self._calls, self._scan.offset
         if start < self._failed_up_to:
             return False

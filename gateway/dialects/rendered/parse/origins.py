@@ -12,7 +12,7 @@ class Origins:
         self._sampled: list[tuple[int, int]] = []
         """The start and end of each control token that the model sampled, in order."""
         self._written: list[tuple[int, int]] = []
-        """Those of each text that we put in the model's mouth."""
+        """The start and end of each text that we wrote in the model's place."""
 
     def note_sampled(self, start: int, token: str) -> None:
         self._sampled.append((start, start + len(token)))
@@ -34,7 +34,7 @@ class Origins:
         return bool(self._sampled) and self._sampled[-1][1] > offset
 
     def without_control_tokens(self, text: str, start: int) -> tuple[str, int]:
-        """The rest of the text, and how many control tokens began in it."""
+        """The text without its control tokens, and how many of them began in it."""
         kept, position, count = [], start, 0
         for index in range(max(bisect_left(self._sampled, (start, 0)) - 1, 0), len(self._sampled)):
             first, last = self._sampled[index]

@@ -57,7 +57,7 @@ class Parser:
         self._calls_start = 0 if self._bare_starts else -1
         self.in_thought = False
         self.mentions = 0
-        """How many markers were only spoken of. A grammar would take each for the real thing."""
+        """How many markers were only spoken of. A grammar would take each of them as used."""
         self._said_its_end = False
 
         self._reader = self._turn()
@@ -146,7 +146,7 @@ class Parser:
         return events
 
     def write(self, text: str) -> list[Event]:
-        """Text that we put in the model's mouth. Its markers are real."""
+        """Parse text that we wrote in the model's place. Its markers always count."""
         self._origins.note_written(self._scan.size, text)
         return self.feed(text)
 
@@ -407,5 +407,5 @@ class Parser:
     def _draft(self, thought: Thought, start: int) -> Reader[None]:
         self._note_calls(start)
         if not (yield from self._blocks.in_thought(start, thought.close)):
-            # Its text is read again, and that must not happen for every opener in it.
+            # Stop looking for drafts, since reading the text again for each opener is quadratic.
             self._call_openers_in_thought = ()

@@ -10,14 +10,14 @@ ONE_LINE = re.compile(r"[^\n]*")
 SPOKEN_OF = re.compile(r" [a-z]|[.,;:)`\"'].?")
 """The two characters after a marker that is part of a sentence."""
 IN_A_LITERAL = re.compile(r"[\\(].?")
-"""Or part of a string or a pattern."""
+"""The two characters after a marker that is part of a string or a pattern."""
 PLACEHOLDER = re.compile(r"\.\.\.|…|\(?[.\[][^\s*+]*[*+]\??\)?|")
 """What stands between the tags of a thought that is only described, such as `(.*?)`."""
 LOOK_BACK = 400
 
 
 def next_two(scan: Scanner) -> Reader[str]:
-    """It takes nothing."""
+    """The next two characters of the line. The position does not move."""
     start = scan.offset
     following = yield from scan.run(ONE_LINE, 2)
     scan.go_to(start)

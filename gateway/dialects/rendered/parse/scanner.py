@@ -150,7 +150,7 @@ class Scanner:
         return self.run(SPACE)
 
     def only_space_is_left(self) -> Reader[bool]:
-        """Whether the model ends its turn here. It takes nothing."""
+        """Whether the model ends its turn here. The position does not move."""
         start = self.offset
         yield from self.space()
         is_last = self.exhausted and not self.cut

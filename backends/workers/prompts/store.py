@@ -22,13 +22,13 @@ from backends.workers.prompts.table import Saved, Slot, State
 
 logger = logging.getLogger(__name__)
 HOPED_FOR_SPEED = 4e9
-"""Bytes a second, for what has not been measured."""
+"""The bytes a second that we assume of a store that has not been measured."""
 SHOWS_THE_SPEED = 16 << 20
-"""The time for a smaller file is mostly that of the request."""
+"""A smaller file says nothing of a store's speed, since the request takes most of the time."""
 Write = Callable[[Path], Awaitable[object]]
 
 
-class Parking:
+class StateStore:
     """Owns the worker's store in memory, and what its saves have shown of sizes and speed."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Parking:
         return best
 
     def seconds_to_copy(self, state: State) -> float:
-        """For a save that could be done without. Infinite if it would push out another state."""
+        """How long an optional save would take. Infinite if it would push out another state."""
         size, memory, disk = self._size_of(state), self._memory, self.disk
         room = memory.room if memory.max_bytes else disk.max_bytes - disk.index.size
         speed = (memory.speed if memory.max_bytes else disk.speed) or HOPED_FOR_SPEED
@@ -107,7 +107,7 @@ class Parking:
                 async with asyncio.timeout(max(state.seconds, self.disk.save_seconds)):
                     await self._restore(slot, state)
             except WorkerLost:
-                self._remove(state)  # It may be what took the worker down.
+                self._remove(state)  # The file may be what took the worker down.
                 raise
             return True
         return False
@@ -188,7 +188,8 @@ class Parking:
                 except (WorkerRefused, OSError):
                     if (written := file.stat().st_size) <= state.size:
                         raise
-                    state = replace(state, size=2 * written)  # It outgrew the room made for it.
+                    # The file is larger than the room that was made for it.
+                    state = replace(state, size=2 * written)
         raise LookupError("the store has no room for it")
 
     async def _timed(
@@ -207,7 +208,10 @@ class Parking:
         return replace(state, size=size)
 
     async def _spill(self, state: Saved) -> Saved | None:
-        """A shared beginning is only dropped, since its conversations' states have it too."""
+        """Move a state from memory to disk.
+
+        A shared beginning is dropped, since other states hold it.
+        """
         async with self._spilling:
             moved = None
             if state.conversation and state.name in self._memory.index.states:
@@ -249,7 +253,7 @@ class Parking:
 
 @contextmanager
 def only_a_miss(what: str) -> Iterator[None]:
-    """A lost worker is the turn's to deal with."""
+    """Treat any fault as a cache miss, except a lost worker, which the turn has to deal with."""
     try:
         yield
     except WorkerLost:
