@@ -1,18 +1,19 @@
 """Converts a Llama checkpoint from safetensors to GGUF, without torch."""
 
 import json
-import struct
 import sys
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
+from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 
 from backends.cache import Cache, locked
 from backends.errors import BackendError
+from backends.gguf.whole import require_whole
 from backends.hub.convert_vocab import pre_tokenizer, write_vocab
 from backends.hub.repo import Repo
 from backends.job import Progress
@@ -51,14 +52,13 @@ def converted(cache: Cache, repo: Repo, quant: str) -> Path:
         raise BackendError(
             f"it has only safetensors, with a tokenizer that cannot be converted here; {_USE_GGUF}"
         )
-    settings: dict[str, Any] = {}
-    if "tokenizer_config.json" in repo.files:
-        settings = json.loads(repo.download("tokenizer_config.json").read_bytes())
-    if "chat_template.jinja" in repo.files:
-        settings["chat_template"] = repo.download("chat_template.jinja").read_text(encoding="utf-8")
+    for name in ("tokenizer_config.json", "chat_template.jinja"):
+        if name in repo.files:
+            repo.download(name)
 
     with locked(target):
-        if target.exists() and _is_whole(target):
+        with suppress(BackendError):  # A missing or truncated file is made again.
+            require_whole(str(target), wait=False)
             return target
         files = [repo.download(name) for name in weights]
         print(f"Converting {repo.name} to {quant}", file=sys.stderr)
@@ -70,7 +70,7 @@ def converted(cache: Cache, repo: Repo, quant: str) -> Path:
             writer.add_file_type(_FILE_TYPES[quant])
             writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
             _write_shape(writer, config)
-            write_vocab(writer, tokenizer, settings, config)
+            write_vocab(writer, tokenizer, config_path.parent, config["vocab_size"])
             _write_tensors(writer, files, config, gguf.GGMLQuantizationType[quant])
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
@@ -80,14 +80,6 @@ def converted(cache: Cache, repo: Repo, quant: str) -> Path:
         finally:
             partial.unlink(missing_ok=True)
     return target
-
-
-def _is_whole(path: Path) -> bool:
-    try:
-        gguf.GGUFReader(path)
-    except (ValueError, IndexError):
-        return False
-    return True
 
 
 def _rope(config: dict[str, Any]) -> dict[str, Any]:
@@ -146,47 +138,39 @@ def _write_tensors(
 ) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     rotated = dict(zip(("q_proj", "k_proj"), _heads(config), strict=True))
-    progress = Progress("converting", sum(file.stat().st_size for file in files))
-    for file in files:
-        for source, values in _read_safetensors(file, progress):
-            if source.endswith("rotary_emb.inv_freq"):
-                continue
-            name = names.get_name(source, try_suffixes=(".weight", ".bias"))
-            if name is None:
-                raise BackendError(f"its tensor {source} is not part of a Llama model; {_USE_GGUF}")
-            if heads := rotated.get(source.split(".")[-2]):
-                # Hugging Face rotates the two halves of a head against each other; llama.cpp
-                # rotates adjacent rows.
-                values = (
-                    values.reshape(heads, 2, -1, *values.shape[1:])
-                    .swapaxes(1, 2)
-                    .reshape(values.shape)
-                )
-            if values.ndim == 1:
-                kind = gguf.GGMLQuantizationType.F32
-            else:
-                fits = values.shape[-1] % gguf.GGML_QUANT_SIZES[quant][0] == 0
-                kind = quant if fits else gguf.GGMLQuantizationType.F16
-            writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
-
-
-def _read_safetensors(path: Path, progress: Progress) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    with path.open("rb") as file:
-        (length,) = struct.unpack("<Q", file.read(8))
-        header = json.loads(file.read(length))
-        header.pop("__metadata__", None)
-        for name, entry in header.items():
-            if entry["dtype"] not in _DTYPES:
-                raise BackendError(
-                    f"its tensor {name} is {entry['dtype']}, which does not convert; {_USE_GGUF}"
-                )
-            start, end = entry["data_offsets"]
-            file.seek(8 + length + start)
-            values = np.frombuffer(file.read(end - start), _DTYPES[entry["dtype"]]).reshape(
-                entry["shape"]
+    tensors = {
+        name: each for file in files for name, each in SafetensorsLocal(file).tensors.items()
+    }
+    progress = Progress("converting", sum(tensor.data_range.size for tensor in tensors.values()))
+    for source, tensor in tensors.items():
+        progress.add(tensor.data_range.size)
+        if source.endswith("rotary_emb.inv_freq"):
+            continue
+        name = names.get_name(source, try_suffixes=(".weight", ".bias"))
+        if name is None:
+            raise BackendError(f"its tensor {source} is not part of a Llama model; {_USE_GGUF}")
+        values = _as_float32(source, tensor)
+        if heads := rotated.get(source.split(".")[-2]):
+            # Hugging Face rotates the two halves of a head against each other; llama.cpp
+            # rotates adjacent rows.
+            values = (
+                values.reshape(heads, 2, -1, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
             )
-            if entry["dtype"] == "BF16":
-                # numpy has no bfloat16, which is the upper half of a float32.
-                values = (values.astype(np.uint32) << 16).view(np.float32)
-            yield name, values.astype(np.float32, copy=False)
-            progress.add(end - start)
+        if values.ndim == 1:
+            kind = gguf.GGMLQuantizationType.F32
+        else:
+            fits = values.shape[-1] % gguf.GGML_QUANT_SIZES[quant][0] == 0
+            kind = quant if fits else gguf.GGMLQuantizationType.F16
+        writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
+
+
+def _as_float32(name: str, tensor: LocalTensor) -> NDArray[np.float32]:
+    if tensor.dtype not in _DTYPES:
+        raise BackendError(
+            f"its tensor {name} is {tensor.dtype}, which does not convert; {_USE_GGUF}"
+        )
+    values = np.asarray(tensor.mmap_bytes()).view(_DTYPES[tensor.dtype]).reshape(tensor.shape)
+    if tensor.dtype == "BF16":
+        # numpy has no bfloat16, which is the upper half of a float32.
+        values = (values.astype(np.uint32) << 16).view(np.float32)
+    return values.astype(np.float32, copy=False)

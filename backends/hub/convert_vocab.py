@@ -1,5 +1,6 @@
 """Writes a Hugging Face byte-level BPE tokenizer into a GGUF."""
 
+from pathlib import Path
 from typing import Any
 
 import gguf
@@ -8,7 +9,7 @@ import gguf
 def pre_tokenizer(tokenizer: dict[str, Any]) -> str | None:
     """llama.cpp's name for the way this tokenizer splits text.
 
-    None when unsure, as a wrong one degrades silently.
+    It is None when unsure, since a wrong name gives worse answers and no error.
     """
     if tokenizer["model"].get("type") != "BPE" or tokenizer.get("normalizer"):
         return None
@@ -25,14 +26,9 @@ def pre_tokenizer(tokenizer: dict[str, Any]) -> str | None:
 
 
 def write_vocab(
-    writer: gguf.GGUFWriter,
-    tokenizer: dict[str, Any],
-    settings: dict[str, Any],
-    config: dict[str, Any],
+    writer: gguf.GGUFWriter, tokenizer: dict[str, Any], folder: Path, size: int
 ) -> None:
-    """`tokenizer`, `settings` and `config` are tokenizer.json, tokenizer_config.json
-    and config.json.
-    """
+    """`tokenizer` is the content of tokenizer.json, and `folder` holds the repository's files."""
     entries = {
         index: (text, gguf.TokenType.NORMAL) for text, index in tokenizer["model"]["vocab"].items()
     }
@@ -40,38 +36,23 @@ def write_vocab(
         kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
         entries[added["id"]] = (added["content"], kind)
     # The embedding matrix is often padded beyond the vocabulary.
-    rows = [
-        entries.get(index, (f"[PAD{index}]", gguf.TokenType.UNUSED))
-        for index in range(config["vocab_size"])
-    ]
+    rows = [entries.get(index, (f"[PAD{index}]", gguf.TokenType.UNUSED)) for index in range(size)]
 
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(pre_tokenizer(tokenizer) or "default")
     writer.add_token_list([text for text, _ in rows])
     writer.add_token_types([kind for _, kind in rows])
-    writer.add_token_merges(
-        [m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]]
-    )
 
-    ids = {text: index for index, (text, _) in enumerate(rows)}
-    roles = {
-        "bos": writer.add_bos_token_id,
-        "eos": writer.add_eos_token_id,
-        "unk": writer.add_unk_token_id,
-        "pad": writer.add_pad_token_id,
-    }
-    for role, add in roles.items():
-        token = settings.get(f"{role}_token")
-        index = ids.get(
-            token["content"] if isinstance(token, dict) else token, config.get(f"{role}_token_id")
-        )
-        if isinstance(index, int) and index >= 0:
-            add(index)
-    writer.add_add_bos_token(
-        bool(settings.get("add_bos_token")) or _prepends_token(tokenizer.get("post_processor"))
+    special = gguf.SpecialVocab(folder, load_merges=True, special_token_types=("bos", "eos", "unk"))
+    # A fine-tune may keep `add_eos_token` from its training, which would end every prompt.
+    adds_bos = special.add_special_token.get("bos") or _prepends_token(
+        tokenizer.get("post_processor")
     )
-    if template := settings.get("chat_template"):
-        writer.add_chat_template(template)
+    special.add_special_token = {"bos": adds_bos}
+    # Unlike SpecialVocab, transformers prefers this file to tokenizer_config.json's template.
+    if (template := folder / "chat_template.jinja").exists():
+        special.chat_template = template.read_text(encoding="utf-8")
+    special.add_to_gguf(writer)
 
 
 def _prepends_token(processor: dict[str, Any] | None) -> bool:

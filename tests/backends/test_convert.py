@@ -1,8 +1,12 @@
 """The converted SmolLM2, judged by a real llama-server."""
 
+import json
+
+import gguf
 import pytest
 
 from backends.gguf.info import read_info
+from backends.hub.convert_vocab import write_vocab
 from backends.hub.fetch import fetch_files
 from tests.support.cache import cache
 from tests.support.servers import Server
@@ -66,3 +70,33 @@ def test_tokenizes_like_the_original(server):
         2,
     ]
     assert server.post("/tokenize", json={"content": text}).json()["tokens"] == expected
+
+
+def test_keeps_to_how_transformers_reads_a_tokenizer(tmp_path):
+    tokenizer = {
+        "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]},
+        "added_tokens": [{"id": 3, "content": "<s>", "special": True}],
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
+        },
+    }
+    settings = {
+        "bos_token": {"content": "<s>"},
+        "add_bos_token": False,
+        "add_eos_token": True,
+        "chat_template": "older",
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    (tmp_path / "config.json").write_text('{"pad_token_id": -1}')
+    (tmp_path / "chat_template.jinja").write_text("newer")
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama")
+    write_vocab(writer, tokenizer, tmp_path, size=4)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    info = read_info(tmp_path / "m.gguf")
+    assert (info.bos, info.add_bos, info.chat_template) == ("<s>", True, "newer")
+    assert info.metadata["tokenizer.ggml.merges"] == ["a b"]
+    assert "tokenizer.ggml.add_eos_token" not in info.metadata
