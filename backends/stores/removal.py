@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
@@ -14,36 +15,39 @@ from backends.gguf.whole import gguf_paths
 from backends.stores.found import Found
 from backends.stores.hugging_face import CONVERTED, HUGGING_FACE, hub_folder
 
+if TYPE_CHECKING:
+    from huggingface_hub import DeleteCacheStrategy
+
 _BOOKKEEPING = ("refs", "trees", ".no_exist")
 """The folders in which huggingface-hub keeps what it knows about a repository."""
 
 
 @dataclass(frozen=True)
 class Removal:
-    paths: list[Path]
-    """Links before what they lead to."""
+    strategy: "DeleteCacheStrategy"
     repository: Path | None
+    """The model's folder in Hugging Face's cache, which is deleted with its last file."""
 
     @property
     def size(self) -> int:
-        return sum(path.stat().st_size for path in self.paths if not path.is_symlink())
+        """The bytes that will be freed, which leave out a blob that another model still uses."""
+        return self.strategy.expected_freed_size
 
     def carry_out(self) -> None:
         self.require_unused()
-        for path in self.paths:
-            path.unlink(missing_ok=True)
+        self.strategy.execute()
         if self.repository and _has_only_bookkeeping(self.repository):
             shutil.rmtree(self.repository)
 
     def require_unused(self) -> None:
-        real = {os.path.realpath(path) for path in self.paths}
+        real = {os.path.realpath(path) for path in self.strategy.files}
         for process in psutil.process_iter():
             if process.pid != os.getpid() and not real.isdisjoint(_files_used_by(process)):
                 raise BackendError(f"it is loaded, by process {process.pid}; unload it first")
 
 
 def _files_used_by(process: psutil.Process) -> set[str]:
-    """A server may have closed the file that it names, and one started with `-hf` names none."""
+    """No one source is enough: a server may have closed its file, and `-hf` names no file."""
     files: set[str] = set()
     with suppress(psutil.Error, OSError):
         files |= {os.path.realpath(word) for word in process.cmdline() if word.endswith(".gguf")}
@@ -67,26 +71,50 @@ def plan_removal(model: Found, everything: Sequence[Found]) -> Removal:
     own = [Path(path) for path in gguf_paths(model.keys) if path not in kept]
     own = [path for path in own if path.exists()]
     if model.source == CONVERTED:
-        return Removal(own, None)
+        return Removal(_strategy(own, set()), None)
+
+    # huggingface-hub's scan does not choose the files, since it skips a repository that has one
+    # broken link, and would follow a user's link out of the cache and delete the target.
     repository = hub_folder() / own[0].relative_to(hub_folder()).parts[0]
     names = {_within_snapshot(path, repository) for path in own}
-    files = _files_of(repository)
-    links = [path for path in files if _within_snapshot(path, repository) in names]
-    still_linked = {path.resolve() for path in files if path not in links}
-    blobs = {path.resolve() for path in links if path.is_symlink()} - still_linked
-    inside = [blob for blob in blobs if blob.parent == (repository / "blobs").resolve()]
-    return Removal([*links, *filter(Path.exists, inside)], repository)
+    cached = [path for path in (repository / "snapshots").rglob("*") if not path.is_dir()]
+    files = [path for path in cached if _within_snapshot(path, repository) in names]
+    still_used = _blobs_of([path for path in cached if path not in files], repository)
+    return Removal(_strategy(files, _blobs_of(files, repository) - still_used), repository)
+
+
+def _strategy(files: list[Path], blobs: set[Path]) -> "DeleteCacheStrategy":
+    """A blob may link into the cache's shared store, which only huggingface-hub can clean up."""
+    from huggingface_hub.utils._cache_manager import DeleteCacheStrategy, _expected_freed_size
+
+    stored = [*blobs, *(file for file in files if not file.is_symlink())]
+    size = _expected_freed_size({path: path.stat().st_size for path in stored}, hub_folder())
+    return DeleteCacheStrategy(
+        expected_freed_size=size,
+        files=frozenset(files),
+        blobs=frozenset(blobs),
+        refs=frozenset(),
+        repos=frozenset(),
+        snapshots=frozenset(),
+        cache_dir=hub_folder(),
+    )
+
+
+def _blobs_of(files: list[Path], repository: Path) -> set[Path]:
+    """Each link is followed one step, to the repository's blob and not on to the shared store."""
+    folder = repository / "blobs"
+    targets = [
+        file.parent / file.readlink() for file in files if file.is_symlink() and file.exists()
+    ]
+    return {folder / path.name for path in targets if path.parent.resolve() == folder.resolve()}
 
 
 def _has_only_bookkeeping(repository: Path) -> bool:
-    """False if it holds a model, an unfinished download or a file that the user put there."""
+    """False if the folder holds a model, an unfinished download or a file of the user's own."""
     files = (path for path in repository.rglob("*") if path.is_symlink() or not path.is_dir())
     return all(path.relative_to(repository).parts[0] in _BOOKKEEPING for path in files)
 
 
-def _files_of(repository: Path) -> list[Path]:
-    return [path for path in (repository / "snapshots").rglob("*") if not path.is_dir()]
-
-
 def _within_snapshot(path: Path, repository: Path) -> tuple[str, ...]:
+    """The path below `snapshots/COMMIT`, which is the same in each revision."""
     return path.relative_to(repository).parts[2:]
