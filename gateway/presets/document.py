@@ -1,6 +1,6 @@
 """A preset file as written: sections of keys with their lines, before any key has a meaning."""
 
-import codecs
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -9,14 +9,6 @@ from gateway.presets.model import PresetError, Problem
 
 SHARED = "*"
 MAX_BYTES = 4 * 1024 * 1024
-
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass(frozen=True)
@@ -64,24 +56,15 @@ def read_text(path: Path) -> str:
             f"a preset file may hold {MAX_BYTES >> 20} MiB at most; is this the right file?",
             str(path),
         )
-    encoding = _encoding(data)
-    # Bytes of a legacy code page survive, so they are harmless in comments.
-    # A value that has them is refused later.
-    text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "replace")
+    try:
+        # Bytes of a legacy code page are kept as surrogates, so they are harmless in a comment.
+        # A value that has them is refused later.
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+    except UnicodeDecodeError:
+        raise PresetError("this is binary or damaged text; save it as UTF-8", str(path)) from None
     if "\0" in text:
         raise PresetError("this is a binary file; a preset file is INI or YAML text", str(path))
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
-    return next(
-        (name for zeros, name in unmarked.items() if zeros == tuple(b == 0 for b in data[:4])),
-        "utf-8",
-    )
 
 
 def is_unicode(text: str) -> bool:

@@ -140,7 +140,7 @@ def test_the_models_own_binary_judges_its_keys(load, fork):
 
 
 @pytest.mark.parametrize(
-    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"]
 )
 def test_encodings(load, encoding):
     catalog = load("; café\r\n[ a ]\r\n\tmodel = 'a.gguf' \r\n".encode(encoding))
@@ -149,7 +149,13 @@ def test_encodings(load, encoding):
 
 @pytest.mark.parametrize(
     ("data", "said"),
-    [(b"", "empty"), (b"GGUF\3", "a model"), (b"\x7fELF\0\0", "binary"), (b"models:\n", "YAML")],
+    [
+        (b"", "empty"),
+        (b"GGUF\3", "a model"),
+        (b"\x7fELF\0\0", "binary"),
+        (b"models:\n", "YAML"),
+        ("[a]".encode("utf-16")[:-1], "damaged"),
+    ],
 )
 def test_unreadable_files(load, data, said):
     with pytest.raises(PresetError, match=said):
