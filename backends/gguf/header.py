@@ -1,4 +1,7 @@
-"""Reads the header of a GGUF. The gguf package takes seconds on a large vocabulary."""
+"""Reads the header of a GGUF. The gguf package's reader takes seconds on a large vocabulary.
+
+Each function raises OSError if the file cannot be read, and ValueError if it is no GGUF.
+"""
 
 import mmap
 import os
@@ -37,93 +40,86 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     kind: int
     start: int
-    """In the file."""
+    """The offset of its data in the file."""
 
 
-@contextmanager
-def mapped(path: str) -> Iterator[mmap.mmap]:
-    with open(path, "rb") as file:
-        if not os.fstat(file.fileno()).st_size:
-            raise HeaderError("it is empty")
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            yield data
-
-
-def read_header(data: mmap.mmap, long_arrays: Container[str]) -> dict[str, Any]:
+def read_header(path: str, long_arrays: Container[str]) -> dict[str, Any]:
     """Values by key.
 
     An array longer than SHORT_ARRAY is left out unless its key is in `long_arrays`.
     """
-    return _read_values(data, long_arrays)[0]
+    with _opened(path) as reader:
+        return reader.metadata(long_arrays)
 
 
-def read_first_values(data: mmap.mmap) -> dict[str, Any]:
-    """Those before the vocabulary, which takes all the time."""
-    return _read_values(data, (), until="tokenizer.")[0]
+def read_first_values(path: str) -> dict[str, Any]:
+    """The values that come before the vocabulary, which is the slow part to read."""
+    with _opened(path) as reader:
+        return reader.metadata(until="tokenizer.")
 
 
-def read_tensors(data: mmap.mmap) -> list[Tensor]:
-    values, reader, count = _read_values(data, ())
-    listed = []
-    try:
-        for _ in range(count):
-            (name,) = reader.strings(1, keep=True)
-            (dimensions,) = reader.numbers("I")
-            if dimensions > _MAX_DIMENSIONS or not name:
-                raise HeaderError("its list of tensors is damaged")
-            listed.append(Tensor(name, reader.numbers(f"{dimensions}Q"), *reader.numbers("IQ")))
-    except (struct.error, OverflowError) as error:
-        raise HeaderError("it ends inside its header") from error
-    alignment = values.get("general.alignment") or _USUAL_ALIGNMENT
+def read_tensors(path: str) -> list[Tensor]:
+    with _opened(path) as reader:
+        alignment = reader.metadata().get("general.alignment") or _USUAL_ALIGNMENT
+        listed = [reader.tensor() for _ in range(reader.tensor_count)]
     if not isinstance(alignment, int):
         raise HeaderError("its alignment is not a number")
     first = reader.offset + -reader.offset % alignment
     return [tensor._replace(start=first + tensor.start) for tensor in listed]
 
 
-def _read_values(
-    data: mmap.mmap, long_arrays: Container[str], until: str | None = None
-) -> tuple[dict[str, Any], "_Reader", int]:
-    """With the reader, which is then at the list of tensors, and that list's length."""
-    if data[:4] != b"GGUF":
-        raise HeaderError("it does not start with the GGUF signature")
-    # A version is a small number, so its first byte is zero only in a big-endian file.
-    reader = _Reader(data, ">" if data[4:5] == b"\0" else "<")
-    values = {}
-    try:
-        version, tensors, count = reader.numbers("IQQ")
+@contextmanager
+def _opened(path: str) -> Iterator["_Reader"]:
+    with open(path, "rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            raise HeaderError("it is empty")
+        try:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                yield _Reader(data)
+        except (struct.error, OverflowError) as error:
+            raise HeaderError("it ends inside its header") from error
+
+
+class _Reader:
+    """Reads a header in its order: first `metadata`, then each `tensor`."""
+
+    def __init__(self, data: mmap.mmap) -> None:
+        if data[:4] != b"GGUF":
+            raise HeaderError("it does not start with the GGUF signature")
+        self._data = data
+        # A version is a small number, so its first byte is zero only in a big-endian file.
+        self._order = ">" if data[4:5] == b"\0" else "<"
+        self.offset = 4
+        version, self.tensor_count, self._key_count = self.numbers("IQQ")
         if version not in (2, 3):
             raise HeaderError(f"its format version is {version}, not 2 or 3")
-        for _ in range(count):
-            (key,) = reader.strings(1, keep=True)
+
+    def metadata(self, long_arrays: Container[str] = (), until: str = "") -> dict[str, Any]:
+        values = {}
+        for _ in range(self._key_count):
+            (key,) = self.strings(1, keep=True)
             if not key:
                 raise HeaderError("it has an empty key")
             if until and key.startswith(until):
                 break
-            value = reader.value(reader.numbers("I")[0], key in long_arrays)
+            value = self.value(self.numbers("I")[0], key in long_arrays)
             if value is not None:
                 values[key] = value
-    except (struct.error, OverflowError) as error:
-        raise HeaderError("it ends inside its header") from error
-    return values, reader, tensors
+        return values
 
-
-class _Reader:
-    def __init__(self, data: mmap.mmap, order: str) -> None:
-        self._data = data
-        self._order = order
-        self._at = 4
-
-    @property
-    def offset(self) -> int:
-        return self._at
+    def tensor(self) -> Tensor:
+        (name,) = self.strings(1, keep=True)
+        (dimensions,) = self.numbers("I")
+        if dimensions > _MAX_DIMENSIONS or not name:
+            raise HeaderError("its list of tensors is damaged")
+        return Tensor(name, self.numbers(f"{dimensions}Q"), *self.numbers("IQ"))
 
     def numbers(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack_from(self._order + layout, self._data, self._advance(layout))
 
     def strings(self, count: int, keep: bool) -> list[str]:
         # This loop runs once for each token and merge, so it uses only locals.
-        data, at, length = self._data, self._at, struct.Struct(self._order + "Q").unpack_from
+        data, at, length = self._data, self.offset, struct.Struct(self._order + "Q").unpack_from
         texts = []
         if keep:
             for _ in range(count):
@@ -137,7 +133,7 @@ class _Reader:
                 at += length(data, at)[0] + 8
         if at > len(data):
             raise HeaderError("it ends inside its header")
-        self._at = at
+        self.offset = at
         return texts
 
     def value(self, kind: int, keep_long: bool, depth: int = 0) -> Any:
@@ -148,7 +144,7 @@ class _Reader:
         if kind != _ARRAY or depth > _MAX_DEPTH:
             raise HeaderError(f"it has a value of unknown type {kind}")
         kind, count = self.numbers("IQ")
-        if count > min(len(self._data) - self._at, 1 << 24):
+        if count > min(len(self._data) - self.offset, 1 << 24):
             raise HeaderError("it ends inside its header, or has an array of impossible length")
         keep = keep_long or count <= SHORT_ARRAY
         if kind == _STRING:
@@ -162,8 +158,8 @@ class _Reader:
         return items if keep else None
 
     def _advance(self, layout: str) -> int:
-        start = self._at
-        self._at += struct.calcsize(self._order + layout)
-        if self._at > len(self._data):
+        start = self.offset
+        self.offset += struct.calcsize(self._order + layout)
+        if self.offset > len(self._data):
             raise HeaderError("it ends inside its header")
         return start

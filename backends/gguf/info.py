@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from backends.errors import BackendError
-from backends.gguf.header import SHORT_ARRAY, HeaderError, mapped, read_header
+from backends.gguf.header import SHORT_ARRAY, HeaderError, read_header
 from backends.gguf.shards import shard_names
 
 _TOKENS, _TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
@@ -17,50 +17,46 @@ _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 # llama.cpp ends a generation at these texts and makes them control tokens, whatever the file says.
 END_TEXTS = frozenset(
     {
-        *(
-            "</s>",
-            "<EOT>",
-            "_<EOT>",
-            "[EOS]",
-            "[EOT]",
-            "[e~[",
-            "<end_of_turn>",
-            "<end_of_utterance>",
-            "<eos>",
-        ),
-        *(
-            "<turn|>",
-            "<|call|>",
-            "<|calls|>",
-            "<|end_of_text|>",
-            "<|endoftext|>",
-            "<|end|>",
-            "<|eom_id|>",
-        ),
-        *(
-            "<|eot_id|>",
-            "<|eot|>",
-            "<|flush|>",
-            "<|ifm|im_end|>",
-            "<|im_end|>",
-            "<|return|>",
-            "<|tool_response>",
-        ),
+        "</s>",
+        "<EOT>",
+        "_<EOT>",
+        "[EOS]",
+        "[EOT]",
+        "[e~[",
+        "<end_of_turn>",
+        "<end_of_utterance>",
+        "<eos>",
+        "<turn|>",
+        "<|call|>",
+        "<|calls|>",
+        "<|end_of_text|>",
+        "<|endoftext|>",
+        "<|end|>",
+        "<|eom_id|>",
+        "<|eot_id|>",
+        "<|eot|>",
+        "<|flush|>",
+        "<|ifm|im_end|>",
+        "<|im_end|>",
+        "<|return|>",
+        "<|tool_response>",
         "<｜end▁of▁sentence｜>",
         # Fill-in-the-middle padding and separators.
-        *(
-            "<|fim_pad|>",
-            "<fim-pad>",
-            "<fim_pad>",
-            "<PAD>",
-            "[PAD]",
-            "<|file_sep|>",
-            "<|plamo:file_separator|>",
-        ),
-        *("<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"),
+        "<|fim_pad|>",
+        "<fim-pad>",
+        "<fim_pad>",
+        "<PAD>",
+        "[PAD]",
+        "<|file_sep|>",
+        "<|plamo:file_separator|>",
+        "<|fim_repo|>",
+        "<|repo_name|>",
+        "<fim-repo>",
+        "<REPO>",
+        "<reponame>",
     }
 )
-# It makes these user-defined, so that they show in the output.
+# llama.cpp makes these tokens user-defined, so that they show in the output.
 _CHANNEL_TEXTS = frozenset({"<|channel|>", "<|constrain|>", "<|message|>", "<|start|>"})
 _NOTABLE_TEXTS = END_TEXTS | _CHANNEL_TEXTS
 # The vocabularies that start with BOS when the file does not say.
@@ -79,9 +75,7 @@ _BOS_PRE_TOKENIZERS = (
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """Token maps go from text to id, and follow llama.cpp where it overrides the
-    types in the file.
-    """
+    """Each token map goes from text to id, and has the tokens that llama.cpp gives that type."""
 
     metadata: Mapping[str, Any]
     """Scalars and short arrays by key."""
@@ -91,7 +85,7 @@ class ModelInfo:
     bos: str
     eos: str
     add_bos: bool
-    """As far as the file tells. A running worker is asked instead."""
+    """What the file says. Once a worker runs, its own answer replaces this."""
     control_tokens: Mapping[str, int]
     """Recognised in a prompt only with `parse_special`."""
     user_tokens: Mapping[str, int]
@@ -103,16 +97,16 @@ class ModelInfo:
 
 
 def read_info(path: str | Path) -> ModelInfo:
-    """Read a model's header, or recall it while the file is unchanged."""
-    return _recalled(path, _read_whole)
+    """Read a model's header, which is cached while the file is unchanged."""
+    return _cached(path, _read_whole)
 
 
 def read_summary(path: str | Path) -> ModelInfo:
     """As `read_info`, with no tokens. It is several times quicker, and fit for listings."""
-    return _recalled(path, _read_summary)
+    return _cached(path, _read_summary)
 
 
-def _recalled(path: str | Path, read: Callable[[str, int, int], ModelInfo]) -> ModelInfo:
+def _cached(path: str | Path, read: Callable[[str, int, int], ModelInfo]) -> ModelInfo:
     try:
         shards = shard_names(os.path.abspath(path))
         stats = [os.stat(shard) for shard in shards]
@@ -139,8 +133,7 @@ def _read_summary(path: str, _changed: int, size: int) -> ModelInfo:
 
 
 def _read(path: str, size: int, long_arrays: tuple[str, ...]) -> ModelInfo:
-    with mapped(path) as data:
-        header = read_header(data, long_arrays)
+    header = read_header(path, long_arrays)
     tokens, types = _array(header, _TOKENS, str), _array(header, _TYPES, int)
     if types and len(types) < len(tokens):
         raise HeaderError("it has fewer token types than tokens")

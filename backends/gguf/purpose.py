@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from backends.errors import BackendError
-from backends.gguf.header import mapped, read_tensors
+from backends.gguf.header import read_tensors
 from backends.gguf.info import read_summary
 
 Purpose = Literal["chat", "embedding", "reranking"]
@@ -23,13 +23,13 @@ _IN_FILE_TYPE_ORDER = (
 _FILE_TYPES = dict(enumerate(_IN_FILE_TYPE_ORDER.split()))
 
 
-def own_value(metadata: Mapping[str, Any], key: str) -> Any:
-    """Under the name of the file's architecture."""
+def architecture_value(metadata: Mapping[str, Any], key: str) -> Any:
+    """The value of `ARCHITECTURE.key`, such as `llama.context_length`."""
     return metadata.get(f"{metadata.get('general.architecture')}.{key}")
 
 
 def quantisation_of(name: str, metadata: Mapping[str, Any]) -> str:
-    """A name says more than the header, which knows no `Q4_K_XL`."""
+    """The file's name comes first, since the header has no value for a mix such as `Q4_K_XL`."""
     if named := QUANTISATION.findall(name):
         return str(named[-1]).upper()
     kind = metadata.get("general.file_type")
@@ -38,23 +38,24 @@ def quantisation_of(name: str, metadata: Mapping[str, Any]) -> str:
 
 def purpose_of(path: str) -> Purpose:
     metadata = read_summary(path).metadata
-    pooling = own_value(metadata, "pooling_type")
-    is_encoder = own_value(metadata, "attention.causal") is False
+    pooling = architecture_value(metadata, "pooling_type")
+    is_encoder = architecture_value(metadata, "attention.causal") is False
     if pooling == _RANK_POOLING or (is_encoder and not pooling and _has_classifier(path)):
         return "reranking"
     return "embedding" if pooling or is_encoder else "chat"
 
 
 def _has_classifier(path: str) -> bool:
-    with mapped(path) as data:
-        return any(tensor.name.startswith("cls.") for tensor in read_tensors(data))
+    return any(tensor.name.startswith("cls.") for tensor in read_tensors(path))
 
 
 def with_model_defaults(options: Mapping[str, str], max_context: int) -> dict[str, str]:
-    """The options, over what the model's header calls for. It blocks."""
+    """The options, with defaults for context, batch and purpose from the header. It blocks."""
     try:
         purpose = purpose_of(options["model"])
-        trained = int(own_value(read_summary(options["model"]).metadata, "context_length") or 0)
+        trained = int(
+            architecture_value(read_summary(options["model"]).metadata, "context_length") or 0
+        )
     except (BackendError, KeyError, OSError, TypeError, ValueError):
         return dict(options)
     defaults = (

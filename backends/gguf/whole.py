@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 
 from backends.errors import BackendError
-from backends.gguf.header import HeaderError, Tensor, mapped, read_tensors
+from backends.gguf.header import HeaderError, Tensor, read_tensors
 from backends.gguf.shards import shard_names
 
 SETTLE_SECONDS = 1
@@ -37,7 +37,10 @@ _BLOCKS = {
     30: (1, 2),  # BF16
     39: (32, 17),  # MXFP4
 }
-"""Values and bytes in one block, by ggml's number for a tensor type."""
+"""Values and bytes in one block, by ggml's number for a tensor type.
+
+The gguf package has this table too, but importing it would load numpy into the gateway.
+"""
 
 
 def gguf_paths(options: Mapping[str, str]) -> list[str]:
@@ -61,14 +64,13 @@ def require_whole(path: str, wait: bool = True) -> None:
 
 
 def _check(path: str) -> None:
-    with mapped(path) as data:
-        size = len(data)
-        needed = max(map(_end_of, read_tensors(data)), default=0)
+    size = os.path.getsize(path)
+    needed = max(map(_end_of, read_tensors(path)), default=0)
     if size < needed:
         raise HeaderError(f"it is truncated, at {size:,} of {needed:,} bytes")
 
 
 def _end_of(tensor: Tensor) -> int:
-    """Of a type that we do not know, only the start has to be there."""
+    """The offset at which a tensor's data ends. For an unknown type, it is where it starts."""
     values, size = _BLOCKS.get(tensor.kind, (1, 0))
     return tensor.start + math.prod(tensor.shape) // values * size

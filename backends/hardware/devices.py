@@ -4,9 +4,8 @@ import os
 import re
 import subprocess
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 from backends.errors import BackendError
 from backends.hardware.integrated import is_integrated
@@ -64,6 +63,10 @@ class Device:
         return f"{self.name} ({self.description}, {free} free of {total})"
 
 
+_listings: dict[Hashable, tuple[Device, ...]] = {}
+"""The last listing by each version of a binary, under each environment."""
+
+
 def backend_of(device_name: str) -> str:
     family = re.split("[^a-z]", device_name.lower())[0]
     return _BACKEND_NAMES.get(family, family)
@@ -87,19 +90,15 @@ def parse_devices(text: str, log: str = "") -> tuple[Device, ...]:
 
 
 def list_devices(binary: str, env: Mapping[str, str], fresh: bool = False) -> tuple[Device, ...]:
-    """The devices with `env` added to the environment. Unless `fresh`, the last answer serves."""
-    try:
-        stat = os.stat(binary)
-    except OSError as error:
-        raise BackendError(f"could not run {binary}: {error.strerror}") from error
+    """The devices that a binary lists with `env` set. Unless `fresh`, the listing is cached."""
     whole = {**os.environ, **env}
-    devices = _ask(binary, stat, whole, fresh)
+    devices = _cached_listing(binary, whole, fresh)
     masks = {backend: whole[name].split(",") for backend, name in _MASKS.items() if name in whole}
     if not any(device.backend in masks for device in devices):
         return devices
     # A mask renumbers the cards, so their pools come from a listing without it.
     unmasked = {name: value for name, value in whole.items() if name not in _MASKS.values()}
-    everything = _ask(binary, stat, unmasked)
+    everything = _cached_listing(binary, unmasked)
     return tuple(_unmasked(device, masks.get(device.backend, []), everything) for device in devices)
 
 
@@ -107,52 +106,37 @@ def devices_text(devices: Sequence[Device]) -> str:
     return ", ".join(map(str, devices)) or "no GPU"
 
 
-class _Listing:
-    """Owns the last answer of one binary under one environment."""
-
-    def __init__(self, binary: str, env: Mapping[str, str]) -> None:
-        self._binary = binary
-        # A worker's own settings, such as a device that is absent, would stop the listing.
-        kept = {name: value for name, value in env.items() if not name.startswith("LLAMA_ARG_")}
-        self._env = kept | _DEBUG_LOG
-        self._devices: tuple[Device, ...] | None = None
-
-    def devices(self, fresh: bool) -> tuple[Device, ...]:
-        if fresh or self._devices is None:
-            self._devices = self._run()
-        return self._devices
-
-    def _run(self) -> tuple[Device, ...]:
-        command = f"{self._binary} --list-devices"
-        try:
-            done = subprocess.run(
-                [self._binary, "--list-devices"],
-                env=self._env,
-                capture_output=True,
-                stdin=subprocess.DEVNULL,
-                timeout=LIST_TIMEOUT,
-            )
-        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-            raise BackendError(f"could not run {command}: {error}") from error
-        log = done.stderr.decode(errors="replace")
-        if done.returncode:
-            lines = log.strip().splitlines()
-            cause = lines[-1] if lines else f"exit status {done.returncode}"
-            raise BackendError(f"{command} failed ({cause}); check the binary and the GPU's driver")
-        return parse_devices(done.stdout.decode(errors="replace"), log)
+def _cached_listing(binary: str, env: Mapping[str, str], fresh: bool = False) -> tuple[Device, ...]:
+    try:
+        stat = os.stat(binary)
+    except OSError as error:
+        raise BackendError(f"could not run {binary}: {error.strerror}") from error
+    key = (binary, stat.st_mtime_ns, stat.st_size, frozenset(env.items()))
+    if fresh or key not in _listings:
+        _listings[key] = _run_listing(binary, env)
+    return _listings[key]
 
 
-@lru_cache(maxsize=128)
-def _listing(binary: str, version: tuple[int, int], env: frozenset[tuple[str, str]]) -> _Listing:
-    """`version` is only part of the key, so that a replaced binary is asked again."""
-    return _Listing(binary, dict(env))
-
-
-def _ask(
-    binary: str, stat: os.stat_result, env: Mapping[str, str], fresh: bool = False
-) -> tuple[Device, ...]:
-    version = (stat.st_mtime_ns, stat.st_size)
-    return _listing(binary, version, frozenset(env.items())).devices(fresh)
+def _run_listing(binary: str, env: Mapping[str, str]) -> tuple[Device, ...]:
+    # A worker's own settings, such as a device that is absent, would stop the listing.
+    kept = {name: value for name, value in env.items() if not name.startswith("LLAMA_ARG_")}
+    command = f"{binary} --list-devices"
+    try:
+        done = subprocess.run(
+            [binary, "--list-devices"],
+            env=kept | _DEBUG_LOG,
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            timeout=LIST_TIMEOUT,
+        )
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        raise BackendError(f"could not run {command}: {error}") from error
+    log = done.stderr.decode(errors="replace")
+    if done.returncode:
+        lines = log.strip().splitlines()
+        cause = lines[-1] if lines else f"exit status {done.returncode}"
+        raise BackendError(f"{command} failed ({cause}); check the binary and the GPU's driver")
+    return parse_devices(done.stdout.decode(errors="replace"), log)
 
 
 def _unmasked(device: Device, mask: Sequence[str], everything: Sequence[Device]) -> Device:

@@ -1,7 +1,5 @@
 """Which GPU builds could work here, judged before any is downloaded."""
 
-import sys
-from ctypes.util import find_library
 from pathlib import Path
 
 # By PCI id: AMD, NVIDIA, Intel. Other render nodes are mostly virtual displays.
@@ -27,12 +25,6 @@ ADVICE = {
 
 def gpu_backends(root: Path = Path("/")) -> list[str]:
     """The backends for which there is both a real GPU and a driver, best first."""
-    if sys.platform == "win32":
-        return [
-            backend
-            for backend, name in (("cuda", "nvcuda"), ("vulkan", "vulkan-1"))
-            if find_library(name)
-        ]
     nvidia = any((root / file).exists() for file in _NVIDIA_FILES)
     cards = nvidia or any(_is_gpu(root, node.name) for node in root.glob("dev/dri/renderD*"))
     usable = {

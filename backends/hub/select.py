@@ -10,7 +10,8 @@ from backends.gguf.purpose import QUANTISATION
 from backends.gguf.shards import model_stem, shard_names
 
 DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
-_COMPANIONS = ("mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-")
+DRAFT_PREFIXES = ("mtp-", "dflash-", "eagle3-", "dspark-")
+_COMPANIONS = ("mmproj", "imatrix", *DRAFT_PREFIXES)
 _NOT_OF_THE_NAME = re.compile(
     r"mmproj|^(?:mtp|dspark|dflash|eagle3)-|\b(?:model|ud|i1|imat|imatrix)\b"
 )
@@ -89,7 +90,7 @@ def _models(files: Sequence[str]) -> list[str]:
 
 def _sibling(files: Sequence[str], model: str, word: str, quant: str = "") -> str | None:
     """The file with `word` in the nearest folder at or above the model, of `quant` or the
-    nearest precision. One that is named after another of the models is left to that.
+    nearest precision. A file that is named after another model is not chosen.
     """
     folders = list(PurePosixPath(model).parents) or [PurePosixPath()]
     bits = _bits(quant or model)

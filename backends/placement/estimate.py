@@ -59,6 +59,11 @@ class Footprint:
     experts: float = 0
     """The share of the weights that belongs to experts."""
 
+    @property
+    def total(self) -> int:
+        """The bytes that the model takes on the CPU, without the process's own."""
+        return self.weights + self.cache + self.compute + self.projector + self.draft
+
 
 def number(options: Mapping[str, str], name: str, default: int = 0) -> int:
     text = options.get(name, "")

@@ -55,14 +55,13 @@ def spread(
     memory: Mapping[str, Memory],
 ) -> dict[str, int]:
     """Bytes by memory pool for a load with nothing else in its way, before `with_shared`."""
-    whole = size.weights + size.cache + size.compute + size.projector + size.draft
     offloaded = _offloaded(size, options, size.weights, size.cache) + size.compute
     if options.get("mmproj-offload") != "false":
         offloaded += size.projector
     if options.get("n-gpu-layers-draft") != "0" and options.get("device-draft") != "none":
         offloaded += size.draft
     margin = number(options, "fit-target", _FIT_MARGIN_MIB) * MIB if spills(options) else 0
-    needs = Counter({HOST: PROCESS + whole})
+    needs = Counter({HOST: PROCESS + size.total})
     for memory_pool, share in shares(devices, options).items():
         if memory_pool == HOST:
             continue

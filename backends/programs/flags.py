@@ -101,19 +101,30 @@ def binary_flags(binary: str) -> Flags:
 
 @cache
 def _ask(path: str, _mtime: int, _size: int) -> Flags | str:
-    try:
-        done = subprocess.run(
-            [path, "--help"], capture_output=True, stdin=subprocess.DEVNULL, timeout=HELP_TIMEOUT
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        # Raised, not returned, so that a passing fault is not cached.
-        raise BackendError(f"could not run {path} --help: {error}") from error
-    flags = Flags(_canonical(flag) for flag in parse_help(done.stdout.decode(errors="replace")))
+    """The flags, or why there are none. A failure to run is raised, so that it is not cached."""
+    done = run_help(path)
+    flags = Flags(_canonical(flag) for flag in parse_help(done.stdout))
     if "model" in flags:
         return flags
-    said = done.stderr.decode(errors="replace").strip().splitlines()
-    cause = said[-1] if said else f"exit status {done.returncode}"
+    lines = done.stderr.strip().splitlines()
+    cause = lines[-1] if lines else f"exit status {done.returncode}"
     return f"{path} --help lists no --model flag ({cause}); give the path of a working llama-server"
+
+
+def run_help(binary: str, *words: str) -> subprocess.CompletedProcess[str]:
+    """LLAMA_ARG_ variables are withheld, since one with a bad value would stop the program."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
+    try:
+        return subprocess.run(
+            [binary, "--help", *words],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=HELP_TIMEOUT,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise BackendError(f"could not run {binary} --help: {error}") from error
 
 
 def parse_help(text: str) -> Iterator[Flag]:

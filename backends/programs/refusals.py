@@ -6,21 +6,12 @@ llama-server reads its whole command line before it acts on `--help`, and stops 
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Callable, Mapping
 
-from backends.errors import BackendError
-from backends.programs.flags import (
-    HELP_TIMEOUT,
-    SECRET,
-    Flags,
-    arguments,
-    binary_flags,
-    known_flags,
-)
+from backends.programs.flags import SECRET, Flags, arguments, binary_flags, known_flags, run_help
 
-# Reading a flag for a download or a remote device reaches out at once. The devices that exist
-# depend on the worker's own variables, and the last two name files.
+# Only a load judges these. llama-server connects as soon as it reads a download or `rpc` flag,
+# the devices depend on the worker's own variables, and the last two patterns name files.
 _NOT_ASKED = re.compile(
     r"hf-.*|.*-url|docker-repo|rpc|.*device.*|override-tensor.*|.*-scaled|model-vocoder"
 )
@@ -50,7 +41,7 @@ def refused_values(
 
 
 def _can_be_asked(name: str, value: str) -> bool:
-    """Reading a path may create or empty the file, and a flag that we do not know may be a path."""
+    """llama-server may create or empty a file that a flag names, as an unknown flag may do."""
     flag = known_flags().get(name)
     if not flag or flag.kind in ("switch", "path", "paths"):
         return False
@@ -62,24 +53,13 @@ def _refusal(binary: str, flags: Flags, options: Mapping[str, str]) -> str | Non
     if "chat-template" in options:
         # With Jinja on, a misspelled name is taken as a template, and becomes the whole prompt.
         options = {**options, "jinja": "false"}
-    env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
-    try:
-        done = subprocess.run(
-            [binary, "--help", *arguments(options, flags)],
-            capture_output=True,
-            stdin=subprocess.DEVNULL,
-            env=env,
-            timeout=HELP_TIMEOUT,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise BackendError(f"could not run {binary} --help: {error}") from error
-    said = done.stderr.decode(errors="replace")
-    if not done.returncode or not (refusal := _REFUSAL.search(said)):
+    done = run_help(binary, *arguments(options, flags))
+    if not done.returncode or not (refusal := _REFUSAL.search(done.stderr)):
         return None
     reason = (refusal[1] or refusal[2]).strip()
     if re.fullmatch(r"sto[a-z]{1,3}(: .*)?", reason):  # The C++ function that could not read it.
         return "it is no number, or is out of range"
     flag = flags.get(next(iter(options)))
-    if choices := _CHOICES.search(said):
+    if choices := _CHOICES.search(done.stderr):
         return f"{reason} ({choices[0].strip()})"
     return f"{reason} (it takes {flag.hint})" if flag and re.search("[,|]", flag.hint) else reason

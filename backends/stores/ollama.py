@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from backends.errors import BackendError
-from backends.gguf.header import mapped, read_first_values
+from backends.gguf.header import read_first_values
 from backends.gguf.info import read_summary
-from backends.gguf.purpose import own_value, purpose_of
+from backends.gguf.purpose import architecture_value, purpose_of
 from backends.stores.found import Findings, Found, Skipped
 from backends.stores.go_template import BARE_PROMPT, as_jinja, has_words_of_its_own
 
@@ -72,8 +72,10 @@ def _model(root: Path, manifest: Path) -> Found:
     keys = {key: str(blobs[kind]) for kind, key in _FILES.items() if kind in blobs}
     if adapters:
         keys["lora"] = ",".join(map(str, adapters))
-    if fault := _fault(blobs) or next(filter(None, map(_adapter_fault, adapters)), None):
-        return Found(f"{name}:{tag}", OLLAMA, keys, fault=fault)
+    try:
+        _require_loadable(blobs, adapters)
+    except BackendError as error:
+        return Found(f"{name}:{tag}", OLLAMA, keys, fault=str(error))
     if "params" in blobs:
         keys |= _settings(json.loads(blobs["params"].read_bytes()))
     try:
@@ -105,7 +107,7 @@ def _renderer(root: Path, manifest: dict[str, Any]) -> str:
 
 
 def _template(blobs: dict[str, Path], renderer: str) -> dict[str, str]:
-    """No key if the GGUF's own template serves. Raises BackendError if none does."""
+    """The `chat-template` key, if one is needed. Raises BackendError if no template is usable."""
     model = str(blobs["model"])
     info = read_summary(model)
     layer = blobs.get("template") or blobs.get("prompt")
@@ -127,30 +129,28 @@ def _template(blobs: dict[str, Path], renderer: str) -> dict[str, str]:
     )
 
 
-def _adapter_fault(adapter: Path) -> str | None:
-    try:
-        with mapped(str(adapter)) as data:
-            read_first_values(data)
-    except OSError as error:
-        return f"its adapter cannot be read: {error.strerror}"
-    except ValueError as error:
-        return f"its adapter is no usable GGUF: {error}"
-    return None
-
-
-def _fault(blobs: dict[str, Path]) -> str | None:
+def _require_loadable(blobs: dict[str, Path], adapters: list[Path]) -> None:
+    """Raises BackendError with the reason why llama.cpp cannot load the model."""
     if "model" not in blobs:
         kind = "is not in GGUF format" if "tensor" in blobs else "runs in Ollama's cloud"
-        return f"it {kind}; {_INSTEAD}"
-    try:
-        with mapped(str(blobs["model"])) as data:
-            metadata = read_first_values(data)
-    except OSError as error:
-        return f"its blob cannot be read: {error.strerror}"
-    except ValueError as error:
-        return f"its blob is no usable GGUF: {error}"
+        raise BackendError(f"it {kind}; {_INSTEAD}")
+    metadata = _metadata(blobs["model"], "blob")
     if (architecture := metadata.get("general.architecture")) in _OWN_ARCHITECTURES:
-        return f"only Ollama's own engine knows the architecture {architecture}; {_INSTEAD}"
-    if own_value(metadata, "vision.block_count"):
-        return f"its vision tensors are inside the model, which only Ollama reads; {_INSTEAD}"
-    return None
+        raise BackendError(
+            f"only Ollama's own engine knows the architecture {architecture}; {_INSTEAD}"
+        )
+    if architecture_value(metadata, "vision.block_count"):
+        raise BackendError(
+            f"its vision tensors are inside the model, which only Ollama reads; {_INSTEAD}"
+        )
+    for adapter in adapters:
+        _metadata(adapter, "adapter")
+
+
+def _metadata(file: Path, role: str) -> dict[str, Any]:
+    try:
+        return read_first_values(str(file))
+    except OSError as error:
+        raise BackendError(f"its {role} cannot be read: {error.strerror}") from error
+    except ValueError as error:
+        raise BackendError(f"its {role} is no usable GGUF: {error}") from error

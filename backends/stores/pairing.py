@@ -7,18 +7,17 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from backends.gguf.header import mapped, read_first_values
+from backends.gguf.header import read_first_values
 from backends.gguf.purpose import QUANTISATION
 from backends.gguf.shards import model_stem, shard_names
-from backends.hub.select import core_name
+from backends.hub.select import DRAFT_PREFIXES, core_name
 from backends.stores.found import Skipped
 
 MAX_DEPTH = 8
-_DRAFTS = ("mtp-", "dspark-", "dflash-", "eagle3-")
 
 
 class Takes(Enum):
-    """Which companions a model takes when none bears its name."""
+    """Which projectors and drafts a model gets when none is named after it."""
 
     NONE = auto()
     GENERIC = auto()
@@ -41,7 +40,7 @@ def stem_of(file: Path) -> str:
 
 
 def folders_under(root: Path, skipped: list[Skipped]) -> Iterator[tuple[Path, list[Path]]]:
-    """Each folder that has GGUFs, with those. Links are followed, to each folder once.
+    """Each folder that has GGUFs, and its GGUFs. A link is followed unless it leads in a circle.
 
     A hidden folder counts only directly in `root`, and the folders within it never do.
     """
@@ -110,16 +109,16 @@ def _out_of_reach(file: Path) -> str | None:
 def _is_a_model(file: Path) -> bool:
     if QUANTISATION.search(file.name):
         return True
-    with suppress(OSError, ValueError), mapped(str(file)) as data:
-        return "general.architecture" in read_first_values(data)
+    with suppress(OSError, ValueError):
+        return "general.architecture" in read_first_values(str(file))
     return False
 
 
 def _fitting(model: Path, companions: list[Path], takes: Takes) -> list[Path]:
-    """The best first."""
-    fitting = [each for each in companions if _core(each) == _core(model)]
+    """The projectors or drafts that could go with the model, the best match first."""
+    fitting = [each for each in companions if core_name(each.name) == core_name(model.name)]
     if takes is not Takes.NONE:
-        fitting += [each for each in companions if not _core(each)]
+        fitting += [each for each in companions if not core_name(each.name)]
     if takes is Takes.ANY:
         fitting += companions
     return fitting
@@ -130,7 +129,7 @@ def in_a_repository(files: Sequence[Path]) -> Takes:
 
 
 def first_companions(files: Sequence[Path]) -> dict[str, str]:
-    """The first of each kind, whatever it is called."""
+    """The first projector and the first draft, whatever they are called."""
     companions = [file for file in files if _role(file) != "model" and os.path.exists(file)]
     # llama-server's router knows no EAGLE-3 file, and would take the other.
     companions.sort(key=lambda file: file.name.startswith("eagle3-"))
@@ -138,14 +137,10 @@ def first_companions(files: Sequence[Path]) -> dict[str, str]:
 
 
 def are_one_model(files: Sequence[Path]) -> bool:
-    return len({_core(file) for file in files if _role(file) == "model"}) == 1
+    return len({core_name(file.name) for file in files if _role(file) == "model"}) == 1
 
 
 def _role(file: Path) -> str:
     if "mmproj" in file.name.lower():
         return "mmproj"
-    return "model-draft" if file.name.startswith(_DRAFTS) else "model"
-
-
-def _core(file: Path) -> str:
-    return core_name(file.name)
+    return "model-draft" if file.name.startswith(DRAFT_PREFIXES) else "model"

@@ -85,8 +85,7 @@ def _add_header(item: Item, preset: Preset, options: dict[str, str], memory: int
     item["family"] = info.metadata.get("general.architecture") if dialect == FORWARD else dialect
     item["purpose"] = purpose_of(options["model"])
     item["context"] = item["context"] or size.context
-    needs = PROCESS + size.weights + size.cache + size.compute + size.projector + size.draft
-    item["fits"] = needs <= memory
+    item["fits"] = PROCESS + size.total <= memory
     for file in gguf_paths(options):
         require_whole(file, wait=False)
     if "tokenizer.ggml.model" not in info.metadata:
