@@ -14,10 +14,10 @@ from backends.workers.files import ModelFiles
 from backends.workers.identify import Server, StillLoading
 from backends.workers.launching import (
     SILENT_LOAD_SECONDS,
+    error_lines,
     free_port,
     inherited_variables,
     is_taken,
-    telling_lines,
 )
 from backends.workers.log import Log
 from backends.workers.process import Process
@@ -74,7 +74,7 @@ class CommandWorker(AttachedWorker):
                 if time.monotonic() - self._process.last_output > SILENT_LOAD_SECONDS:
                     raise BackendError(
                         f"it has been silent for {SILENT_LOAD_SECONDS} s, and at {self._url} "
-                        f"{waiting}:\n{telling_lines(self.log)}"
+                        f"{waiting}:\n{error_lines(self.log)}"
                     ) from None
             await asyncio.sleep(min(0.02 + (time.monotonic() - began) / 30, 0.25))
         advice = "\n`cmd` must stay in the foreground." if self._process.exit_status == 0 else ""
@@ -82,7 +82,7 @@ class CommandWorker(AttachedWorker):
 
     async def lost(self) -> str:
         name = os.path.basename(self.spec.command[0])
-        return f"{name} {await self._process.ended()}:\n{telling_lines(self.log)}"
+        return f"{name} {await self._process.ended()}:\n{error_lines(self.log)}"
 
     async def crashed(self) -> bool:
         return await self._process.crashed()
@@ -115,4 +115,4 @@ class CommandWorker(AttachedWorker):
         finally:
             await stopper.stop(0)
         if stopper.exit_status:
-            logger.warning("cmd-stop of %s %s: %s", self.spec.id, how, telling_lines(stopper.log))
+            logger.warning("cmd-stop of %s %s: %s", self.spec.id, how, error_lines(stopper.log))

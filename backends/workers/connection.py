@@ -10,7 +10,7 @@ is used twice.
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from typing import Any
 from urllib.parse import urlencode
 
@@ -23,10 +23,12 @@ from backends.transport import Transport, system_certificates
 
 Json = dict[str, Any]
 CONNECT_SECONDS = 10
-CROWD = 8
-GATHER_SECONDS = 0.025
-"""In a crowd, each answer is read only this often. Waking for a token costs more than parsing."""
-_DATA = (b"data: {", b"data:{")
+MANY_STREAMS = 8
+BATCH_SECONDS = 0.025
+"""With MANY_STREAMS open, each is read this often, since waking for a token costs more than
+parsing it.
+"""
+_EVENT_PREFIXES = (b"data: {", b"data:{")
 _STOPPED = "the worker has stopped"
 _SILENT = "the worker fell silent"
 _NOT_CONNECTED = (
@@ -38,12 +40,12 @@ _NOT_CONNECTED = (
 
 
 class Connection:
-    """Owns the requests that are open to one worker."""
+    """Sends requests to one worker, and keeps the open ones so that `close` can end them."""
 
     is_watched = True
-    """Whether it is probed while nothing has gone wrong."""
+    """Whether the server gets regular health probes, and not only one after a fault."""
     may_charge = False
-    """Whether a request may have a price."""
+    """Whether the server may bill for a request, which is then never sent twice."""
 
     def __init__(
         self, url: str, api_key: str | None, stall_seconds: float, model: str = ""
@@ -70,7 +72,7 @@ class Connection:
         )
 
     async def close(self) -> None:
-        """Whoever is waiting for an answer, or reading one, gets WorkerLost."""
+        """End every open request. Its caller gets WorkerLost."""
         while self._calls:
             self._calls.pop().reschedule(0)
         for response in list(self._streams):
@@ -78,7 +80,7 @@ class Connection:
         await self._session.close()
 
     async def probe(self) -> None:
-        """Raises BackendError unless the server is well."""
+        """Raises BackendError unless the server is healthy."""
         await self.call("/health")
 
     async def call(self, path: str, body: Json | None = None) -> Any:
@@ -86,72 +88,78 @@ class Connection:
         try:
             return msgspec.json.decode(await self.call_for_bytes(path, body))
         except msgspec.DecodeError as error:
-            raise _lost(error) from error
+            raise _as_worker_lost(error) from error
 
     async def call_for_bytes(self, path: str, body: Json | None = None) -> bytes:
-        """As `call`, for an answer that is only passed on."""
-        try:
-            async with self._until_closed(), _sent(self._json_request(path, body)) as response:
-                await response.aread()
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            raise _lost(error) from error
+        """Like `call`, but the answer is not decoded."""
+        method, content = ("GET", None) if body is None else ("POST", self._encoded(body))
+        async with self._send(method, path, self._headers, content) as response:
+            await response.aread()
         if response.status_code != 200:
-            raise _refusal(response.status_code, response.content, response.headers)
+            raise _error_from_answer(response.status_code, response.content, response.headers)
         return response.content
 
-    @asynccontextmanager
-    async def exchange(
+    def exchange(
         self, method: str, path: str, headers: Mapping[str, str], content: bytes
-    ) -> AsyncIterator[httpx.Response]:
-        """Any request, as it is. Its answer may have any status, and has yet to be read."""
+    ) -> AbstractAsyncContextManager[httpx.Response]:
+        """Pass a client's request on. The caller checks the status and reads the body."""
         own = {name: value for name, value in self._headers.items() if name != "Content-Type"}
-        try:
-            request = self._request(method, path, {**headers, **own}, content)
-            async with self._until_closed(), _sent(request) as response:
-                yield response
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            raise _lost(error) from error
+        return self._send(method, path, {**headers, **own}, content)
 
     async def stream(self, path: str, body: Json) -> AsyncGenerator[list[bytes], None]:
-        """The JSON payloads of an answer, in one list for each read.
+        """POST, and yield the JSON of the server-sent events, as one list for each network read.
 
-        An unstreamed answer is one payload.
+        If the server does not stream, its whole answer is the only item.
         """
         try:
             async with self._open_stream(path, body) as response:
                 if response.content_type != "text/event-stream":
                     yield [await response.read()]
                     return
-                unended: list[bytes] = []
-                last_heard = time.monotonic()
+                partial_line: list[bytes] = []
+                last_event = time.monotonic()
                 while data := await response.content.readany():
-                    unended.append(data)
+                    partial_line.append(data)
                     if b"\n" in data:
-                        *lines, rest = b"".join(unended).split(b"\n")
-                        unended = [rest] if rest else []
-                        if payloads := [
-                            line[5:].lstrip() for line in lines if line.startswith(_DATA)
-                        ]:
+                        *lines, rest = b"".join(partial_line).split(b"\n")
+                        partial_line = [rest] if rest else []
+                        events = (line for line in lines if line.startswith(_EVENT_PREFIXES))
+                        if payloads := [line.removeprefix(b"data:").lstrip() for line in events]:
                             yield payloads
-                            last_heard = time.monotonic()
-                        elif time.monotonic() - last_heard > self._stall_seconds:
-                            raise WorkerStalled(_SILENT)  # Newer builds ping while they hang.
-                    if len(self._streams) >= CROWD:
-                        await _let_tokens_gather(response)
+                            last_event = time.monotonic()
+                        elif time.monotonic() - last_event > self._stall_seconds:
+                            # A hung llama-server still sends pings, so no read times out.
+                            raise WorkerStalled(_SILENT)
+                    if len(self._streams) >= MANY_STREAMS:
+                        await _pause_reading(response)
         except (aiohttp.ClientError, OSError) as error:
-            raise _lost(error) from error
+            raise _as_worker_lost(error) from error
 
     def _address(self, path: str) -> str:
-        joint = "&" if "?" in path else "?"
-        return f"{self._url}{path}{joint}{self._query}" if self._query else self._url + path
+        separator = "&" if "?" in path else "?"
+        return f"{self._url}{path}{separator}{self._query}" if self._query else self._url + path
 
     def _encoded(self, body: Json) -> bytes:
         return msgspec.json.encode(body | {"model": self.model} if self.model else body)
 
-    def _json_request(self, path: str, body: Json | None) -> httpx.Request:
-        if body is None:
-            return self._request("GET", path, self._headers, None)
-        return self._request("POST", path, self._headers, self._encoded(body))
+    @asynccontextmanager
+    async def _send(
+        self, method: str, path: str, headers: Mapping[str, str], content: bytes | None
+    ) -> AsyncIterator[httpx.Response]:
+        """Uses a transport and no client, so that no proxy, cookie or redirect applies.
+
+        Each call has its own transport, since a shared one scans all its connections every time.
+        """
+        try:
+            request = self._request(method, path, headers, content)
+            async with (
+                self._until_closed(),
+                Transport(verify=system_certificates()) as transport,
+                aclosing(await transport.handle_async_request(request)) as response,
+            ):
+                yield response
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            raise _as_worker_lost(error) from error
 
     def _request(
         self, method: str, path: str, headers: Mapping[str, str], content: bytes | None
@@ -170,7 +178,7 @@ class Connection:
 
     @asynccontextmanager
     async def _until_closed(self) -> AsyncIterator[None]:
-        """Give a call a deadline that only `close` sets."""
+        """Lets `close` interrupt a call, through a timeout that has no deadline until then."""
         if self._session.closed:
             raise WorkerUnreached(_STOPPED)
         try:
@@ -193,34 +201,24 @@ class Connection:
             self._streams.add(response)
             try:
                 if response.status != 200:
-                    raise _refusal(response.status, await response.read(), response.headers)
+                    raise _error_from_answer(
+                        response.status, await response.read(), response.headers
+                    )
                 yield response
             finally:
                 self._streams.remove(response)
 
 
-@asynccontextmanager
-async def _sent(request: httpx.Request) -> AsyncIterator[httpx.Response]:
-    """A bare transport knows no proxy, cookie or redirect.
-
-    Each call has its own, since a shared one walks all its connections for every request.
-    """
-    async with (
-        Transport(verify=system_certificates()) as transport,
-        aclosing(await transport.handle_async_request(request)) as response,
-    ):
-        yield response
-
-
-async def _let_tokens_gather(response: aiohttp.ClientResponse) -> None:
+async def _pause_reading(response: aiohttp.ClientResponse) -> None:
     if response.connection and (transport := response.connection.transport):
         transport.pause_reading()
-        await asyncio.sleep(GATHER_SECONDS)
+        await asyncio.sleep(BATCH_SECONDS)
         if not transport.is_closing():
             transport.resume_reading()
 
 
-def _refusal(status: int, body: bytes, headers: Mapping[str, str]) -> BackendError:
+def _error_from_answer(status: int, body: bytes, headers: Mapping[str, str]) -> BackendError:
+    """Servers put the message in different places. The result has llama-server's shape."""
     try:
         answer = msgspec.json.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -236,7 +234,7 @@ def _refusal(status: int, body: bytes, headers: Mapping[str, str]) -> BackendErr
     return worker_fault(status, error, headers.get("retry-after", ""))
 
 
-def _lost(error: Exception) -> WorkerLost:
+def _as_worker_lost(error: Exception) -> WorkerLost:
     if isinstance(error, aiohttp.SocketTimeoutError | httpx.ReadTimeout | httpx.WriteTimeout):
         return WorkerStalled(_SILENT)
     kind = WorkerUnreached if isinstance(error, _NOT_CONNECTED) else WorkerLost

@@ -1,4 +1,4 @@
-"""Settings that some builds of llama-server refuse, said in a way that they take."""
+"""Settings that some builds of llama-server refuse, translated into forms that they accept."""
 
 import math
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ _SPLIT_FLAGS = {
 def equivalent_fields(body: Mapping[str, Any], context_size: int) -> dict[str, Any]:
     """A request that means the same to every build.
 
-    A value with no equivalent is the worker's to judge.
+    A value that has no equivalent is left for the worker to accept or refuse.
     """
     fields = dict(body)
     for name in _WINDOWS:
@@ -66,7 +66,7 @@ def equivalent_options(options: Mapping[str, str], flags: Flags) -> dict[str, st
     kept: dict[str, str] = {}
     replacements: dict[str, str] = {}
     for name, value in options.items():
-        others = None if name in flags else _said_otherwise(name, options)
+        others = None if name in flags else _replacements_for(name, options)
         if others is not None and all(other in flags for other in others):
             replacements |= others
         else:
@@ -75,7 +75,7 @@ def equivalent_options(options: Mapping[str, str], flags: Flags) -> dict[str, st
 
 
 def _type_of_plain_draft(options: Mapping[str, str], flags: Flags) -> dict[str, str]:
-    """Newer builds recognise a draft made for one model, and load any other without using it."""
+    """Newer builds load an ordinary model as a draft, but use it only with this `spec-type`."""
     choices = flags.get("spec-type")
     if not options.get("model-draft") or not choices or "draft-simple" not in choices.hint:
         return {}
@@ -89,7 +89,7 @@ def _type_of_plain_draft(options: Mapping[str, str], flags: Flags) -> dict[str, 
     return {"spec-type": "draft-simple"}
 
 
-def _said_otherwise(name: str, options: Mapping[str, str]) -> dict[str, str] | None:
+def _replacements_for(name: str, options: Mapping[str, str]) -> dict[str, str] | None:
     if name in _LOAD_SWITCHES:
         return {"load-mode": _load_mode(options)}
     if name == "load-mode":

@@ -1,8 +1,8 @@
 """Notices when the files of a running worker change.
 
-A file's times change for many harmless reasons, such as `touch`, `chmod` or a new hard link, and a
-program that writes to it may put the old times back. So a change of its times only raises the
-question, and checksums of its content answer it.
+A file's timestamps change for many harmless reasons, such as `touch`, `chmod` or a new hard link,
+and a program that writes to a file may put its old modification time back. So a changed timestamp
+only triggers a comparison, and checksums of the content decide whether the file was overwritten.
 """
 
 import asyncio
@@ -15,7 +15,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from backends.errors import FilesChanged
+from backends.gguf.shards import shard_names
 from backends.gguf.whole import SETTLE_SECONDS, gguf_paths
+from backends.placement.measured import file_stamps
 from backends.threads import in_background
 
 BLOCK_BYTES = 4 << 20
@@ -51,33 +53,34 @@ class Stamp(NamedTuple):
 
 
 _known_checksums: dict[str, tuple[Stamp, list[int]]] = {}
-"""By path, so that a model which is swapped in again is not read again."""
+"""Each file's checksums by its path, so that a model which is loaded again is not read again."""
 
 
 class WatchedFile:
-    """Owns one open file, which stays the worker's own whatever happens to its name."""
+    """Keeps a file open, so that it sees the worker's bytes even after a rename or a deletion."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.is_overwritten = False
         self._file = open(path, "rb", buffering=0)  # noqa: SIM115
         self._opened = os.fstat(self._file.fileno())
-        self._trusted = Stamp.of(self._opened)
+        self._verified = Stamp.of(self._opened)
+        """The stamp at which the content was last known to be what the worker loaded."""
         self._checksums: list[int] | None = None
         self._reading = threading.Lock()
 
     @property
-    def is_in_doubt(self) -> bool:
+    def needs_comparing(self) -> bool:
         if self.is_overwritten or self._file.closed:
             return False
         try:
-            return self._stamp() != self._trusted
+            return self._stamp() != self._verified
         except (OSError, ValueError):
             return True
 
     @property
     def is_replaced(self) -> bool:
-        """A file that is gone does not count: the worker still has it, and could not reload."""
+        """Whether the path now names another file. A deletion is ignored: a reload would fail."""
         try:
             return not os.path.samestat(os.stat(self.path), self._opened)
         except OSError:
@@ -87,22 +90,22 @@ class WatchedFile:
         """Take the checksums that `compare` needs. It blocks."""
         with self._reading, suppress(OSError, ValueError):
             stamp, checksums = _known_checksums.get(self.path, (None, []))
-            if stamp != self._trusted:
+            if stamp != self._verified:
                 checksums = []
                 for checksum in self._read():
                     now = self._stamp()
-                    if (now.size, now.modified) != (self._trusted.size, self._trusted.modified):
-                        return  # What the worker has loaded can no longer be known.
+                    if (now.size, now.modified) != (self._verified.size, self._verified.modified):
+                        return  # It was written meanwhile, so the checksums would be wrong.
                     checksums.append(checksum)
-                _known_checksums[self.path] = (self._trusted, checksums)
+                _known_checksums[self.path] = (self._verified, checksums)
             self._checksums = checksums
 
     def compare(self) -> None:
-        """Find out whether the content is still the one that was loaded. It blocks."""
+        """Set `is_overwritten` by comparing the content with the checksums. It blocks."""
         if self._checksums is None:
             self.record()
         with self._reading:
-            if not self.is_in_doubt:
+            if not self.needs_comparing:
                 return
             try:
                 self.is_overwritten = not self._is_same()
@@ -114,18 +117,18 @@ class WatchedFile:
 
     def _is_same(self) -> bool:
         stamp, began = self._stamp(), time.time()
-        if self._checksums is None or stamp.size != self._trusted.size:
+        if self._checksums is None or stamp.size != self._verified.size:
             return False
         if any(new != old for new, old in zip(self._read(), self._checksums, strict=True)):
             return False
-        # A write sets the time before its bytes land, so a fresh change is compared again later.
+        # A write updates the timestamp before the content, so a recent change is compared again.
         if not 0 <= began - stamp.changed / 1e9 < SETTLE_SECONDS:
-            self._trusted = stamp
+            self._verified = stamp
             _known_checksums[self.path] = (stamp, self._checksums)
         return True
 
     def _read(self) -> Iterator[int]:
-        for offset in range(0, self._trusted.size, BLOCK_BYTES):
+        for offset in range(0, self._verified.size, BLOCK_BYTES):
             yield zlib.crc32(os.pread(self._file.fileno(), BLOCK_BYTES, offset))
 
     def _stamp(self) -> Stamp:
@@ -133,7 +136,7 @@ class WatchedFile:
 
 
 class ModelFiles:
-    """Owns the watch on one worker's files, from `open` to `close`."""
+    """Watches one worker's files, from `open` to `close`."""
 
     def __init__(self, mapped: Iterable[str] = (), copied: Iterable[str] = ()) -> None:
         self._mapped_paths = list(mapped)
@@ -150,12 +153,7 @@ class ModelFiles:
     def of_command(cls, words: Iterable[str]) -> "ModelFiles":
         """The GGUFs that a command line names. Its program may have mapped any of them."""
         named = (word.partition("=")[2] if word.startswith("-") else word for word in words)
-        return cls(
-            shard
-            for path in named
-            if path.endswith(".gguf")
-            for shard in gguf_paths({"model": path})
-        )
+        return cls(shard for path in named if path.endswith(".gguf") for shard in shard_names(path))
 
     async def open(self) -> None:
         """Call it before the worker loads. The checksums are taken meanwhile, in the background."""
@@ -167,12 +165,10 @@ class ModelFiles:
     async def check(self) -> None:
         """Raises FilesChanged if the worker sees other bytes than those that it loaded.
 
-        Whatever the worker had sent before a check that passes is sound.
+        If a check passes, all that the worker has sent so far came from the right weights.
         """
         for file in self._mapped:
-            if file.is_in_doubt:
-                await in_background(file.compare)
-            if file.is_overwritten:
+            if await _is_overwritten(file):
                 raise FilesChanged(f"{os.path.basename(file.path)} was written over while in use")
 
     async def are_outdated(self) -> bool:
@@ -180,18 +176,18 @@ class ModelFiles:
         if any(file.is_replaced for file in self._files):
             return True
         for file in self._files:
-            if file.is_in_doubt:
-                await in_background(file.compare)
-        return any(file.is_overwritten for file in self._files)
+            if await _is_overwritten(file):
+                return True
+        return False
 
     async def settle(self) -> None:
-        """Wait until nothing writes to them any more."""
+        """Wait until nothing writes to the files any more."""
         seen = None
-        while seen != (seen := [_size_and_time(path) for path in self._paths]):
+        while seen != (seen := file_stamps(self._paths)):
             await asyncio.sleep(SETTLE_SECONDS)
 
     async def close(self) -> None:
-        """Closing a deleted file frees its space, which takes a while."""
+        """Uses a thread, since closing a deleted file frees its space, which takes a while."""
         for file in self._files:
             await in_background(file.close)
 
@@ -207,9 +203,7 @@ class ModelFiles:
             file.record()
 
 
-def _size_and_time(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
+async def _is_overwritten(file: WatchedFile) -> bool:
+    if file.needs_comparing:
+        await in_background(file.compare)
+    return file.is_overwritten

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 # Variables that are ours, or that would make the worker a router or move it off the
 # address we give it.
 WITHHELD_VARIABLES = re.compile(r"LLAMA_GATEWAY_|LLAMA_ARG_(HOST|PORT|API_|MODELS_|SSL_)")
-TROUBLE = re.compile(
+ERROR_WORDS = re.compile(
     r"error|fail|invalid|unknown|unable|cannot|out of memory|assert|exception", re.IGNORECASE
 )
 SILENT_LOAD_SECONDS = 600
@@ -33,6 +33,7 @@ def is_taken(port: int) -> bool:
     return False
 
 
-def telling_lines(log: Iterable[str]) -> str:
+def error_lines(log: Iterable[str]) -> str:
+    """The last lines that mention an error, or else simply the last lines."""
     lines = list(log)[-60:]
-    return "\n".join([line for line in lines if TROUBLE.search(line)][-8:] or lines[-5:])
+    return "\n".join([line for line in lines if ERROR_WORDS.search(line)][-8:] or lines[-5:])

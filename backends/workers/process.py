@@ -23,7 +23,8 @@ _ENDED_FROM_OUTSIDE = {0, *(-kill for kill in _KILLS), *(128 + kill for kill in 
 
 # The shell blocks on a pipe that only we hold. However we end, SIGKILL included, the pipe closes
 # and the shell kills the child's whole process group, which covers wrapper scripts too.
-# Unless we first send a line, it runs its arguments, which end what is no child of ours.
+# If the pipe closes before we have sent a line, we have died. The shell then first runs its
+# arguments, which stop what is outside the group, such as a container.
 WATCHDOG = 'read _ || "$@"; kill -KILL -$0'
 
 
@@ -75,8 +76,8 @@ class Process:
         return self._child.returncode
 
     def listens_on(self, port: int) -> bool:
-        """Whether it or a child of its holds the port. This blocks."""
-        for member in self._family():
+        """Whether the process or one of its children listens on the port. This blocks."""
+        for member in self._process_tree():
             with contextlib.suppress(psutil.Error):
                 sockets = member.net_connections("tcp4")
                 if any(
@@ -87,22 +88,22 @@ class Process:
         return False
 
     def cpu_seconds(self) -> float:
-        """What it and its children have used. This blocks."""
+        """The CPU time of the process and its children. This blocks."""
         total = 0.0
-        for member in self._family():
+        for member in self._process_tree():
             with contextlib.suppress(psutil.Error):
                 times = member.cpu_times()
                 total += times.user + times.system
         return total
 
-    def _family(self) -> Iterator[psutil.Process]:
+    def _process_tree(self) -> Iterator[psutil.Process]:
         with contextlib.suppress(psutil.Error):
             parent = psutil.Process(self.pid)
             yield parent
             yield from parent.children(recursive=True)
 
     async def ended(self) -> str:
-        """Wait for the end, and say how it came."""
+        """Wait for the process to end, and return a phrase that says how."""
         status = await self._child.wait()
         await asyncio.wait([self._reader], timeout=1)
         if status < 0:
@@ -110,7 +111,7 @@ class Process:
         return f"exited with status {status}"
 
     async def crashed(self) -> bool:
-        """Its sockets close a moment before its end is known, so this waits a little."""
+        """Sockets close a moment before their process's exit is known, so this waits a little."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DYING_SECONDS):
                 return await self._child.wait() not in _ENDED_FROM_OUTSIDE

@@ -21,12 +21,12 @@ from backends.workers.connection import Connection
 from backends.workers.equivalents import equivalent_options
 from backends.workers.files import ModelFiles
 from backends.workers.launching import (
+    ERROR_WORDS,
     SILENT_LOAD_SECONDS,
-    TROUBLE,
+    error_lines,
     free_port,
     inherited_variables,
     is_taken,
-    telling_lines,
 )
 from backends.workers.log import Log
 from backends.workers.model_info import with_preset_template, with_workers_bos
@@ -39,11 +39,11 @@ from backends.workers.templates import RefusedTemplates
 from backends.workers.tuning import tuned_options
 from backends.workers.worker import Props
 
-TEMPLATE_TROUBLE = re.compile(r"chat template|--no-jinja", re.IGNORECASE)
+TEMPLATE_ERROR = re.compile(r"chat template|--no-jinja", re.IGNORECASE)
 PLAIN_TEMPLATE = ("--no-jinja", "--chat-template", "chatml")
 START_TRIES = 5
 QUICK_FAILURE_SECONDS = 5
-PORT_TROUBLE = re.compile(r"couldn't bind|address already in use", re.IGNORECASE)
+PORT_ERROR = re.compile(r"couldn't bind|address already in use", re.IGNORECASE)
 TOO_OLD = re.compile(
     r"unknown (model architecture|pre-tokenizer type|projector type)", re.IGNORECASE
 )
@@ -72,7 +72,7 @@ class StartedWorker:
         self.can_chat = True
         self._placement = placement
         self._log = log
-        # A preset with its own folder for slots manages them itself.
+        # A user who sets `slot-save-path` saves and restores slots without the gateway.
         self._store = None if "slot-save-path" in spec.options else store
         self._stall_seconds = stall_seconds
         self._refused_templates = refused_templates
@@ -98,7 +98,7 @@ class StartedWorker:
         size = (settings_from_variables(self._placement.env) | options).get("cache-ram", "")
         if self._store and await self._can_save(self._store, options, flags):
             store, own_cache = self._store, {"cache-ram": size}
-            # The gateway keeps states in the worker's place, so that no slot changes unseen.
+            # The worker's own cache would change slots without our knowing, so ours replaces it.
             options |= {"slot-save-path": str(store.folder), "cache-ram": "0"}
         options = await in_background(partial(equivalent_options, options, flags))
         argv = (binary, *arguments(options, flags))
@@ -131,7 +131,7 @@ class StartedWorker:
         try:
             await self._launch(argv)
         except BackendError as error:
-            if not TEMPLATE_TROUBLE.search(str(error)):
+            if not TEMPLATE_ERROR.search(str(error)):
                 raise
             await self.stop()
             self._refused_templates.add(binary, options)
@@ -153,8 +153,8 @@ class StartedWorker:
             if await self._loads(process, port):
                 return
             cause = await self.lost()
-            lost_its_port = any(map(PORT_TROUBLE.search, process.log)) or is_taken(port)
-            if not lost_its_port and not _lost_its_last_words(process, began):
+            port_was_taken = any(map(PORT_ERROR.search, process.log)) or is_taken(port)
+            if not port_was_taken and not _may_have_lost_its_log(process, began):
                 break
             await self.stop(force=True)
         if any(map(TOO_OLD.search, process.log)):
@@ -163,11 +163,11 @@ class StartedWorker:
         raise BackendError(cause)
 
     async def _loads(self, process: Process, port: int) -> bool:
-        """Wait until it is ready, or has ended.
+        """Wait until the server is ready and return True, or until it has ended.
 
         Nothing is sent to the port before it is known to be the worker's.
         """
-        began = last_sign = time.monotonic()
+        began = last_progress = time.monotonic()
         listening, cpu_seconds = False, 0.0
         while process.exit_status is None:
             if not listening:
@@ -179,16 +179,16 @@ class StartedWorker:
                     return True
                 except WorkerRefused as refusal:
                     if refusal.status == 503:  # "Loading model".
-                        last_sign = time.monotonic()
+                        last_progress = time.monotonic()
                 except (BackendError, TimeoutError):
                     pass
             elif (used := await in_background(process.cpu_seconds)) != cpu_seconds:
                 # It may download a `model-url` before it listens, and the Python
                 # engine loads first.
-                last_sign, cpu_seconds = time.monotonic(), used
-            if time.monotonic() - max(last_sign, process.last_output) > SILENT_LOAD_SECONDS:
+                last_progress, cpu_seconds = time.monotonic(), used
+            if time.monotonic() - max(last_progress, process.last_output) > SILENT_LOAD_SECONDS:
                 raise BackendError(
-                    f"it has been silent for {SILENT_LOAD_SECONDS} s:\n{telling_lines(process.log)}"
+                    f"it has been silent for {SILENT_LOAD_SECONDS} s:\n{error_lines(process.log)}"
                 )
             await asyncio.sleep(min(0.005 + (time.monotonic() - began) / 30, 0.25))
         return False
@@ -196,7 +196,7 @@ class StartedWorker:
     async def lost(self) -> str:
         assert self._process
         name = os.path.basename(self._placement.binary)
-        return f"{name} {await self._process.ended()}:\n{telling_lines(self._process.log)}"
+        return f"{name} {await self._process.ended()}:\n{error_lines(self._process.log)}"
 
     async def crashed(self) -> bool:
         return await self._last_process.crashed()
@@ -222,12 +222,12 @@ def _without_template(options: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _lost_its_last_words(process: Process, began: float) -> bool:
+def _may_have_lost_its_log(process: Process, began: float) -> bool:
     """llama-server logs from a thread that it does not wait for, so a busy machine may lose the
-    cause of a failure. One that came quickly is worth repeating to learn it.
+    cause of a failure. A start that failed quickly is repeated to learn the cause.
     """
     is_quick = time.monotonic() - began < QUICK_FAILURE_SECONDS
-    return is_quick and process.exit_status == 1 and not any(map(TROUBLE.search, process.log))
+    return is_quick and process.exit_status == 1 and not any(map(ERROR_WORDS.search, process.log))
 
 
 async def _listens(process: Process, port: int) -> bool:
@@ -237,7 +237,5 @@ async def _listens(process: Process, port: int) -> bool:
 
 
 def _announces(log: Iterable[str], port: int) -> bool:
-    """Behind a wrapper such as a container's, the listener is no child of ours, and only
-    the log tells.
-    """
+    """In a container, the listening process is not our child, so only the log shows the port."""
     return any(re.search(rf"listening on \S+:{port}\b", line) for line in log)

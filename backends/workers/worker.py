@@ -1,4 +1,4 @@
-"""What the gateway asks of any worker."""
+"""The interface through which the gateway starts, uses and stops any worker."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,17 +8,16 @@ from backends.errors import BackendError
 from backends.gguf.info import ModelInfo
 from backends.spec import WorkerSpec
 from backends.workers.connection import Connection
-from backends.workers.equivalents import equivalent_fields
 from backends.workers.files import ModelFiles
 from backends.workers.prompts.cache import PromptCache
 
 AUTOMATIC_SLOTS = 4
-"""Without `parallel`, llama-server has this many, and they share one cache."""
+"""Without `parallel`, llama-server has this many slots, and they share one KV cache."""
 
 
 @dataclass(frozen=True)
 class Props:
-    """What a running worker says about itself."""
+    """A running worker's answer to `/props`."""
 
     raw: dict[str, Any]
 
@@ -31,7 +30,7 @@ class Props:
 
     @property
     def context_size(self) -> int:
-        """Tokens for each slot."""
+        """The most tokens that one slot can hold."""
         return int(self.raw["default_generation_settings"].get("n_ctx") or 0)
 
     @property
@@ -43,63 +42,58 @@ class Props:
         return str(self.raw.get("media_marker") or "<__media__>")
 
     def shared_tokens(self, options: Mapping[str, str]) -> int:
-        """The size of the one cache that all slots draw on, or 0 if each has its own.
+        """The size of the KV cache that all slots share, or 0 if each slot has its own.
 
-        /props does not tell, so for an attached server with no options this is a guess.
+        /props does not say whether it is shared, so for an attached server whose preset does not
+        say either, four slots are taken to mean llama-server's default.
         """
         is_automatic = self.slots == AUTOMATIC_SLOTS and not options.get("parallel", "").isdecimal()
         if self.slots == 1 or not (is_automatic or options.get("kv-unified") == "true"):
             return 0
-        whole = options.get("ctx-size", "")
-        if "kv-unified-per-slot" in options and not whole:
-            return 0  # The cache is then sized for all slots.
-        return max(self.context_size, int(whole) if whole.isdecimal() else 0)
-
-    def fitted(self, body: dict[str, Any]) -> dict[str, Any]:
-        """A request for text, with the values that this worker might refuse replaced by
-        their equivalents.
-        """
-        return equivalent_fields(body, self.context_size)
+        total = options.get("ctx-size", "")
+        if "kv-unified-per-slot" in options and not total:
+            return 0  # The cache then has room for every slot to be full.
+        return max(self.context_size, int(total) if total.isdecimal() else 0)
 
 
 class Worker(Protocol):
-    """One life of a server that completes text: started once, stopped once."""
+    """One run of a server that completes text. A restart makes a new Worker."""
 
     spec: WorkerSpec
     options: Mapping[str, str]
-    """Those of the spec, with local files and our defaults."""
+    """The spec's flags, with repositories replaced by local files, and with our defaults."""
     connection: Connection
     props: Props
     info: ModelInfo
-    """With the template that the preset chooses."""
+    """The model's special tokens and chat template. A preset's template replaces the model's."""
     prompts: PromptCache | None
-    """None until it has started, and for a foreign server."""
+    """None until the worker has started, and for a foreign server."""
     files: ModelFiles
     shared_tokens: int
     """See `Props.shared_tokens`."""
     can_chat: bool
-    """Whether its own chat route knows the model's template."""
+    """Whether the server's own chat route can render the model's template."""
     is_foreign: bool
-    """It is no llama.cpp, and has only OpenAI's routes. Nothing is known of its model."""
+    """Whether the server is not llama.cpp. It then has only OpenAI's routes and no `info`."""
 
     @property
     def pid(self) -> int | None: ...
 
     @property
     def log(self) -> list[str]:
-        """What it has written in this life."""
+        """The lines that the process has logged since `start`."""
 
     async def start(self) -> None:
-        """Return when it can take requests, or raise BackendError with the cause.
+        """Return when the server can take requests, or raise BackendError with the cause.
 
-        It waits for as long as the server shows signs of life, so the caller may cancel it.
+        There is no time limit while the load makes progress, so the caller may cancel this.
         """
 
     async def lost(self) -> str:
-        """Wait until it is gone, and say why."""
+        """Wait until the process has ended, and return the cause."""
 
     async def crashed(self) -> bool:
-        """Once a request has lost it: whether it ended by its own fault, and not by a kill."""
+        """After a WorkerLost: whether the process died by itself and was not killed."""
 
     async def stop(self, force: bool = False) -> None:
         """Release everything. Safe after a failed or cancelled start."""

@@ -10,6 +10,7 @@ from weakref import WeakSet
 import msgspec
 
 from backends.errors import BackendError
+from backends.workers.equivalents import equivalent_fields
 from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
 from gateway.chat.events import ClientEvent, Event, Finish, Reply
@@ -108,7 +109,8 @@ class Choice:
             if capture:
                 capture.begin_step()
             await worker.files.check()
-            body = worker.props.fitted(await _body_of(step, sandbox, worker))
+            body = await _body_of(step, sandbox, worker)
+            body = equivalent_fields(body, worker.props.context_size)
             wants_reports = bool(body.get("return_progress"))
             if slot:
                 await slot.before_request(body)
