@@ -2,4 +2,5 @@
 
 It may import all of `backends` but `engine`. Start with `worker`, the protocol that the gateway
 sees, and then `started`. `connection` is the HTTP to one worker, and `prompts` is its prompt cache.
+The `foreign` modules adapt requests to OpenAI-compatible servers that are not llama.cpp.
 """

@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from gateway.presets.model import PresetError, Problem
+from gateway.presets.model import PresetError, Problem, Severity
 
 SHARED = "*"
 MAX_BYTES = 4 * 1024 * 1024
@@ -29,15 +29,13 @@ class Section:
     files: list[str] = field(default_factory=list)
     """The files that its keys have read, and those that they name and that are missing."""
 
-    def report(
-        self,
-        severity: Literal["error", "warning"],
-        message: str,
-        line: int | None,
-        kind: type[Problem] = Problem,
-    ) -> None:
-        model = None if self.name == SHARED else self.name
-        self.problems.append(kind(severity, message, self.file, line, model))
+    def problem(
+        self, severity: Severity, message: str, line: int | None, kind: type[Problem] = Problem
+    ) -> Problem:
+        return kind(severity, message, self.file, line, None if self.name == SHARED else self.name)
+
+    def report(self, severity: Severity, message: str, line: int | None) -> None:
+        self.problems.append(self.problem(severity, message, line))
 
 
 def read_text(path: Path) -> str:

@@ -7,12 +7,19 @@ from backends.programs.flags import known_flags
 from gateway.chat.request import REASONING_FORMATS
 from gateway.families.table import BY_NAME, FORWARD
 from gateway.presets import values as v
-from gateway.presets.json_values import MESSAGES_FILE, STOP_STRINGS
 
 Scope = Literal["option", "worker", "profile", "field", "kwarg", "preset", "router"]
 """Where a value goes: a worker's flags, a WorkerSpec field, a Profile field, a request field, a
 template kwarg, the loader itself, or the gateway's own settings."""
 Target = tuple[Scope, str]
+
+ALIASES: Target = ("preset", "aliases")
+ALL_KWARGS: Target = ("kwarg", "")
+API_KEY: Target = ("worker", "api_key")
+COMMAND: Target = ("worker", "command")
+EXTENDS: Target = ("preset", "extends")
+MODEL: Target = ("option", "model")
+URLS: Target = ("worker", "urls")
 
 
 @dataclass(frozen=True)
@@ -24,118 +31,68 @@ class Key:
     inherited: bool = True
 
 
+def _worker(name: str, type: v.Type, description: str, field: str = "") -> Key:
+    """A key that sets the WorkerSpec field of its own name, unless `field` names another."""
+    return Key(name, type, ("worker", field or name.replace("-", "_")), description)
+
+
+def _profile(name: str, type: v.Type, description: str, field: str = "") -> Key:
+    """A key that sets the Profile field of its own name, unless `field` names another."""
+    return Key(name, type, ("profile", field or name.replace("-", "_")), description)
+
+
+def _fields(type: v.Type, names: str) -> list[Key]:
+    """Keys that each set llama-server's request field of the same name."""
+    return [Key(name, type, ("field", name.replace("-", "_"))) for name in names.split()]
+
+
 OWN_KEYS = (
-    Key("url", v.URLS, ("worker", "urls"), "Running servers to attach to."),
-    Key("api-key", v.TEXT, ("worker", "api_key"), "The key sent to the servers at `url`."),
-    Key("remote-model", v.TEXT, ("worker", "remote_model"), "The model's name at that server."),
-    Key("cmd", v.COMMAND, ("worker", "command"), "The command line that starts the server."),
-    Key("cmd-stop", v.COMMAND, ("worker", "stop_command"), "The command line that ends it."),
-    Key("health-path", v.ROUTE, ("worker", "health_path"), "It answers 200 there once ready."),
-    Key("memory", v.SIZE, ("worker", "memory"), "The main memory that `cmd` takes."),
-    Key("gpu-memory", v.SIZE, ("worker", "gpu_memory"), "The GPU memory that `cmd` takes."),
-    Key("binary", v.PROGRAM, ("worker", "binary"), "The llama-server that runs this model."),
-    Key(
-        "load-on-startup",
-        v.BOOLEAN,
-        ("worker", "load_on_startup"),
-        "Start the worker with the gateway.",
+    _worker("url", v.URLS, "Running servers to attach to.", field="urls"),
+    _worker("api-key", v.TEXT, "The key sent to the servers at `url`."),
+    _worker("remote-model", v.TEXT, "The model's name at that server."),
+    _worker("cmd", v.COMMAND, "The command line that starts the server.", field="command"),
+    _worker("cmd-stop", v.COMMAND, "The command line that ends it.", field="stop_command"),
+    _worker("health-path", v.ROUTE, "It answers 200 there once ready."),
+    _worker("memory", v.SIZE, "The main memory that `cmd` takes."),
+    _worker("gpu-memory", v.SIZE, "The GPU memory that `cmd` takes."),
+    _worker("binary", v.PROGRAM, "The llama-server that runs this model."),
+    _worker("load-on-startup", v.BOOLEAN, "Start the worker with the gateway."),
+    _worker("stop-timeout", v.SECONDS, "Seconds a stopping worker gets before it is killed."),
+    _worker("backend", v.choice("auto", "cuda", "rocm", "vulkan", "cpu"), "Where the model runs."),
+    _worker("engine", v.choice("llama-server", "python"), "What runs the model."),
+    _worker("env", v.VARIABLES, "Variables for the worker, as NAME=value words."),
+    _worker("max-ctx-size", v.INTEGER, "A cap on the trained context.", field="max_context"),
+    _worker("replicas", v.whole_number_in(1, 64), "How many copies of the worker run."),
+    _worker("pin", v.BOOLEAN, "Never evict the worker."),
+    _worker("sleep-idle-seconds", v.NUMBER, "Unload the worker after this long unused."),
+    _profile("fallback", v.TEXT, "The model that answers when this one cannot."),
+    _profile("dialect", v.choice("auto", FORWARD, *BY_NAME), "The model's family, or `worker`."),
+    _profile("stream-arguments", v.BOOLEAN, "Send a call's arguments as they are written."),
+    _profile("fetch-media", v.BOOLEAN, "Fetch the images that clients give by URL."),
+    _profile(
+        "markers", v.choice("mask", "keep", "raw"), "How control tokens in text are made safe."
     ),
-    Key(
-        "stop-timeout",
-        v.SECONDS,
-        ("worker", "stop_timeout"),
-        "Seconds a stopping worker gets before it is killed.",
-    ),
-    Key(
-        "backend",
-        v.choice("auto", "cuda", "rocm", "vulkan", "cpu"),
-        ("worker", "backend"),
-        "Where the model runs.",
-    ),
-    Key("engine", v.choice("llama-server", "python"), ("worker", "engine"), "What runs the model."),
-    Key("env", v.VARIABLES, ("worker", "env"), "Variables for the worker, as NAME=value words."),
-    Key("max-ctx-size", v.INTEGER, ("worker", "max_context"), "A cap on the trained context."),
-    Key("replicas", v.COUNT, ("worker", "replicas"), "How many copies of the worker run."),
-    Key("pin", v.BOOLEAN, ("worker", "pin"), "Never evict the worker."),
-    Key(
-        "sleep-idle-seconds",
-        v.NUMBER,
-        ("worker", "sleep_idle_seconds"),
-        "Unload the worker after this long unused.",
-    ),
-    Key(
-        "fallback", v.TEXT, ("profile", "fallback"), "The model that answers when this one cannot."
-    ),
-    Key(
-        "dialect",
-        v.choice("auto", FORWARD, *BY_NAME),
-        ("profile", "dialect"),
-        "The model's family, or `worker`.",
-    ),
-    Key(
-        "stream-arguments",
-        v.BOOLEAN,
-        ("profile", "stream_arguments"),
-        "Send a call's arguments as they are written.",
-    ),
-    Key(
-        "fetch-media",
-        v.BOOLEAN,
-        ("profile", "fetch_media"),
-        "Fetch the images that clients give by URL.",
-    ),
-    Key(
-        "markers",
-        v.choice("mask", "keep", "raw"),
-        ("profile", "markers"),
-        "How control tokens in text are made safe.",
-    ),
-    Key(
-        "recover",
-        v.choice("on", "off", "sentences"),
-        ("profile", "recover"),
-        "Which early ends are continued.",
-    ),
-    Key(
-        "repair-history",
-        v.BOOLEAN,
-        ("profile", "repair_history"),
-        "Make histories fit the chat template.",
-    ),
-    Key(
-        "validate",
-        v.BOOLEAN,
-        ("profile", "validate"),
-        "Check replies against the client's schemas.",
-    ),
-    Key("stop-loops", v.BOOLEAN, ("profile", "stop_loops"), "End a reply that repeats itself."),
-    Key(
+    _profile("recover", v.choice("on", "off", "sentences"), "Which early ends are continued."),
+    _profile("repair-history", v.BOOLEAN, "Make histories fit the chat template."),
+    _profile("validate", v.BOOLEAN, "Check replies against the client's schemas."),
+    _profile("stop-loops", v.BOOLEAN, "End a reply that repeats itself."),
+    _profile(
         "read-ahead",
         v.BOOLEAN,
-        ("profile", "read_ahead"),
         "Process the start of a chat's next prompt while the worker is idle.",
     ),
-    Key(
-        "schema-in-prompt",
-        v.BOOLEAN,
-        ("profile", "schema_in_prompt"),
-        "Show the model the schema of its answer.",
-    ),
-    Key(
+    _profile("schema-in-prompt", v.BOOLEAN, "Show the model the schema of its answer."),
+    _profile(
         "system-prompt-file",
         v.TEXT_FILE,
-        ("profile", "system_prompt"),
         "The system prompt of a chat that begins with none.",
+        field="system_prompt",
     ),
-    Key("messages-file", MESSAGES_FILE, ("profile", "messages"), "Messages that begin every chat."),
+    _profile("messages-file", v.MESSAGES_FILE, "Messages that begin every chat.", field="messages"),
     Key(
-        "extends",
-        v.TEXT,
-        ("preset", "extends"),
-        "The section whose keys this one starts from.",
-        inherited=False,
+        "extends", v.TEXT, EXTENDS, "The section whose keys this one starts from.", inherited=False
     ),
-    Key("alias", v.NAMES, ("preset", "aliases"), "Other names for this model.", inherited=False),
+    Key("alias", v.NAMES, ALIASES, "Other names for this model.", inherited=False),
     Key(
         "display-name",
         v.TEXT,
@@ -144,30 +101,22 @@ OWN_KEYS = (
         inherited=False,
     ),
     Key("description", v.TEXT, ("profile", "description"), "A note for the list.", inherited=False),
-    Key("unlisted", v.BOOLEAN, ("profile", "unlisted"), "Leave it out of the lists of models."),
+    _profile("unlisted", v.BOOLEAN, "Leave it out of the lists of models."),
     Key("tags", v.NAMES, ("preset", "tags"), "Accepted; has no effect."),
     Key("dedup-cache-models", v.BOOLEAN, ("preset", "dedup"), "Accepted; has no effect."),
 )
 
 
-def _fields(type: v.Type, names: str) -> list[Key]:
-    return [Key(name, type, ("field", name.replace("-", "_"))) for name in names.split()]
-
-
-ALL_KWARGS: Target = ("kwarg", "")
-
 REQUEST_KEYS = (
-    Key("n-predict", v.LIMIT, ("profile", "max_tokens"), "The default limit on generated tokens."),
-    Key("reasoning", v.TOGGLE, ("profile", "thinking"), "Whether the model thinks."),
-    Key("reasoning-effort", v.EFFORT, ("profile", "effort"), "How hard the model thinks."),
-    Key(
-        "reasoning-budget", v.LIMIT, ("profile", "thinking_budget"), "The limit on thinking tokens."
-    ),
-    Key(
+    _profile("n-predict", v.LIMIT, "The default limit on generated tokens.", field="max_tokens"),
+    _profile("reasoning", v.TOGGLE, "Whether the model thinks.", field="thinking"),
+    _profile("reasoning-effort", v.EFFORT, "How hard the model thinks.", field="effort"),
+    _profile("reasoning-budget", v.LIMIT, "The limit on thinking tokens.", field="thinking_budget"),
+    _profile(
         "reasoning-budget-message",
         v.TEXT,
-        ("profile", "budget_message"),
         "Text that ends a thought at its budget.",
+        field="budget_message",
     ),
     Key(
         "chat-template-kwargs",
@@ -203,7 +152,7 @@ REQUEST_KEYS = (
     Key("keep", v.INTEGER, ("field", "n_keep")),
     Key("cache-reuse", v.INTEGER, ("field", "n_cache_reuse")),
     Key("reverse-prompt", v.STRINGS, ("field", "stop")),
-    Key("stop", STOP_STRINGS, ("field", "stop"), "Stop strings: one, or a JSON list."),
+    Key("stop", v.STOP_STRINGS, ("field", "stop"), "Stop strings: one, or a JSON list."),
     Key("grammar-file", v.TEXT_FILE, ("field", "grammar")),
     Key("json-schema-file", v.OBJECT_FILE, ("field", "json_schema")),
 )
@@ -227,7 +176,7 @@ _FORCEABLE = {
 
 
 def _forced(value: object) -> tuple[str, ...]:
-    """The names of the request's fields, from those of keys, flags or fields."""
+    """The fields that `force` names. Each may be written as its key, its flag or itself."""
     fields = []
     for name in v.items(value, ", "):
         spelling = name.lower().replace("_", "-")
@@ -251,5 +200,5 @@ _SAME_MEANING: tuple[tuple[Target, Target], ...] = (
     (("profile", "effort"), ("kwarg", "reasoning_effort")),
     (("field", "grammar"), ("field", "json_schema")),
 )
-RIVALS = {a: b for pair in _SAME_MEANING for a, b in (pair, pair[::-1])}
+ALTERNATIVES = {a: b for pair in _SAME_MEANING for a, b in (pair, pair[::-1])}
 """Two ways to set one thing. Setting either cancels an inherited value of the other."""

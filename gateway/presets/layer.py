@@ -4,15 +4,13 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 from backends.programs.flags import Flag, Flags
 from gateway.presets import values
 from gateway.presets.document import Entry, Section, is_unicode
-from gateway.presets.keys import ALL_KWARGS, KEYS, RIVALS, Key, Target
-from gateway.presets.model import MissingFile
-
-Severity = Literal["error", "warning"]
+from gateway.presets.keys import ALL_KWARGS, ALTERNATIVES, KEYS, Key, Target
+from gateway.presets.model import MissingFile, Problem, Severity
 
 
 @dataclass(frozen=True)
@@ -22,16 +20,24 @@ class Setting:
     section: Section
     line: int | None
 
+    def problem(self, severity: Severity, message: str, kind: type[Problem] = Problem) -> Problem:
+        return self.section.problem(severity, message, self.line, kind)
+
+    def warn(self, message: str) -> None:
+        self.section.report("warning", message, self.line)
+
 
 Settings = dict[Target, Setting]
 
 
 @dataclass
 class Layer:
+    """One section's settings. A model's own are stacked on those that it inherits."""
+
     section: Section
     settings: Settings = field(default_factory=dict)
     unknown: list[Entry] = field(default_factory=list)
-    """Keys that only the model's binary can judge."""
+    """Keys that we do not know, which the model's binary may still list in its `--help`."""
 
 
 def interpret(section: Section, flags: Flags, missing_file: Severity) -> Layer:
@@ -50,11 +56,9 @@ def interpret(section: Section, flags: Flags, missing_file: Severity) -> Layer:
                 ):
                     section.report("error", f"{entry.key} must be {expected}", entry.line)
             except OSError as error:
-                section.report(
-                    missing_file,
-                    f"{entry.key}: cannot read {error.filename}: {error.strerror}",
-                    entry.line,
-                    MissingFile,
+                message = f"{entry.key}: cannot read {error.filename}: {error.strerror}"
+                section.problems.append(
+                    section.problem(missing_file, message, entry.line, MissingFile)
                 )
     return layer
 
@@ -63,8 +67,8 @@ def stack(layers: Iterable[Settings]) -> Settings:
     """Later layers win."""
     result: Settings = {}
     for settings in layers:
-        for target in settings.keys() & RIVALS.keys():
-            result.pop(RIVALS[target], None)
+        for target in settings.keys() & ALTERNATIVES.keys():
+            result.pop(ALTERNATIVES[target], None)
         result |= settings
     return result
 
@@ -82,7 +86,7 @@ def unknown_key(key: str, flags: Flags) -> str:
 
 def _spelling(key: str, flags: Flags) -> str | None:
     key = key.lstrip("-")
-    # Case tells short flags apart (`c` and `C`), so it is forgiven only in an unknown key.
+    # Case tells short flags apart (`c` and `C`), so another case is tried only for an unknown key.
     forms = (key, key.lower().replace("_", "-"), key.upper())
     return next(
         (form for form in forms if form in KEYS or form in flags or form == "version"), None
@@ -115,10 +119,7 @@ def _add(layer: Layer, entry: Entry, spelling: str, flag: Flag | None) -> None:
     if key.target == ALL_KWARGS:
         found = {("kwarg", name): kwarg for name, kwarg in parsed.items()}
     for target, item in found.items():
+        setting = Setting(key, item, layer.section, entry.line)
         if (earlier := layer.settings.get(target)) and earlier.value != item and earlier.line:
-            layer.section.report(
-                "warning",
-                f"{entry.key} is also set on line {earlier.line}; this one wins",
-                entry.line,
-            )
-        layer.settings[target] = Setting(key, item, layer.section, entry.line)
+            setting.warn(f"{entry.key} is also set on line {earlier.line}; this one wins")
+        layer.settings[target] = setting

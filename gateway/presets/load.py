@@ -13,10 +13,10 @@ from backends.spec import WorkerSpec
 from backends.stores.folder import in_folder
 from backends.stores.found import Findings, Found
 from gateway.presets.catalog import Catalog, fold
-from gateway.presets.keys import Scope
-from gateway.presets.layer import Layer, Severity
-from gateway.presets.model import MissingFile, Preset, Problem, Profile
-from gateway.presets.outline import ALIASES, EXTENDS, Outline, take_router_keys
+from gateway.presets.keys import ALIASES, EXTENDS, Scope
+from gateway.presets.layer import Layer
+from gateway.presets.model import MissingFile, Preset, Problem, Profile, Severity
+from gateway.presets.outline import Outline, take_router_keys
 from gateway.presets.patterns import is_pattern
 from gateway.presets.resolve import Resolved, no_source, resolve
 from gateway.presets.sources import argument_section, file_sections
@@ -37,7 +37,7 @@ def load_catalog(
 ) -> Catalog:
     """Reads no model and starts no server. An error disables only the models that it touches.
 
-    `binary_for` gives the program that would run a worker, where that may be another than `binary`.
+    `binary_for` gives the program that would run a worker, where that may differ from `binary`.
     Raises PresetError if the file cannot be read at all.
     """
     problems: list[Problem] = []
@@ -82,7 +82,7 @@ def load_catalog(
         for name, model in models.items()
     }
     problems += [problem for section in outline.sections for problem in section.problems]
-    # A model that was only found is listed with its fault, which is no error of the user's.
+    # A faulty model from a store is listed as disabled. That is no error in the user's presets.
     faulty = {name for name, found in outline.found.items() if found.fault}
     problems += [
         problem
@@ -119,7 +119,9 @@ def _models(
             if name in bases:
                 continue  # It only holds keys for others to extend.
             line = layer.section.line or next((entry.line for entry in layer.section.entries), None)
-            model.report(missing_file, no_source(name), layer.section, line, MissingFile)
+            model.problems.append(
+                layer.section.problem(missing_file, no_source(name), line, MissingFile)
+            )
         models[name] = model
     return models
 
@@ -133,9 +135,8 @@ def _check_values(
         return
     with suppress(BackendError):
         for flag, reason in refused_values(spec.options, lambda: binary_for(spec)).items():
-            setting = model.settings["option", flag]
             message = f"llama-server refuses this value of {flag}: {reason}"
-            model.report("error", message, setting.section, setting.line)
+            model.report("error", message, model.settings["option", flag])
 
 
 def _own_worker(name: str, model: Resolved) -> WorkerSpec:
@@ -172,7 +173,7 @@ def _preset(
 def _with_found_aliases(
     aliases: dict[str, tuple[str, ...]], outline: Outline
 ) -> dict[str, tuple[str, ...]]:
-    """They take only the names that nothing else has."""
+    """A found model's aliases are added only where no other model has that name."""
     taken = {fold(name) for owner, names in aliases.items() for name in (owner, *names)}
     for name in filter(aliases.__contains__, outline.found):
         for alias in outline.found[name].aliases:
@@ -231,7 +232,7 @@ def _workers(models: dict[str, Resolved]) -> dict[str, WorkerSpec]:
 
 def _shared_worker(models: dict[str, Resolved]) -> WorkerSpec:
     """Where the models differ, as in `pin` or `replicas`, the greatest value holds."""
-    # A disabled model has no say in a shared worker, and never starts one.
+    # A disabled model's settings do not affect a shared worker, and it never starts one.
     usable = {name: model for name, model in models.items() if _fault(model) is None}
     deciding = usable or models
     fields: dict[str, Any] = {}

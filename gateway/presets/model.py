@@ -1,4 +1,4 @@
-"""What a preset file means, whatever its format."""
+"""The types that loading a preset file gives: presets, their profiles, and problems."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 from backends.spec import WorkerSpec
 
+Severity = Literal["error", "warning"]
+
 
 @dataclass(frozen=True)
 class Problem:
-    severity: Literal["error", "warning"]
+    severity: Severity
     message: str
     file: str | None = None
     line: int | None = None
@@ -21,7 +23,7 @@ class Problem:
 
 
 class MissingFile(Problem):
-    """A problem that may end with no edit, when the file arrives."""
+    """A named file does not exist. Creating it fixes the problem, with no edit of the presets."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,9 @@ class Profile:
     thinking_budget: int | None = None
     budget_message: str = ""
     system_prompt: str = ""
-    """For a chat that begins with none of its own."""
+    """Used when a chat does not begin with a system message."""
     messages: tuple[tuple[str, str], ...] = ()
-    """The role and the text of each message that comes before a chat's own."""
+    """The role and text of the messages that are put before the client's messages."""
     dialect: str = "auto"
     stream_arguments: bool = False
     fetch_media: bool = False
@@ -49,7 +51,7 @@ class Profile:
     validate: bool = True
     stop_loops: bool = True
     forced: tuple[str, ...] = ()
-    """The fields, of the request or of this profile, for which the client has no say."""
+    """The names, in `fields` or of this class, for which the client's value is ignored."""
     schema_in_prompt: bool = True
     read_ahead: bool = True
     fallback: str | None = None
@@ -69,7 +71,7 @@ class Preset:
     disabled: str | None = None
     """Why this model cannot be served, if it cannot."""
     source: str = "preset"
-    """Or the store in which its files were found."""
+    """`preset` if the preset file names the model's files, and else the store that has them."""
 
 
 class PresetError(Exception):

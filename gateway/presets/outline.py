@@ -11,18 +11,15 @@ from backends.stores.folder import FOLDER
 from backends.stores.found import Found
 from gateway.presets.catalog import fold, short_forms
 from gateway.presets.document import SHARED, Section
-from gateway.presets.keys import Target
-from gateway.presets.layer import Layer, Severity, interpret
+from gateway.presets.keys import ALIASES, API_KEY, COMMAND, EXTENDS, MODEL, URLS
+from gateway.presets.layer import Layer, interpret
+from gateway.presets.model import Severity
 from gateway.presets.sources import found_section
 
 MAX_EXTENDS = 32
-EXTENDS: Target = ("preset", "extends")
-ALIASES: Target = ("preset", "aliases")
-MODEL: Target = ("option", "model")
-API_KEY: Target = ("worker", "api_key")
 
-_SOURCES = {MODEL, ("option", "hf-repo"), ("worker", "urls"), ("worker", "command")}
-_IDLE_KEYS = {
+_SOURCES = {MODEL, ("option", "hf-repo"), URLS, COMMAND}
+_IGNORED_KEYS = {
     **{name: f"give `serve` --{name}" for name in ("host", "port", "api-key-file", "api-prefix")},
     "api-key": "set LLAMA_GATEWAY_API_KEY, or anyone may use the models",
     **{
@@ -39,9 +36,9 @@ class Outline:
     models: dict[str, Layer] = field(default_factory=dict)
     router: dict[str, str] = field(default_factory=dict)
     found: dict[str, Found] = field(default_factory=dict)
-    """Of the models whose files were found, and not named."""
+    """By name, the models whose files come from a folder or a store, and not from a key."""
     sections: list[Section] = field(default_factory=list)
-    """Every section read, with those that were replaced, for their problems."""
+    """Every section that was read. One that a later section replaced still has its problems."""
     _reserved: set[str] = field(default_factory=set)
     """The short forms of the file's names and aliases, and of the models folder's own entries."""
     _without_section: set[str] = field(default_factory=set)
@@ -55,7 +52,7 @@ class Outline:
         layer = self.read(section)
         is_preamble = section.line is None
         if section.name == SHARED or is_preamble:
-            _warn_of_idle_keys(layer)
+            _warn_of_ignored_keys(layer)
             self.router |= take_router_keys(layer)
         if is_preamble and not layer.settings and not layer.unknown:
             return
@@ -73,20 +70,12 @@ class Outline:
             self._reserved.update(*map(short_forms, (section.name, *aliases)))
         for setting in layer.settings.values():
             if setting.key.target[0] == "router":
-                section.report(
-                    "warning",
-                    f"{setting.key.name} is not a model's setting and is ignored",
-                    setting.line,
-                )
+                setting.warn(f"{setting.key.name} is not a model's setting and is ignored")
             elif section.name == SHARED and not setting.key.inherited:
-                section.report(
-                    "warning",
-                    f"{setting.key.name} applies to one model and is ignored here",
-                    setting.line,
-                )
+                setting.warn(f"{setting.key.name} applies to one model and is ignored here")
 
     def add_found(self, models: Iterable[Found]) -> None:
-        """Each becomes a model, or supplies the files of the sections named after it."""
+        """Each found model supplies the files of the sections named after it, or else is added."""
         named: dict[str, list[Layer]] = {}
         for name, layer in self.models.items():
             if name not in self._without_section:
@@ -95,7 +84,8 @@ class Outline:
             own = self.read(found_section(found))
             name, file = own.section.name, os.path.basename(found.keys.get("model", ""))
             for layer in named.get(_stem(name)) or named.get(_stem(file), []):
-                # What a section extends gives way only to the folder's own entries.
+                # A model file inherited through `extends` beats a found one, unless that lies
+                # directly in the models folder.
                 deciding = [layer] if found.top_level else self._with_bases(layer)
                 if not any(each.settings.keys() & _SOURCES for each in deciding):
                     layer.settings = own.settings | layer.settings
@@ -108,12 +98,12 @@ class Outline:
         return not self._reserved.isdisjoint(short_forms(name))
 
     def _add_model(self, own: Layer, found: Found) -> None:
-        """If its name has another meaning, it gets its source as a prefix."""
+        """A model whose name is taken gets its source as a prefix."""
         name = own.section.name
         if found.top_level:
             self._reserved |= short_forms(name)
         while not found.top_level and (name in self.models or self.is_reserved(name)):
-            if name in self.found and _are_one(self.found[name], found):
+            if name in self.found and _are_same_model(self.found[name], found):
                 return
             name = f"{found.source}/{name}"
         own.section.name = name
@@ -121,7 +111,7 @@ class Outline:
         self._without_section.add(name)
 
     def _with_bases(self, layer: Layer) -> list[Layer]:
-        """As `ancestry`, but it can be asked while models are still added."""
+        """The layer and those that it extends. Unlike `ancestry`, it works at any time."""
         chain = [layer]
         while (link := chain[-1].settings.get(EXTENDS)) and len(chain) <= MAX_EXTENDS:
             bases = [each for name, each in self.models.items() if fold(name) == fold(link.value)]
@@ -149,7 +139,7 @@ class Outline:
     def ancestry(self, layer: Layer) -> list[Layer]:
         """The layers that this one extends, farthest first, then itself.
 
-        A broken link is reported on it.
+        A broken `extends` is reported as an error of this layer's section.
         """
         chain = [layer]
         while link := chain[-1].settings.get(EXTENDS):
@@ -169,37 +159,36 @@ class Outline:
         return chain[::-1]
 
 
-def _warn_of_idle_keys(layer: Layer) -> None:
-    """Someone who counts on these would serve without a key, or in the clear."""
+def _warn_of_ignored_keys(layer: Layer) -> None:
+    """Someone who counts on these keys would serve without a key, or in the clear."""
     for setting in layer.settings.values():
         name = setting.key.name
-        is_for_a_url = name == "api-key" and ("worker", "urls") in layer.settings
-        if name in _IDLE_KEYS and not is_for_a_url:
-            message = f"{name} has no effect in a preset file; {_IDLE_KEYS[name]}"
-            layer.section.report("warning", message, setting.line)
+        is_for_a_url = name == "api-key" and URLS in layer.settings
+        if name in _IGNORED_KEYS and not is_for_a_url:
+            setting.warn(f"{name} has no effect in a preset file; {_IGNORED_KEYS[name]}")
 
 
 def take_router_keys(layer: Layer) -> dict[str, str]:
-    """Removes the server's own settings.
+    """Removes and returns the settings for the whole server.
 
-    Beside no `url`, `api-key` is one, and must not go to another server.
+    Without a `url`, `api-key` is the gateway's own key, which must not be sent to another server.
     """
     targets = [target for target in layer.settings if target[0] == "router"]
-    if API_KEY in layer.settings and ("worker", "urls") not in layer.settings:
+    if API_KEY in layer.settings and URLS not in layer.settings:
         targets.append(API_KEY)
     return {setting.key.name: setting.value for setting in map(layer.settings.pop, targets)}
 
 
 def _is_replaced(own: Layer, found: Found, namesakes: list[Layer]) -> bool:
-    """A file deep in the models folder may share a section's name by chance."""
+    """Whether a section serves this model. In a subfolder, the same name is not proof enough."""
     if found.top_level or found.source != FOLDER:
         return bool(namesakes)
     files = [each.settings[MODEL].value for each in namesakes if MODEL in each.settings]
     return MODEL in own.settings and own.settings[MODEL].value in files
 
 
-def _are_one(first: Found, second: Found) -> bool:
-    """Of two that have one name. A repository is the model of its name in the cache."""
+def _are_same_model(first: Found, second: Found) -> bool:
+    """For two models with one name. A repository and its download in the cache are the same."""
     is_repository = "hf-repo" in first.keys or "hf-repo" in second.keys
     return is_repository or first.keys.get("model") == second.keys.get("model")
 

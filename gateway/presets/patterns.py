@@ -14,7 +14,7 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
     return re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
 
 
-def vagueness(pattern: str) -> tuple[int, int, int]:
-    """Least for the pattern that fixes the most of a name."""
+def precedence(pattern: str) -> tuple[int, int, int]:
+    """A sort key that puts the pattern with the most fixed characters first."""
     stars, marks = pattern.count("*"), pattern.count("?")
     return stars + marks - len(pattern), -marks, stars

@@ -9,9 +9,12 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
+
+import msgspec
 
 from backends.spec import PORT
 from gateway.presets.document import MAX_BYTES
@@ -148,6 +151,27 @@ def strings(value: Any) -> list[str]:
     return [re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), text(value))]
 
 
+def stop_strings(value: Any) -> list[str]:
+    """INI has no lists, so a JSON list is read as one. `[INST]` is not JSON, and stays a string."""
+    with suppress(msgspec.DecodeError, TypeError):
+        value = msgspec.json.decode(value, type=list[str])
+    return list(filter(None, strings(value)))
+
+
+class _Message(msgspec.Struct):
+    role: Literal["system", "user", "assistant"]
+    content: str = ""
+
+
+def messages_file(value: Any) -> tuple[tuple[str, str], ...]:
+    try:
+        messages = msgspec.json.decode(file_text(value), type=list[_Message])
+    except msgspec.DecodeError as error:
+        expected = "a file with a JSON list of messages, each with a role and a content"
+        raise ValueError(f"{expected} ({error})") from None
+    return tuple((message.role, message.content) for message in messages)
+
+
 def biases(value: Any) -> list[list[int | float | bool]]:
     found = [
         re.fullmatch(r"([0-9]{1,10})(-inf|[-+][0-9]{1,9}(?:\.[0-9]+)?)", item)
@@ -163,15 +187,7 @@ def _or_variable(schema: Mapping[str, Any]) -> dict[str, Any]:
     return {"anyOf": [schema, {"type": "string", "pattern": r"\$\{"}]}
 
 
-def count(value: Any) -> int:
-    if not 1 <= (result := integer(value)) <= 64:
-        raise ValueError("a whole number from 1 to 64")
-    return result
-
-
 def whole_number_in(low: int, high: int = 2**31 - 1) -> Type:
-    """For a field of a request, since llama-server refuses every request with one out of range."""
-
     def parse(value: Any) -> int:
         if not low <= (result := integer(value)) <= high:
             raise ValueError(f"a whole number from {low} to {high}")
@@ -247,7 +263,6 @@ BOOLEAN = Type(boolean, _or_variable({"enum": [True, False, 1, 0, *_BOOLEANS]}))
 TOGGLE = Type(toggle, _or_variable({"enum": [True, False, 1, 0, "auto", *_BOOLEANS]}))
 INTEGER = Type(integer, _or_variable({"type": "integer"}))
 LIMIT = Type(limit, INTEGER.schema)
-COUNT = Type(count, INTEGER.schema)
 VARIABLES = Type(variables, {"type": ["string", "array", "object"]})
 NUMBER = Type(number, _or_variable({"type": "number"}))
 SECONDS = Type(seconds, NUMBER.schema)
@@ -258,12 +273,14 @@ ROUTE = Type(route, TEXT.schema)
 NAMES = Type(items, _LIST)
 URLS = Type(urls, _LIST)
 STRINGS = Type(strings, _LIST)
+STOP_STRINGS = Type(stop_strings, _LIST)
 BREAKERS = Type(lambda value: [] if value == "none" else strings(value), _LIST)
 BIASES = Type(biases, _LIST)
 SAMPLERS = Type(lambda value: list(items(value, ";,")), _LIST)
 EFFORT = Type(lambda value: None if text(value).lower() == "default" else value, TEXT.schema)
 OBJECT = Type(json_object, {"type": ["object", "string"]})
 TEXT_FILE = Type(file_text, TEXT.schema)
+MESSAGES_FILE = Type(messages_file, TEXT.schema)
 OBJECT_FILE = Type(lambda value: json_object(file_text(value)), TEXT.schema)
 
 
@@ -287,4 +304,4 @@ OPTION_TYPES = {
     "paths": Type(lambda value: ",".join(map(path, items(value))), _LIST),
     "text": Type(_option_text, {"type": ["string", "number", "boolean", "array", "object"]}),
 }
-"""By a flag's kind. Each gives one spelling per meaning, so that equal settings share a worker."""
+"""The type for each kind of flag. Values are normalised, so that equal settings share a worker."""

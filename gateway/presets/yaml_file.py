@@ -27,10 +27,10 @@ _OF_LLAMA_SWAP = re.compile(
 _COMMAND_KEYS = ("cmd", "cmd-stop")
 _PLACEHOLDER = re.compile(r"(?<!\$)\$\{(PORT|PID)\}")
 _VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^{}]*))?\}")
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _OLD_BOOLEANS = {"on": True, "yes": True, "off": False, "no": False}
-_SLIPS = {
+_HINTS = {
     r"(?m)^ *\*:": 'write "*" with its quotes',
     "```": "remove the ``` lines around the text",
     "\t": "indent with spaces, not tabs",
@@ -68,7 +68,7 @@ def read_yaml(text: str, file: str) -> list[Section]:
 
 
 def _refuse_llama_swap(sections: list[Section], file: str) -> None:
-    """Both formats have `cmd`, so it takes one of llama-swap's own keys beside it."""
+    """Both formats have `cmd`, so a file counts as llama-swap's only with one of its keys too."""
     keys = [(entry.key, entry.line) for section in sections for entry in section.entries]
     if any(key == "cmd" for key, _ in keys):
         for key, line in [*((section.name, section.line) for section in sections), *keys]:
@@ -92,7 +92,7 @@ def compose(text: str, file: str) -> Node | None:
         mark = error.problem_mark
         nearby = "\n".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
         hint = next(
-            (f"; {fix}" for pattern, fix in _SLIPS.items() if re.search(pattern, nearby)), ""
+            (f"; {fix}" for pattern, fix in _HINTS.items() if re.search(pattern, nearby)), ""
         )
         cause = ", ".join(filter(None, (error.context, error.problem)))
         raise PresetError(
@@ -173,7 +173,7 @@ def _section(name: str, key: Node, body: Node, file: str) -> Section:
 
 
 def _with_placeholders_kept(node: Node) -> Node:
-    """In a command, they are filled in at each start, and are no variables."""
+    """Escapes `${PORT}` and `${PID}`, which are filled in at each start and are not variables."""
     kept = copy.copy(node)
     if isinstance(node, ScalarNode):
         kept.value = _PLACEHOLDER.sub(r"$\g<0>", node.value)
@@ -214,7 +214,7 @@ def _data(node: Node, section: Section) -> Any:
     text = _expand(node, section)
     if node.style:
         return text
-    if number := _NUMBER.fullmatch(text):
+    if number := NUMBER.fullmatch(text):
         return float(text) if number[1] or number[2] else int(text)
     if (meant := _OLD_BOOLEANS.get(text.lower())) is not None:
         message = (

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +13,7 @@ from gateway.presets.layer import interpret
 from gateway.presets.sources import REPEATABLE
 from gateway.presets.swap.macros import VARIABLE, Bare, from_environment
 from gateway.presets.values import json_object
+from gateway.presets.yaml_file import NUMBER
 
 KWARGS = "chat-template-kwargs"
 _PARAMETERS = {
@@ -35,7 +35,7 @@ class PresetBuilder:
     notes: list[str] = field(default_factory=list)
     keys: dict[str, Any] = field(default_factory=dict)
     flag_aliases: list[str] = field(default_factory=list)
-    """Those of `--alias`, which are given out once every model is known."""
+    """The names from `--alias`, which are assigned once every model is known."""
     container: str = ""
     """The name of the container that its command runs."""
 
@@ -57,7 +57,7 @@ class PresetBuilder:
             self.keys[key] = value
 
     def require(self, key: str, value: Any) -> None:
-        """For a key without which there is no model."""
+        """Like `set`, but a bad value raises ValueError, which leaves the model out."""
         self.set(key, value)
         if key not in self.keys:
             raise ValueError(self.notes[-1])
@@ -71,7 +71,7 @@ class PresetBuilder:
                 self.keys[FORCE.name] = list(dict.fromkeys([*self.keys.get(FORCE.name, []), key]))
 
     def add(self, key: str, value: str) -> None:
-        """As a flag on a command line, where a few pile up."""
+        """Like `set`, but a repeatable flag such as `--lora` keeps its earlier values."""
         if key not in REPEATABLE or key not in self.keys:
             self.set(key, value)
         elif key not in KEYS:
@@ -110,6 +110,6 @@ def _typed(value: Any) -> Any:
         return [_typed(item) for item in value]
     if not isinstance(value, Bare):
         return value
-    if re.fullmatch(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?", value):
+    if NUMBER.fullmatch(value):
         return json.loads(value)
     return _BOOLEANS.get(value.lower(), str(value))
