@@ -35,7 +35,6 @@ from backends.workers.prompts.cache import PromptCache
 from backends.workers.prompts.disk import DiskStore
 from backends.workers.prompts.memory import memory_for_states
 from backends.workers.prompts.opening import open_prompt_cache
-from backends.workers.templates import RefusedTemplates
 from backends.workers.tuning import tuned_options
 from backends.workers.worker import Props
 
@@ -65,7 +64,6 @@ class StartedWorker:
         log: Log,
         store: DiskStore | None,
         stall_seconds: float,
-        refused_templates: RefusedTemplates,
     ) -> None:
         self.spec = spec
         self.options = placement.options
@@ -75,7 +73,6 @@ class StartedWorker:
         # A user who sets `slot-save-path` saves and restores slots without the gateway.
         self._store = None if "slot-save-path" in spec.options else store
         self._stall_seconds = stall_seconds
-        self._refused_templates = refused_templates
         self._process: Process | None = None
         self.files = ModelFiles.of_options(placement.options)
 
@@ -102,7 +99,7 @@ class StartedWorker:
             options |= {"slot-save-path": str(store.folder), "cache-ram": "0"}
         options = await in_background(partial(equivalent_options, options, flags))
         argv = (binary, *arguments(options, flags))
-        can_chat = await self._launch_with_own_template(argv, options)
+        can_chat = await self._launch_with_own_template(argv)
         if not can_chat:
             # It can still complete the prompts that the gateway renders.
             argv = (binary, *arguments(_without_template(options), flags), *PLAIN_TEMPLATE)
@@ -121,20 +118,14 @@ class StartedWorker:
         has_flags = "slot-save-path" in flags and "cache-ram" in flags
         return bool(has_room and has_flags and await store.open())
 
-    async def _launch_with_own_template(
-        self, argv: tuple[str, ...], options: Mapping[str, str]
-    ) -> bool:
+    async def _launch_with_own_template(self, argv: tuple[str, ...]) -> bool:
         """False, with nothing running, if the binary cannot read the model's template."""
-        binary = self._placement.binary
-        if self._refused_templates.has(binary, options):
-            return False
         try:
             await self._launch(argv)
         except BackendError as error:
             if not TEMPLATE_ERROR.search(str(error)):
                 raise
             await self.stop()
-            self._refused_templates.add(binary, options)
             return False
         return True
 

@@ -18,7 +18,6 @@ from backends.workers.attached import AttachedWorker
 from backends.workers.command import CommandWorker
 from backends.workers.prompts.disk import DiskStore
 from backends.workers.started import StartedWorker
-from backends.workers.templates import RefusedTemplates
 from backends.workers.worker import Worker
 from gateway.chat.errors import NO_RETRY, Unavailable
 from gateway.routing import discovery
@@ -71,7 +70,6 @@ class Lifecycle:
         self._following: dict[Deployment, asyncio.Task[None]] = {}
         size = settings.slot_cache_mib << 20
         self._store = DiskStore(settings.cache, size, settings.slot_save_seconds)
-        self._refused_templates = RefusedTemplates()
 
     def place(self, deployment: Deployment) -> None:
         """Fetch what it needs and size it.
@@ -172,7 +170,6 @@ class Lifecycle:
             replica.log,
             self._store,
             stall_seconds,
-            self._refused_templates,
         )
 
     def _says_loading(self, replica: Replica) -> None:

@@ -12,7 +12,6 @@ from backends.spec import WorkerSpec
 from backends.workers import started
 from backends.workers.attached import AttachedWorker
 from backends.workers.log import Log
-from backends.workers.templates import RefusedTemplates
 from tests.support import servers
 from tests.support.cache import cache
 from tests.support.servers import GatewayServer, scripted, write_ini
@@ -49,7 +48,7 @@ def model(tmp_path):
     return scripted(tmp_path, "a", "Hello.", TEMPLATE)
 
 
-def start(program, model, options=None, refused=None, **fields):
+def start(program, model, options=None, **fields):
     spec = WorkerSpec(
         "a", {"model": str(model), "ctx-size": "512", "threads": "1"} | (options or {}), **fields
     )
@@ -61,7 +60,6 @@ def start(program, model, options=None, refused=None, **fields):
             Log(),
             None,
             30,
-            refused or RefusedTemplates(),
         )
     )
 
@@ -130,11 +128,10 @@ def test_an_unknown_architecture_asks_for_a_newer_build(llama_server, model, own
 def test_a_mended_template_is_tried_again(llama_server, model, tmp_path):
     template = tmp_path / "own.jinja"
     options = {"jinja": "true", "chat-template-file": str(template)}
-    refused = RefusedTemplates()
     template.write_text("{% for message in messages %}")
-    assert not start(llama_server, model, options, refused).can_chat
+    assert not start(llama_server, model, options).can_chat
     template.write_text("{% for message in messages %}{{ message.content }}{% endfor %}")
-    assert start(llama_server, model, options, refused).can_chat
+    assert start(llama_server, model, options).can_chat
 
 
 def test_the_worker_says_whether_it_adds_bos(llama_server, model):
