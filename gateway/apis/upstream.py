@@ -128,7 +128,7 @@ async def transcribe(http: NamedDependency[Responder], turn: NamedDependency[Tur
     form = await http.read_form()
     await http.relay(once=True)
     passed = Passed(
-        "POST", http.trace.received.route, {"content-type": form.content_type}, form.naming
+        "POST", http.trace.received.route, {"content-type": form.content_type}, form.encode
     )
     model = form.model or http.query("model")
     await turn.ask(model, lambda worker, _: passed.to(worker, http), takes_slot=True)
