@@ -9,9 +9,9 @@ from gateway.observe.trace import Trace
 
 CONTEXT = "llama_gateway.context"
 ABORT = "llama_gateway.abort"
-"""A key that a server may put in the scope: a function that ends the connection at once."""
-SURPLUS = "llama_gateway.surplus"
-"""Another: true if the process has no open files to spare for this connection's work."""
+"""The scope's key for a function that ends the connection at once. Only our server sets it."""
+OVER_LIMIT = "llama_gateway.over_limit"
+"""The scope's key that is true if this connection is over the limit that open files allow."""
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class RequestContext:
     caller: Caller = field(default_factory=Caller)
     from_peer: bool = False
     vouched_digest: str = ""
-    """The SHA-256 that the body must have, if another gateway has vouched for the request."""
+    """The SHA-256 that the body must have, if another gateway passed the request on."""
 
 
 def context_of(scope: Any) -> RequestContext:
@@ -30,7 +30,7 @@ def context_of(scope: Any) -> RequestContext:
 
 
 def target_of(scope: Any) -> str:
-    """The method, the path and the query, in a form that is the same on both ends of a hop."""
+    """The method, the path and the query, written alike by a gateway and its peer."""
     return f"{scope['method']} {scope['path']}?{unquote(scope['query_string'])}"
 
 

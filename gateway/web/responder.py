@@ -24,7 +24,7 @@ from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 from gateway.store.state import SharedState
 from gateway.web.body import parse_body, read_body
-from gateway.web.context import ABORT, SURPLUS, context_of, query_of
+from gateway.web.context import ABORT, OVER_LIMIT, context_of, query_of
 from gateway.web.encoder import Encoder
 from gateway.web.errors import error_body
 from gateway.web.form import Form
@@ -118,7 +118,7 @@ class Responder:
         self._asked = model or self.query("model")
         self._note_model(self._asked)
         # Only now, since a connection that is closed with unread data loses its answer.
-        if self._scope.get(SURPLUS):
+        if self._scope.get(OVER_LIMIT):
             raise _out_of_files()
 
     async def relay(
