@@ -9,9 +9,9 @@ from gateway.chat.request import Priority
 @dataclass(frozen=True, slots=True)
 class Caller:
     name: str = ""
-    """For logs. It is never the key."""
+    """The key's name in logs and metrics."""
     id: str = ""
-    """The same on every gateway that has this key. Empty when no keys are set."""
+    """A digest of the key, so it is the same on every gateway. Empty when no keys are set."""
     admin: bool = False
     models: tuple[str, ...] = ("*",)
     requests_per_minute: int | None = None
@@ -21,13 +21,13 @@ class Caller:
     slots: int | None = None
     """How many of its requests run at once. The rest wait."""
     cache_owner: str = field(default="", compare=False)
-    """Prompt caches are shared between callers that have the same: a key, or a group of keys."""
+    """Identifies the key or its `cache-group`. Callers with one owner share prompt caches."""
     has_neighbours: bool = field(default=False, compare=False)
-    """Some key has another `cache_owner`."""
+    """Another key has a different `cache_owner`, so prompt caches must be kept apart."""
 
     @property
     def restricted(self) -> bool:
-        """It has a list of models or a limit, so it is one tenant among others."""
+        """Whether the key has a list of models or a limit, and so may not see others' figures."""
         return not self.admin and self != Caller(self.name, self.id)
 
     @property
@@ -36,7 +36,7 @@ class Caller:
         return self.admin or not self.id
 
     def may_use(self, model: str) -> bool:
-        """`model` is a preset's own name."""
+        """`model` must be a preset's own name, and not an alias."""
         return any(
             model == pattern or fnmatchcase(model.casefold(), pattern.casefold())
             for pattern in self.models

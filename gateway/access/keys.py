@@ -33,13 +33,13 @@ class Entry(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
 
 
 class Keys:
-    """Keys are compared by their digests, so a lookup's time tells nothing about them."""
+    """Finds a request's caller. It compares digests, so that timing gives no key away."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._callers = _callers(settings)
         self.admin_token = None if self._callers else secrets.token_hex(24)
-        """With no keys, the only proof of being an admin. It is new at each start."""
+        """Stands in for an admin key when no keys are set. It is new at each start."""
         self.files = [path for path in (settings.keys_file, settings.api_key_file) if path]
         self.error: str | None = None
         """Why the last edit of `files` was not applied."""
@@ -72,7 +72,7 @@ class Keys:
 
 
 def _callers(settings: Settings) -> dict[str, Caller]:
-    """By the digests of their keys."""
+    """Every key's caller, by the key's digest."""
     plain = [key.get_secret_value() for key in (*settings.api_key, *settings.llama_api_key)]
     if settings.api_key_file:
         plain += _read_lines(settings.api_key_file)
@@ -82,7 +82,7 @@ def _callers(settings: Settings) -> dict[str, Caller]:
         for number, key in enumerate(settings.admin_key, 1)
     ]
     if settings.keys_file:
-        named += _read(settings.keys_file).items()
+        named += _read_entries(settings.keys_file).items()
     callers = {}
     owners = {entry.key: _cache_owner(entry) for _, entry in named}
     has_neighbours = len(set(owners.values())) > 1
@@ -96,7 +96,7 @@ def _callers(settings: Settings) -> dict[str, Caller]:
 
 
 def _cache_owner(entry: Entry) -> str:
-    """It is written to disk with each saved state, so it must not give the key away."""
+    """A digest, because it is written to disk with each saved prompt cache."""
     return _digest(f"group {entry.cache_group}" if entry.cache_group else f"key {entry.key}")[:32]
 
 
@@ -113,7 +113,7 @@ def _read_lines(path: Path) -> list[str]:
 
 
 def _password(credentials: str) -> str:
-    """A browser can send a key only this way."""
+    """The password of HTTP Basic, which is how a browser sends a key."""
     try:
         return base64.b64decode(credentials).decode().partition(":")[2]
     except ValueError:
@@ -124,8 +124,8 @@ def _digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
-def _read(path: Path) -> dict[str, Entry]:
-    """No error quotes the file, which holds keys."""
+def _read_entries(path: Path) -> dict[str, Entry]:
+    """Reads the keys file. No error may quote its text, which holds secrets."""
     import yaml
 
     shape = "Write one entry for each key, such as `team: {key: SECRET, requests-per-minute: 60}`."

@@ -1,21 +1,19 @@
-"""Keeps a web page from driving the gateway, from another origin or by a rebound name."""
+"""Keeps a web page from driving the gateway, from another origin or by DNS rebinding."""
 
 import ipaddress
 import socket
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from functools import lru_cache
 
 from gateway.chat.errors import GatewayError
 from gateway.settings import Settings
 
-# Nobody on the internet can own one of these.
+# No attacker can register these names, so they cannot be used for DNS rebinding.
 PRIVATE_NAMES = ("localhost", "*.localhost", "*.internal", "*.local", "*.svc", "*.home.arpa")
 CONSOLE_HEADER = "x-llama-gateway-console"
 """A page of another origin can send this only after a preflight, which we refuse."""
 
 
-@lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
@@ -47,15 +45,14 @@ class Origins:
             name.lower() for name in (*PRIVATE_NAMES, socket.gethostname(), *settings.allowed_hosts)
         ]
         if self._public and has_keys:
-            # A server on a network has names that we cannot know, and a rebound page has no key.
+            # We cannot know a public server's names, and a hostile page would have no key.
             self._names.append("*")
         self._origins = {origin.lower().rstrip("/") for origin in settings.cors_origins}
-        self._knows = lru_cache(maxsize=256)(self._knows_host)
 
     def check(self, headers: Mapping[str, str], path: str) -> dict[str, str]:
         """Raises a 403, or returns the CORS headers that the response needs."""
         host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
-        if host and not self._knows(host):
+        if host and not self._knows_host(host):
             raise GatewayError(
                 403, "This Host is not allowed. Add it to --allowed-hosts.", code="host_not_allowed"
             )
@@ -84,9 +81,9 @@ class Origins:
         """Behind a proxy that rewrites Host, our own page has another origin."""
         if headers.get("sec-fetch-site") == "same-origin":
             return True
-        # Plain HTTP has no such header, and its names can be rebound.
+        # Browsers omit that header over plain HTTP, so the console sends one of its own.
         page = _origin_host(headers)
-        return CONSOLE_HEADER in headers and bool(page) and self._knows(page)
+        return CONSOLE_HEADER in headers and bool(page) and self._knows_host(page)
 
     def _knows_host(self, host: str) -> bool:
         name = host_name(host)

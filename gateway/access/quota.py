@@ -10,19 +10,20 @@ MINUTE = 60
 
 
 async def admit(state: SharedState, caller: Caller, request_id: str) -> None:
-    """Raises a 429, or takes a place that `release` gives back."""
+    """Count a request against its key's limits, or raise a 429. Call `release` when it ends."""
     if caller.tokens_per_minute:
+        # Tokens are charged when a request ends, so adding 0 only reads the counter.
         used, left = await state.add(f"tokens:{caller.id}", 0, MINUTE)
         if used >= caller.tokens_per_minute:
-            raise _over(f"{caller.tokens_per_minute} tokens a minute", left)
+            raise _rate_limited(f"{caller.tokens_per_minute} tokens a minute", left)
     if caller.requests_per_minute:
         used, left = await state.add(f"requests:{caller.id}", 1, MINUTE)
         if used > caller.requests_per_minute:
-            raise _over(f"{caller.requests_per_minute} requests a minute", left)
+            raise _rate_limited(f"{caller.requests_per_minute} requests a minute", left)
     if caller.concurrency and not await state.acquire(
         f"running:{caller.id}", caller.concurrency, request_id
     ):
-        raise _over(f"{caller.concurrency} requests at once", 1)
+        raise _rate_limited(f"{caller.concurrency} requests at once", 1)
 
 
 async def release(state: SharedState, caller: Caller, request_id: str, tokens: int) -> None:
@@ -32,7 +33,7 @@ async def release(state: SharedState, caller: Caller, request_id: str, tokens: i
         await state.add(f"tokens:{caller.id}", tokens, MINUTE)
 
 
-def _over(limit: str, seconds: float) -> GatewayError:
+def _rate_limited(limit: str, seconds: float) -> GatewayError:
     wait = max(math.ceil(seconds), 1)
     message = f"This key is limited to {limit}. Try again in {wait} s."
     return GatewayError(

@@ -16,7 +16,7 @@ WHERE_THE_REST_IS = "The gateway's log has the details, and an admin sees them h
 
 
 def cause_for(caller: Caller, cause: str) -> str:
-    """Why a model cannot answer. Such a text quotes a worker's log only after its first line."""
+    """Why a model cannot answer. Only an admin gets more than the first line: a worker's log."""
     if caller.admin:
         return cause
     first_line, _, log = cause.partition("\n")

@@ -33,7 +33,7 @@ class TokenFile:
             return None
 
     def remove(self, token: str | None) -> None:
-        """While this gateway was draining, its successor may have written its own token."""
+        """Only if it holds `token`. While we drained, a new gateway may have written its own."""
         if self.read() == token:
             with suppress(OSError):
                 self.path.unlink()
@@ -56,5 +56,5 @@ def find_token(state: Path, server: str, port: int, client: str) -> str | None:
 
 
 def _machine() -> str:
-    """Machines may share a home folder. A Mac's name changes with its network, so it is no use."""
+    """Tells apart machines that share a home folder. A Mac's name changes with its network."""
     return "mac" if sys.platform == "darwin" else socket.gethostname()

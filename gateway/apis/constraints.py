@@ -100,7 +100,7 @@ def _parsed(schema: Json | str | None) -> Json | None:
         if len(schema) > MAX_SCHEMA_CHARS:
             raise bad_request(f"The schema is over {MAX_SCHEMA_CHARS:,} characters.")
         try:
-            schema = json_text.checked(schema.encode())[0]
+            schema = json_text.parse(schema.encode())[0]
         except GatewayError as error:
             raise bad_request(f"The schema's text is read as a body is. {error}") from None
     _refuse_our_keyword(schema)

@@ -1,8 +1,8 @@
 """Requests that reach a model's worker as they are: /upstream, and the audio routes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -14,7 +14,6 @@ from litestar.types import Scope
 
 from backends.errors import WorkerLost, WorkerUnreached
 from backends.workers.worker import Worker
-from gateway.chat.request import Json
 from gateway.models import Models, disabled
 from gateway.presets.model import Preset
 from gateway.turn.path import Turn
@@ -23,8 +22,7 @@ from gateway.web.guard import ADMIN
 from gateway.web.responder import Responder, responding
 
 METHODS: Any = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
-MOST_SLASHES = 16
-"""In a model's name."""
+MAX_NAME_SEGMENTS = 16
 SENT = ("content-type", "accept", "accept-encoding", "range", "if-none-match", "anthropic-version")
 NOT_RETURNED = (
     *("connection", "keep-alive", "transfer-encoding", "date", "server"),
@@ -32,27 +30,21 @@ NOT_RETURNED = (
 )
 
 
-@dataclass(frozen=True)
-class Passed:
-    method: str
-    path: str
-    headers: Mapping[str, str]
-    body_for: Callable[[str], bytes]
-    """Given the worker's own name for the model, if it needs one."""
-
-    async def to(self, worker: Worker, http: Responder) -> None:
-        body = self.body_for(worker.connection.model)
-        try:
-            async with worker.connection.exchange(self.method, self.path, self.headers, body) as it:
-                returned = {k: v for k, v in it.headers.items() if not k.startswith(NOT_RETURNED)}
-                if worker.is_foreign and worker.spec.urls:
-                    # A stranger's page must not run where the console keeps its key.
-                    returned["content-security-policy"] = "sandbox"
-                await http.pass_on(it.status_code, returned, it.aiter_raw())
-        except WorkerLost as loss:
-            had_no_effect = self.method in ("GET", "HEAD") or isinstance(loss, WorkerUnreached)
-            loss.may_be_repeated = had_no_effect and not http.has_answered
-            raise
+async def _forward(
+    worker: Worker, http: Responder, method: str, path: str, headers: dict[str, str], body: bytes
+) -> None:
+    """Send a request to the worker, and copy its answer to the client."""
+    try:
+        async with worker.connection.exchange(method, path, headers, body) as answer:
+            returned = {k: v for k, v in answer.headers.items() if not k.startswith(NOT_RETURNED)}
+            if worker.is_foreign and worker.spec.urls:
+                # Another server's scripts must not run in the origin that has the console's key.
+                returned["content-security-policy"] = "sandbox"
+            await http.pass_on(answer.status_code, returned, answer.aiter_raw())
+    except WorkerLost as loss:
+        had_no_effect = method in ("GET", "HEAD") or isinstance(loss, WorkerUnreached)
+        loss.may_be_repeated = had_no_effect and not http.has_answered
+        raise
 
 
 @route(
@@ -73,17 +65,16 @@ async def upstream(
     preset, path = _model_and_path(models, http, rest.removeprefix("/"))
     if scope["raw_path"].endswith(b"/"):
         path += "/"
-    elif not path:  # A page's own links are relative.
+    elif not path:  # The relative links of the worker's page need the final slash.
         await http.redirect(f"./{quote(rest.rpartition('/')[2])}/")
         return
     if query := scope["query_string"]:
         path += "?" + quote(query, safe="%&=+")
     headers, method = context_of(scope).headers, str(dict(scope)["method"])
     sent = {name: headers[name] for name in SENT if name in headers}
-    passed = Passed(method, path, sent, lambda model: _naming(raw, model))
     await turn.ask(
         preset.name,
-        lambda worker, _: passed.to(worker, http),
+        lambda worker, _: _forward(worker, http, method, path, sent, _with_model(raw, worker)),
         takes_slot=method == "POST",
         fall_back=False,
     )
@@ -92,7 +83,7 @@ async def upstream(
 def _model_and_path(models: Models, http: Responder, rest: str) -> tuple[Preset, str]:
     """A name may have slashes, so the longest that is known counts."""
     parts = rest.split("/")
-    counts = range(min(len(parts), MOST_SLASHES), 1, -1)
+    counts = range(min(len(parts), MAX_NAME_SEGMENTS), 1, -1)
     count = next((n for n in counts if models.catalog.named("/".join(parts[:n]))), 1)
     preset = models.find("/".join(parts[:count]), http.caller)
     if preset.disabled:
@@ -100,8 +91,9 @@ def _model_and_path(models: Models, http: Responder, rest: str) -> tuple[Preset,
     return preset, "".join(f"/{quote(part, safe=':@')}" for part in parts[count:])
 
 
-def _naming(raw: bytes, model: str) -> bytes:
-    if model:
+def _with_model(raw: bytes, worker: Worker) -> bytes:
+    """A JSON body with the worker's own name for the model, if the worker needs one."""
+    if model := worker.connection.model:
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             fields = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
             return msgspec.json.encode({**fields, "model": model})
@@ -111,12 +103,8 @@ def _naming(raw: bytes, model: str) -> bytes:
 @post("/v1/audio/speech", summary="Pass a request for speech to the model's worker")
 @responding
 async def speak(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
-    body: Json = await http.read_request()
-    await http.relay(once=True)
-    raw, headers = msgspec.json.encode(body), {"content-type": "application/json"}
-    passed = Passed("POST", http.trace.received.route, headers, lambda model: _naming(raw, model))
-    model = str(body.get("model") or http.query("model"))
-    await turn.ask(model, lambda worker, _: passed.to(worker, http), takes_slot=True)
+    raw = msgspec.json.encode(await http.read_request())
+    await _forward_audio(http, turn, "application/json", partial(_with_model, raw))
 
 
 @post(
@@ -126,12 +114,19 @@ async def speak(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -
 @responding
 async def transcribe(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     form = await http.read_form()
+    await _forward_audio(http, turn, form.content_type, lambda to: form.encode(to.connection.model))
+
+
+async def _forward_audio(
+    http: Responder, turn: Turn, content_type: str, body_for: Callable[[Worker], bytes]
+) -> None:
     await http.relay(once=True)
-    passed = Passed(
-        "POST", http.trace.received.route, {"content-type": form.content_type}, form.encode
+    path, headers = http.trace.received.route, {"content-type": content_type}
+    await turn.ask(
+        http.model,
+        lambda worker, _: _forward(worker, http, "POST", path, headers, body_for(worker)),
+        takes_slot=True,
     )
-    model = form.model or http.query("model")
-    await turn.ask(model, lambda worker, _: passed.to(worker, http), takes_slot=True)
 
 
 ROUTES = [upstream, speak, transcribe]

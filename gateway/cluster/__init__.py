@@ -1,4 +1,6 @@
-"""Which gateway serves a request, when several share a Redis. Start with `cluster`.
+"""Which gateway serves a request, when several share a Redis.
 
-It chooses a node and vouches for the caller. `gateway.web` does the forwarding.
+Start with `Cluster.route` in `cluster.py`. `membership.py` and `registry.py` keep the list of
+nodes, and `peer_auth.py` signs what they send each other. It may import `models` and the layers
+below that. The request itself is passed on by `gateway.web`.
 """

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from gateway.access.caller import Caller
 from gateway.chat.request import Json
 from gateway.cluster.node import Node
-from gateway.cluster.peer_auth import PeerAuth, Voucher
+from gateway.cluster.peer_auth import Claims, PeerAuth
 from gateway.cluster.peers import Peers
 from gateway.models import ListedModel, Models, not_allowed
 from gateway.presets.model import Preset
@@ -60,12 +60,12 @@ class Cluster:
         if self._member:
             await self._member.close()
 
-    def vouch(self, voucher: Voucher, node: Node) -> str:
-        return self._auth.vouch(voucher, node.nonce)
+    def sign(self, claims: Claims, node: Node) -> str:
+        return self._auth.sign(claims, node.nonce)
 
-    def redeem(self, header: str, target: str) -> Voucher | None:
+    def verify(self, header: str, target: str) -> Claims | None:
         """None unless another gateway of the cluster made this header for this request."""
-        return self._auth.redeem(header, target) if self._member else None
+        return self._auth.verify(header, target) if self._member else None
 
     def remote_models(self, caller: Caller) -> list[ListedModel]:
         """The caller's models that only other nodes have."""

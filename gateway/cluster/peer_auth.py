@@ -14,11 +14,11 @@ PEER_HEADER = "x-llama-gateway-peer"
 VALID_SECONDS = 300
 """Also how far the nodes' clocks may differ."""
 ENTRY_SCOPE = "entry 2"
-"""It changes with the voucher's format, so that nodes that cannot call each other do not try."""
+"""Change it with the format of `Claims`, so that nodes of two versions ignore each other."""
 
 
-class Voucher(msgspec.Struct, frozen=True):
-    """One node's word on who sent one request."""
+class Claims(msgspec.Struct, frozen=True):
+    """What a node states, and signs, about a request that it passes to another."""
 
     caller: Caller
     request_id: str
@@ -29,47 +29,49 @@ class Voucher(msgspec.Struct, frozen=True):
 
 
 class PeerAuth:
-    """Owns this node's nonce, and the ids of the requests whose vouchers it has accepted."""
+    """Owns this node's nonce, and the ids of the requests whose claims it has accepted."""
 
     def __init__(self, cluster_key: str) -> None:
         self.nonce = secrets.token_hex(32)
         self._key = cluster_key.encode()
-        self._redeemed: OrderedDict[str, int] = OrderedDict()
+        self._accepted: OrderedDict[str, int] = OrderedDict()
 
-    def vouch(self, voucher: Voucher, nonce: str) -> str:
+    def sign(self, claims: Claims, nonce: str) -> str:
         """A header that only the node with this nonce accepts."""
-        claim = base64.urlsafe_b64encode(msgspec.json.encode(voucher))
-        return (self._sign(nonce, claim) + b"." + claim).decode()
+        payload = base64.urlsafe_b64encode(msgspec.json.encode(claims))
+        return (self._signature(nonce, payload) + b"." + payload).decode()
 
-    def redeem(self, header: str, target: str) -> Voucher | None:
-        """A voucher is good once, so someone who sees it on the network cannot use it again.
+    def verify(self, header: str, target: str) -> Claims | None:
+        """Each header is accepted once, so someone who sees it on the network cannot replay it.
 
-        Its `body_digest` is still to be checked, when the body has come.
+        The caller must still check `body_digest`, once the body has arrived.
         """
-        signature, _, claim = header.encode(errors="replace").partition(b".")
-        if not hmac.compare_digest(signature, self._sign(self.nonce, claim)):
+        signature, _, payload = header.encode(errors="replace").partition(b".")
+        if not hmac.compare_digest(signature, self._signature(self.nonce, payload)):
             return None
         try:
-            voucher = msgspec.json.decode(base64.urlsafe_b64decode(claim), type=Voucher)
+            claims = msgspec.json.decode(base64.urlsafe_b64decode(payload), type=Claims)
         except (ValueError, msgspec.DecodeError):
             return None
         now = time.time()
-        while self._redeemed and now - next(iter(self._redeemed.values())) > VALID_SECONDS:
-            self._redeemed.popitem(last=False)
-        is_fresh = abs(now - voucher.made) <= VALID_SECONDS
-        if not is_fresh or voucher.target != target or voucher.request_id in self._redeemed:
+        while self._accepted and now - next(iter(self._accepted.values())) > VALID_SECONDS:
+            self._accepted.popitem(last=False)
+        is_fresh = abs(now - claims.made) <= VALID_SECONDS
+        if not is_fresh or claims.target != target or claims.request_id in self._accepted:
             return None
-        self._redeemed[voucher.request_id] = voucher.made
-        return voucher
+        self._accepted[claims.request_id] = claims.made
+        return claims
 
-    def seal(self, entry: bytes) -> bytes:
+    def sign_entry(self, entry: bytes) -> bytes:
         """With a cluster key, writing to Redis is not enough to be sent requests."""
-        return self._sign(ENTRY_SCOPE, entry) + b"." + entry
+        return self._signature(ENTRY_SCOPE, entry) + b"." + entry
 
-    def unseal(self, sealed: bytes) -> bytes | None:
-        signature, _, entry = sealed.partition(b".")
-        return entry if hmac.compare_digest(signature, self._sign(ENTRY_SCOPE, entry)) else None
+    def verify_entry(self, signed: bytes) -> bytes | None:
+        signature, _, entry = signed.partition(b".")
+        return (
+            entry if hmac.compare_digest(signature, self._signature(ENTRY_SCOPE, entry)) else None
+        )
 
-    def _sign(self, scope: str, message: bytes) -> bytes:
+    def _signature(self, scope: str, message: bytes) -> bytes:
         key = hmac.digest(self._key, scope.encode(), "sha256")
         return hmac.digest(key, message, "sha256").hex().encode()

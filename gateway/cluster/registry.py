@@ -36,8 +36,8 @@ class Registry:
     async def beat(self, own: Entry) -> bool:
         """Returns whether Redis had lost this node. After RedisUnavailable, the nodes stand."""
         self._url = own.url
-        sealed = self._auth.seal(msgspec.json.encode(own))
-        new, flat = await self._link.run(BEAT, KEYS, own.url, sealed, probe=True)
+        signed = self._auth.sign_entry(msgspec.json.encode(own))
+        new, flat = await self._link.run(BEAT, KEYS, own.url, signed, probe=True)
         entries = {
             url.decode(errors="replace"): entry
             for url, entry in zip(flat[::2], flat[1::2], strict=True)
@@ -56,9 +56,9 @@ class Registry:
                     logger.info("the gateway at %s has left", url)
         return bool(new)
 
-    def _read(self, url: str, sealed: bytes) -> None:
+    def _read(self, url: str, signed: bytes) -> None:
         try:
-            node = Node(msgspec.json.decode(self._auth.unseal(sealed) or b"", type=Entry))
+            node = Node(msgspec.json.decode(self._auth.verify_entry(signed) or b"", type=Entry))
         except (msgspec.DecodeError, KeyError, TypeError):
             if self.nodes.pop(url, None) or url not in self._seen:
                 logger.warning(
@@ -68,7 +68,7 @@ class Registry:
             if url not in self.nodes:
                 logger.info("found a gateway at %s", url)
             self.nodes[url] = node
-        self._seen[url] = sealed
+        self._seen[url] = signed
 
     async def leave(self) -> None:
         with contextlib.suppress(RedisUnavailable):

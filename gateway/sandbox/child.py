@@ -21,7 +21,7 @@ def main() -> None:
     jobs, results = sys.stdin.buffer, sys.stdout.buffer
     while header := jobs.read(SIZE.size):
         job = jobs.read(SIZE.unpack(header)[0])
-        # The alarm kills us, even inside C code and even if the gateway has gone.
+        # SIGALRM kills this process, even inside C code and even if the gateway has gone.
         signal.alarm(MAX_SECONDS)
         try:
             function, args = pickle.loads(job)

@@ -13,15 +13,15 @@ from gateway.chat.errors import GatewayError
 from gateway.sandbox.child import MAX_SECONDS, SIZE
 
 T = TypeVar("T")
-AT_ONCE = 2
-"""In each lane. A key has two lanes, so that its short jobs never wait for its long ones."""
-LONG_JOB_BYTES = 128 << 10
-QUICK_SECONDS = 0.5
-"""Enough to start a child."""
-SLOW_AT_ONCE = 6
-"""A short job that turns out to be slow moves here, and leaves its lane to others."""
+JOBS_PER_LANE = 2
+"""Each `key` has a lane for small jobs and one for large, so small ones never wait for large."""
+LARGE_JOB_BYTES = 128 << 10
+SLOW_SECONDS = 0.5
+"""A small job that takes longer moves to the slow lane. This is time enough to start a child."""
+SLOW_JOBS = 6
+"""The size of the slow lane, which all keys share."""
 GRACE_SECONDS = 2
-"""A child ends itself at its limit. One that cannot, such as a stopped one, is ended by us."""
+"""A child ends itself at `MAX_SECONDS`. If it cannot, we kill it this much later."""
 
 
 def template_overrun() -> GatewayError:
@@ -38,14 +38,14 @@ def schema_overrun() -> GatewayError:
 
 
 class Sandbox:
-    """Owns the child processes. One that fails or is interrupted is ended, and never reused."""
+    """Owns the child processes. One that fails or is interrupted is killed, and never reused."""
 
     def __init__(self) -> None:
         self._idle: list[Process] = []
         self._lanes: defaultdict[Hashable, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(AT_ONCE)
+            lambda: asyncio.Semaphore(JOBS_PER_LANE)
         )
-        self._slow = 0
+        self._slow_lane = asyncio.Semaphore(SLOW_JOBS)
 
     async def run(
         self,
@@ -54,58 +54,54 @@ class Sandbox:
         *args: Any,
         overrun: Callable[[], GatewayError] = template_overrun,
     ) -> T:
-        """Call a module-level function in a child. It may raise GatewayError."""
+        """Call a module-level function in a child, and return its result or raise its GatewayError.
+
+        Jobs with the same `key`, such as one worker's, queue together. `overrun` makes the error
+        for a job that crashes or runs out of time.
+        """
         job = pickle.dumps((function, args))
-        async with self._place(key, is_long=len(job) > LONG_JOB_BYTES):
+        async with self._lane(key, is_large=len(job) > LARGE_JOB_BYTES):
             child = await self._child()
             try:
                 async with asyncio.timeout(MAX_SECONDS + GRACE_SECONDS):
                     result = await _exchange(child, job)
             except BaseException as error:
-                _end(child)
+                _kill(child)
                 if isinstance(error, asyncio.IncompleteReadError | OSError):
                     raise overrun() from error
                 raise
-        if len(self._idle) < AT_ONCE:
+        if len(self._idle) < JOBS_PER_LANE:
             self._idle.append(child)
         else:
-            _end(child)
+            _kill(child)
         if isinstance(result, GatewayError):
             raise result
         return cast(T, result)
 
     @contextlib.asynccontextmanager
-    async def _place(self, key: Hashable, is_long: bool) -> AsyncIterator[None]:
-        lane, moved = self._lanes[key, is_long], False
-        timer: asyncio.TimerHandle | None = None
+    async def _lane(self, key: Hashable, is_large: bool) -> AsyncIterator[None]:
+        lane = self._lanes[key, is_large]
 
-        def move_aside() -> None:
-            nonlocal moved, timer
-            if self._slow >= SLOW_AT_ONCE:
-                timer = loop.call_later(QUICK_SECONDS, move_aside)
-                return
-            moved = True
-            self._slow += 1
+        async def move_to_slow_lane() -> None:
+            nonlocal lane
+            await asyncio.sleep(SLOW_SECONDS)
+            await self._slow_lane.acquire()
             lane.release()
+            lane = self._slow_lane
 
         await lane.acquire()
-        loop = asyncio.get_running_loop()
-        if not is_long:
-            timer = loop.call_later(QUICK_SECONDS, move_aside)
+        moving = None if is_large else asyncio.create_task(move_to_slow_lane())
         try:
             yield
         finally:
-            if timer:
-                timer.cancel()
-            if moved:
-                self._slow -= 1
-            else:
-                lane.release()
+            if moving:
+                moving.cancel()
+            lane.release()
 
     async def close(self) -> None:
         while self._idle:
             child = self._idle.pop()
-            _end(child)
+            _kill(child)
             await child.wait()
 
     async def _child(self) -> Process:
@@ -125,7 +121,7 @@ async def _exchange(child: Process, job: bytes) -> Any:
     return pickle.loads(await child.stdout.readexactly(size))
 
 
-def _end(child: Process) -> None:
+def _kill(child: Process) -> None:
     assert child.stdin
     child.stdin.close()
     with contextlib.suppress(ProcessLookupError):

@@ -1,5 +1,9 @@
-"""HTTP as every API shares it: who is asking, the body's limits, streams, errors and peers.
+"""HTTP as every API shares it: the server, who is asking, limits on bodies, streams and errors.
 
-`middleware` and `guard` see a request first. A route then answers through a `Responder`.
-This package knows no wire format beyond the shape of each API's errors, and starts no turn.
+A request passes `middleware.py`, then `guard.py`, and then its route, which reads and answers it
+through the `Responder` in `responder.py`. Start there. `server.py` runs uvicorn, and
+`peer_proxy.py` passes a request to another gateway.
+
+It may import `cluster` and the layers below that. It knows no API beyond the shape of its errors,
+and starts no turn.
 """

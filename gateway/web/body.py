@@ -32,23 +32,22 @@ async def read_body(
         size += len(parts[-1])
         if size <= limit and not message.get("more_body"):
             return b"".join(parts)
-    message_text = (
-        f"The body is over {settings.max_body_mib} MiB. Send less, or raise --max-body-mib."
-    )
-    raise GatewayError(413, message_text, code="request_too_large", headers=CLOSE)
+    reason = f"The body is over {settings.max_body_mib} MiB. Send less, or raise --max-body-mib."
+    raise GatewayError(413, reason, code="request_too_large", headers=CLOSE)
 
 
 async def parse_body(raw: bytes, sandbox: Sandbox, trace: Trace) -> Json:
+    """A large body is first checked in the sandbox, where it cannot stall other requests."""
     if len(raw) <= LARGE_BYTES:
-        body, mended = json_text.checked(raw)
+        body, mended = json_text.parse(raw)
     else:
-        mended = await sandbox.run("bodies", json_text.vet, raw, overrun=_unreadable)
+        mended = await sandbox.run("bodies", json_text.check, raw, overrun=_too_costly)
         body = json_text.decode(mended or raw)
     if mended:
         trace.repairs.append("lone_surrogate")
     return body
 
 
-def _unreadable() -> GatewayError:
+def _too_costly() -> GatewayError:
     message = "The body takes too long or too much memory to read. Send less at a time."
     return GatewayError(413, message, code="request_too_large")

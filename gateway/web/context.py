@@ -20,7 +20,7 @@ class RequestContext:
     headers: dict[str, str]
     caller: Caller = field(default_factory=Caller)
     from_peer: bool = False
-    vouched_digest: str = ""
+    signed_digest: str = ""
     """The SHA-256 that the body must have, if another gateway passed the request on."""
 
 

@@ -7,10 +7,10 @@ from gateway.chat.events import ClientEvent, Reply
 
 
 class Encoder(Protocol):
-    """It knows only the events that it is given, of which `Begin` is the first."""
+    """Encodes one answer. Its first event is `Begin`, and it knows nothing but its events."""
 
     media_type: str
-    """Of the stream."""
+    """The content type of a streamed answer."""
 
     def encode(self, event: ClientEvent) -> bytes: ...
 
@@ -20,7 +20,7 @@ class Encoder(Protocol):
     def end(self) -> bytes: ...
 
     def fail(self, error: GatewayError) -> bytes:
-        """The last bytes of a stream that cannot go on, here or on a peer."""
+        """The error that ends a stream. If a peer began the stream, no event came before."""
 
     def whole(self, replies: list[Reply]) -> object:
         """The JSON of an unstreamed answer. The encoder has been given `Begin` and nothing else."""

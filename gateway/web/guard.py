@@ -8,7 +8,7 @@ from litestar.handlers import BaseRouteHandler
 from gateway.access.keys import Keys
 from gateway.chat.errors import GatewayError
 from gateway.cluster.cluster import Cluster
-from gateway.cluster.peer_auth import PEER_HEADER, Voucher
+from gateway.cluster.peer_auth import PEER_HEADER, Claims
 from gateway.web.context import RequestContext, context_of, target_of
 
 ADMIN = {"admin": True}
@@ -38,12 +38,12 @@ class Guard:
         if handler.opt.get("public"):
             return
         for_admins = handler.opt.get("admin")
-        # No node passes on a request for an admin route, so no node's word opens one.
-        if not for_admins and (voucher := self._voucher(connection.scope)):
-            context.caller, context.from_peer = voucher.caller, True
-            context.vouched_digest = voucher.body_digest
-            # An error that the first gateway adds to a broken stream then names the same answer.
-            context.trace.id = voucher.request_id
+        # Nodes never pass on admin requests, so a peer's claims open no admin route.
+        if not for_admins and (claims := self._peer_claims(connection.scope)):
+            context.caller, context.from_peer = claims.caller, True
+            context.signed_digest = claims.body_digest
+            # Both nodes use one id, because the first may have to end this stream with an error.
+            context.trace.id = claims.request_id
         elif caller := self._keys.caller(context.headers):
             context.caller = caller
         else:
@@ -54,16 +54,16 @@ class Guard:
         if for_admins and not is_allowed:
             raise self._admin_only(context)
 
-    def _voucher(self, scope: Any) -> Voucher | None:
+    def _peer_claims(self, scope: Any) -> Claims | None:
         header = context_of(scope).headers.get(PEER_HEADER)
-        voucher = self._cluster.redeem(header, target_of(scope)) if header else None
-        # A node that was started without keys must not open the models of one that has them.
-        return None if voucher and self._keys and not voucher.caller.id else voucher
+        claims = self._cluster.verify(header, target_of(scope)) if header else None
+        # If we have keys, a node without keys must not let its anonymous clients in.
+        return None if claims and self._keys and not claims.caller.id else claims
 
     def _admin_only(self, context: RequestContext) -> GatewayError:
         if self._keys:
             return GatewayError(403, NEEDS_ADMIN_KEY, code="admin_only")
-        if _is_browser(context):  # It then asks its user for a password, which is the token.
+        if _is_browser(context):  # A 401 makes the browser ask for a password: the token.
             return GatewayError(401, NEEDS_TOKEN, code="admin_only", headers=BROWSER_CHALLENGE)
         return GatewayError(403, NEEDS_TOKEN, code="admin_only")
 

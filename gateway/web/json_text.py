@@ -1,4 +1,4 @@
-"""Holds a body's JSON to the stated limits. For a large body, this runs in the sandbox."""
+"""Parses a body's JSON within the limits on its depth and its number of values."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
 decode = msgspec.json.Decoder(Json).decode
 
 
-def checked(raw: bytes) -> tuple[Json, bytes | None]:
+def parse(raw: bytes) -> tuple[Json, bytes | None]:
     """The body, and its mended text if it had lone surrogates."""
     _check_counts(raw)
     mended = None
@@ -24,7 +24,7 @@ def checked(raw: bytes) -> tuple[Json, bytes | None]:
         try:
             body = decode(raw)
         except msgspec.DecodeError:
-            raw.decode()
+            raw.decode()  # Only valid UTF-8 can be mended.
             body = decode(mended := mend_surrogates(raw))
     except RecursionError:
         raise _too_deep() from None
@@ -34,19 +34,20 @@ def checked(raw: bytes) -> tuple[Json, bytes | None]:
     return body, mended
 
 
-def vet(raw: bytes) -> bytes | None:
-    """As `checked`, less the body, which is quicker to decode again than to send back."""
-    return checked(raw)[1]
+def check(raw: bytes) -> bytes | None:
+    """`parse` for the sandbox. It returns no body, which is quicker to decode than to unpickle."""
+    return parse(raw)[1]
 
 
 def _check_counts(raw: bytes) -> None:
-    """Small values take far more memory than their text, so they are counted before they exist."""
+    """Counts values in the text, because parsed ones take many times the memory."""
     if len(raw) <= MAX_CONTAINERS:
         return
     marks = raw.replace(rb"\\", b"").replace(rb"\"", b"").translate(None, _ALL_BUT_MARKS)
     # A member has at most two strings, which is four quotes.
     if marks.count(b'"') > 4 * MAX_VALUES:
         raise _too_many(MAX_VALUES, "values")
+    # Every second piece between quotes is the inside of a string, whose marks do not count.
     structure = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     if len(structure) > MAX_VALUES:
         raise _too_many(MAX_VALUES, "values")

@@ -19,7 +19,7 @@ from gateway.web.errors import error_body
 
 
 class RequestMiddleware(MiddlewareProtocol):
-    """Makes each request's context, and accounts for the request when it has ended."""
+    """Makes each request's context, and logs and counts the request when it has ended."""
 
     def __init__(
         self, app: ASGIApp, origins: Origins, metrics: Metrics, inspector: Inspector, prefix: str
@@ -41,7 +41,7 @@ class RequestMiddleware(MiddlewareProtocol):
         context = scope[CONTEXT] = RequestContext(trace, headers)
         added = {"x-request-id": trace.id}
 
-        async def stamped(message: Any) -> None:
+        async def send_with_headers(message: Any) -> None:
             if message["type"] == "http.response.start":
                 trace.status = trace.status or message["status"]
                 lines = [(name.encode(), value.encode("latin-1")) for name, value in added.items()]
@@ -55,24 +55,25 @@ class RequestMiddleware(MiddlewareProtocol):
                 wanted = headers.get("access-control-request-headers", "")
                 added["access-control-allow-headers"] = wanted
                 added["access-control-allow-methods"] = "GET, POST, DELETE"
-                await _answer(stamped, 204, b"")
+                await _answer(send_with_headers, 204, b"")
             elif self._prefix and not scope["path"]:
-                # The console's links are relative to its folder. So is this, for a proxy's sake.
+                # The console's relative links need the final slash. The redirect is relative too,
+                # because a proxy may serve us under another path.
                 added["location"] = self._prefix.rpartition("/")[2] + "/"
-                await _answer(stamped, 307, b"")
+                await _answer(send_with_headers, 307, b"")
             else:
-                await self.app(scope, _checking_vouched_body(receive, context), stamped)
+                await self.app(scope, _verifying_body(receive, context), send_with_headers)
         except GatewayError as error:
             trace.fail(error)
             added |= {"content-type": "application/json"} | error.headers
             body = msgspec.json.encode(error_body(scope["path"], error))
-            await _answer(stamped, error.status, body)
+            await _answer(send_with_headers, error.status, body)
         finally:
             trace.received.path = scope["path"][:LONGEST_NAME]
-            self._account_for(context, scope["method"])
+            self._record(context, scope["method"])
 
     def _strip_prefix(self, scope: Any) -> None:
-        """Nothing behind this sees the prefix: not the router, an error's shape or a peer."""
+        """Remove `--api-prefix` from the path, so that no later step has to know of it."""
         if not self._prefix:
             return
         if not f"{scope['path']}/".startswith(f"{self._prefix}/"):
@@ -80,28 +81,28 @@ class RequestMiddleware(MiddlewareProtocol):
         scope["path"] = scope["path"].removeprefix(self._prefix)
         scope["raw_path"] = scope["raw_path"].removeprefix(self._prefix.encode())
 
-    def _account_for(self, context: RequestContext, method: str) -> None:
+    def _record(self, context: RequestContext, method: str) -> None:
         trace, repeated_request = context.trace, ""
         if trace.visit and (
             miss := self._misses.judge(trace.visit, trace.output, context.caller.id)
         ):
             trace.cache_miss, repeated_request = miss
-        # Polls of state would drown the rest.
+        # A GET that succeeds and uses no model is mostly a poll, and would flood the log.
         if method == "POST" or trace.resolution.model or trace.status >= 400:
             self._metrics.record(trace, context.caller.name)
             log_request(trace, context.caller.name)
         self._inspector.record(trace, context.caller.name, repeated_request)
 
 
-def _checking_vouched_body(receive: Any, context: RequestContext) -> Any:
-    """Another gateway's voucher is good only for the body that it was made for."""
+def _verifying_body(receive: Any, context: RequestContext) -> Any:
+    """Wraps `receive` to refuse a peer's request whose body is not the one that it signed."""
     digest = hashlib.sha256()
 
     async def checked() -> Any:
         message = await receive()
-        if context.vouched_digest and message["type"] == "http.request":
+        if context.signed_digest and message["type"] == "http.request":
             digest.update(message.get("body", b""))
-            if not message.get("more_body") and digest.hexdigest() != context.vouched_digest:
+            if not message.get("more_body") and digest.hexdigest() != context.signed_digest:
                 reason = "The body is not the one that the other gateway sent."
                 raise GatewayError(401, reason, code="invalid_api_key")
         return message

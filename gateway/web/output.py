@@ -11,18 +11,18 @@ class ClientStalled(Exception):
 
 
 class Output:
-    """Owns what has been sent. `before_end` runs before the last byte."""
+    """Writes the response, and gives up on a stalled client. `before_end` runs before the end."""
 
     def __init__(
         self,
         send: Callable[[Json], Awaitable[None]],
-        patience_seconds: float,
+        timeout_seconds: float,
         before_end: Callable[[], Awaitable[None]],
     ) -> None:
         self.started = False
         self.writes = 0
         self._send = send
-        self._patience_seconds = patience_seconds
+        self._timeout_seconds = timeout_seconds
         self._before_end = before_end
 
     async def start(self, status: int, headers: dict[str, str]) -> None:
@@ -37,7 +37,7 @@ class Output:
             return
         self.writes += 1
         try:
-            async with asyncio.timeout(self._patience_seconds):
+            async with asyncio.timeout(self._timeout_seconds):
                 await self._send(
                     {"type": "http.response.body", "body": data, "more_body": not last}
                 )

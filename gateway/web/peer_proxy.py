@@ -16,7 +16,7 @@ from backends.transport import Transport, system_certificates
 from gateway.chat.errors import ALREADY_SENT, NO_RETRY, GatewayError
 from gateway.cluster.cluster import Cluster
 from gateway.cluster.node import Node
-from gateway.cluster.peer_auth import PEER_HEADER, Voucher
+from gateway.cluster.peer_auth import PEER_HEADER, Claims
 from gateway.observe.trace import Resolution
 from gateway.web.context import context_of, target_of
 from gateway.web.output import Output
@@ -31,7 +31,7 @@ NEVER_SERVED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL)
 
 
 class PeerDeclined(Exception):
-    """The client has seen nothing, so another node can be tried."""
+    """A node did not serve the request. The client has got nothing, so another may be tried."""
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ class PeerProxy:
         self._probes = PeerProbes(lambda: self._client, hang_seconds)
 
     @property
-    def present(self) -> bool:
+    def has_peers(self) -> bool:
         return self._cluster.has_peers
 
     async def forward(self, request: PeerRequest, output: Output) -> bool:
-        """Have another node answer, or return False if it is for this one to answer or refuse."""
+        """Have another node answer. Returns False if this node must answer or refuse."""
         context = context_of(request.scope)
         trace = context.trace
-        # Even a hop that we cannot verify is the last, so stale entries make no loop.
+        # A peer's request is never passed on again, even if its signature is bad, so none can loop.
         if PEER_HEADER in context.headers:
             return False
         route = await self._cluster.route(request.model, context.caller, request.conversation)
@@ -71,7 +71,7 @@ class PeerProxy:
                 return False
             trace.resolution = Resolution(route.model)
             try:
-                await self._forward_to(node, request, output, last_hope=node is route.nodes[-1])
+                await self._forward_to(node, request, output, is_last=node is route.nodes[-1])
                 return True
             except PeerDeclined as cause:
                 logger.warning("request %s was not served at %s: %s", trace.id, node.url, cause)
@@ -83,9 +83,9 @@ class PeerProxy:
             await self._client.aclose()
 
     async def _forward_to(
-        self, node: Node, request: PeerRequest, output: Output, last_hope: bool
+        self, node: Node, request: PeerRequest, output: Output, is_last: bool
     ) -> None:
-        """Only a `last_hope` has its "not now" or "not here" passed to the client."""
+        """A status in `ANOTHER_MAY_SERVE` reaches the client only from the last node to try."""
         try:
             async with self._watching(node.url), self._open(node, request) as answer:
                 if answer.status_code == httpx.codes.UNAUTHORIZED:
@@ -93,7 +93,7 @@ class PeerProxy:
                     raise PeerDeclined("it does not know this gateway")
                 has_failed = answer.status_code == httpx.codes.BAD_GATEWAY
                 was_sent = ALREADY_SENT in answer.headers or (request.once and has_failed)
-                if answer.status_code in ANOTHER_MAY_SERVE and not (last_hope or was_sent):
+                if answer.status_code in ANOTHER_MAY_SERVE and not (is_last or was_sent):
                     raise PeerDeclined(f"status {answer.status_code}")
                 headers = {k: answer.headers[k] for k in RETURNED_HEADERS if k in answer.headers}
                 rest = await _pass_whole_events(answer, headers, output)
@@ -117,8 +117,8 @@ class PeerProxy:
             url += "?" + quote(query, safe="%&=+")
         headers = {k: v for k, v in context.headers.items() if k.startswith("anthropic-")}
         digest = (await asyncio.to_thread(hashlib.sha256, request.body)).hexdigest()
-        voucher = Voucher(context.caller, context.trace.id, target_of(request.scope), digest)
-        headers[PEER_HEADER] = self._cluster.vouch(voucher, node)
+        claims = Claims(context.caller, context.trace.id, target_of(request.scope), digest)
+        headers[PEER_HEADER] = self._cluster.sign(claims, node)
         headers["content-type"] = context.headers.get("content-type", "application/json")
         lines = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in headers.items()]
         async with self._client.stream("POST", url, content=request.body, headers=lines) as answer:
@@ -126,7 +126,7 @@ class PeerProxy:
 
     @asynccontextmanager
     async def _watching(self, url: str) -> AsyncIterator[None]:
-        """Raises TimeoutError if the node freezes. Silence proves nothing: a load takes minutes."""
+        """Raises TimeoutError if the node fails a probe. Its answer may be silent for minutes."""
 
         async def watch() -> None:
             await self._probes.until_frozen(url)
@@ -142,7 +142,7 @@ class PeerProxy:
 
     @cached_property
     def _client(self) -> httpx.AsyncClient:
-        # Idle connections are dropped here before the other side would drop them under a request.
+        # We close idle connections first, so that the peer cannot close one as we reuse it.
         limits = httpx.Limits(
             max_connections=None, max_keepalive_connections=20, keepalive_expiry=2
         )
@@ -156,7 +156,7 @@ class PeerProxy:
 async def _pass_whole_events(
     answer: httpx.Response, headers: dict[str, str], output: Output
 ) -> bytes:
-    """Half an event would garble the error that follows it. Returns what was not passed on."""
+    """Returns the bytes after the last whole event. Half an event would garble a later error."""
     end = EVENT_ENDS.get(headers.get("content-type", "").partition(";")[0])
     held = bytearray()
     async for data in answer.aiter_bytes():

@@ -42,7 +42,11 @@ class Relayed(Exception):
 
 
 class Responder:
-    """Owns one request's body, its place in its key's limits, and the watch on its client."""
+    """Reads one request and sends its response. A route gets it as `http`.
+
+    It counts the request against its key's limits, keeps a silent stream open with heartbeats,
+    and cancels the route's handler if the client disconnects.
+    """
 
     def __init__(
         self,
@@ -61,9 +65,11 @@ class Responder:
         self._capturing = capturing
         self._context = context_of(scope)
         self.trace, self.caller = self._context.trace, self._context.caller
-        self._encoder: Encoder | None = None
+        self.model = ""
+        """The model that the body names, or else the query. Reading the request sets it."""
+        self.encoder: Encoder | None = None
+        """Writes the heartbeats of a stream, and its error if it fails."""
         self._raw = b""
-        self._asked: object = None
         self._admitted = self._streaming = self._client_left = self._cancelled = False
         self._watcher: asyncio.Task[None] | None = None
 
@@ -84,22 +90,24 @@ class Responder:
         if self.trace.capture:
             self.trace.capture.sent.add(self._raw)
         body = await parse_body(self._raw, self._sandbox, self.trace)
-        self._note_model(body.get("model") or body.get("name"))  # Ollama's older word for it.
+        name = body.get("model") or body.get("name")  # Ollama's clients may send `name`.
+        if isinstance(name, str):
+            self.trace.received.model = name[:LONGEST_NAME]
         return body
 
     async def read_request(self) -> Json:
-        """The body of a request for a model, once the key's limits allow it. `relay` follows."""
+        """The body of a request for a model, if the key's limits allow it. Call `relay` next."""
         await self._admit()
         body = await self.read_json()
         self.trace.received.is_flex = body.get("service_tier") == "flex"
-        self._note_request(body.get("model"))
+        self._after_reading(body.get("model"))
         return body
 
     async def read_form(self) -> Form:
-        """As `read_request`, for a body with a file in it."""
+        """Like `read_request`, for a multipart form."""
         await self._admit()
         form = Form(await self.read_bytes(), self._context.headers.get("content-type", ""))
-        self._note_request(form.model)
+        self._after_reading(form.model)
         return form
 
     async def _admit(self) -> None:
@@ -110,37 +118,31 @@ class Responder:
         if not self._context.from_peer:
             await quota.admit(self._store, self.caller, self.trace.id)
 
-    def _note_model(self, name: object) -> None:
-        if name and isinstance(name, str):
-            self.trace.received.model = name[:LONGEST_NAME]
-
-    def _note_request(self, model: object) -> None:
-        self._asked = model or self.query("model")
-        self._note_model(self._asked)
-        # Only now, since a connection that is closed with unread data loses its answer.
+    def _after_reading(self, model: object) -> None:
+        self.model = str(model or self.query("model"))
+        self.trace.received.model = self.model[:LONGEST_NAME] or self.trace.received.model
+        # Not sooner, because a client loses the answer if we close with its body unread.
         if self._scope.get(OVER_LIMIT):
             raise _out_of_files()
 
     async def relay(
         self, chat: ChatRequest | None = None, encoder: Encoder | None = None, once: bool = False
     ) -> None:
-        """Returns only if this gateway is the one to answer. A stream needs its `encoder`.
+        """Pass the request to another gateway if the cluster prefers one, and raise `Relayed`.
 
-        With `once`, a request that may have reached one node is not sent to another.
+        A route that can stream gives its `encoder`, for the error if that gateway is lost. With
+        `once`, a request that may have reached one gateway is not sent to a second.
         """
-        raw, self._raw, self._encoder = self._raw, b"", encoder
-        if not self._peers.present or not isinstance(self._asked, str):
+        raw, self._raw, self.encoder = self._raw, b"", encoder
+        if not self._peers.has_peers:
             return
         conversation = conversation_of(chat) if chat else None
-        request = PeerRequest(self._scope, raw, self._asked, conversation, once)
+        request = PeerRequest(self._scope, raw, self.model, conversation, once)
         if await self._peers.forward(request, self._output):
             raise Relayed
 
     async def send_json(self, value: object) -> None:
-        await self.send_encoded(msgspec.json.encode(value))
-
-    async def send_encoded(self, json_bytes: bytes) -> None:
-        await self._output.whole(200, JSON_HEADERS, json_bytes)
+        await self._output.whole(200, JSON_HEADERS, msgspec.json.encode(value))
 
     async def redirect(self, location: str) -> None:
         await self._output.whole(307, {"location": location}, b"")
@@ -150,13 +152,14 @@ class Responder:
         encoder: Encoder,
         batches: AsyncGenerator[list[ClientEvent], None],
         streamed: bool,
-        once_encoded: Callable[[], Awaitable[None]] | None = None,
+        before_end: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """A stream's status waits for a first batch or heartbeat, so an early fault keeps its own.
+        """Send a turn's events as a stream, or as one JSON answer.
 
-        `once_encoded` runs before the last bytes, on which a client may send its next request.
+        A stream's status line waits for its first bytes, so that an early error keeps its status.
+        `before_end` runs before the last bytes, since the client's next request may depend on it.
         """
-        self._encoder, self._streaming = encoder, streamed
+        self.encoder, self._streaming = encoder, streamed
         events: list[ClientEvent] = []
         async with aclosing(batches):
             async for batch in batches:
@@ -167,17 +170,17 @@ class Responder:
         if not streamed:
             encoder.encode(events[0])
             whole = encoder.whole(fold(events[1:]))
-        if once_encoded:
-            await once_encoded()
+        if before_end:
+            await before_end()
         if streamed:
             await self._output.write(encoder.end(), last=True)
         else:
             await self.send_json(whole)
 
     async def stream(self, data: bytes, last: bool = False) -> None:
-        assert self._encoder
+        assert self.encoder
         if not self._output.started:
-            headers = {"content-type": self._encoder.media_type} | STREAM_HEADERS
+            headers = {"content-type": self.encoder.media_type} | STREAM_HEADERS
             await self._output.start(200, headers)
         await self._output.write(data, last)
 
@@ -188,7 +191,7 @@ class Responder:
     async def pass_on(
         self, status: int, headers: dict[str, str], chunks: AsyncIterator[bytes]
     ) -> None:
-        """Send a worker's answer as it comes. If it breaks off, so does the connection."""
+        """Send bytes as they come. If their source fails, the connection is aborted."""
         await self._output.start(status, headers)
         try:
             async for chunk in chunks:
@@ -199,23 +202,24 @@ class Responder:
         await self._output.write(b"", last=True)
 
     async def run(self, handler: Callable[[], Awaitable[None]], receive: Any, send: Any) -> None:
+        """Run a route's handler, and answer with the error if it raises one."""
         self._receive = receive
-        self._output = Output(send, self._settings.slow_client_seconds, self._settle)
+        self._output = Output(send, self._settings.slow_client_seconds, self._finish)
         try:
-            if error := await self._fault_of(handler):
+            if error := await self._error_of(handler):
                 await self._fail(error)
         except ClientStalled:
             self._drop_client()
         finally:
-            await self._settle()
+            await self._finish()
 
-    async def _fault_of(self, handler: Callable[[], Awaitable[None]]) -> GatewayError | None:
+    async def _error_of(self, handler: Callable[[], Awaitable[None]]) -> GatewayError | None:
         try:
             await handler()
         except Relayed:
             pass
         except asyncio.CancelledError:
-            if self._cancelled:  # No SDK tries this status again.
+            if self._cancelled:  # SDKs do not retry a 499, as they would a 5xx.
                 return GatewayError(
                     CLIENT_LEFT, "An admin cancelled this request.", code="cancelled"
                 )
@@ -243,24 +247,24 @@ class Responder:
         self.trace.fail(error)
         error = error_for(self.caller, error)
         if self._output.started:
-            await self._output.write(self._encoder.fail(error) if self._encoder else b"", last=True)
+            await self._output.write(self.encoder.fail(error) if self.encoder else b"", last=True)
         else:
             body = msgspec.json.encode(error_body(self.trace.received.route, error))
             await self._output.whole(error.status, JSON_HEADERS | error.headers, body)
 
     def _drop_client(self) -> None:
         self.trace.status, self.trace.error_code = CLIENT_LEFT, "slow_client"
-        # ASGI can only close a connection, which waits for a client that has stopped reading.
+        # An ordinary close would wait for the client to read what is still buffered.
         self._abort()
 
     def _abort(self) -> None:
         if abort := self._scope.get(ABORT):
             abort()
 
-    async def _settle(self) -> None:
-        """Before the last byte, so that a client's next request finds its limits up to date."""
+    async def _finish(self) -> None:
+        """Runs before the last byte, so that a client's next request finds its limits updated."""
         if self._watcher:
-            # The server reports a finished response as a disconnect.
+            # uvicorn reports a finished response as a disconnect, which must cancel nothing.
             self._watcher.cancel()
         if self._admitted:
             self._admitted = False
@@ -270,23 +274,24 @@ class Responder:
             )
 
     async def _watch(self, handler: asyncio.Task[Any] | None) -> None:
-        """Cancels the handler when the client goes, and keeps a silent stream open till then."""
+        """Send heartbeats until the client disconnects, and then cancel the handler."""
         try:
-            while not await self._client_leaves_or_is_kept():
-                pass
+            while True:
+                writes = self._output.writes
+                if await self._disconnects_within(self._settings.keep_alive_seconds):
+                    break
+                if self._streaming and self.encoder and self._output.writes == writes:
+                    await self.stream(self.encoder.heartbeat())
         except ClientStalled:
             self._drop_client()
         self._client_left = True
         if handler:
             handler.cancel()
 
-    async def _client_leaves_or_is_kept(self) -> bool:
-        writes = self._output.writes
+    async def _disconnects_within(self, seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._settings.keep_alive_seconds):
+            async with asyncio.timeout(seconds):
                 return bool((await self._receive())["type"] == "http.disconnect")
-        if self._streaming and self._encoder and self._output.writes == writes:
-            await self.stream(self._encoder.heartbeat())
         return False
 
 

@@ -5,7 +5,7 @@ import msgspec
 from gateway.chat.request import Json
 
 COMMENT = b":\n\n"
-"""One with any text in it stalls some clients' parsers."""
+"""The heartbeat. It is empty because a comment with text stalls Continue's parser."""
 DONE = b"data: [DONE]\n\n"
 
 

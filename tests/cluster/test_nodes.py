@@ -12,7 +12,7 @@ import pytest
 from redis import Redis
 
 from gateway.access.caller import Caller
-from gateway.cluster.peer_auth import PEER_HEADER, PeerAuth, Voucher
+from gateway.cluster.peer_auth import PEER_HEADER, Claims, PeerAuth
 from tests.support.cases import summary
 from tests.support.certificates import self_signed
 from tests.support.openai_server import Handler, OpenAIServer
@@ -155,15 +155,15 @@ def test_one_limit_holds_across_nodes(nodes):
     wait_until(lambda: nodes[1].metric("worker_busy_slots") == 0)
 
 
-def test_a_voucher_opens_only_the_request_that_it_was_made_for(nodes, shared_redis):
+def test_signed_claims_open_only_the_request_that_they_were_made_for(nodes, shared_redis):
     node, body = nodes[1], json.dumps({"model": "shared", "messages": HELLO}).encode()
     with Redis.from_url(shared_redis.url) as redis:
         entry = redis.hget("llama-gateway:nodes", node.url).partition(b".")[2]
     admin, nonce = Caller("ops", "id", admin=True), json.loads(entry)["nonce"]
 
     def status(request_id, path=CHAT, made_for=CHAT, sent=body, caller=admin, nonce=nonce):
-        voucher = Voucher(caller, request_id, f"POST {made_for}?", hashlib.sha256(body).hexdigest())
-        headers = {PEER_HEADER: PeerAuth("").vouch(voucher, nonce), "authorization": ""}
+        claims = Claims(caller, request_id, f"POST {made_for}?", hashlib.sha256(body).hexdigest())
+        headers = {PEER_HEADER: PeerAuth("").sign(claims, nonce), "authorization": ""}
         return node.http.post(path, content=sent, headers=headers).status_code
 
     assert [status("once"), status("once")] == [200, 401]

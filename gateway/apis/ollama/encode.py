@@ -60,23 +60,23 @@ class OllamaEncoder:
     def encode(self, event: ClientEvent) -> bytes:
         match event:
             case Text():
-                return _line(self._chunk(event.text))
+                return json_line(self._chunk(event.text))
             case Reasoning():
-                return _line(self._chunk(thinking=event.text))
+                return json_line(self._chunk(thinking=event.text))
             case Logprobs():
-                return _line(self._chunk() | self._logprobs(event.tokens))
+                return json_line(self._chunk() | self._logprobs(event.tokens))
             case CallStart():
                 self._open_call = [event]
             case CallArguments():
                 self._open_call.append(event)
             case CallEnd():
-                return _line(self._chunk(calls=whole_calls([*self._open_call, event])))
+                return json_line(self._chunk(calls=whole_calls([*self._open_call, event])))
             case Begin():
                 self._model = event.other_name or self._model
                 self._queue_seconds = event.queue_seconds
             case Finish():
                 # Clients hang up at `done`, so it waits until the request has been accounted for.
-                self._last = _line(self._chunk() | self._totals(event))
+                self._last = json_line(self._chunk() | self._totals(event))
             case Verbatim():
                 pass
             case _:
@@ -85,13 +85,13 @@ class OllamaEncoder:
 
     def heartbeat(self) -> bytes:
         # A blank line breaks most clients.
-        return _line(self._chunk())
+        return json_line(self._chunk())
 
     def end(self) -> bytes:
         return self._last
 
     def fail(self, error: GatewayError) -> bytes:
-        return _line(ollama_error(error))
+        return json_line(ollama_error(error))
 
     def _chunk(self, text: str = "", thinking: str = "", calls: list[Call] | None = None) -> Json:
         said: Json = {"thinking": thinking} if thinking else {}
@@ -134,5 +134,5 @@ class OllamaEncoder:
         }
 
 
-def _line(chunk: Json) -> bytes:
+def json_line(chunk: Json) -> bytes:
     return msgspec.json.encode(chunk) + b"\n"

@@ -15,7 +15,7 @@ from backends.hub.fetch import fetch_files
 from backends.job import OWNER, Job, running_jobs
 from backends.threads import in_background
 from gateway.apis.ollama.decode import Named
-from gateway.apis.ollama.encode import OllamaEncoder
+from gateway.apis.ollama.encode import OllamaEncoder, json_line
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
 from gateway.cluster.cluster import Cluster
@@ -52,25 +52,25 @@ async def pull(
     if not is_new or not REPOSITORY.fullmatch(reference_of(name)):
         if not cluster.remote_model(name, http.caller):
             models.find(body.model_in(models.catalog), http.caller)
-        await http.send_encoded(msgspec.json.encode(SUCCESS) + b"\n")
+        await http.send_json(msgspec.Raw(json_line(SUCCESS)))
         return
     if not http.caller.admin:
         message = "Only an admin may download a model. Use `llama-gateway pull`, or an admin's key."
         raise GatewayError(403, message, code="admin_only")
-    await http.relay(encoder=OllamaEncoder(name, http.trace.began, False, None))
+    http.encoder = OllamaEncoder(name, http.trace.began, False, None)
     async with aclosing(_download(settings, reference_of(name), http.trace.id)) as statuses:
         async for status in statuses:
             if streamed:
-                await http.stream(msgspec.json.encode(status) + b"\n")
+                await http.stream(json_line(status))
     await watch.offer(reference_of(name))
     if streamed:
-        await http.stream(msgspec.json.encode(SUCCESS) + b"\n", last=True)
+        await http.stream(json_line(SUCCESS), last=True)
     else:
         await http.send_json(SUCCESS)
 
 
 async def _download(settings: Settings, reference: str, owner: str) -> AsyncGenerator[Json, None]:
-    """A client that leaves cancels it, as in Ollama."""
+    """Yields the download's progress. A client that disconnects cancels it, as in Ollama."""
 
     def own_jobs() -> list[Job]:
         return [job for job in running_jobs() if job.owner == owner]

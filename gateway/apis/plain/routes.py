@@ -28,8 +28,7 @@ from gateway.web.responder import Responder, responding
 async def complete(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     raw, route = await http.read_request(), http.trace.received.route
     body = convert(raw, Body)
-    model = body.model or http.query("model")
-    request = decode(raw, body, model, http.trace, infill=route == "/infill")
+    request = decode(raw, body, http.model, http.trace, infill=route == "/infill")
     kind = OpenAIEncoder if route.startswith("/v1/") else NativeEncoder
     encoder = kind(request, body, http.trace.id)
     await http.relay(encoder=encoder)
@@ -47,8 +46,7 @@ async def tokens(
 ) -> None:
     body = await http.read_request()
     await http.relay()
-    model = str(body.get("model") or http.query("model"))
-    await http.send_encoded(await _passed_on(http, turn, models, model, body))
+    await http.send_json(msgspec.Raw(await _ask_worker(http, turn, models, http.model, body)))
 
 
 @get(
@@ -64,7 +62,7 @@ async def props(
     pool: NamedDependency[Pool],
 ) -> None:
     if model := http.query("model"):
-        answer = msgspec.json.decode(await _passed_on(http, turn, models, model, None))
+        answer = msgspec.json.decode(await _ask_worker(http, turn, models, model, None))
         await http.send_json(properties_for(http.caller, answer))
         return
     as_router = {
@@ -79,7 +77,7 @@ async def props(
     await http.send_json(as_router)
 
 
-async def _passed_on(
+async def _ask_worker(
     http: Responder, turn: Turn, models: Models, model: str, body: Json | None
 ) -> bytes:
     """The worker's answer on the same route, which needs the model loaded and takes no slot."""

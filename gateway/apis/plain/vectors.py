@@ -11,7 +11,6 @@ from msgspec import Meta, Struct
 
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
-from gateway.observe.trace import Trace
 from gateway.turn.path import Turn
 from gateway.turn.vectors import embed, embed_natively, rank
 from gateway.web.fields import convert
@@ -100,9 +99,9 @@ def shortened(vector: list[float], dimensions: int | None) -> list[float]:
 async def openai_embeddings(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body = convert(await http.read_request(), EmbeddingBody)
     await http.relay()
-    model, inputs = body.model or http.query("model"), _inputs(body)
+    inputs = _inputs(body)
     vectors = await turn.ask(
-        model,
+        http.model,
         lambda worker, _: embed(worker, inputs, body.embd_normalize, http.trace),
         takes_slot=True,
     )
@@ -112,7 +111,7 @@ async def openai_embeddings(http: NamedDependency[Responder], turn: NamedDepende
         if body.encoding_format == "base64":
             vector = base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
         data.append({"object": "embedding", "index": index, "embedding": vector})
-    answer: Embeddings = {**_envelope(http.trace, model), "data": data}
+    answer: Embeddings = {**_envelope(http), "data": data}
     await http.send_json(answer)
 
 
@@ -127,7 +126,7 @@ async def native_embeddings(http: NamedDependency[Responder], turn: NamedDepende
     await http.relay()
     inputs = _inputs(body)
     answer = await turn.ask(
-        body.model or http.query("model"),
+        http.model,
         lambda worker, _: embed_natively(worker, inputs, body.embd_normalize, http.trace),
         takes_slot=True,
     )
@@ -143,12 +142,12 @@ async def native_embeddings(http: NamedDependency[Responder], turn: NamedDepende
 async def rerank(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     body = convert(await http.read_request(), RerankBody)
     await http.relay()
-    model, documents = body.model or http.query("model"), body.documents or body.texts
+    documents = body.documents or body.texts
     if not documents:
         raise bad_request("Put the texts to rank in `documents`.", "documents")
     question = {"query": body.query, "documents": documents, "top_n": body.top_n or len(documents)}
     ranked = await turn.ask(
-        model, lambda worker, _: rank(worker, question, http.trace), takes_slot=True
+        http.model, lambda worker, _: rank(worker, question, http.trace), takes_slot=True
     )
     results = []
     for result in ranked:
@@ -159,9 +158,7 @@ async def rerank(http: NamedDependency[Responder], turn: NamedDependency[Turn]) 
             score = {"index": result["index"], "score": result["relevance_score"]}
             results.append(score | (text if body.return_text else {}))
     # `texts` asks for the shape of Text Embeddings Inference.
-    await http.send_json(
-        _envelope(http.trace, model) | {"results": results} if body.documents else results
-    )
+    await http.send_json(_envelope(http) | {"results": results} if body.documents else results)
 
 
 def _inputs(body: EmbeddingBody) -> list[Any]:
@@ -178,12 +175,10 @@ def _inputs(body: EmbeddingBody) -> list[Any]:
     return inputs
 
 
-def _envelope(trace: Trace, model: str) -> Envelope:
-    usage: InputUsage = {
-        "prompt_tokens": trace.output.usage.prompt,
-        "total_tokens": trace.output.usage.prompt,
-    }
-    return {"object": "list", "model": trace.resolution.answering_as(model), "usage": usage}
+def _envelope(http: Responder) -> Envelope:
+    tokens, model = http.trace.output.usage.prompt, http.trace.resolution.answering_as(http.model)
+    usage = InputUsage(prompt_tokens=tokens, total_tokens=tokens)
+    return {"object": "list", "model": model, "usage": usage}
 
 
 ROUTES = [openai_embeddings, native_embeddings, rerank]
