@@ -53,10 +53,8 @@ CONSTRAINT_FIELDS = Spellings.__struct_fields__
 
 
 def constrained(request: ChatRequest, body: Json) -> ChatRequest:
-    """The request, held to what these fields of `body` ask for."""
+    """The request, with the schema or grammar that `body` asks for in any of `Spellings`."""
     _refuse_our_keyword(request.schema)
-    if not any(name in body for name in CONSTRAINT_FIELDS):
-        return request
     sent = convert(body, Spellings)
     inner = sent.structured_outputs or StructuredOutputs()
     if sent.structural_tag or inner.structural_tag:
@@ -65,7 +63,7 @@ def constrained(request: ChatRequest, body: Json) -> ChatRequest:
     schemas += map(_parsed, (sent.guided_json, inner.json))
     schemas += map(choice_schema, filter(None, (sent.guided_choice, inner.choice)))
     schemas += map(regex_schema, filter(None, (sent.guided_regex, inner.regex, sent.regex)))
-    fields = {name: request.fields[name] for name in request.fields.keys() - CONSTRAINT_FIELDS}
+    fields = {k: v for k, v in request.fields.items() if k not in CONSTRAINT_FIELDS}
     grammars = set(map(_gbnf, filter(None, (sent.guided_grammar, inner.grammar, sent.ebnf))))
     for grammar in grammars:
         if (fields.get("grammar") or grammar) != grammar:
@@ -88,7 +86,7 @@ def one_schema(*schemas: Schema | None) -> Schema | None:
 
 
 def described(schema: Json | bool, description: str | None) -> Json | bool:
-    """A format's own description is meant for the model, which sees only the schema."""
+    """Adds a response format's description to its schema, which is all that the model sees."""
     if not description or not isinstance(schema, dict) or schema.get("description") == description:
         return schema
     texts = filter(None, (description, schema.get("description")))

@@ -14,9 +14,9 @@ from gateway.routing.pool import Pool
 from gateway.web import sse
 from gateway.web.responder import STREAM_HEADERS, Responder, responding
 
-LOOK_SECONDS = 1
-"""For what does not pass through the pool: an edit that loads nothing, and the gateway's end."""
-QUIET_LOOKS = 15
+POLL_SECONDS = 1
+"""The pool reports loads at once. An edit of the presets and a shutdown are found by polling."""
+POLLS_PER_HEARTBEAT = 15
 
 
 @get("/models/sse", summary="Follow the models' status, as a stream")
@@ -39,10 +39,10 @@ async def follow_models(
         yield sse.COMMENT
         while not draining.is_set():
             with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_SECONDS):
+                async with asyncio.timeout(POLL_SECONDS):
                     await pool.until(partial(differs, known))
             changes = _changes(known, known := statuses())
-            quiet = 0 if changes else (quiet + 1) % QUIET_LOOKS
+            quiet = 0 if changes else (quiet + 1) % POLLS_PER_HEARTBEAT
             if not quiet:
                 yield b"".join(map(sse.data_event, changes)) or sse.COMMENT
 

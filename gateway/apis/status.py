@@ -42,7 +42,7 @@ async def list_models(
     presets = [preset for name, preset in models.catalog.presets.items() if caller.may_use(name)]
     data = await models.describe(presets, caller) + cluster.remote_models(caller)
     if not (all and caller.admin):
-        data = [model for model in data if not model.get("unlisted")]
+        data = [model for model in data if not model["unlisted"]]
     listing: ModelList = {
         "object": "list",
         "data": data,
@@ -50,7 +50,7 @@ async def list_models(
         "first_id": data[0]["id"] if data else None,
         "last_id": data[-1]["id"] if data else None,
     }
-    if watch.error and not caller.restricted:  # It may name any model.
+    if watch.error and not caller.restricted:  # The error may name another key's model.
         listing["reload_error"] = cause_for(caller, watch.error)
     return listing
 

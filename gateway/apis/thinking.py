@@ -9,7 +9,7 @@ from gateway.chat.request import EFFORTS, NO_EFFORT, Json, Thinking
 from gateway.web.fields import convert
 
 Budget = Annotated[int, Meta(ge=-1)] | None
-LEFT_OPEN = ("auto", "default", "adaptive", "")
+NO_PREFERENCE = ("auto", "default", "adaptive", "")
 
 
 class Options(Struct):
@@ -39,28 +39,28 @@ SWITCH_WORDS = {"enabled": True, "on": True, "true": True, "disabled": False, "f
 
 
 def read_thinking(body: Json) -> Thinking:
-    if not any(name in body for name in THINKING_FIELDS):
-        return Thinking()
     sent = convert(body, Spellings)
-    said: list[bool | str | None] = [sent.enable_thinking, sent.think]
+    values: list[bool | str | None] = [sent.enable_thinking, sent.think]
     budgets = [sent.thinking_budget, sent.thinking_budget_tokens, sent.reasoning_budget_tokens]
     budgets.append(sent.thinking_token_budget)
     for value in (sent.thinking, sent.reasoning):
         if isinstance(value, Options):
-            said += [value.type, value.enabled, value.effort]
+            values += [value.type, value.enabled, value.effort]
             budgets += [value.max_tokens, value.budget_tokens]
         else:
-            said.append(value)
-    said.append(sent.reasoning_effort)
+            values.append(value)
+    values.append(sent.reasoning_effort)
     words = [
-        word.lower() for word in said if isinstance(word, str) and word.lower() not in LEFT_OPEN
+        word.lower()
+        for word in values
+        if isinstance(word, str) and word.lower() not in NO_PREFERENCE
     ]
     if unknown := [word for word in words if word not in (*EFFORTS, *NO_EFFORT, *SWITCH_WORDS)]:
         raise bad_request(
             f"Unknown thinking level {unknown[0][:50]!r}. Use one of {', '.join(EFFORTS)}.",
             "reasoning_effort",
         )
-    switches = [value for value in said if isinstance(value, bool)]
+    switches = [value for value in values if isinstance(value, bool)]
     switches += [SWITCH_WORDS[word] for word in words if word in SWITCH_WORDS]
     effort = next((word for word in words if word not in SWITCH_WORDS), None)
     budget = next((tokens for tokens in budgets if tokens is not None and tokens >= 0), None)

@@ -62,7 +62,7 @@ async def asset(name: FromPath[str]) -> Response[bytes]:
 
 @get("/console/caller", summary="Show the caller's rights")
 async def show_caller(caller: NamedDependency[Caller]) -> Rights:
-    """Spares the page a refusal, which would be logged and counted."""
+    """The page asks this first, because trying an admin route would log and count a refusal."""
     return {"admin": caller.admin}
 
 

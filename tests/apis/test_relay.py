@@ -35,6 +35,11 @@ def gateway(tmp_path_factory):
         yield server
 
 
+def test_an_empty_stop_string_stops_nothing(gateway):
+    answer = gateway.openai().completions.create(model="text", prompt="a", stop=["", " three"])
+    assert answer.choices[0].text == "One two"
+
+
 def test_completions_answer_under_the_clients_name_and_are_counted(gateway):
     before = gateway.metric("tokens_total", model="text", kind="output")
     answer = gateway.openai().completions.create(model="other", prompt=["a", "b"], n=2, logprobs=1)

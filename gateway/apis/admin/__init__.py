@@ -1,1 +1,1 @@
-"""The routes that show and manage workers, models and requests."""
+"""The routes that show and manage workers, models and requests. Start with `workers.py`."""

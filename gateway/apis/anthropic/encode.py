@@ -1,8 +1,8 @@
 """Events as an Anthropic message, streamed or whole."""
 
-import json
 from typing import Any, assert_never
 
+from gateway.apis.arguments import arguments_object
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import (
     Begin,
@@ -40,6 +40,7 @@ class MessageEncoder:
         self._id = f"msg_{request_id}"
         self._index = -1
         self._open: str | None = None
+        """The type of the content block that is open."""
 
     def whole(self, replies: list[Reply]) -> Json:
         (reply,) = replies
@@ -49,7 +50,7 @@ class MessageEncoder:
         if text := reply.text:
             content.append({"type": "text", "text": text})
         for call in reply.calls:
-            arguments = _input(call.arguments)
+            arguments = arguments_object(call.arguments)
             content.append(
                 {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
             )
@@ -107,7 +108,7 @@ class MessageEncoder:
 
     def _close(self) -> bytes:
         kind, self._open = self._open, None
-        # Clients run a call when its block stops, so one that was cut off never does.
+        # Clients run a call when its block stops, so the block of a cut-off call is left open.
         if kind in (None, "tool_use"):
             return b""
         signature = (
@@ -116,13 +117,11 @@ class MessageEncoder:
         return signature + named_event({"type": "content_block_stop", "index": self._index})
 
     def _message(self, usage: Usage) -> Json:
-        message = {
+        return {
             "id": self._id,
             "type": "message",
             "role": "assistant",
             "content": [],
-        }
-        return message | {
             "model": self._model,
             "stop_reason": None,
             "stop_sequence": None,
@@ -143,17 +142,10 @@ def _stop_reason(finish: Finish) -> str:
 
 
 def _usage(usage: Usage) -> Json:
-    """Here the input does not include what was cached."""
+    """In this API, `input_tokens` leaves out the cached tokens."""
     return {
         "input_tokens": usage.prompt - usage.cached,
         "cache_read_input_tokens": usage.cached,
         "cache_creation_input_tokens": 0,
         "output_tokens": usage.output,
     }
-
-
-def _input(arguments: str) -> Any:
-    try:
-        return json.loads(arguments)
-    except ValueError:
-        return {"invalid_json": arguments}

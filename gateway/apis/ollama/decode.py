@@ -1,12 +1,12 @@
 """Ollama's bodies as ChatRequests."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from gateway.apis.constraints import CONSTRAINT_FIELDS, constrained
 from gateway.apis.ollama.options import Options, sampling_fields
-from gateway.apis.openai_chat.decode import Name, Tool, ToolCall
+from gateway.apis.openai_chat.decode import Name, Tool, ToolCall, TopLogprobs, stop_strings
 from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat import messages as typed
 from gateway.chat.request import ChatRequest, Json
@@ -42,7 +42,7 @@ class ReplyBody(ModelBody):
     format: Literal["", "json"] | Json | None = None
     stream: bool | None = None
     logprobs: bool | None = None
-    top_logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
+    top_logprobs: TopLogprobs = None
 
 
 class Message(Struct):
@@ -80,7 +80,6 @@ def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Tr
     read = {*body.__struct_fields__, *THINKING_FIELDS, *CONSTRAINT_FIELDS}
     leave_out_unread(raw, read, (), trace)
     options = body.options or Options()
-    stop = [options.stop] if isinstance(options.stop, str) else options.stop
     tools = body.tools if isinstance(body, ChatBody) else None
     request = ChatRequest(
         model=body.model_in(catalog),
@@ -90,7 +89,7 @@ def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Tr
         thinking=read_thinking(raw),
         # -2 is "until the context is full", which is where a reply with no limit ends too.
         max_tokens=None if options.num_predict is None else max(int(options.num_predict), -1),
-        stop=None if stop is None else tuple(filter(None, stop)),
+        stop=stop_strings(options.stop),
         top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
         stream=body.stream is not False,
         fields=sampling_fields(options, raw.get("options") or {}, trace),

@@ -28,7 +28,7 @@ INFILL_TEMPLATE = "{{ .Prompt }}{{ .Suffix }}"
 
 
 def listing(name: str) -> Tag:
-    """All that can be said of a model whose file is out of reach."""
+    """An entry with only a name, for a model whose file we cannot read."""
     details: Details = {
         "parent_model": "",
         "format": "gguf",
@@ -64,11 +64,8 @@ def tag(preset: Preset, deployment: Deployment) -> Tag:
 
 def running(preset: Preset, deployment: Deployment) -> RunningModel:
     entry, needs = tag(preset, deployment), deployment.needs or {}
-    idle = (
-        0
-        if any(replica.busy for replica in deployment.replicas)
-        else time.monotonic() - deployment.last_used
-    )
+    is_busy = any(replica.busy for replica in deployment.replicas)
+    idle = 0 if is_busy else time.monotonic() - deployment.last_used
     left = FOREVER if preset.worker.pin else min(deployment.idle_limit - idle, FOREVER)
     on_gpu = sum(size for pool, size in needs.items() if pool != HOST)
     return {
@@ -113,9 +110,8 @@ def shown(preset: Preset, deployment: Deployment, abilities: Abilities) -> Shown
 
 def shown_remote(model: ListedModel) -> Shown:
     entry = listing(model["id"])
-    # An older node lists neither `meta` nor `architecture`.
-    size = model.get("meta", {}).get("n_ctx") or model.get("context_length")
-    sees = "image" in model.get("architecture", {}).get("input_modalities", ())
+    size = model["meta"].get("n_ctx") or model["context_length"]
+    sees = "image" in model["architecture"]["input_modalities"]
     context = {f"{DEFAULT_FAMILY}.context_length": size} if size else {}
     facts = {"general.architecture": DEFAULT_FAMILY} | context
     return {
@@ -127,9 +123,7 @@ def shown_remote(model: ListedModel) -> Shown:
 
 def _capabilities(preset: Preset, info: ModelInfo | None, abilities: Abilities) -> list[str]:
     options = with_model_defaults(preset.worker.options, 0)
-    if any(
-        options.get(key) == "true" for key in ("embeddings", "embedding", "reranking", "rerank")
-    ):
+    if "true" in (options.get("embeddings"), options.get("reranking")):
         return ["embedding"]
     template = info.tool_template + info.chat_template if info else ""
     has = {
@@ -160,6 +154,5 @@ def _info(
 
 
 def _family(info: ModelInfo | None) -> str:
-    return (
-        str(info.metadata.get("general.architecture", DEFAULT_FAMILY)) if info else DEFAULT_FAMILY
-    )
+    metadata = info.metadata if info else {}
+    return str(metadata.get("general.architecture", DEFAULT_FAMILY))

@@ -6,6 +6,7 @@ from typing import assert_never
 
 import msgspec
 
+from gateway.apis.arguments import arguments_object
 from gateway.apis.openai_chat.encode import with_top_logprobs
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import (
@@ -75,7 +76,7 @@ class OllamaEncoder:
                 self._model = event.other_name or self._model
                 self._queue_seconds = event.queue_seconds
             case Finish():
-                # Clients hang up at `done`, so it waits until the request has been accounted for.
+                # Clients hang up at `done`, so `end` sends it, after the key has been charged.
                 self._last = json_line(self._chunk() | self._totals(event))
             case Verbatim():
                 pass
@@ -94,25 +95,18 @@ class OllamaEncoder:
         return json_line(ollama_error(error))
 
     def _chunk(self, text: str = "", thinking: str = "", calls: list[Call] | None = None) -> Json:
-        said: Json = {"thinking": thinking} if thinking else {}
+        content: Json = {"thinking": thinking} if thinking else {}
         if calls:
-            said["tool_calls"] = [self._call(call) for call in calls]
-        said = (
-            {"message": {"role": "assistant", "content": text} | said}
-            if self._chat
-            else {"response": text} | said
-        )
-        head = {
-            "model": self._model,
-            "created_at": timestamp(time.time()),
-        }
-        return head | said | {"done": False}
+            content["tool_calls"] = [self._call(call) for call in calls]
+        if self._chat:
+            content = {"message": {"role": "assistant", "content": text} | content}
+        else:
+            content = {"response": text} | content
+        head = {"model": self._model, "created_at": timestamp(time.time())}
+        return head | content | {"done": False}
 
     def _call(self, call: Call) -> Json:
-        try:
-            arguments = msgspec.json.decode(call.arguments or "{}", type=dict)
-        except msgspec.DecodeError:
-            arguments = {"invalid_json": call.arguments}
+        arguments = arguments_object(call.arguments)
         self._calls += 1
         return {
             "id": call.id,

@@ -54,7 +54,7 @@ def asks_to_unload(value: float | str | None) -> bool:
 def kept_alive(
     http: Responder, models: Models, pool: Pool, value: float | str | None
 ) -> Iterator[None]:
-    """It applies afterwards, to the model that answered, which may be a fallback."""
+    """Applies `keep_alive` after the block, to the model that answered. It may be a fallback."""
     seconds = allowed_seconds(http, value)
     yield
     if seconds is not None and (preset := models.catalog.presets.get(http.trace.resolution.model)):

@@ -17,7 +17,7 @@ WHOLE_OPTIONS = ("num_keep", "seed", "top_k", "repeat_last_n", "mirostat")
 
 
 class Options(Struct):
-    """Those for one request. The others, such as `num_ctx`, need a load and are the preset's."""
+    """The options that a request can set. Others, such as `num_ctx`, would need a new load."""
 
     num_predict: TokenLimit | None = None
     stop: str | list[str] | None = None

@@ -1,5 +1,7 @@
 """/api/chat and /api/generate."""
 
+from dataclasses import replace
+
 from litestar import post
 from litestar.di import NamedDependency
 
@@ -7,81 +9,81 @@ from backends.workers.worker import Worker
 from gateway.apis.ollama.decode import ChatBody, GenerateBody, ReplyBody, decode
 from gateway.apis.ollama.encode import OllamaEncoder
 from gateway.apis.ollama.keep_alive import allowed_seconds, asks_to_unload, kept_alive
-from gateway.apis.ollama.untemplated import untemplated
 from gateway.apis.openai_chat.decode import refuse_hosted_tools
+from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest
 from gateway.chat.unsupported import refusal
+from gateway.dialects.plain import TextRequest
 from gateway.models import Models
 from gateway.observe.left_out import left_out
-from gateway.observe.trace import Resolution
+from gateway.observe.trace import Resolution, Trace
 from gateway.presets.model import Preset
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool
+from gateway.turn.answer import Batches
 from gateway.turn.path import Turn
 from gateway.web.fields import convert
 from gateway.web.responder import Responder, responding
 
 
-@post("/api/chat", summary="Ollama's chat, which can stream")
+@post(["/api/chat", "/api/generate"], summary="Ollama's chat and completion, which can stream")
 @responding
-async def chat(
+async def reply(
     http: NamedDependency[Responder],
     turn: NamedDependency[Turn],
     models: NamedDependency[Models],
     pool: NamedDependency[Pool],
 ) -> None:
-    raw = await http.read_request()
-    refuse_hosted_tools(raw)
-    body = convert(raw, ChatBody)
+    raw, is_chat = await http.read_request(), http.trace.received.route == "/api/chat"
+    if is_chat:
+        refuse_hosted_tools(raw)
+    body = convert(raw, ChatBody) if is_chat else convert(raw, GenerateBody)
     request = decode(raw, body, models.catalog, http.trace)
-    encoder = _encoder(http, body, request)
+    encoder = OllamaEncoder(body.asked, http.trace.began, is_chat, request.top_logprobs)
     await http.relay(request, encoder)
-    if not body.messages:
-        reason = await _load_or_unload(http, turn, models, pool, body)
-        await http.send_json(encoder.empty(reason, http.trace.resolution.answering_as(body.asked)))
-        return
-    with kept_alive(http, models, pool, body.keep_alive):
-        await http.send_answer(encoder, turn.chat(request), request.stream)
-
-
-@post("/api/generate", summary="Ollama's completion, which can stream")
-@responding
-async def generate(
-    http: NamedDependency[Responder],
-    turn: NamedDependency[Turn],
-    models: NamedDependency[Models],
-    pool: NamedDependency[Pool],
-) -> None:
-    raw = await http.read_request()
-    body = convert(raw, GenerateBody)
-    request = decode(raw, body, models.catalog, http.trace)
-    encoder = _encoder(http, body, request)
-    await http.relay(request, encoder)
-    if body.template:
-        raise refusal("field", "template", "template")
-    if body.context:
-        left_out(http.trace, "field", "context")
-    if not (body.prompt or body.suffix or body.images):
-        reason = await _load_or_unload(http, turn, models, pool, body)
-        await http.send_json(encoder.empty(reason, http.trace.resolution.answering_as(body.asked)))
-        return
-    if body.raw or body.suffix:
-        batches = turn.text(untemplated(body, request, http.trace))
+    if isinstance(body, GenerateBody):
+        batches = _generate(turn, body, request, http.trace)
     else:
-        batches = turn.chat(request)
+        batches = turn.chat(request) if body.messages else None
+    if batches is None:
+        reason = await _load_or_unload(http, turn, models, pool, body)
+        await http.send_json(encoder.empty(reason, http.trace.resolution.answering_as(body.asked)))
+        return
     with kept_alive(http, models, pool, body.keep_alive):
         await http.send_answer(encoder, batches, request.stream)
 
 
-def _encoder(http: Responder, body: ReplyBody, request: ChatRequest) -> OllamaEncoder:
-    is_chat = isinstance(body, ChatBody)
-    return OllamaEncoder(body.asked, http.trace.began, is_chat, request.top_logprobs)
+def _generate(turn: Turn, body: GenerateBody, request: ChatRequest, trace: Trace) -> Batches | None:
+    """None if there is nothing to answer."""
+    if body.template:
+        raise refusal("field", "template", "template")
+    if body.context:
+        left_out(trace, "field", "context")
+    if not (body.prompt or body.suffix or body.images):
+        return None
+    if body.raw or body.suffix:
+        return turn.text(_untemplated(body, request, trace))
+    return turn.chat(request)
+
+
+def _untemplated(body: GenerateBody, request: ChatRequest, trace: Trace) -> TextRequest:
+    if body.images:
+        raise bad_request("`images` cannot be used with `raw` or `suffix`.", "images")
+    if body.system and body.raw:
+        raise bad_request("`system` cannot be used with `raw`. Put it in the prompt.", "system")
+    if body.system:  # Ollama too has no place for it around a suffix.
+        left_out(trace, "field", "system")
+    settings = replace(request, messages=[])
+    if not body.suffix:
+        return TextRequest(settings, "/completion", [body.prompt])
+    around = {"input_prefix": body.prompt or "", "input_suffix": body.suffix}
+    return TextRequest(replace(settings, fields=settings.fields | around), "/infill", [""])
 
 
 async def _load_or_unload(
     http: Responder, turn: Turn, models: Models, pool: Pool, body: ReplyBody
 ) -> str:
-    """What a request with nothing to answer means to Ollama. Returns which of the two it was."""
+    """To Ollama, a request with no prompt loads or unloads its model. Returns `done_reason`."""
 
     async def nothing(worker: Worker, preset: Preset) -> None:
         pass

@@ -10,11 +10,12 @@ from litestar.types import Scope
 from backends.threads import in_background
 from gateway.access.caller import Caller
 from gateway.access.redaction import properties_for
-from gateway.apis.ollama import describe, replies
+from gateway.apis.ollama import describe
 from gateway.apis.ollama.answers import RunningModels, Shown, Tag, Tags, Version
 from gateway.apis.ollama.decode import Named
 from gateway.apis.ollama.embed import embed_texts
 from gateway.apis.ollama.pull import pull
+from gateway.apis.ollama.replies import reply
 from gateway.chat.errors import GatewayError
 from gateway.cluster.cluster import Cluster
 from gateway.models import Models
@@ -62,7 +63,7 @@ async def tags(
     await watch.look_again(LISTING_SECONDS)
     own = [pair for pair in _usable(models, caller) if not pair[0].profile.unlisted]
     entries = await in_background(lambda: [describe.tag(*model) for model in own])
-    remote = [model for model in cluster.remote_models(caller) if not model.get("unlisted")]
+    remote = [model for model in cluster.remote_models(caller) if not model["unlisted"]]
     entries += [describe.listing(model["id"]) for model in remote]
     return {"models": _with_tags(entries, cluster)}
 
@@ -114,4 +115,4 @@ def _usable(models: Models, caller: Caller) -> list[tuple[Preset, Deployment]]:
     ]
 
 
-ROUTES = [replies.chat, replies.generate, embed_texts, show, tags, running, version, pull, manage]
+ROUTES = [reply, embed_texts, show, tags, running, version, pull, manage]

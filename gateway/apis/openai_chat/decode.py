@@ -1,6 +1,7 @@
 """An OpenAI chat body as a ChatRequest."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -17,6 +18,8 @@ from gateway.web.fields import convert
 MAX_CHOICES = 128
 REFUSED_FIELDS = ("moderation", "audio")
 Name = Annotated[str, Meta(min_length=1)]
+Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None
+TopLogprobs = Annotated[int, Meta(ge=0, le=100)] | None
 TokenLimit = Annotated[int, Meta(ge=-1, lt=2**31)] | None
 
 
@@ -85,30 +88,52 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-class Body(Struct):
+class CommonBody(Struct, kw_only=True):
+    """The fields that a chat shares with a plain completion."""
+
+    model: str | None = None
+    response_format: ResponseFormat | None = None
+    json_schema: Json | bool | None = None
+    n_predict: TokenLimit = None
+    max_completion_tokens: TokenLimit = None
+    max_tokens: TokenLimit = None
+    stop: str | list[str] | None = None
+    n: Choices = None
+    n_cmpl: Choices = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+
+    def request(self, raw: Json, read: Collection[str]) -> ChatRequest:
+        """A request with no messages yet. The fields that are not in `read` go to the worker."""
+        fields = {name: raw[name] for name in raw if name not in read and raw[name] is not None}
+        if "repetition_penalty" in fields:  # vLLM's name for it.
+            fields.setdefault("repeat_penalty", fields["repetition_penalty"])
+        limits = (self.n_predict, self.max_completion_tokens, self.max_tokens)
+        return ChatRequest(
+            model=self.model or "",
+            messages=[],
+            schema=one_schema(_schema(self.response_format), self.json_schema),
+            max_tokens=next((limit for limit in limits if limit is not None), None),
+            stop=stop_strings(self.stop),
+            choices=self.n or self.n_cmpl or 1,
+            stream=bool(self.stream),
+            fields=fields,
+        )
+
+
+class Body(CommonBody):
     """The fields that we read. All others pass through to the worker."""
 
     messages: Annotated[list[Message], Meta(min_length=1)]
-    model: str | None = None
     tools: list[Tool] | None = None
     tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
     functions: list[Json] | None = None
     function_call: Literal["auto", "none"] | Json | None = None
     parallel_tool_calls: bool | None = None
-    response_format: ResponseFormat | None = None
-    json_schema: Json | bool | None = None
     chat_template_kwargs: Json | None = None
-    n_predict: TokenLimit = None
-    max_completion_tokens: TokenLimit = None
-    max_tokens: TokenLimit = None
-    stop: str | list[str] | None = None
-    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
-    n_cmpl: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None = None
     logprobs: bool | None = None
-    top_logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
+    top_logprobs: TopLogprobs = None
     modalities: list[str] | None = None
-    stream: bool | None = None
-    stream_options: StreamOptions | None = None
 
 
 READ_FIELDS = {*Body.__struct_fields__, *THINKING_FIELDS}
@@ -121,25 +146,16 @@ def decode(raw: Json) -> ChatRequest:
     if set(body.modalities or ()) - {"text"}:
         raise refusal("field", "modalities", "modalities")
     _refuse_legacy_functions(body)
-    limits = (body.n_predict, body.max_completion_tokens, body.max_tokens)
-    stop = [body.stop] if isinstance(body.stop, str) else body.stop
-    request = ChatRequest(
-        model=body.model or "",
+    request = replace(
+        body.request(raw, READ_FIELDS),
         messages=[read_message(sent, position) for position, sent in enumerate(raw["messages"])],
         tools=[tool.decoded() for tool in body.tools or ()],
         parallel_tool_calls=body.parallel_tool_calls,
-        schema=one_schema(schema_of(body.response_format), body.json_schema),
         thinking=read_thinking(raw),
         template_kwargs=body.chat_template_kwargs or {},
-        max_tokens=next((limit for limit in limits if limit is not None), None),
-        stop=None if stop is None else tuple(filter(None, stop)),
-        choices=body.n or body.n_cmpl or 1,
-        top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
-        stream=bool(body.stream),
-        fields=passed_fields(raw, READ_FIELDS),
     )
-    if body.top_logprobs and body.logprobs is None:
-        request.top_logprobs = body.top_logprobs
+    if body.logprobs or (body.top_logprobs and body.logprobs is None):
+        request.top_logprobs = body.top_logprobs or 0
     _choose_tools(request, body.tool_choice)
     if raw.get("add_generation_prompt") is False and not _ends_in_prefill(request):
         fix = "It can be false only if the last message is the assistant's, which is continued."
@@ -147,16 +163,13 @@ def decode(raw: Json) -> ChatRequest:
     return constrained(request, raw)
 
 
-def passed_fields(raw: Json, read: Collection[str]) -> Json:
-    """The fields that go to the worker. llama-server knows vLLM's penalty by another name."""
-    fields = {name: value for name, value in raw.items() if name not in read and value is not None}
-    if "repetition_penalty" in fields:
-        fields.setdefault("repeat_penalty", fields["repetition_penalty"])
-    return fields
+def stop_strings(stop: str | list[str] | None) -> tuple[str, ...] | None:
+    """None leaves the preset's stop strings in force. An empty string would match at once."""
+    return None if stop is None else tuple(filter(None, [stop] if isinstance(stop, str) else stop))
 
 
 def refuse_hosted_tools(raw: Json) -> None:
-    """Before the body is read, where such a tool would only be said to lack a `function`."""
+    """Call it before `convert`, whose error would only say that the tool lacks a `function`."""
     for tool in raw["tools"] if isinstance(raw.get("tools"), list) else ():
         if isinstance(tool, dict) and tool.get("type", "function") not in ("function", "custom"):
             raise refusal("tool", tool["type"], "tools")
@@ -175,7 +188,7 @@ def _ends_in_prefill(request: ChatRequest) -> bool:
     return isinstance(last, typed.Assistant) and not last.calls
 
 
-def schema_of(wanted: ResponseFormat | None) -> Json | bool | None:
+def _schema(wanted: ResponseFormat | None) -> Json | bool | None:
     if wanted is None or wanted.type == "text":
         return None
     schema = wanted.json_schema.schema if wanted.json_schema else wanted.schema

@@ -3,8 +3,6 @@
 import time
 from typing import assert_never
 
-import msgspec
-
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import (
     Begin,
@@ -97,9 +95,7 @@ class ChatEncoder:
     def _begin(self, begin: Begin) -> bytes:
         self._model = begin.other_name or self._request.model
         self._reasoning_key = begin.reasoning_format
-        # Every chunk starts alike, so that part is encoded once.
-        envelope = msgspec.json.encode(self._envelope("chat.completion.chunk"))
-        self._head = b"data: " + envelope[:-1] + b","
+        self._created = int(time.time())
         return self._chunk(OPENING)
 
     def _finish(self, finish: Finish) -> bytes:
@@ -119,17 +115,17 @@ class ChatEncoder:
         return self._frame({"choices": [choice]})
 
     def _frame(self, fields: Json) -> bytes:
-        return self._head + msgspec.json.encode(fields)[1:] + b"\n\n"
+        return data_event(self._envelope("chat.completion.chunk") | fields)
 
     def _envelope(self, kind: str) -> Json:
-        return {"id": self._id, "object": kind, "created": int(time.time()), "model": self._model}
+        return {"id": self._id, "object": kind, "created": self._created, "model": self._model}
 
     def _logprobs(self, tokens: list[Json]) -> Json:
         return {"content": with_top_logprobs(tokens, self._request.top_logprobs)}
 
 
 def with_top_logprobs(tokens: list[Json], top: int | None) -> list[Json]:
-    """The worker is asked for at least one alternative, however few the client wants."""
+    """Cuts each token's alternatives to `top`, since the worker always gives at least one."""
     return [token | {"top_logprobs": token.get("top_logprobs", [])[:top]} for token in tokens]
 
 

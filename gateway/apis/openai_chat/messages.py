@@ -22,33 +22,29 @@ REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "reasoning_text"
 REASONING_PARTS = ("thinking", "reasoning", "reasoning_text")
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 MEDIA_PARTS = ("image_url", "input_audio")
-BARE_KEYS = {"role", "content"}
-USUAL_KEYS = {"assistant": BARE_KEYS | {"tool_calls"}, "tool": BARE_KEYS | {"tool_call_id"}}
 NOT_PASSED_ON = frozenset({"role", "content", "tool_calls", "orphan", *REASONING_KEYS})
 
 
 def read_message(sent: Json, position: int) -> Message:
-    """`sent` has passed as a `decode.Message`."""
+    """`sent` has been validated as a `decode.Message`, and still has its other keys."""
     content: Content = sent.get("content") or str(sent.get("refusal") or "")
     thought = ""
     if not isinstance(content, str):
         content, thought = _parts_and_thought(sent["content"], position)
     calls = [_call(call["function"], call.get("id")) for call in sent.get("tool_calls") or ()]
-    call_id = sent.get("tool_call_id") or ""
-    if sent.keys() <= USUAL_KEYS.get(sent["role"], BARE_KEYS):
-        return message_from(sent["role"], content, reasoning=thought, calls=calls, call_id=call_id)
     extra = {k: v for k, v in sent.items() if v is not None and k not in NOT_PASSED_ON}
     message = message_from(
         sent["role"],
         content,
         reasoning=_reasoning(sent) or thought,
         calls=calls or _legacy_calls(extra.pop("function_call", None), position),
-        call_id=call_id,
+        call_id=sent.get("tool_call_id") or "",
         tool_name=str(sent.get("tool_name") or sent.get("name") or ""),
         extra=extra,
     )
     if isinstance(message, ToolResult):
         message.extra.pop("tool_name", None)
+        message.extra.pop("tool_call_id", None)
     return message
 
 

@@ -1,6 +1,5 @@
 """Where the reasoning goes in a chat completion."""
 
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -8,12 +7,14 @@ from gateway.chat.errors import bad_request
 from gateway.chat.events import Begin, ClientEvent, Logprobs, Reasoning, Text
 from gateway.chat.request import REASONING_FORMATS, Json
 from gateway.observe.capture import Capture
-
-Batches = AsyncGenerator[list[ClientEvent], None]
+from gateway.turn.answer import Batches
 
 
 async def with_reasoning_placed(batches: Batches, body: Json, capture: Capture | None) -> Batches:
-    """Reasoning stays, becomes text between think tags, or goes. `Begin` then names its key."""
+    """Apply `reasoning_format`: keep the reasoning, put it in the text between tags, or drop it.
+
+    The encoder learns from `Begin.reasoning_format` under which key to send what is kept.
+    """
     async with aclosing(batches):
         asked = _asked_place(body)
         place, thinking = "", False

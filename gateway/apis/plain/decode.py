@@ -1,57 +1,34 @@
 """The bodies of /v1/completions, /completion and /infill, as requests for plain text."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
-
-from gateway.apis.constraints import constrained, one_schema
-from gateway.apis.openai_chat.decode import (
-    MAX_CHOICES,
-    REFUSED_FIELDS,
-    ResponseFormat,
-    StreamOptions,
-    TokenLimit,
-    passed_fields,
-    schema_of,
-)
+from gateway.apis.constraints import constrained
+from gateway.apis.openai_chat.decode import MAX_CHOICES, REFUSED_FIELDS, CommonBody, TopLogprobs
 from gateway.chat.errors import bad_request
-from gateway.chat.limits import MAX_STOP_STRINGS
-from gateway.chat.request import ChatRequest, Json
+from gateway.chat.request import Json
 from gateway.chat.unsupported import refusal, refuse_fields
 from gateway.dialects.plain import TextRequest
 from gateway.observe.left_out import left_out
 from gateway.observe.trace import Trace
 
-Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)] | None
 
-
-class Body(Struct):
+class Body(CommonBody):
     """The fields that we read. All others pass through to the worker."""
 
-    model: str | None = None
     prompt: str | list[Any] | Json | None = None
-    n_predict: TokenLimit = None
-    max_completion_tokens: TokenLimit = None
-    max_tokens: TokenLimit = None
-    stop: str | Annotated[list[str], Meta(max_length=MAX_STOP_STRINGS)] | None = None
-    n: Choices = None
-    n_cmpl: Choices = None
-    stream: bool | None = None
-    stream_options: StreamOptions | None = None
     response_fields: list[str] | None = None
-    json_schema: Json | bool | None = None
-    response_format: ResponseFormat | None = None
     suffix: str | None = None
     echo: bool | None = None
     best_of: int | None = None
-    logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
+    logprobs: TopLogprobs = None
 
 
 def decode(raw: Json, body: Body, model: str, trace: Trace, infill: bool) -> TextRequest:
     if not body.prompt and not infill and not body.suffix:
         raise bad_request("`prompt` must not be empty.", "prompt")
     refuse_fields(raw, REFUSED_FIELDS)
-    prompts, settings = _prompts(body), constrained(_settings(raw, body, model), raw)
+    prompts, settings = _prompts(body), constrained(body.request(raw, body.__struct_fields__), raw)
+    settings.model, settings.top_logprobs = model, body.logprobs
     if len(prompts) * settings.choices > MAX_CHOICES:
         raise bad_request(f"`prompt` and `n` ask for more than {MAX_CHOICES} choices.", "prompt")
     if body.suffix:
@@ -71,29 +48,13 @@ def decode(raw: Json, body: Body, model: str, trace: Trace, infill: bool) -> Tex
 
 
 def _prompts(body: Body) -> list[Any]:
-    if not body.prompt or not _is_several(body.prompt):
+    if not body.prompt or not is_batch(body.prompt):
         return [body.prompt or ""]
-    if any(map(_is_several, body.prompt)):
+    if any(map(is_batch, body.prompt)):
         raise bad_request("Each prompt in `prompt` must be text or a list of tokens.", "prompt")
     return list(body.prompt)
 
 
-def _is_several(prompt: object) -> bool:
-    """A list that has a token id in it is one prompt."""
+def is_batch(prompt: object) -> bool:
+    """Whether it is several prompts. A list with a token id in it is a single prompt."""
     return isinstance(prompt, list) and not any(isinstance(part, int) for part in prompt)
-
-
-def _settings(raw: Json, body: Body, model: str) -> ChatRequest:
-    stop = [body.stop] if isinstance(body.stop, str) else body.stop
-    limits = (body.n_predict, body.max_completion_tokens, body.max_tokens)
-    return ChatRequest(
-        model=model,
-        messages=[],
-        schema=one_schema(schema_of(body.response_format), body.json_schema),
-        max_tokens=next((limit for limit in limits if limit is not None), None),
-        stop=None if stop is None else tuple(stop),
-        choices=body.n or body.n_cmpl or 1,
-        top_logprobs=body.logprobs,
-        stream=bool(body.stream),
-        fields=passed_fields(raw, Body.__struct_fields__),
-    )

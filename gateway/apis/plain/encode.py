@@ -80,7 +80,7 @@ class NativeEncoder:
         if not chunk.get("stop"):
             return chunk
         chunk = chunk | {"model": self._model}
-        # Chosen here and not by the worker, which would leave out the counts that limits need.
+        # The worker could select these, but would then omit the token counts that we charge.
         if paths := self._body.response_fields:
             return {path: value for path in paths if (value := _at(chunk, path)) is not None}
         return chunk

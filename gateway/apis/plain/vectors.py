@@ -9,6 +9,7 @@ from litestar import post
 from litestar.di import NamedDependency
 from msgspec import Meta, Struct
 
+from gateway.apis.plain.decode import is_batch
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
 from gateway.turn.path import Turn
@@ -163,12 +164,9 @@ async def rerank(http: NamedDependency[Responder], turn: NamedDependency[Turn]) 
 
 def _inputs(body: EmbeddingBody) -> list[Any]:
     sent = body.input or body.content
-    several = isinstance(sent, list) and not any(isinstance(part, int) for part in sent)
-    inputs: list[Any] = list(sent or ()) if several else [sent]
-    if (
-        not all(one and isinstance(one, str | list | dict) for one in inputs)
-        or len(inputs) > MAX_INPUTS
-    ):
+    inputs: list[Any] = list(sent or ()) if is_batch(sent) else [sent]
+    are_valid = all(each and isinstance(each, str | list | dict) for each in inputs)
+    if not are_valid or len(inputs) > MAX_INPUTS:
         raise bad_request(
             f"`input` must be 1 to {MAX_INPUTS} texts or lists of tokens, none empty.", "input"
         )

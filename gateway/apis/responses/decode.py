@@ -234,7 +234,7 @@ def _open_turn(messages: list[typed.Message]) -> typed.Assistant[typed.Content]:
 
 
 def _found(item: Item, toolbox: Toolbox) -> str:
-    """Their definitions are in the toolbox, where the model's template expects them."""
+    """A tool search's result, as names only. The definitions join the request's other tools."""
     names = toolbox.function_names(convert(item.tools or [], list[Tool]))
     return f"These tools can now be called: {', '.join(names)}" if names else "No tools were found."
 

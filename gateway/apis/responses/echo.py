@@ -28,7 +28,7 @@ REQUIRED: dict[str, Json] = {
 
 
 def echo_of(body: Json) -> Json:
-    """`body` has passed as a `decode.Body`."""
+    """`body` has been validated as a `decode.Body`."""
     echo = {
         name: default if body.get(name) is None else body[name]
         for name, default in DEFAULTS.items()

@@ -1,9 +1,9 @@
 """Events as a Response's output items, and as the stream that builds them."""
 
-import json
 import time
 from typing import Any, assert_never
 
+from gateway.apis.arguments import arguments_object
 from gateway.apis.responses.echo import echo_of
 from gateway.apis.responses.tools import SEARCH, Toolbox
 from gateway.chat.errors import GatewayError
@@ -105,7 +105,7 @@ class ResponseEncoder:
 
     def fail(self, error: GatewayError) -> bytes:
         cause = {"code": error.code or "server_error", "message": error.message} | error.details
-        # OpenAI's SDKs raise only on an event with an `error` key, and Codex reads only the second.
+        # Two events: OpenAI's SDKs raise only on `error`, and Codex reads only `response.failed`.
         self._sequence += 1
         flat = {"code": cause["code"], "message": error.message, "param": error.param}
         event = {"type": "error", "sequence_number": self._sequence, **flat}
@@ -200,7 +200,7 @@ class ResponseEncoder:
             )
             return done + self._close(arguments=arguments)
         if self._item["type"] == "tool_search_call":
-            return self._close(arguments=_parsed(arguments))
+            return self._close(arguments=arguments_object(arguments))
         text = _free_text(arguments)
         delta = self._item_event("custom_tool_call_input.delta", delta=text)
         return (
@@ -224,16 +224,7 @@ class ResponseEncoder:
         )
 
 
-def _parsed(arguments: str) -> Any:
-    try:
-        return json.loads(arguments or "{}")
-    except ValueError:
-        return {"invalid_json": arguments}
-
-
 def _free_text(arguments: str) -> str:
-    try:
-        text = json.loads(arguments)["input"]
-    except (ValueError, KeyError, TypeError):
-        return arguments
+    """The input of a custom tool, which the model wrote as the argument `input`."""
+    text = arguments_object(arguments).get("input")
     return text if isinstance(text, str) else arguments

@@ -12,9 +12,10 @@ from gateway.apis.responses.encode import ResponseEncoder
 from gateway.apis.responses.stored import StoredResponses
 from gateway.apis.responses.tools import Toolbox, tools_in
 from gateway.chat.errors import GatewayError
-from gateway.chat.request import Json
+from gateway.chat.request import ChatRequest, Json
 from gateway.chat.unsupported import not_offered
 from gateway.cluster.cluster import Cluster
+from gateway.observe.trace import Trace
 from gateway.turn.explain import count_tokens
 from gateway.turn.path import Turn
 from gateway.web.fields import convert
@@ -40,21 +41,19 @@ class DeletedResponse(TypedDict):
 async def responses(
     http: NamedDependency[Responder], turn: NamedDependency[Turn], cluster: NamedDependency[Cluster]
 ) -> None:
-    raw = await http.read_request()
-    body, stored = convert(raw, Body), StoredResponses(cluster.store, http.caller)
-    items, toolbox = await _items_and_tools(http, body, stored)
-    request = decode(raw, body, items, toolbox, http.trace)
+    raw, stored = await http.read_request(), StoredResponses(cluster.store, http.caller)
+    request, items, toolbox = await _decode(raw, stored, http.trace)
     encoder = ResponseEncoder(raw, toolbox, http.trace.id)
     await http.relay(request, encoder)
 
     async def store() -> None:
-        if body.store is not False:
+        if raw.get("store") is not False:
             await stored.save(encoder.response(), items)
 
     try:
         await http.send_answer(encoder, turn.chat(request), request.stream, store)
     except GatewayError as error:
-        # Codex compacts on this as an event, and not as a status.
+        # Codex compacts its history only if this error comes as an event in a stream.
         if request.stream and error.code == "context_length_exceeded":
             await http.stream(encoder.opening())
         raise
@@ -69,10 +68,8 @@ async def responses(
 async def input_tokens(
     http: NamedDependency[Responder], turn: NamedDependency[Turn], cluster: NamedDependency[Cluster]
 ) -> None:
-    raw = await http.read_request()
-    body, stored = convert(raw, Body), StoredResponses(cluster.store, http.caller)
-    items, toolbox = await _items_and_tools(http, body, stored)
-    request = decode(raw, body, items, toolbox, http.trace)
+    raw, stored = await http.read_request(), StoredResponses(cluster.store, http.caller)
+    request, _, _ = await _decode(raw, stored, http.trace)
     await http.relay(request)
     count = await count_tokens(turn, request)
     await http.send_json(InputTokens(object="response.input_tokens", input_tokens=count))
@@ -98,11 +95,14 @@ async def delete_response(
     return {"id": id, "object": "response", "deleted": True}
 
 
-async def _items_and_tools(
-    http: Responder, body: Body, stored: StoredResponses
-) -> tuple[list[Json], Toolbox]:
+async def _decode(
+    raw: Json, stored: StoredResponses, trace: Trace
+) -> tuple[ChatRequest, list[Json], Toolbox]:
+    """The request, with the items of its whole conversation and the tools that it may call."""
+    body = convert(raw, Body)
     items = await stored.conversation(body.previous_response_id, body.items)
-    return items, Toolbox([*(body.tools or ()), *tools_in(items)], http.trace)
+    toolbox = Toolbox([*(body.tools or ()), *tools_in(items)], trace)
+    return decode(raw, body, items, toolbox, trace), items, toolbox
 
 
 ROUTES = [responses, input_tokens, show_response, delete_response]

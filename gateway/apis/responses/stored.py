@@ -46,7 +46,7 @@ class StoredResponses:
             raise _no_response(response_id)
 
     async def conversation(self, previous_id: str | None, items: list[Json]) -> list[Json]:
-        """All that a request stands for: what came before, then its items with no references."""
+        """The previous response's conversation, and then `items` with their references resolved."""
         return [*await self._earlier(previous_id), *await self._resolved(items)]
 
     async def _earlier(self, response_id: str | None) -> list[Json]:
@@ -85,7 +85,7 @@ class StoredResponses:
         return resolved
 
     async def _output_with(self, item_id: str) -> list[Json]:
-        """The output of the response that made this item. While it is in use, it is kept."""
+        """The output of the response that made this item. Each use renews that response's time."""
         if not (match := ITEM_ID.fullmatch(item_id)):
             return []
         response_id = f"resp_{match[1]}"
@@ -96,7 +96,7 @@ class StoredResponses:
         return await self._output_in_conversation(response_id)
 
     async def _output_in_conversation(self, response_id: str) -> list[Json]:
-        """Older gateways store the conversation alone."""
+        """Reads format version 1, which stored the conversation but not the response object."""
         stored = await self._state.get(self._conversation_key(response_id))
         return [
             item

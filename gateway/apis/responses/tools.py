@@ -46,14 +46,15 @@ CLIENT_SEARCH = Origin(SEARCH, type=SEARCH)
 
 
 def tools_in(items: list[Json]) -> list[Tool]:
-    """Those that a conversation has gained on its way."""
-    bringers = [item for item in items if item.get("type") in ITEMS_WITH_TOOLS]
-    return [tool for item in convert(bringers, list[ItemWithTools]) for tool in item.tools]
+    """The tools that items of the conversation add, such as a tool search's results."""
+    adding = [item for item in items if item.get("type") in ITEMS_WITH_TOOLS]
+    return [tool for item in convert(adding, list[ItemWithTools]) for tool in item.tools]
 
 
 class Toolbox:
-    """A tool in a namespace keeps its own name, unless another tool has that name too.
+    """Maps the client's tools to the functions that the model sees, and back.
 
+    A tool in a namespace keeps its own name, unless another tool has that name too.
     A search may find a tool again. It then keeps its place, and has its latest definition.
     """
 
@@ -101,7 +102,7 @@ class Toolbox:
         return self._names.get((namespace, name), name)
 
     def function_names(self, tools: list[Tool]) -> list[str]:
-        """Of those that the model can call."""
+        """The names by which the model calls these tools. Hosted tools have none."""
         keys = ((namespace, tool.name) for namespace, tool in _flattened(tools))
         return [self._names[key] for key in keys if key in self._names]
 
