@@ -1,4 +1,4 @@
-"""How much a model can take, and of what: from its worker, or else from its files' headers."""
+"""A model's context size and kinds of input: from its worker, or else from its files' headers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 from backends.cache import Cache
 from backends.errors import BackendError
 from backends.gguf.info import read_summary
-from backends.gguf.purpose import with_model_defaults
+from backends.gguf.purpose import architecture_value, with_model_defaults
 from backends.hub.fetch import cached_files
 from backends.spec import WorkerSpec
 from gateway.routing.deployment import Deployment
@@ -15,7 +15,8 @@ from gateway.routing.deployment import Deployment
 # From llama-server's names in /props to those in its list of models.
 # Newer builds also report video, which the gateway's chats do not take.
 MODALITIES = {"vision": "image", "audio": "audio"}
-LENGTHENING = frozenset({"override-kv", "rope-scale", "rope-scaling", "rope-freq-scale"})
+CONTEXT_EXTENDERS = frozenset({"override-kv", "rope-scale", "rope-scaling", "rope-freq-scale"})
+"""The options with which a context may be longer than the model was trained for."""
 
 
 @dataclass(frozen=True)
@@ -26,21 +27,21 @@ class Abilities:
 
 
 def abilities_of(spec: WorkerSpec, deployment: Deployment, cache: Cache) -> Abilities:
-    """It loads and downloads nothing, but it blocks."""
+    """Loads and downloads nothing, but reads files, so call it off the event loop."""
     try:
         options = cached_files(cache, spec.options)
     except BackendError:
         options = dict(spec.options)
-    senses = _senses_of_worker(deployment) or _senses_of_projector(options)
+    modalities = _worker_modalities(deployment) or _projector_modalities(options)
     return Abilities(
-        context=deployment.context_size or _expected_context(spec, options),
-        inputs=["text", *(name for sense, name in MODALITIES.items() if senses.get(sense))],
+        context=deployment.context_size or expected_context(spec, options),
+        inputs=["text", *(name for key, name in MODALITIES.items() if modalities.get(key))],
     )
 
 
-def _expected_context(spec: WorkerSpec, options: dict[str, str]) -> int | None:
-    header = _header(options.get("model"))
-    trained = header.get(f"{header.get('general.architecture')}.context_length")
+def expected_context(spec: WorkerSpec, options: dict[str, str]) -> int | None:
+    """The tokens that one slot will have, by the settings and the header of the model's file."""
+    trained = architecture_value(_header(options.get("model")), "context_length")
     if not isinstance(trained, int) or trained <= 0:
         return spec.context_size or spec.max_context or None
     options = with_model_defaults(options, spec.max_context)
@@ -48,20 +49,20 @@ def _expected_context(spec: WorkerSpec, options: dict[str, str]) -> int | None:
         options["ctx-size"] = str(trained)
     size = replace(spec, options=options).context_size
     # llama-server gives no slot more than the model was trained for.
-    return min(size, trained) if size and LENGTHENING.isdisjoint(options) else size
+    return min(size, trained) if size and CONTEXT_EXTENDERS.isdisjoint(options) else size
 
 
-def _senses_of_worker(deployment: Deployment) -> Mapping[str, Any]:
+def _worker_modalities(deployment: Deployment) -> Mapping[str, Any]:
     for replica in deployment.replicas:
         if replica.worker and replica.ready:
             return replica.worker.props.raw.get("modalities") or {}
     return {}
 
 
-def _senses_of_projector(options: Mapping[str, str]) -> Mapping[str, Any]:
+def _projector_modalities(options: Mapping[str, str]) -> Mapping[str, Any]:
     if header := _header(options.get("mmproj")):
-        return {sense: header.get(f"clip.has_{sense}_encoder") for sense in MODALITIES}
-    # Nearly every projector is for images, so one that is not here yet is taken to be.
+        return {key: header.get(f"clip.has_{key}_encoder") for key in MODALITIES}
+    # Nearly every projector is for images, so assume that of one not yet downloaded.
     return {"vision": options.get("mmproj") or options.get("mmproj-url")}
 
 

@@ -26,8 +26,6 @@ from gateway.chat.errors import GatewayError
 from gateway.chat.request import Json
 from gateway.console import routes as console
 from gateway.core import Gateway
-from gateway.presets.configured import configured_catalog
-from gateway.settings import Settings
 from gateway.turn.path import Turn
 from gateway.web.context import context_of
 from gateway.web.errors import error_body
@@ -42,18 +40,10 @@ APIS = (openai_chat, responses, anthropic, ollama, plain, upstream)
 MANAGEMENT = (status, model_events, workers, library, requests, console)
 
 
-def create_app(
-    gateway: Gateway | None = None, on_ready: Callable[[], Awaitable[None]] | None = None
-) -> Litestar:
-    """A whole ASGI app. With no `gateway`, the settings come from the environment.
-
-    `on_ready` is called once the workers marked `load-on-startup` have loaded or failed.
-    """
-    if gateway is None:
-        settings = Settings()  # type: ignore[call-arg]  # Every field has a default.
-        gateway = Gateway(settings, configured_catalog(settings))
+def create_app(gateway: Gateway, on_ready: Callable[[], Awaitable[None]] | None = None) -> Litestar:
+    """`on_ready` is called once the workers marked `load-on-startup` have loaded or failed."""
     peers = PeerProxy(gateway.cluster, gateway.settings.hang_seconds)
-    draining = asyncio.Event()  # The server sets it, so that streams with no end do end.
+    draining = asyncio.Event()  # The server sets it at shutdown, to end `/models/sse`.
 
     async def load_startup_workers() -> None:
         specs = gateway.models.catalog.workers.values()
@@ -76,7 +66,7 @@ def create_app(
         state=State({"draining": draining}),
         lifespan=[lifespan],
         exception_handlers={Exception: _error_response},
-        openapi_config=None,  # It cannot see what a `Responder` reads and sends.
+        openapi_config=None,  # Litestar's schema would miss what a `Responder` reads and sends.
         logging_config=None,
     )
     # Around the router, as Litestar's own CORS middleware is, so that it sees unknown routes too.
@@ -101,17 +91,9 @@ def _dependencies(
             scope, gateway.settings, gateway.cluster.store, peers, gateway.sandbox, capturing
         )
 
-    # From `http`, since Litestar starts a task for each of two dependencies that are independent.
+    # It depends on `http`, because Litestar would start a task for each independent dependency.
     def turn(http: NamedDependency[Responder]) -> Turn:
-        return Turn(
-            gateway.settings,
-            gateway.models,
-            gateway.pool,
-            gateway.sandbox,
-            gateway.guesser,
-            http.caller,
-            http.trace,
-        )
+        return gateway.turn(http.caller, http.trace)
 
     parts = {
         "settings": gateway.settings,

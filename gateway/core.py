@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import Any
 
 from backends.job import cancel_jobs
+from gateway.access.caller import Caller
 from gateway.access.keys import Keys
 from gateway.cluster.cluster import Cluster
 from gateway.models import Models
 from gateway.observe.inspector import Inspector
 from gateway.observe.metrics import Metrics
+from gateway.observe.trace import Trace
 from gateway.observe.workers import StateCollector
 from gateway.presets.catalog import Catalog
 from gateway.presets.watch import PresetWatch
@@ -19,6 +21,7 @@ from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 from gateway.store.edits import Edits
 from gateway.turn.ahead import Guesser
+from gateway.turn.path import Turn
 
 
 class Gateway:
@@ -28,6 +31,7 @@ class Gateway:
         self, settings: Settings, catalog: Catalog, worker_args: Sequence[str] = ()
     ) -> None:
         self.settings = settings
+        self._tasks: set[asyncio.Task[None]] = set()
         self.keys = Keys(settings)
         self.sandbox = Sandbox()
         self.metrics = Metrics()
@@ -36,12 +40,11 @@ class Gateway:
         self.pool = Pool(settings, (), self.metrics.record_load)
         self.watch = PresetWatch(settings, worker_args, catalog)
         self.watch.on_change = self._apply
-        self.models = Models(settings, catalog, self.pool, self.watch)
+        self.models = Models(settings, catalog, self.pool, self.watch, self.spawn)
         self.cluster = Cluster(settings, self.models)
         self._edits = [Edits(self.watch.paths, self._reload_presets)]
         if self.keys.files:
             self._edits.append(Edits(self.keys.files, self.keys.reload))
-        self._tasks: set[asyncio.Task[None]] = set()
         self.metrics.expect(catalog.presets)
         self.metrics.watch(StateCollector(lambda: self.pool.deployments, self._preset_faults))
 
@@ -55,6 +58,11 @@ class Gateway:
         finally:
             await self.close()
 
+    def turn(self, caller: Caller, trace: Trace) -> Turn:
+        return Turn(
+            self.settings, self.models, self.pool, self.sandbox, self.guesser, caller, trace
+        )
+
     async def reload(self) -> None:
         """Read the presets and keys again, changed or not."""
         self.watch.forget_failures()
@@ -62,7 +70,7 @@ class Gateway:
             await edits.apply()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run this until it ends or the gateway closes."""
+        """Run `work` in the background, until it ends or the gateway closes."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -70,7 +78,6 @@ class Gateway:
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
-        self.models.close()
         cancel_jobs()
         await self.cluster.close()
         await self.pool.close()

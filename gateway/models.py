@@ -1,8 +1,7 @@
 """The models that this gateway serves now: a name to its presets, and their status."""
 
-import asyncio
 import contextlib
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
 from backends.programs.advice import slow_build_notices
@@ -65,23 +64,28 @@ class Models:
     """Owns the catalog in use, and keeps the pool in step with it."""
 
     def __init__(
-        self, settings: Settings, catalog: Catalog, pool: Pool, watch: PresetWatch
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        pool: Pool,
+        watch: PresetWatch,
+        spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
         self._watch = watch
         self.catalog = catalog
         self._settings = settings
         self._pool = pool
-        self._loads: set[asyncio.Task[None]] = set()
-        self._proven: dict[str, Preset] = {}
-        """By name, the last preset before an edit whose worker had loaded."""
-        pool.on_never_loaded = self._go_back
+        self._spawn = spawn
+        self._last_working: dict[str, Preset] = {}
+        """Each model's last preset that did load, to go back to if an edit breaks it."""
+        pool.on_never_loaded = self._roll_back
         self._configure_pool()
 
     async def look_for(self, name: str) -> None:
-        """A model that is unknown or disabled may have got its files since the last look."""
+        """Scan the stores again if the model is unknown or disabled, since its files may be new."""
         preset = self.catalog.find(name)
         if preset and preset.disabled:
-            # The requests that a fallback answers should not each pay for a look.
+            # With a fallback, requests keep coming, and should not each wait for a scan.
             await self._watch.look_again(LISTING_SECONDS if preset.profile.fallback else 0)
         elif name and not preset:
             await self._watch.look_again()
@@ -109,15 +113,15 @@ class Models:
         return usable, Resolution(answering.name, fell_back=answering is not chain[0])
 
     def restored(self, preset: Preset) -> Preset | None:
-        """The model's last working preset, if that has since taken the place of this one."""
-        proven, served = self._proven.get(preset.name), self.catalog.presets.get(preset.name)
-        if not (proven and served) or served.disabled:
+        """The model's last working preset, if a rollback has put it in the place of `preset`."""
+        working, served = self._last_working.get(preset.name), self.catalog.presets.get(preset.name)
+        if not (working and served) or served.disabled:
             return None
-        is_restored = served.worker.load_key == proven.worker.load_key != preset.worker.load_key
+        is_restored = served.worker.load_key == working.worker.load_key != preset.worker.load_key
         return served if is_restored else None
 
     def deployment(self, preset: Preset) -> Deployment:
-        """To read from. A preset that an edit has just removed has a blank one."""
+        """The preset's state in the pool, to read. It is blank if an edit removed the preset."""
         return self._pool.find(preset.worker) or Deployment(preset.worker)
 
     def status(self, preset: Preset) -> ModelStatus:
@@ -132,24 +136,24 @@ class Models:
         return status
 
     def abilities(self, preset: Preset) -> Abilities:
-        """It blocks."""
+        """Reads file headers, so call it off the event loop."""
         return abilities_of(preset.worker, self.deployment(preset), self._settings.cache)
 
     async def describe(self, presets: Iterable[Preset], caller: Caller) -> list[ListedModel]:
         """As /v1/models lists them. The first time, this reads the header of each model file."""
         listed = list(presets)
-        return await in_background(lambda: [self._described(preset, caller) for preset in listed])
+        return await in_background(lambda: [self._listing(preset, caller) for preset in listed])
 
     async def slow_builds(self) -> list[str]:
-        """What users should hear about the programs that run their models."""
+        """A warning for each llama-server in use that was built without this CPU's features."""
         specs = [preset.worker for preset in self.catalog.presets.values() if not preset.disabled]
         running = [each.placement.binary for each in self._pool.deployments if each.placement]
-        running = list(filter(None, running))  # A command has none.
+        running = list(filter(None, running))  # A `cmd` worker has no binary.
         cache, binary = self._settings.cache, self._settings.llama_server
         return await in_background(lambda: slow_build_notices(cache, specs, binary, running))
 
     async def load(self, specs: Iterable[WorkerSpec]) -> None:
-        """Our own workers load one after another, and none waits for an attached server."""
+        """Load our own workers one at a time. Attached servers are reached in the background."""
         for spec in specs:
             if spec.urls:
                 self.load_soon(spec)
@@ -168,41 +172,40 @@ class Models:
             if self.deployment(preset).state is State.LOADED
         }
         known = {preset.worker.load_key for preset in old.presets.values() if not preset.disabled}
-        proven = self._proven | {
+        working = self._last_working | {
             name: preset
             for name, preset in old.presets.items()
             if not preset.disabled and self.deployment(preset).counts["load"]
         }
-        self._proven = {name: preset for name, preset in proven.items() if name in catalog.presets}
+        self._last_working = {
+            name: preset for name, preset in working.items() if name in catalog.presets
+        }
         self.catalog = catalog
         self._configure_pool()
-        due = {
+        to_load = {
             preset.worker.id: preset.worker
             for preset in catalog.presets.values()
             if preset.worker.load_key not in known and not preset.disabled
             if preset.name in loaded or preset.worker.load_on_startup
         }
-        self._spawn(self._load_when_drained(list(due.values())))
-
-    def close(self) -> None:
-        for task in self._loads:
-            task.cancel()
+        self._spawn(self._load_when_drained(list(to_load.values())))
 
     async def _load(self, spec: WorkerSpec) -> None:
         # The pool has logged a failure, and /v1/models shows it.
         with contextlib.suppress(GatewayError):
             await self._pool.load(spec)
 
-    def _go_back(self, failed: WorkerSpec, cause: str) -> None:
-        """Undo an edit for the models whose new worker cannot load.
+    def _roll_back(self, failed: WorkerSpec, cause: str) -> None:
+        """Put back the last working preset of each model whose edited worker cannot load.
 
-        An edit of a `url` stands, since prompts must not go to a server that the user has removed.
+        An edit of a `url` is kept, since prompts must not go to a server that the user has removed.
         """
         earlier = {
-            name: proven
-            for name, proven in self._proven.items()
+            name: working
+            for name, working in self._last_working.items()
             if self.catalog.presets[name].worker.load_key == failed.load_key
-            if proven.worker.load_key != failed.load_key and not (proven.worker.urls or failed.urls)
+            if working.worker.load_key != failed.load_key
+            and not (working.worker.urls or failed.urls)
         }
         if earlier:
             self._watch.go_back(failed, cause, earlier)
@@ -215,11 +218,6 @@ class Models:
         if "models_max" not in self._settings.model_fields_set:
             most = int(self.catalog.router.get("models-max", most))
         self._pool.configure(self.catalog.workers.values(), most)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._loads.add(task)
-        task.add_done_callback(self._loads.discard)
 
     async def _load_when_drained(self, specs: list[WorkerSpec]) -> None:
         await self._pool.until(lambda: not any(each.retired for each in self._pool.deployments))
@@ -243,7 +241,7 @@ class Models:
         message = f"There is no model {name!r}. {hint}"
         return GatewayError(404, message, code="model_not_found", param="model")
 
-    def _described(self, preset: Preset, caller: Caller) -> ListedModel:
+    def _listing(self, preset: Preset, caller: Caller) -> ListedModel:
         deployment, abilities = self.deployment(preset), self.abilities(preset)
         display_name = preset.profile.display_name or preset.name
         status = self.status(preset)

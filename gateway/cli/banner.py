@@ -36,7 +36,7 @@ async def print_banner(settings: Settings, models: Models, keys: Keys) -> None:
     for notice in notices:
         lines += ["", click.style(notice, fg="yellow")]
     if usable := [name for name, status in states.items() if not status.get("failed")]:
-        model = min(usable, key=lambda name: _effort(models, name))
+        model = min(usable, key=lambda name: _example_rank(models, name))
         body = json.dumps(
             {
                 "model": model,
@@ -50,7 +50,7 @@ async def print_banner(settings: Settings, models: Models, keys: Keys) -> None:
     click.echo("\n".join(lines) + "\n")
 
 
-def _effort(models: Models, name: str) -> tuple[bool, ...]:
+def _example_rank(models: Models, name: str) -> tuple[bool, ...]:
     """A loaded model is best to try, and then one that needs no download and seems to chat."""
     preset = models.catalog.presets[name]
     return (

@@ -17,11 +17,11 @@ from gateway.cli.options import read_settings
 from gateway.cli.terminal import printable
 from gateway.settings import state_folder
 
-# A load or a reply takes as long as it takes.
+# A load or a reply may take many minutes, so only connecting has a limit.
 TIMEOUT = httpx.Timeout(None, connect=30)
 KEY_HINT = "Commands read their key from LLAMA_GATEWAY_ADMIN_KEY or LLAMA_GATEWAY_API_KEY."
 TRUST_HINT = "Give --url a name that it has, and put its authority's file in SSL_CERT_FILE."
-# Every version puts one on every answer, a refusal too.
+# A gateway puts such an id on every answer, which tells it from other servers.
 REQUEST_ID = re.compile(r"[0-9a-f]{24}")
 
 
@@ -38,7 +38,7 @@ class Client:
 
     def __init__(self, url: str | None) -> None:
         self.url = (url or read_settings({}).url_at("127.0.0.1")).rstrip("/")
-        self.was_named = bool(url)
+        self.has_explicit_url = bool(url)
         headers = {"Content-Type": "application/json"}
         if key := _first_key():
             headers["Authorization"] = f"Bearer {key}"
@@ -75,6 +75,15 @@ class Client:
         with self._open(path, body) as response:
             return json.loads(response.read())
 
+    def call_if_running(self, path: str, body: object = None) -> Any:
+        """None if there is no gateway at the default address. One at `--url` must answer."""
+        try:
+            return self.call(path, body)
+        except NoGateway:
+            if self.has_explicit_url:
+                raise
+            return None
+
     def events(self, path: str, body: object) -> Iterator[Any]:
         """The JSON objects of an event stream, as they come."""
         with self._open(path, body) as response:
@@ -88,7 +97,7 @@ class Client:
 
     @contextmanager
     def _open(self, path: str, body: object) -> Iterator[httpx.Response]:
-        if body is not None and not self.was_named:
+        if body is not None and not self.has_explicit_url:
             self.call("/health")  # A llama-server on our port would act on some of our requests.
         response = self._send(path, body)
         try:
@@ -122,8 +131,8 @@ class Client:
 
     def _require_gateway(self, response: httpx.Response) -> None:
         request_id = response.headers.get("x-request-id", "")
-        may_be_a_proxys = self.was_named and request_id
-        if not (REQUEST_ID.fullmatch(request_id) or may_be_a_proxys):
+        via_proxy = self.has_explicit_url and request_id  # A proxy may send its own id.
+        if not (REQUEST_ID.fullmatch(request_id) or via_proxy):
             raise NoGateway(
                 f"the server at {self.url} is not llama-gateway (it answered "
                 f"{response.status_code}). Give --url the address of a gateway."

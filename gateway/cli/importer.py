@@ -28,11 +28,11 @@ def import_(file: Path, output: Path | None) -> None:
     result = Conversion(config)
     result.notes[WHOLE_FILE] += doubts
     if notes := {name: found for name, found in result.notes.items() if found}:
-        _tell("Not carried over:")
+        print_line("Not carried over:", err=True)
     for name, found in notes.items():
-        _tell(f"  {name}")
+        print_line(f"  {name}", err=True)
         for note in dict.fromkeys(found):
-            _tell(f"    - {note}")
+            print_line(f"    - {note}", err=True)
     if not result.presets:
         raise click.ClickException(f"{file}: no model could be carried over")
     text = preset_file(result.presets).encode()
@@ -46,8 +46,4 @@ def import_(file: Path, output: Path | None) -> None:
         raise click.ClickException(
             f"cannot write {output}: {error.strerror}; choose another name"
         ) from error
-    _tell(f"Wrote {output}. Next: llama-gateway check {output}")
-
-
-def _tell(text: str) -> None:
-    print_line(text, err=True)
+    print_line(f"Wrote {output}. Next: llama-gateway check {output}", err=True)

@@ -32,8 +32,10 @@ COLUMNS = ("NAME", "SOURCE", "SIZE", "QUANT", "FAMILY", "CONTEXT", "FITS", "STAT
 @with_client
 def ls(client: Client, as_json: bool, **flags: Any) -> None:
     """List the models of the running gateway, or else those that `serve` would offer."""
-    items = _listed_by_gateway(client) if set(flags.values()) == {None} else None
-    if items is None:
+    listed = client.call_if_running("/admin/models") if set(flags.values()) == {None} else None
+    if listed:
+        items = listed["models"]
+    else:
         settings = read_settings(flags)
         items = inventory(settings, configured_catalog(settings))
     if as_json:
@@ -43,15 +45,6 @@ def ls(client: Client, as_json: bool, **flags: Any) -> None:
     for item in items:
         if item["reason"]:
             print_line(f"{item['name']}: {item['reason']}", err=True)
-
-
-def _listed_by_gateway(client: Client) -> list[Item] | None:
-    try:
-        return list(client.call("/admin/models")["models"])
-    except NoGateway:
-        if client.was_named:
-            raise
-        return None
 
 
 def _row(item: Item) -> tuple[str, ...]:
@@ -96,14 +89,14 @@ def pull(client: Client, model: str, **flags: Any) -> None:
 
 
 def _offer(client: Client, reference: str | None) -> bool:
-    """Whether a gateway is running."""
+    """Ask a running gateway to serve the repository. Returns whether there is one."""
     try:
         if reference:
             client.call("/admin/models", {"model": reference})
         else:
             client.call("/health")
     except NoGateway as absence:
-        if client.was_named:
+        if client.has_explicit_url:
             click.echo(f"No gateway was told: {absence.message}", err=True)
         return False
     except Conflict as fault:
@@ -133,11 +126,11 @@ def rm(client: Client, model: str, yes: bool, **flags: Any) -> None:
     if found.source == CONVERTED:
         click.echo("The weights that it was made from stay in the Hugging Face cache.", err=True)
     with suppress(click.ClickException):
-        client.call("/admin/models")  # The gateway looks again.
+        client.call("/admin/models")  # This makes a running gateway scan the stores again.
 
 
 def _on_disk(name: str, settings: Settings, everything: list[Found]) -> Found:
-    """By its name in a store, or by that of a preset that uses it."""
+    """Finds a model's files by their name in a store, or by a preset that uses them."""
     in_stores = load_catalog(None, findings=Findings(everything))
     if preset := in_stores.named(name):
         return next(found for found in everything if found.name == preset.name)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sys
-from typing import Any, cast
+from typing import Any
 
 import click
 
@@ -12,8 +12,8 @@ from backends.hub.fetch import fetch_files
 from backends.workers.model_info import with_preset_template
 from gateway.access.caller import Caller
 from gateway.apis.openai_chat.decode import decode
-from gateway.chat.request import ChatRequest, Json
-from gateway.cli.client import Client, NoGateway, with_client
+from gateway.chat.request import ChatRequest
+from gateway.cli.client import Client, with_client
 from gateway.cli.options import MODEL_SETTINGS, read_settings, setting_options
 from gateway.core import Gateway
 from gateway.models import disabled
@@ -24,7 +24,6 @@ from gateway.prompt.make import RenderedPrompt, make_prompt
 from gateway.settings import Settings
 from gateway.turn.explain import Explanation, explain, explanation
 from gateway.turn.model_text import model_text
-from gateway.turn.path import Turn
 
 
 @click.command()
@@ -47,7 +46,7 @@ def render(client: Client, model: str, as_json: bool, **flags: Any) -> None:
             f"standard input must be a chat request such as {example}: {error}"
         ) from error
     settings, body = read_settings(flags), body | {"model": model}
-    shown = _from_gateway(client, body) if names_no_models(settings) else None
+    shown = client.call_if_running("/apply-template", body) if names_no_models(settings) else None
     shown = shown or asyncio.run(_explain(settings, decode(body)))
     if as_json:
         click.echo(json.dumps(shown, indent=2, ensure_ascii=False))
@@ -58,15 +57,6 @@ def render(client: Client, model: str, as_json: bool, **flags: Any) -> None:
             f"{name} = {json.dumps(value)} (from the {shown['kwarg_sources'][name]})", err=True
         )
     sys.stdout.write(shown["prompt"])
-
-
-def _from_gateway(client: Client, body: Json) -> Explanation | None:
-    try:
-        return cast("Explanation", client.call("/apply-template", body))
-    except NoGateway:
-        if client.was_named:
-            raise
-        return None
 
 
 async def _explain(settings: Settings, request: ChatRequest) -> Explanation:
@@ -87,15 +77,6 @@ async def _explain(settings: Settings, request: ChatRequest) -> Explanation:
             prompt = await gateway.sandbox.run(spec.id, make_prompt, model, with_defaults, profile)
             if isinstance(prompt, RenderedPrompt):
                 return explanation(prompt, prompt.text)
-        turn = Turn(
-            gateway.settings,
-            gateway.models,
-            gateway.pool,
-            gateway.sandbox,
-            gateway.guesser,
-            Caller(),
-            Trace(),
-        )
-        return await explain(turn, request)
+        return await explain(gateway.turn(Caller(), Trace()), request)
     finally:
         await gateway.close()

@@ -63,7 +63,7 @@ def serve(words: tuple[str, ...], **flags: Any) -> None:
     app = create_app(gateway, lambda: print_banner(settings, gateway.models, gateway.keys))
     app.on_startup.append(reload_on_hangup)
     token_file = TokenFile(state_folder(settings.state_dir), *listener.getsockname()[:2])
-    # Only once it listens is the address certain to be this gateway's.
+    # The token is written once we listen, since until then another gateway may get the address.
     app.on_startup.append(lambda: _save_token(token_file, gateway.keys.admin_token))
     app.on_shutdown.append(lambda: token_file.remove(gateway.keys.admin_token))
     server.run(app, listener, settings, tls)
@@ -99,20 +99,15 @@ def _setting_for(target: str) -> dict[str, str]:
 
 
 def _catalog_with_binary(settings: Settings, worker_args: tuple[str, ...]) -> Catalog:
-    """Keys are judged by the binary's own --help, so install one first if a model needs it."""
+    """Preset keys are checked against llama-server's --help, so install it first if needed."""
     catalog = configured_catalog(settings, worker_args)
     specs = (preset.worker for preset in catalog.presets.values() if not preset.disabled)
-    needy = next(
-        (
-            spec
-            for spec in specs
-            if not spec.is_external and not spec.binary and spec.engine != "python"
-        ),
-        None,
-    )
-    if needy and find_binary(settings.cache, settings.llama_server) is None:
+    needing_default = [
+        spec for spec in specs if not (spec.is_external or spec.binary or spec.engine == "python")
+    ]
+    if needing_default and find_binary(settings.cache, settings.llama_server) is None:
         try:
-            default_binary_for(settings.cache, needy, None)
+            default_binary_for(settings.cache, needing_default[0], None)
         except BackendError as error:
             logger.error("%s", error)
         return configured_catalog(settings, worker_args)

@@ -25,7 +25,7 @@ def ps(client: Client, as_json: bool) -> None:
     rows: list[tuple[str, ...]] = [("MODELS", "STATE", "DEVICE", "MEMORY", "BUSY", "QUEUED")]
     rows += [_row(worker) for worker in report["workers"]]
     print_table(rows)
-    for job in report.get("jobs", ()):
+    for job in report["jobs"]:
         share = f" {job['done_bytes'] / job['total_bytes']:.0%}" if job["total_bytes"] else ""
         size = f" of {size_text(job['total_bytes'])}" if share else ""
         print_line(f"{job['id']}  {job['what']}: {job['step'] or 'starting'}{share}{size}")
@@ -75,7 +75,7 @@ def unload(client: Client, model: str | None, every: bool) -> None:
 
 
 def _running_models(client: Client) -> Iterator[str]:
-    """One name for each worker, asked for anew since an unload takes time."""
+    """One model of each running worker. The list is read again after each slow unload."""
     seen = set()
     while True:
         workers = client.call("/admin/workers")["workers"]

@@ -76,17 +76,17 @@ class Cluster:
         return [_listed_for(caller, best[name]) for name in sorted(best) if caller.may_use(name)]
 
     def remote_model(self, asked: str, caller: Caller) -> ListedModel | None:
-        """The one of those that a client means, by any of its names."""
+        """The model that a client means by this name, if only other nodes have it."""
         name = self.name_meant(asked)
         return next((model for model in self.remote_models(caller) if model["id"] == name), None)
 
     def name_meant(self, asked: str) -> str | None:
         """The own name of the model that would answer, on whichever node."""
-        return self._meant(asked)[1]
+        return self._resolve(asked)[1]
 
     async def route(self, asked: str, caller: Caller, conversation: str | None) -> Route | None:
         """None if no other node has the model."""
-        own, name = self._meant(asked)
+        own, name = self._resolve(asked)
         # The body keeps the client's name, so a node must take that to mean the same model.
         offers = {node: node.find(asked) for node in self._nodes.values()}
         nodes = [node for node, offer in offers.items() if offer and offer.name == name]
@@ -114,13 +114,13 @@ class Cluster:
         return Route(name, sorted(candidates, key=rank), key)
 
     async def remember(self, route: Route, node: Node | None) -> None:
-        """The conversation's next turn is to go to this node."""
+        """Send the conversation's next turn to this node too, which has its prompt cache."""
         if route.affinity_key:
             await self.store.put(
                 route.affinity_key, self._url_of(node).encode(), AFFINITY_SECONDS, "affinity"
             )
 
-    def _meant(self, asked: str) -> tuple[Preset | None, str | None]:
+    def _resolve(self, asked: str) -> tuple[Preset | None, str | None]:
         """Our preset of that name, if any, and the model's own name. A name beats a pattern."""
         catalog = self._models.catalog
         for patterns, find in ((False, catalog.named), (True, catalog.find)):

@@ -46,7 +46,7 @@ class Membership:
         return self._entry.url
 
     async def run(self) -> None:
-        # Apart, because reading model files can take longer than a lease lasts.
+        # A task of its own, because our entry could expire while model files are being read.
         listing = asyncio.create_task(self._keep_listing())
         try:
             self._entry.url = await self._own_url()

@@ -31,10 +31,10 @@ class Registry:
         self._auth = auth
         self._url = ""
         self._seen: dict[str, bytes] = {}
-        self._whole_at = 0.0
+        self._complete_at = 0.0
 
     async def beat(self, own: Entry) -> bool:
-        """Returns whether Redis had lost this node. After RedisUnavailable, the nodes stand."""
+        """Renew our entry and read the others. Returns whether Redis had lost our entry."""
         self._url = own.url
         signed = self._auth.sign_entry(msgspec.json.encode(own))
         new, flat = await self._link.run(BEAT, KEYS, own.url, signed, probe=True)
@@ -44,12 +44,12 @@ class Registry:
         }
         del entries[own.url]
         if new:
-            # It has probably lost the others too, and they need time to come back.
-            self._whole_at = time.monotonic() + LEASE_MS / 1000
+            # Redis has probably lost the other nodes too, so give them time to come back.
+            self._complete_at = time.monotonic() + LEASE_MS / 1000
         for url, entry in entries.items():
             if entry != self._seen.get(url):
                 self._read(url, entry)
-        if time.monotonic() >= self._whole_at:
+        if time.monotonic() >= self._complete_at:
             for url in self._seen.keys() - entries.keys():
                 del self._seen[url]
                 if self.nodes.pop(url, None):

@@ -1,4 +1,4 @@
-"""The connection to Redis, which no request waits for once it has failed."""
+"""The connection to Redis. After a failure, calls fail at once until a heartbeat gets through."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ class PasswordFile(CredentialProvider):
 
 
 class RedisUnavailable(Exception):
-    """Redis did not do it."""
+    """Redis did not answer, or refused the command."""
 
 
 class RedisLink:
@@ -94,7 +94,7 @@ class RedisLink:
         return answer
 
     def local_address(self) -> str:
-        """Ours on the network that leads to Redis. It blocks, and raises OSError."""
+        """Our address on the network that leads to Redis. It blocks, and raises OSError."""
         host = self._pool.connection_kwargs.get("host", "localhost")
         family, kind, _, _, address = socket.getaddrinfo(host, 6379, type=socket.SOCK_DGRAM)[0]
         with socket.socket(family, kind) as route:

@@ -9,7 +9,7 @@ MAX_STORED_BYTES = 256 << 20
 
 
 class SharedState(Protocol):
-    """No method raises."""
+    """No method raises: if Redis is away, this process's memory stands in for it."""
 
     async def add(self, key: str, amount: int, window: float) -> tuple[int, float]:
         """A counter's total and seconds left. It expires `window` seconds after its first add."""

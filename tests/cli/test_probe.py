@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from gateway.cli.main import main
 from gateway.cli.probe.diagnosis import error_in
-from gateway.cli.probe.results import Said
+from gateway.cli.probe.results import Reply
 from tests.support.cases import TOOLS, both_ways
 from tests.support.openai_server import OpenAIServer, delta
 from tests.support.ports import free_port
@@ -217,7 +217,7 @@ def test_an_unread_call_is_counted_and_logged_and_left_as_it_is(stack, model):
 
 
 def test_a_failed_load_is_not_blamed_on_words_in_its_log():
-    said = Said(
+    reply = Reply(
         {}, error="Cannot load 'm': failed to create llama_context, with this chat template"
     )
-    assert "did not load" in error_in(said).advice.why
+    assert "did not load" in error_in(reply).advice.why

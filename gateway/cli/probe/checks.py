@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gateway.chat.events import Call
 from gateway.chat.request import Json
-from gateway.cli.probe.results import Advice, Said, Verdict, json_object
+from gateway.cli.probe.results import Advice, Reply, Verdict, json_object
 
 PASS = Verdict("pass")
 END_MARKER = "{end_marker}"
@@ -17,9 +17,9 @@ END_MARKER = "{end_marker}"
 class Check:
     name: str
     messages: list[Json]
-    judge: Callable[[list[Said]], Verdict]
+    judge: Callable[[list[Reply]], Verdict]
     fields: Json = field(default_factory=dict)
-    follow_up: Callable[[Said], list[Json]] = lambda said: []
+    follow_up: Callable[[Reply], list[Json]] = lambda reply: []
     """The messages that a second turn adds, if there is to be one."""
     reads_reply: bool = True
     """The reply must be whole and free of markup."""
@@ -31,7 +31,7 @@ def _object(**properties: str) -> Json:
     return {"type": "object", "properties": typed, "required": list(properties)}
 
 
-def _offering(name: str, description: str, **properties: str) -> Json:
+def _tool(name: str, description: str, **properties: str) -> Json:
     function = {"name": name, "description": description, "parameters": _object(**properties)}
     return {"tools": [{"type": "function", "function": function}]}
 
@@ -40,7 +40,7 @@ def _user(text: str) -> Json:
     return {"role": "user", "content": text}
 
 
-def _answered(calls: list[Call]) -> list[Json]:
+def _with_results(calls: list[Call]) -> list[Json]:
     """The assistant's calls, and the weather as the result of each."""
     made = [
         {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
@@ -50,9 +50,9 @@ def _answered(calls: list[Call]) -> list[Json]:
     return [{"role": "assistant", "content": "", "tool_calls": made}, *results]
 
 
-WEATHER = _offering("get_weather", "Get the current weather in one city.", city="string")
+WEATHER = _tool("get_weather", "Get the current weather in one city.", city="string")
 FORECAST = '{"temperature_celsius": 23, "sky": "clear"}'
-EDITOR = _offering(
+EDITOR = _tool(
     "edit_file",
     "Replace old_text with new_text in a file. Both must have the file's exact indentation.",
     path="string",
@@ -89,42 +89,42 @@ def _require(is_right: object, fault: str) -> Verdict:
     return PASS if is_right else Verdict("fail", fault)
 
 
-def _says(pattern: str, fault: str) -> Callable[[list[Said]], Verdict]:
+def _says(pattern: str, fault: str) -> Callable[[list[Reply]], Verdict]:
     return lambda turns: _require(re.search(pattern, turns[-1].text, re.IGNORECASE), fault)
 
 
-def _thinking_off(turns: list[Said]) -> Verdict:
+def _thinking_off(turns: list[Reply]) -> Verdict:
     if turns[0].text.strip() and turns[0].reasoning.strip():
         return Verdict("skip", STILL_THINKS)
     return _require(turns[0].text.strip(), "It gave no answer.")
 
 
-def _thinking_on(turns: list[Said]) -> Verdict:
+def _thinking_on(turns: list[Reply]) -> Verdict:
     if turns[0].text.strip() and not turns[0].reasoning.strip():
         return Verdict("skip", "It shows no thought, and may have no thinking mode.")
     return _require(turns[0].text.strip(), "It gave no answer.")
 
 
-def _asks_for(city: str, turns: list[Said]) -> bool:
-    calls = (arguments for said in turns for arguments in said.arguments_for("get_weather"))
+def _asks_for(city: str, turns: list[Reply]) -> bool:
+    calls = (arguments for reply in turns for arguments in reply.arguments_for("get_weather"))
     return any(city in str(arguments.get("city")).lower() for arguments in calls)
 
 
-def _call(turns: list[Said]) -> Verdict:
+def _call(turns: list[Reply]) -> Verdict:
     return _require(_asks_for("paris", turns), "It did not call get_weather for Paris.")
 
 
-def _parallel_calls(turns: list[Said]) -> Verdict:
+def _parallel_calls(turns: list[Reply]) -> Verdict:
     if not (_asks_for("paris", turns) and _asks_for("tokyo", turns)):
         return Verdict("fail", "It did not call get_weather for both cities.")
     return Verdict("pass", "It makes one call in each turn.") if len(turns) > 1 else PASS
 
 
-def _after_a_lone_call(said: Said) -> list[Json]:
-    return _answered(said.calls) if len(said.calls) == 1 else []
+def _after_a_lone_call(reply: Reply) -> list[Json]:
+    return _with_results(reply.calls) if len(reply.calls) == 1 else []
 
 
-def _edit(turns: list[Said]) -> Verdict:
+def _edit(turns: list[Reply]) -> Verdict:
     """Any edit is right that leaves the right file."""
     source, edits = SOURCE, turns[0].arguments_for("edit_file")
     if not edits:
@@ -136,19 +136,19 @@ def _edit(turns: list[Said]) -> Verdict:
     return _require(is_right, "Its edit does not leave the line in place, rightly indented.")
 
 
-def _schema(turns: list[Said]) -> Verdict:
+def _schema(turns: list[Reply]) -> Verdict:
     place = json_object(turns[0].text)
     if {name: type(value) for name, value in place.items()} != {"city": str, "country": str}:
         return Verdict("fail", "The answer does not fit the schema.", NO_GRAMMAR)
     return _require("paris" in place["city"].lower(), "The JSON fits, but does not name Paris.")
 
 
-def _second_question(said: Said) -> list[Json]:
-    answer = {"role": "assistant", "content": said.text or "14."}
+def _second_question(reply: Reply) -> list[Json]:
+    answer = {"role": "assistant", "content": reply.text or "14."}
     return [answer, _user("How many books are on shelf 3?")]
 
 
-def _cache(turns: list[Said]) -> Verdict:
+def _cache(turns: list[Reply]) -> Verdict:
     first, second = turns
     seen = first.usage.get("prompt_tokens", 0)
     cached = second.usage.get("prompt_tokens_details", {}).get("cached_tokens", 0)
@@ -178,7 +178,7 @@ CHECKS = (
         "tool result",
         [
             _user("How many degrees Celsius is it in Paris now?"),
-            *_answered([Call("call00001", "get_weather", '{"city": "Paris"}')]),
+            *_with_results([Call("call00001", "get_weather", '{"city": "Paris"}')]),
         ],
         _says(r"(?<!\d)23(?!\d)|twenty.three", "It did not give the tool's 23 degrees."),
         WEATHER,

@@ -36,7 +36,7 @@ def probe(client: Client, model: str, as_json: bool) -> None:
     try:
         session = Session(client, model)
     except NoGateway as error:
-        if client.was_named:
+        if client.has_explicit_url:
             raise
         raise NoGateway(f"{error.message} {START_HINT}") from error
     if sys.stderr.isatty():

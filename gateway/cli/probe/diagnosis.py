@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.cli.probe.results import Advice, Raw, Said, Verdict
+from gateway.cli.probe.results import Advice, Raw, Reply, Verdict
 from gateway.dialects.unread import looks_like_call
 from gateway.families.syntax import Family, first_text
 from gateway.families.table import BY_NAME, FAMILIES
@@ -65,40 +65,40 @@ ERRORS = {
 }
 
 
-def flaw_in(said: Said, dialect: str | None) -> Verdict | None:
-    """What fails a reply whatever was asked."""
+def flaw_in(reply: Reply, dialect: str | None) -> Verdict | None:
+    """A fault that fails any check: markup in the answer, or a reply that does not end."""
     # The marker check's own marker may be quoted back.
-    asked = str(said.request["messages"])
+    asked = str(reply.request["messages"])
     for marker, family in THOUGHT_MARKERS.items():
-        if marker in said.text and marker not in asked:
+        if marker in reply.text and marker not in asked:
             why = f"The dialect {dialect} did not read {marker} as a thought's marker."
             advice = _other_dialect(why, family, dialect)
             return Verdict("fail", "A thought's marker is in the answer.", advice)
-    if not said.calls and said.tools and looks_like_call(said.text, said.tools):
-        advice = _call_syntax(said.text, dialect)
+    if not reply.calls and reply.tools and looks_like_call(reply.text, reply.tools):
+        advice = _call_syntax(reply.text, dialect)
         return Verdict("fail", "It wrote a call that was not read.", advice)
-    if any(marker not in asked for marker in TURN_MARKER.findall(said.text)):
+    if any(marker not in asked for marker in TURN_MARKER.findall(reply.text)):
         why = "The model marks its turns in another way than its template does."
         return Verdict("fail", "A turn's marker is in the answer.", _template(why))
-    if said.finish in (None, "length"):
-        return Verdict("fail", "Its reply did not end.", NO_ROOM if said.finish else NO_END)
+    if reply.finish in (None, "length"):
+        return Verdict("fail", "Its reply did not end.", NO_ROOM if reply.finish else NO_END)
     return None
 
 
-def error_in(said: Said) -> Verdict | None:
-    if said.error is None:
+def error_in(reply: Reply) -> Verdict | None:
+    if reply.error is None:
         return None
-    advice = next(advice for words, advice in ERRORS.items() if words in said.error.lower())
+    advice = next(advice for words, advice in ERRORS.items() if words in reply.error.lower())
     return Verdict("fail", "The request failed.", advice)
 
 
-def mended_call(said: Said, raw: Raw, dialect: str | None) -> Verdict | None:
-    """A call in another syntax is read only while it is all of the reply, so it is no pass."""
+def repaired_call(reply: Reply, raw: Raw, dialect: str | None) -> Verdict | None:
+    """Fails a call that only a repair could read, since that repair fails beside other text."""
     family = BY_NAME.get(dialect or "")
     if not family or not raw.reply or _opens_a_call(family, raw.reply):
         return None
     answer = raw.reply.rpartition(family.thought.close)[2] if family.thought else raw.reply
-    if not looks_like_call(answer, said.tools):
+    if not looks_like_call(answer, reply.tools):
         return None
     if answer.lstrip().startswith(("{", "[")):
         return None if family.calls.bare else Verdict("pass", "Its call had no opener.")
@@ -106,27 +106,27 @@ def mended_call(said: Said, raw: Raw, dialect: str | None) -> Verdict | None:
     return Verdict("fail", detail, _call_syntax(answer, dialect))
 
 
-def thought_as_answer(said: Said, raw: Raw, dialect: str | None) -> Verdict | None:
+def thought_as_answer(reply: Reply, raw: Raw, dialect: str | None) -> Verdict | None:
     """A model that cannot stop thinking goes on after the empty thought that it is given."""
     family = BY_NAME.get(dialect or "")
-    if not (family and family.thought and raw.reply) or said.reasoning:
+    if not (family and family.thought and raw.reply) or reply.reasoning:
         return None
     thought, closer, answer = raw.reply.partition(family.thought.close)
-    if not (closer and answer.strip() and thought.strip() and thought.strip() in said.text):
+    if not (closer and answer.strip() and thought.strip() and thought.strip() in reply.text):
         return None
     why = "The model thinks even when its prompt has closed the thought."
     advice = Advice("preset", why, "reasoning", "Set `reasoning = on` and `force = reasoning`.")
     return Verdict("fail", "Its thought came as part of the answer.", advice)
 
 
-def cause_of(said: Said, raw: Raw, dialect: str | None, found: Advice | None) -> Advice:
-    """A prompt that lacks what was sent explains all that follows from it."""
-    if said.error and found:
+def cause_of(reply: Reply, raw: Raw, dialect: str | None, found: Advice | None) -> Advice:
+    """The likeliest cause of a failure. The prompt is checked first, as it explains the rest."""
+    if reply.error and found:
         return found
     if raw.prompt:
-        if any(tool not in raw.prompt for tool in said.tools) or _lacks_descriptions(said, raw):
+        if any(tool not in raw.prompt for tool in reply.tools) or _lacks_descriptions(reply, raw):
             return _template("The template leaves the tools out, so the model never saw them.")
-        last = said.request["messages"][-1]
+        last = reply.request["messages"][-1]
         if last["role"] == "tool" and "temperature_celsius" not in raw.prompt:
             return _template("The template leaves the tool's result out.")
         if TURN_MARKER.search(last["content"]) and last["content"] in raw.prompt:
@@ -134,11 +134,11 @@ def cause_of(said: Said, raw: Raw, dialect: str | None, found: Advice | None) ->
             return Advice("preset", why, "markers", "Set `markers = mask`.")
     if found:
         return found
-    if said.tools and not said.calls and raw.reply and looks_like_call(raw.reply, said.tools):
+    if reply.tools and not reply.calls and raw.reply and looks_like_call(raw.reply, reply.tools):
         return _call_syntax(raw.reply, dialect)
-    if said.tools and not said.calls and _calls_in_a_fence(said):
-        return _call_syntax(said.text, dialect)
-    if not said.calls and not said.text.strip():
+    if reply.tools and not reply.calls and _calls_in_a_fence(reply):
+        return _call_syntax(reply.text, dialect)
+    if not reply.calls and not reply.text.strip():
         return _template(
             "The model gave no answer at all, as it may to a prompt in a strange form."
         )
@@ -150,14 +150,14 @@ def cause_of(said: Said, raw: Raw, dialect: str | None, found: Advice | None) ->
     return WEAK
 
 
-def _lacks_descriptions(said: Said, raw: Raw) -> bool:
+def _lacks_descriptions(reply: Reply, raw: Raw) -> bool:
     """A tool's name may also come from the message, or from an earlier call."""
-    tools = said.request.get("tools", ())
+    tools = reply.request.get("tools", ())
     return any(tool["function"]["description"][:20] not in (raw.prompt or "") for tool in tools)
 
 
-def _calls_in_a_fence(said: Said) -> bool:
-    return looks_like_call(re.sub(r"```\w*", "", said.text), said.tools)
+def _calls_in_a_fence(reply: Reply) -> bool:
+    return looks_like_call(re.sub(r"```\w*", "", reply.text), reply.tools)
 
 
 def _opens_a_call(family: Family, text: str) -> bool:
@@ -168,7 +168,7 @@ def _opens_a_call(family: Family, text: str) -> bool:
     return any(opener in text for opener in (*calls.open, calls.inner_opener) if opener)
 
 
-def _likeness(family: Family, text: str) -> int:
+def _match_score(family: Family, text: str) -> int:
     """How many of the family's markers a call has. Zero unless it has all that begin one."""
     calls = family.calls
     starts = [first_text(calls.head), first_text(getattr(calls.arguments, "open", ""))]
@@ -180,13 +180,13 @@ def _likeness(family: Family, text: str) -> int:
 def _call_syntax(text: str, dialect: str | None) -> Advice:
     own = BY_NAME.get(dialect or "")
     # The table has the most general of equal families last.
-    likeliest = max(reversed(FAMILIES), key=lambda family: _likeness(family, text))
-    likeness = _likeness(likeliest, text)
-    if own and likeness and _likeness(own, text) == likeness:
+    likeliest = max(reversed(FAMILIES), key=lambda family: _match_score(family, text))
+    score = _match_score(likeliest, text)
+    if own and score and _match_score(own, text) == score:
         why = f"The call opens as the dialect {dialect} expects, but the model botched it."
         return WEAK._replace(why=why)
     why = f"The model tried to call a tool, in a syntax that is not the dialect {dialect}'s."
-    return _other_dialect(why, likeliest if likeness else None, dialect)
+    return _other_dialect(why, likeliest if score else None, dialect)
 
 
 def _other_dialect(why: str, family: Family | None, dialect: str | None) -> Advice:

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from gateway.chat.request import Json
-from gateway.cli.probe.results import Said
+from gateway.cli.probe.results import Reply
 from gateway.cli.probe.run import Outcome
 from gateway.cli.probe.session import Session
 
@@ -42,40 +42,40 @@ def describe_outcome(outcome: Outcome) -> Json:
         "name": outcome.name,
         "status": verdict.status,
         "detail": verdict.detail,
-        "seconds": round(sum(said.seconds for said in turns), 2),
-        "output_tokens": sum(said.usage.get("completion_tokens", 0) for said in turns),
+        "seconds": round(sum(reply.seconds for reply in turns), 2),
+        "output_tokens": sum(reply.usage.get("completion_tokens", 0) for reply in turns),
         "prompt_per_second": _prompt_speed(turns[0]) if turns else None,
         "output_per_second": _output_speed(turns[0]) if turns else None,
     }
     if verdict.advice:
         row |= verdict.advice._asdict()
-        row |= {"replies": [_reply(said) for said in turns], "raw": outcome.raw.reply}
+        row |= {"replies": [_describe_reply(reply) for reply in turns], "raw": outcome.raw.reply}
         row["prompt"] = outcome.raw.prompt
     described: Json = _without_homes(row)
     return described
 
 
-def _reply(said: Said) -> Json:
+def _describe_reply(reply: Reply) -> Json:
     return {
-        "reasoning": said.reasoning,
-        "content": said.text,
-        "calls": [{"name": call.name, "arguments": call.arguments} for call in said.calls],
-        "finish": said.finish,
-        "error": said.error,
+        "reasoning": reply.reasoning,
+        "content": reply.text,
+        "calls": [{"name": call.name, "arguments": call.arguments} for call in reply.calls],
+        "finish": reply.finish,
+        "error": reply.error,
     }
 
 
-def _prompt_speed(said: Said) -> float | None:
+def _prompt_speed(reply: Reply) -> float | None:
     """The rate of a prompt that was nearly all cached says nothing."""
-    if said.timings.get("prompt_n", 0) < MIN_TIMED_TOKENS:
+    if reply.timings.get("prompt_n", 0) < MIN_TIMED_TOKENS:
         return None
-    return round(said.timings.get("prompt_per_second") or 0, 1) or None
+    return round(reply.timings.get("prompt_per_second") or 0, 1) or None
 
 
-def _output_speed(said: Said) -> float | None:
+def _output_speed(reply: Reply) -> float | None:
     """Where the server gives no timings, the time is that of the whole request."""
-    by_clock = said.usage.get("completion_tokens", 0) / said.seconds
-    return round(said.timings.get("predicted_per_second") or by_clock, 1) or None
+    by_clock = reply.usage.get("completion_tokens", 0) / reply.seconds
+    return round(reply.timings.get("predicted_per_second") or by_clock, 1) or None
 
 
 def _without_homes(value: Any) -> Any:

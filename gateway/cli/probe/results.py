@@ -12,7 +12,7 @@ Cause = Literal["model", "dialect", "template", "preset", "server"]
 
 
 @dataclass
-class Said:
+class Reply:
     """One reply, as a client gets it."""
 
     request: Json
@@ -20,7 +20,7 @@ class Said:
     reasoning: str = ""
     calls: list[Call] = field(default_factory=list)
     finish: str | None = None
-    """None if it failed, or if we stopped listening."""
+    """The `finish_reason`. None if the request failed, or if we stopped reading."""
     error: str | None = None
     usage: Json = field(default_factory=dict)
     timings: Json = field(default_factory=dict)
@@ -53,11 +53,11 @@ class Verdict(NamedTuple):
     status: Status
     detail: str = ""
     advice: Advice | None = None
-    """Where the check itself knows the cause."""
+    """Set by a check that knows the cause of its failure."""
 
 
 def json_object(text: str) -> Json:
-    """Empty for anything else."""
+    """Empty if the text is no JSON object."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):

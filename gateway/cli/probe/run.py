@@ -5,8 +5,14 @@ from dataclasses import dataclass, field
 
 from gateway.chat.request import Json
 from gateway.cli.probe.checks import CHECKS, END_MARKER, Check
-from gateway.cli.probe.diagnosis import cause_of, error_in, flaw_in, mended_call, thought_as_answer
-from gateway.cli.probe.results import Raw, Said, Verdict
+from gateway.cli.probe.diagnosis import (
+    cause_of,
+    error_in,
+    flaw_in,
+    repaired_call,
+    thought_as_answer,
+)
+from gateway.cli.probe.results import Raw, Reply, Verdict
 from gateway.cli.probe.session import Session
 
 COMMON_END_MARKER = "<|im_end|>"
@@ -16,7 +22,7 @@ COMMON_END_MARKER = "<|im_end|>"
 class Outcome:
     name: str
     verdict: Verdict
-    turns: list[Said] = field(default_factory=list)
+    turns: list[Reply] = field(default_factory=list)
     raw: Raw = field(default_factory=Raw)
 
 
@@ -39,17 +45,17 @@ def _run(session: Session, check: Check) -> Outcome:
     if not (check.reads_reply and needs_raw):
         return Outcome(check.name, verdict, turns)
     raw = Raw() if last.error else session.raw(last)
-    mended = (
-        mended_call(last, raw, dialect) if last.calls else thought_as_answer(last, raw, dialect)
+    repaired = (
+        repaired_call(last, raw, dialect) if last.calls else thought_as_answer(last, raw, dialect)
     )
-    if mended and (mended.status == "fail" or verdict.status == "pass"):
-        verdict = mended
+    if repaired and (repaired.status == "fail" or verdict.status == "pass"):
+        verdict = repaired
     if verdict.status == "fail":
         verdict = verdict._replace(advice=cause_of(last, raw, dialect, verdict.advice))
     return Outcome(check.name, verdict, turns, raw)
 
 
-def _converse(session: Session, check: Check) -> list[Said]:
+def _converse(session: Session, check: Check) -> list[Reply]:
     marker = session.props.get("eos_token") or COMMON_END_MARKER
     messages: list[Json] = [
         message | {"content": message["content"].replace(END_MARKER, marker)}

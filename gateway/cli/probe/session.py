@@ -10,7 +10,7 @@ import click
 from gateway.chat.events import Call
 from gateway.chat.request import Json
 from gateway.cli.client import Client, NoGateway
-from gateway.cli.probe.results import Raw, Said
+from gateway.cli.probe.results import Raw, Reply
 
 MAX_TOKENS = 8192
 """Room for a long thought."""
@@ -43,47 +43,47 @@ class Session:
         version: str | None = self._optional("/openapi.json").get("info", {}).get("version")
         return version
 
-    def ask(self, request: Json) -> Said:
+    def ask(self, request: Json) -> Reply:
         # Some servers refuse a limit that does not fit beside the prompt.
         context = self.listing.get("context_length") or 2 * MAX_TOKENS
         limit = MAX_TOKENS if self.props else min(MAX_TOKENS, context // 2)
-        said = Said({"model": self.name, "max_tokens": limit} | FIELDS | request)
+        reply = Reply({"model": self.name, "max_tokens": limit} | FIELDS | request)
         began = time.monotonic()
         try:
-            self._listen(said)
+            self._read_stream(reply)
         except NoGateway:
             raise
         except click.ClickException as refusal:
-            said.error = refusal.message
-        said.seconds = time.monotonic() - began
-        return said
+            reply.error = refusal.message
+        reply.seconds = time.monotonic() - began
+        return reply
 
-    def raw(self, said: Said) -> Raw:
+    def raw(self, reply: Reply) -> Raw:
         """Ask again, past the parser. At temperature 0 the model is likely to say the same."""
         if not self.props:
             return Raw()
-        prompt = self._optional("/apply-template", said.request).get("prompt")
+        prompt = self._optional("/apply-template", reply.request).get("prompt")
         if not prompt:
             return Raw()
-        if said.finish in (None, "length"):  # It would only run on again, for as long.
+        if reply.finish in (None, "length"):  # A second reply would be as long and as slow.
             return Raw(prompt)
-        spent = said.usage.get("completion_tokens", 0)
+        spent = reply.usage.get("completion_tokens", 0)
         body = {"model": self.name, "prompt": prompt, "temperature": 0, "return_tokens": True}
-        reply = self._optional("/completion", body | {"n_predict": spent + RAW_SPARE_TOKENS})
-        if tokens := reply.get("tokens"):  # The text alone lacks control tokens.
-            reply |= self._optional("/detokenize", {"model": self.name, "tokens": tokens})
-        return Raw(prompt, reply.get("content"))
+        completion = self._optional("/completion", body | {"n_predict": spent + RAW_SPARE_TOKENS})
+        if tokens := completion.get("tokens"):  # The text alone lacks control tokens.
+            completion |= self._optional("/detokenize", {"model": self.name, "tokens": tokens})
+        return Raw(prompt, completion.get("content"))
 
-    def _listen(self, said: Said) -> None:
-        body = said.request | {"stream": True, "stream_options": {"include_usage": True}}
+    def _read_stream(self, reply: Reply) -> None:
+        body = reply.request | {"stream": True, "stream_options": {"include_usage": True}}
         for chunk in self._client.events("/v1/chat/completions", body):
             if error := chunk.get("error"):
                 raise click.ClickException(error["message"])
             if chunk["model"] != self.name:
                 reason = self._listing(self.name)["status"].get("error", "it is not available")
                 raise click.ClickException(f"Its fallback {chunk['model']} answered: {reason}")
-            _add_chunk(said, chunk)
-            if len(said.text) > MAX_ANSWER_CHARACTERS:
+            _add_chunk(reply, chunk)
+            if len(reply.text) > MAX_ANSWER_CHARACTERS:
                 return
 
     def _listing(self, model: str) -> Json:
@@ -97,15 +97,15 @@ class Session:
         return {}
 
 
-def _add_chunk(said: Said, chunk: Json) -> None:
-    said.usage = chunk.get("usage") or said.usage
-    said.timings = chunk.get("timings") or said.timings
+def _add_chunk(reply: Reply, chunk: Json) -> None:
+    reply.usage = chunk.get("usage") or reply.usage
+    reply.timings = chunk.get("timings") or reply.timings
     for choice in chunk["choices"]:
         delta = choice["delta"]
-        said.finish = choice["finish_reason"] or said.finish
-        said.text += delta.get("content") or ""
-        said.reasoning += delta.get("reasoning_content") or ""
+        reply.finish = choice["finish_reason"] or reply.finish
+        reply.text += delta.get("content") or ""
+        reply.reasoning += delta.get("reasoning_content") or ""
         for part in delta.get("tool_calls") or ():
             if "id" in part:
-                said.calls.append(Call(part["id"], part["function"]["name"], ""))
-            said.calls[-1].arguments += part["function"]["arguments"]
+                reply.calls.append(Call(part["id"], part["function"]["name"], ""))
+            reply.calls[-1].arguments += part["function"]["arguments"]
