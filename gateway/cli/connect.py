@@ -3,15 +3,15 @@
 import json
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 import click
 
-from backends.gguf.info import read_info
 from backends.hub.fetch import fetch_files
 from backends.spec import WorkerSpec
+from gateway.abilities import expected_context
 from gateway.cli.client import Client, with_client
 from gateway.cli.options import read_settings, setting_options
 from gateway.cli.terminal import printable
@@ -177,15 +177,7 @@ def _from_preset(path: Path, model: str | None) -> tuple[str, int | None]:
 
 
 def _slot_context(spec: WorkerSpec) -> int | None:
-    """The trained context is llama-server's default for all slots, and its limit for each."""
     # A size in the preset is good enough where the header would cost a download.
     if spec.is_external or (spec.context_size and spec.options.get("hf-repo")):
         return spec.context_size
-    path = fetch_files(read_settings({}).cache, spec.options).get("model")
-    metadata = read_info(path).metadata if path else {}
-    trained = int(metadata.get(f"{metadata.get('general.architecture')}.context_length", 0))
-    if not trained:
-        return spec.context_size
-    if spec.context_size:
-        return min(spec.context_size, trained)
-    return replace(spec, options={**spec.options, "ctx-size": str(trained)}).context_size
+    return expected_context(spec, fetch_files(read_settings({}).cache, spec.options))

@@ -42,6 +42,11 @@ def test_the_preset_alone_gives_the_context_of_one_slot(preset, model, size):
     assert context(model, "--models-preset", preset) == size
 
 
+def test_the_preset_alone_obeys_its_cap_on_the_context(tmp_path):
+    capped = {"*": {"max-ctx-size": 4096}, "m": {"model": scripted(tmp_path, "m", "Hi.")}}
+    assert context("--models-preset", write_ini(tmp_path, capped)) == 4096
+
+
 def test_a_running_gateway_gives_the_context_and_no_key_is_printed(preset):
     with GatewayServer(preset, env={"LLAMA_GATEWAY_API_KEY": SECRET}) as gateway:
         assert context("trained", "--url", gateway.url) == 65536
