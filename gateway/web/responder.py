@@ -15,7 +15,7 @@ from litestar.types import ASGIApp
 from gateway.access import quota
 from gateway.access.redaction import error_for
 from gateway.chat.conversation import conversation_of
-from gateway.chat.errors import GatewayError
+from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.events import ClientEvent, fold
 from gateway.chat.request import ChatRequest, Json
 from gateway.observe.capture import Capture
@@ -119,8 +119,11 @@ class Responder:
             await quota.admit(self._store, self.caller, self.trace.id)
 
     def _after_reading(self, model: object) -> None:
-        self.model = str(model or self.query("model"))
-        self.trace.received.model = self.model[:LONGEST_NAME] or self.trace.received.model
+        asked = model or self.query("model")
+        if not isinstance(asked, str):
+            raise bad_request("`model` must be a model's name, as a string.", "model")
+        self.model = asked
+        self.trace.received.model = asked[:LONGEST_NAME] or self.trace.received.model
         # Not sooner, because a client loses the answer if we close with its body unread.
         if self._scope.get(OVER_LIMIT):
             raise _out_of_files()

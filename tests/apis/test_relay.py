@@ -35,6 +35,12 @@ def gateway(tmp_path_factory):
         yield server
 
 
+@pytest.mark.parametrize("route", ["/v1/completions", "/tokenize", "/v1/audio/speech"])
+def test_a_model_that_is_no_string_is_a_bad_request(gateway, route):
+    answer = gateway.http.post(route, json={"model": ["text"], "prompt": "a"})
+    assert (answer.status_code, answer.json()["error"]["param"]) == (400, "model")
+
+
 def test_an_empty_stop_string_stops_nothing(gateway):
     answer = gateway.openai().completions.create(model="text", prompt="a", stop=["", " three"])
     assert answer.choices[0].text == "One two"

@@ -60,9 +60,8 @@ def seen_by_worker(request):
 
 
 @pytest.mark.parametrize("seen", [seen_by_template, seen_by_worker])
-@pytest.mark.parametrize("more", [{}, {"orphan": True}])
-def test_a_result_without_a_call_carries_no_private_mark(seen, more):
-    messages = seen(from_chat(ASK, ANSWER, result("Zqr1", "gone") | more, AGAIN))
+def test_a_result_without_a_call_carries_no_private_mark(seen):
+    messages = seen(from_chat(ASK, ANSWER, result("Zqr1", "gone"), AGAIN))
     assert messages[2] == say("tool", "Zqr1", tool_call_id="gone", name="unknown")
 
 

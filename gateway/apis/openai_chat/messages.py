@@ -22,7 +22,7 @@ REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "reasoning_text"
 REASONING_PARTS = ("thinking", "reasoning", "reasoning_text")
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 MEDIA_PARTS = ("image_url", "input_audio")
-NOT_PASSED_ON = frozenset({"role", "content", "tool_calls", "orphan", *REASONING_KEYS})
+NOT_PASSED_ON = frozenset({"role", "content", "tool_calls", *REASONING_KEYS})
 
 
 def read_message(sent: Json, position: int) -> Message:
