@@ -6,6 +6,7 @@ A `TextMessage` has been through `gateway.prompt.history.normalise`, and holds o
 These are Structs because each request is pickled to the sandbox, where dataclasses are slow.
 """
 
+import json
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -47,6 +48,20 @@ class Tool(Struct, frozen=True):
     parameters: Json = {}
     """The JSON Schema of its arguments. Empty if the client gave none."""
     strict: bool = False
+    is_deferred: bool = False
+    """It can be called, but is described only where the conversation finds it.
+
+    In the list at the head of the prompt, each new tool would spoil the cache of all that follows.
+    """
+
+    @property
+    def definition(self) -> Json:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
+    @property
+    def announcement(self) -> str:
+        """The text that describes a deferred tool."""
+        return f"This tool can now be called:\n{json.dumps(self.definition, ensure_ascii=False)}"
 
 
 class ToolCall(Struct, frozen=True):

@@ -64,6 +64,11 @@ class ChatRequest:
         return [schema for schema in (self.schema, *of_tools) if schema is not None]
 
     @property
+    def listed_tools(self) -> list[Tool]:
+        """The tools for the head of the prompt. A template explains calls only if it gets some."""
+        return [tool for tool in self.tools if not tool.is_deferred] or self.tools
+
+    @property
     def callable_tools(self) -> list[Tool]:
         if self.tool_choice == "none":
             return []

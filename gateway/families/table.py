@@ -297,6 +297,9 @@ FAMILIES = (
         answer_open=("<response>",),
         noise=("</response>",),
     ),
+    Family(
+        "smollm3", ("Reasoning Mode: ", "/no_think"), HERMES, replace(THINK, ending="\n</think>\n")
+    ),
     Family("qwen3", ("<tool_call>", '"arguments', "last_query_index"), HERMES, THINK),
     Family(
         "hermes",
@@ -313,7 +316,7 @@ FAMILIES = (
     ),
 )
 PLAIN = Family("plain", (), HERMES, THINK)
-"""For a template of no known family on a worker that cannot render it either. It takes no tools."""
+"""For a template of no known family that has no place for tools, or whose worker cannot render."""
 BY_NAME = {family.name: family for family in (*FAMILIES, PLAIN)}
 
 

@@ -48,6 +48,9 @@ REPAIRS = {
     "schema_not_shown": "the schema was too large to show to the model, and was only enforced",
     "stray_marker": "a stray marker was taken out of the reply",
     "thought_loop": "a thought was ended because it was in a loop",
+    "tool_fields": "parameters that the template hides were added to their tool's description",
+    "tools_described": "the template has no place for tools, so they went into the system prompt",
+    "tools_not_shown": "under `dialect = worker`, this template shows the model no tools",
     "unclosed_call": "a call that the model left open was closed",
     "unread_call": "the reply looks like a call that could not be read, so run `probe`",
 }

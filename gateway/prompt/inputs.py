@@ -15,6 +15,7 @@ from gateway.prompt.history.markers import BAR
 from gateway.prompt.history.masking import Masking, structure_tags
 from gateway.prompt.history.normalise import Normaliser
 from gateway.prompt.history.pairing import pair_calls
+from gateway.prompt.history.reminders import reminders_in_results
 from gateway.prompt.history.repairs import (
     History,
     fit_history,
@@ -23,12 +24,14 @@ from gateway.prompt.history.repairs import (
     split_prefill,
     with_call_ids,
     with_schema_shown,
+    with_system_text,
 )
 from gateway.prompt.history.template_words import GAP, protect, template_words
 from gateway.prompt.template.calls_in_text import with_calls_in_text
 from gateway.prompt.template.chosen import Template, efforts_of
 from gateway.prompt.template.thinking import ThinkingKwargs, ThinkingSource, settle
 from gateway.prompt.template.tools import normal_tools
+from gateway.prompt.template.tools_in_text import tool_instructions
 
 
 @dataclass
@@ -51,6 +54,11 @@ def inputs_for(template: Template, request: ChatRequest, profile: Profile) -> In
         _mend(inputs, template)
     if profile.markers != "raw":
         _mask(inputs, template)
+    # The markers that we write from here on are meant, so they must not be masked.
+    if inputs.tools and not template.traits.tools:
+        _describe_tools(inputs, template)
+    if profile.markers != "raw":
+        _hide_template_words(inputs, template)
     if profile.repair_history and not template.traits.calls:
         syntax = template.family.calls if template.family else None
         inputs.history = [with_calls_in_text(message, syntax) for message in inputs.history]
@@ -90,7 +98,8 @@ def _normalised(template: Template, request: ChatRequest, profile: Profile) -> I
             history = with_schema_shown(history, request.schema)
         else:
             repairs.append("schema_not_shown")
-    tools = normal_tools(request.tools)
+    # A worker can parse only the calls to tools that it has rendered itself.
+    tools = normal_tools(request.tools if template.is_forwarded else request.listed_tools)
     inputs = Inputs(normaliser, history, tools, request.template_kwargs, repairs)
     if history and model.prefill and not has_calls(last := history[-1]):
         history[-1] = lift_inline_thought(last, _thought_tags(template))
@@ -113,17 +122,31 @@ def _mend(inputs: Inputs, template: Template) -> None:
     if template.traits.reasoning_field:
         tags = _thought_tags(template)
         inputs.history = [lift_inline_thought(message, tags) for message in inputs.history]
-    inputs.history, repairs = pair_calls(inputs.history)
-    inputs.repairs += repairs
+    paired, repairs = pair_calls(inputs.history)
+    inputs.history = reminders_in_results(paired, template.traits)
+    inputs.repairs += repairs + (["history_system"] if inputs.history != paired else [])
+
+
+def _describe_tools(inputs: Inputs, template: Template) -> None:
+    if template.is_forwarded or not template.family:
+        inputs.repairs.append("tools_not_shown")
+        return
+    instructions = tool_instructions(inputs.tools, template.family.calls)
+    inputs.history = with_system_text(inputs.history, instructions)
+    inputs.repairs.append("tools_described")
 
 
 def _mask(inputs: Inputs, template: Template) -> None:
-    """Keep a client's text from being read as markup, by the tokenizer or by the template."""
+    """Keep a client's text from being read as the model's markup."""
     tags = structure_tags(template.source, template.family)
     masking = Masking(template.model.markers, tags, has_tools=bool(inputs.tools))
     if safe := masking.masked(inputs.history, inputs.tools, inputs.kwargs):
         inputs.history, inputs.tools, inputs.kwargs = safe
         inputs.masked_tags = tags
+
+
+def _hide_template_words(inputs: Inputs, template: Template) -> None:
+    tags = structure_tags(template.source, template.family)
     if eaten := template_words(template.source, tags):
         # We take a gap out again after rendering. What a worker renders needs a mask that stays.
         protected = protect(inputs.history, eaten, BAR if template.is_forwarded else GAP)

@@ -23,10 +23,11 @@ from gateway.prompt.inputs import Inputs, inputs_for, thinking_for
 from gateway.prompt.model import ModelText
 from gateway.prompt.opening import Opening, open_turn
 from gateway.prompt.template.chosen import Template, choose_template
+from gateway.prompt.template.hidden_fields import shown_whole
 from gateway.prompt.template.render import render_prompt
 from gateway.prompt.template.thinking import ThinkingKwargs
 from gateway.prompt.template.tools import normal_tools
-from gateway.prompt.template.wire import message_dict
+from gateway.prompt.template.wire import message_dict, tool_dict
 from gateway.schemas.text import is_text
 
 
@@ -83,7 +84,8 @@ def _rendered(
     keep_markers: bool,
 ) -> RenderedPrompt:
     model, family = template.model, template.family or PLAIN
-    text = render_prompt(template, inputs.history, inputs.tools, switch.kwargs)
+    listed = _shown_whole(template, inputs, inputs.tools)
+    text = render_prompt(template, inputs.history, listed, switch.kwargs)
     # A client's own grammar holds from the first token, which leaves no room for a thought.
     no_thought = inputs.prefill_closes_thought or request.fields.get("grammar")
     think = False if no_thought else switch.thinking.enabled
@@ -95,12 +97,14 @@ def _rendered(
         text = text.removeprefix(model.bos)
     text, media = inputs.normaliser.with_markers(text, model.media_marker)
     text, boundaries = without_tags(text, family)
-    masked_tags, tools, plain_markers = inputs.masked_tags, inputs.tools, list[int]()
+    masked_tags, tools, plain_markers = inputs.masked_tags, normal_tools(request.tools), list[int]()
     # A prompt with media cannot be sent as a mix of text and tokens, so it stays masked.
     if keep_markers and masked_tags is not None and not inputs.normaliser.media:
         text, plain_markers = mask_for(model.markers, masked_tags).unmask_with_places(text)
         boundaries = boundaries.without(plain_markers)
-        masked_tags, tools = None, normal_tools(request.tools)
+        masked_tags = None
+    if masked_tags is not None:  # The model copies a tool's names and values as it has seen them.
+        tools = mask_for(model.markers).mask(tools)
     return RenderedPrompt(
         switch=switch,
         footprint=footprint_of(request),
@@ -114,6 +118,14 @@ def _rendered(
         grammar=_grammar(template, request, tools, switch, opening),
         plain_markers=plain_markers,
     )
+
+
+def _shown_whole(template: Template, inputs: Inputs, tools: list[Tool]) -> list[Tool]:
+    if not template.source or not template.traits.tools:
+        return tools
+    if (whole := shown_whole(template.source, tools)) != tools:
+        inputs.repairs.append("tool_fields")
+    return whole
 
 
 def _may_think_unasked(template: Template) -> bool:
@@ -151,7 +163,10 @@ def _forwarded(
     fields: Json = {}
     for_answer = ""
     if inputs.tools:
-        fields["tools"] = forwarded_tools(request, inputs.tools, model.foreign)
+        tools = _shown_whole(
+            template, inputs, forwarded_tools(request, inputs.tools, model.foreign)
+        )
+        fields["tools"] = list(map(tool_dict, tools))
     if schema is not None and model.foreign:
         fields |= foreign_format(schema)
     elif schema is not None:

@@ -177,20 +177,12 @@ ODD_TOOLS = [
     {"type": "function", "function": {"name": f"Zqtool{i}", "parameters": schema | DEFINED}}
     for i, schema in enumerate(ODD_SCHEMAS)
 ]
-LIST_NO_TOOLS = ["deepseek-r1", "deepseek-v3.1"]
-LIST_TOOLS = sorted(TEMPLATES.keys() - LIST_NO_TOOLS)
 
 
-@pytest.mark.parametrize("template", [*LIST_TOOLS, "NousResearch-Hermes-3-Llama-3.1-8B-tool_use"])
+@pytest.mark.parametrize("template", [*TEMPLATES, "NousResearch-Hermes-3-Llama-3.1-8B-tool_use"])
 def test_schemas_as_agents_send_them_are_rendered(template):
     prompt = prompt_for(template, tools=ODD_TOOLS).text
     assert set(re.findall(r"Zqtool\d", prompt)) == {"Zqtool0", "Zqtool1", "Zqtool2"}
-
-
-@pytest.mark.parametrize("template", LIST_NO_TOOLS)
-def test_such_schemas_leave_the_prompt_alone_where_a_template_lists_no_tools(template):
-    prompt = prompt_for(template, [ASK], tools=ODD_TOOLS).text
-    assert "Zqask" in prompt and prompt == prompt_for(template, [ASK]).text
 
 
 def test_a_forwarded_tool_has_no_null_keywords():

@@ -107,7 +107,7 @@ def test_every_template_gets_the_dialect_that_the_docs_list():
     ]
     documented = {name: row[1].strip(" `") for row in rows for name in row[2].strip().split(", ")}
     found = {
-        path.stem: getattr(prompt_for(path.stem, tools=TOOLS), "family", "worker")
+        path.stem: getattr(family_of(path.read_text()), "name", "worker")
         for path in lab.templates_dir().glob("*.jinja")
     }
     assert found == documented

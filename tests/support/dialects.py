@@ -45,6 +45,7 @@ TEMPLATES = {
     "lfm2": "LFM2.5-VL",
     "granite": "ibm-granite-granite-4.0",
     "granite3": "ibm-granite-granite-3.3-2B-Instruct",
+    "smollm3": "HuggingFaceTB-SmolLM3-3B",
     "qwen3": "Qwen-Qwen3-0.6B",
     "hermes": "Qwen-Qwen2.5-7B-Instruct",
     "llama3": "meta-llama-Llama-3.1-8B-Instruct",

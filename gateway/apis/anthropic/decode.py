@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -47,6 +47,7 @@ class Block(Struct):
     is_error: bool | None = None
     content: Any = None
     source: Source | str | None = None
+    tool: "Block | None" = None
     title: str | None = None
     context: str | None = None
 
@@ -65,6 +66,7 @@ class Tool(Struct):
     input_schema: Json | None = None
     input_examples: list[Json] | None = None
     strict: bool | None = None
+    defer_loading: bool | None = None
 
 
 class ToolChoice(Struct):
@@ -96,6 +98,12 @@ class Body(Struct):
     stream: bool | None = None
 
 
+class Context(NamedTuple):
+    undescribed: dict[str, typed.Tool]
+    """The deferred tools that the conversation has not come upon so far."""
+    trace: Trace
+
+
 READ_FIELDS = {*Body.__struct_fields__, *SAMPLING, *CONSTRAINT_FIELDS, "thinking"}
 
 
@@ -106,12 +114,14 @@ def decode(raw: Json, trace: Trace) -> ChatRequest:
     leave_out_unread(raw, READ_FIELDS, ["output_config.task_budget"], trace)
     if any(each.output_config or each.clear_at == "next_user_message" for each in body.messages):
         left_out(trace, "fields of a message", "clear_at, output_config")
-    messages = [each for message in body.messages for each in _messages(message, trace)]
+    tools = _tools(body, trace)
+    context = Context({tool.name: tool for tool in tools if tool.is_deferred}, trace)
+    messages = [each for message in body.messages for each in _messages(message, context)]
     wanted = config.format or body.output_format
     request = ChatRequest(
         model=body.model,
         messages=[*_system(body), *messages],
-        tools=[function for tool in body.tools or () if (function := _tool(tool, trace))],
+        tools=tools,
         tool_choice=TOOL_CHOICES[choice.type],
         allowed_tools=(choice.name,) if choice.type == "tool" else (),
         parallel_tool_calls=not choice.disable_parallel_tool_use,
@@ -157,7 +167,17 @@ def _is_hosted(tool: Tool) -> bool:
     return tool.input_schema is None and tool.type not in (None, "custom")
 
 
-def _tool(tool: Tool, trace: Trace) -> typed.Tool | None:
+def _tools(body: Body, trace: Trace) -> list[typed.Tool]:
+    """A tool stays deferred only if the client can find it, since we run no hosted search."""
+    tools, chosen = body.tools or [], body.tool_choice.name if body.tool_choice else ""
+    has_hosted_search = any((tool.type or "").startswith("tool_search") for tool in tools)
+    functions = (
+        _tool(tool, not has_hosted_search and tool.name != chosen, trace) for tool in tools
+    )
+    return [function for function in functions if function]
+
+
+def _tool(tool: Tool, may_defer: bool, trace: Trace) -> typed.Tool | None:
     if _is_hosted(tool):
         left_out(trace, "tool", tool.type)
         return None
@@ -166,41 +186,50 @@ def _tool(tool: Tool, trace: Trace) -> typed.Tool | None:
     examples = [json.dumps(each, ensure_ascii=False) for each in tool.input_examples or ()]
     lines = [tool.description, *(f"Example input: {example}" for example in examples)]
     description = "\n".join(filter(None, lines))
-    return typed.Tool(tool.name, description, tool.input_schema or {}, bool(tool.strict))
+    is_deferred = may_defer and bool(tool.defer_loading)
+    return typed.Tool(
+        tool.name, description, tool.input_schema or {}, bool(tool.strict), is_deferred
+    )
 
 
-def _messages(message: Message, trace: Trace) -> list[typed.Message]:
+def _messages(message: Message, context: Context) -> list[typed.Message]:
     """Each tool result is a message of its own, and comes before what else the user says."""
     results: list[typed.Message] = []
     calls, thoughts, parts = [], [], []
     for block in _blocks(message.content):
         match block.type:
             case "tool_result":
-                results.append(_result(block, trace))
+                results.append(_result(block, context))
             case "tool_use":
                 calls.append(typed.ToolCall(block.name, block.input, block.id))
             case "thinking":
                 thoughts.append(block.thinking)
             case _:
-                parts += _parts(block, trace)
+                parts += _parts(block, context)
     if results and not parts and not calls:
         return results
     own = typed.message_from(message.role, parts, reasoning="\n".join(thoughts), calls=calls)
     return [*results, own]
 
 
-def _result(block: Block, trace: Trace) -> typed.Message:
-    parts = [part for inner in _blocks(block.content) for part in _parts(inner, trace)]
+def _result(block: Block, context: Context) -> typed.Message:
+    parts = [part for inner in _blocks(block.content) for part in _parts(inner, context)]
     if block.is_error:
         parts.insert(0, typed.TextPart("Error:"))
     return typed.ToolResult(parts, call_id=block.tool_use_id)
 
 
-def _parts(block: Block, trace: Trace) -> list[typed.Part]:
+def _parts(block: Block, context: Context) -> list[typed.Part]:
     source = block.source if isinstance(block.source, Source) else Source("none")
     match block.type, source.type:
-        case "text" | "tool_reference", _:
-            return [typed.TextPart(block.text or block.tool_name)]
+        case "text", _:
+            return [typed.TextPart(block.text)]
+        case "tool_reference", _:
+            name = block.tool_name or block.name
+            found = context.undescribed.pop(name, None)
+            return [typed.TextPart(found.announcement if found else name)]
+        case "tool_addition", _ if block.tool:
+            return _parts(block.tool, context)
         case "image", "base64" | "url":
             return [typed.Image(source.url or f"data:{source.media_type};base64,{source.data}")]
         case ("search_result", _) | ("document", "text" | "content"):
@@ -208,14 +237,14 @@ def _parts(block: Block, trace: Trace) -> list[typed.Part]:
             address = block.source if isinstance(block.source, str) else None
             texts = (block.title, address, block.context, content)
             inner = [each for text in texts for each in _blocks(text)]
-            return [part for each in inner for part in _parts(each, trace)]
+            return [part for each in inner for part in _parts(each, context)]
         case "compaction", _:  # Its summary is all that is left of the earlier conversation.
             return [typed.TextPart(each.text) for each in _blocks(block.content)]
         case "image" | "document" | "container_upload", _:
             inline = f"data:{source.media_type};base64,{source.data}" if source.data else ""
-            context = [typed.TextPart(block.context)] if block.context else []
-            return [*context, typed.File(block.title or "", inline)]
+            about = [typed.TextPart(block.context)] if block.context else []
+            return [*about, typed.File(block.title or "", inline)]
         case _:
             # Traces of hosted tools and encrypted thoughts, in a history from another provider.
-            left_out(trace, "block", block.type)
+            left_out(context.trace, "block", block.type)
             return []

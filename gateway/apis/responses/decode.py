@@ -215,9 +215,14 @@ def _add(messages: list[typed.Message], item: Item, toolbox: Toolbox, trace: Tra
             call = typed.ToolCall(toolbox.search_name, item.arguments, item.call_id or "")
             _open_turn(messages).calls.append(call)
         case "tool_search_output" if item.execution != "server":
-            messages.append(typed.ToolResult(_found(item, toolbox), call_id=item.call_id or ""))
-        case "additional_tools" | "configuration_update":
-            pass  # They have changed the toolbox or the settings.
+            found = _announced(item, toolbox) or "No tools were found."
+            messages.append(typed.ToolResult(found, call_id=item.call_id or ""))
+        case "additional_tools":
+            has_begun = not all(isinstance(message, typed.System) for message in messages)
+            if has_begun and (added := _announced(item, toolbox)):
+                messages.append(typed.System(added))
+        case "configuration_update":
+            pass  # It has changed the settings.
         case "compaction":
             raise refusal("input item", item.type, "input")
         case _:
@@ -233,10 +238,8 @@ def _open_turn(messages: list[typed.Message]) -> typed.Assistant[typed.Content]:
     return turn
 
 
-def _found(item: Item, toolbox: Toolbox) -> str:
-    """A tool search's result, as names only. The definitions join the request's other tools."""
-    names = toolbox.function_names(convert(item.tools or [], list[Tool]))
-    return f"These tools can now be called: {', '.join(names)}" if names else "No tools were found."
+def _announced(item: Item, toolbox: Toolbox) -> str:
+    return "\n".join(toolbox.announcements(convert(item.tools or [], list[Tool])))
 
 
 def _output(item: Item) -> typed.Content:

@@ -10,7 +10,7 @@ from gateway.access.caller import Caller
 from gateway.apis.responses.decode import Body, decode
 from gateway.apis.responses.encode import ResponseEncoder
 from gateway.apis.responses.stored import StoredResponses
-from gateway.apis.responses.tools import Toolbox, tools_in
+from gateway.apis.responses.tools import Toolbox, tools_of
 from gateway.chat.errors import GatewayError
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.unsupported import not_offered
@@ -101,7 +101,8 @@ async def _decode(
     """The request, with the items of its whole conversation and the tools that it may call."""
     body = convert(raw, Body)
     items = await stored.conversation(body.previous_response_id, body.items)
-    toolbox = Toolbox([*(body.tools or ()), *tools_in(items)], trace)
+    first, gained = tools_of(body.tools or [], items)
+    toolbox = Toolbox(first, trace, gained)
     return decode(raw, body, items, toolbox, trace), items, toolbox
 
 

@@ -1,7 +1,8 @@
 """The Responses API's kinds of tool, as the plain functions that a model knows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from gateway.web.fields import convert
 
 FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 SEARCH = "tool_search"
-ITEMS_WITH_TOOLS = ("additional_tools", "tool_search_output")
+ADDITION = "additional_tools"
 
 
 class Tool(Struct):
@@ -26,6 +27,7 @@ class Tool(Struct):
     strict: bool | None = None
     format: Json | None = None
     execution: str | None = None
+    defer_loading: bool | None = None
     tools: "list[Tool]" = []
 
 
@@ -45,26 +47,55 @@ class Origin:
 CLIENT_SEARCH = Origin(SEARCH, type=SEARCH)
 
 
-def tools_in(items: list[Json]) -> list[Tool]:
-    """The tools that items of the conversation add, such as a tool search's results."""
-    adding = [item for item in items if item.get("type") in ITEMS_WITH_TOOLS]
-    return [tool for item in convert(adding, list[ItemWithTools]) for tool in item.tools]
+def tools_of(declared: list[Tool], items: list[Json]) -> tuple[list[Tool], list[Tool]]:
+    """The tools that a conversation began with, and those that it has gained on its way."""
+    start = len(list(takewhile(_is_instruction, items)))
+    return [*declared, *_tools_in(items[:start])], _tools_in(items[start:])
+
+
+def _is_instruction(item: Json) -> bool:
+    return item.get("type") == ADDITION or item.get("role") in ("system", "developer")
+
+
+def _tools_in(items: list[Json]) -> list[Tool]:
+    bringers = [item for item in items if item.get("type") in (ADDITION, "tool_search_output")]
+    return [tool for item in convert(bringers, list[ItemWithTools]) for tool in item.tools]
 
 
 class Toolbox:
     """Maps the client's tools to the functions that the model sees, and back.
 
     A tool in a namespace keeps its own name, unless another tool has that name too.
-    A search may find a tool again. It then keeps its place, and has its latest definition.
+
+    A tool that a conversation gains is described at that place, so that the prompt only grows. If a
+    search finds a tool again, calls are held to its latest definition.
     """
 
-    def __init__(self, tools: list[Tool], trace: Trace) -> None:
-        self.functions: list[typed.Tool] = []
+    def __init__(self, tools: list[Tool], trace: Trace, gained: Sequence[Tool] = ()) -> None:
+        self._functions: dict[Origin, typed.Tool] = {}
         self._origins: dict[str, Origin] = {}
         self._names: dict[tuple[str | None, str], str] = {}
+        self._told: set[str] = set()
+        self._trace = trace
         self.search_name = SEARCH
         self.hosted: list[str] = []
         """The types of the tools that were left out."""
+        first = self._usable(tools)
+        self._plain_names = {
+            each.name for each in first if not each.namespace and each != CLIENT_SEARCH
+        }
+        for origin, tool in first.items():
+            # We run no hosted search, so only the client's own could ever find a deferred tool.
+            self._add(origin, tool, bool(tool.defer_loading) and CLIENT_SEARCH in first)
+        for origin, tool in self._usable(gained).items():
+            listed = self._functions.get(origin)
+            self._add(origin, tool, not listed or listed.is_deferred)
+
+    @property
+    def functions(self) -> list[typed.Tool]:
+        return list(self._functions.values())
+
+    def _usable(self, tools: Sequence[Tool]) -> dict[Origin, Tool]:
         usable: dict[Origin, Tool] = {}
         for namespace, tool in _flattened(tools):
             if tool.type in ("function", "custom"):
@@ -73,21 +104,19 @@ class Toolbox:
                 usable[CLIENT_SEARCH] = tool
             else:
                 self.hosted.append(tool.type)
-                left_out(trace, "tool", tool.type)
-        plain = {each.name for each in usable if not each.namespace and each != CLIENT_SEARCH}
-        for origin, tool in usable.items():
-            prefix = "client" if origin == CLIENT_SEARCH else origin.namespace
-            clashes = prefix and (origin.name in plain or origin.name in self._origins)
-            self._add(f"{prefix}__{origin.name}" if clashes else origin.name, tool, origin)
+                left_out(self._trace, "tool", tool.type)
+        return usable
 
-    def _add(self, name: str, tool: Tool, origin: Origin) -> None:
+    def _add(self, origin: Origin, tool: Tool, is_deferred: bool) -> None:
         if not origin.name:
             raise bad_request("Each tool needs a `name`.", "tools")
-        description = tool.description or ""
-        if grammar := (tool.format or {}).get("definition"):
-            description += f"\n\n`input` must follow this grammar:\n{grammar}"
-        parameters = FREE_TEXT if tool.type == "custom" else tool.parameters
-        self.functions.append(typed.Tool(name, description, parameters or {}, bool(tool.strict)))
+        name = origin.name
+        prefix = "client" if origin == CLIENT_SEARCH else origin.namespace
+        if origin in self._functions:
+            name = self._functions[origin].name
+        elif name in self._origins or (prefix and name in self._plain_names):
+            name = f"{prefix or 'functions'}__{name}"
+        self._functions[origin] = replace(_function(name, tool), is_deferred=is_deferred)
         self._origins[name] = origin
         if origin == CLIENT_SEARCH:
             self.search_name = name
@@ -101,16 +130,30 @@ class Toolbox:
     def function_name(self, name: str, namespace: str | None) -> str:
         return self._names.get((namespace, name), name)
 
-    def function_names(self, tools: list[Tool]) -> list[str]:
-        """The names by which the model calls these tools. Hosted tools have none."""
-        keys = ((namespace, tool.name) for namespace, tool in _flattened(tools))
-        return [self._names[key] for key in keys if key in self._names]
+    def announcements(self, tools: list[Tool]) -> list[str]:
+        """What the model is told of these tools, at the place where the conversation gains them."""
+        texts = []
+        for namespace, tool in _flattened(tools):
+            if name := self._names.get((namespace, tool.name)):
+                text = _function(name, tool).announcement
+                is_new = self._functions[self._origins[name]].is_deferred and text not in self._told
+                texts.append(text if is_new else f"The tool {name} can be called.")
+                self._told.add(text)
+        return texts
 
     def origin(self, function_name: str) -> Origin:
         return self._origins.get(function_name) or Origin(function_name)
 
 
-def _flattened(tools: list[Tool]) -> Iterator[tuple[str | None, Tool]]:
+def _function(name: str, tool: Tool) -> typed.Tool:
+    description = tool.description or ""
+    if grammar := (tool.format or {}).get("definition"):
+        description += f"\n\n`input` must follow this grammar:\n{grammar}"
+    parameters = FREE_TEXT if tool.type == "custom" else tool.parameters
+    return typed.Tool(name, description, parameters or {}, bool(tool.strict))
+
+
+def _flattened(tools: Sequence[Tool]) -> Iterator[tuple[str | None, Tool]]:
     for tool in tools:
         if tool.type == "namespace":
             yield from ((tool.name, inner) for inner in _with_namespace_described(tool))

@@ -51,7 +51,7 @@ class Footprint:
 
 def footprint_of(request: ChatRequest) -> Footprint:
     system = list(takewhile(lambda message: isinstance(message, System), request.messages))
-    tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
+    tools = [(tool.name, tool.description, tool.parameters) for tool in request.listed_tools]
     return Footprint(
         system=_piece([_bytes(_text(message.content)) for message in system]),
         tools=_piece(list(map(msgspec.json.encode, tools))),

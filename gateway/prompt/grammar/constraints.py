@@ -13,7 +13,6 @@ from gateway.families.syntax import Family
 from gateway.families.table import PLAIN
 from gateway.prompt.grammar.turn import Grammar, eager_grammar, lazy_grammar
 from gateway.prompt.opening import Opening
-from gateway.prompt.template.wire import tool_dict
 from gateway.schemas.compile import Compiler
 from gateway.schemas.gbnf import Rules
 from gateway.schemas.shape import types_of
@@ -87,12 +86,12 @@ def _compiles(schema: Any) -> bool:
     return True
 
 
-def forwarded_tools(request: ChatRequest, tools: list[Tool], foreign: bool) -> list[Json]:
+def forwarded_tools(request: ChatRequest, tools: list[Tool], foreign: bool) -> list[Tool]:
     """llama-server treats a named choice as `auto`, so only the allowed tools are offered."""
     offered = filter(request.allows, tools)
     if foreign:
-        return list(map(tool_dict, offered))
-    return [tool_dict(replace(tool, parameters=simplified(tool.parameters))) for tool in offered]
+        return list(offered)
+    return [replace(tool, parameters=simplified(tool.parameters)) for tool in offered]
 
 
 def forwarded_format(schema: Any) -> Json:

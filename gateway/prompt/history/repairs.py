@@ -262,6 +262,12 @@ def with_call_ids(history: History, pattern: str) -> History:
     return result
 
 
+def with_system_text(history: History, text: str) -> History:
+    """The text is added to the end of the system prompt, which is made if there is none."""
+    leading, rest = _split_leading_system(history)
+    return [*leading[:-1], _merged([*leading[-1:], System(text)]), *rest]
+
+
 def with_schema_shown(history: History, schema: object) -> History:
     """Show the schema at the end of the last user message, so that all before it stays cached."""
     if not isinstance(schema, dict) or schema in ({}, {"type": "object"}):
@@ -271,8 +277,7 @@ def with_schema_shown(history: History, schema: object) -> History:
         shown = instruction(schema)
     users = [at for at, message in enumerate(history) if isinstance(message, User)]
     if not users:
-        leading, rest = _split_leading_system(history)
-        return [*leading[:-1], _merged([*leading[-1:], System(shown)]), *rest]
+        return with_system_text(history, shown)
     last = users[-1]
     return [*history[:last], _merged([history[last], User(shown)]), *history[last + 1 :]]
 

@@ -12,7 +12,10 @@ FIELDS = {"header": " <|constrain|>json<|message|>", "id": "call00000"}
 
 def written_calls(syntax: Calls, calls: list[ToolCall]) -> str:
     written = [_call(syntax, call, number) for number, call in enumerate(calls)]
-    opener = syntax.open[0]
+    opener, tail = syntax.open[0], _filled(syntax.tail)
+    if isinstance(syntax.arguments, Envelope) and syntax.tail.startswith("\n"):
+        # Such a call stands on a line of its own, between its two tags.
+        return "\n".join(f"{opener}\n{call.removesuffix(tail)}\n{tail}" for call in written)
     if not syntax.close:
         return "\n".join(opener + call for call in written)
     between = f"{syntax.separator} " if syntax.separator else ""

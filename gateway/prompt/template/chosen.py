@@ -7,7 +7,7 @@ from functools import lru_cache
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest
 from gateway.families.syntax import Efforts, Family
-from gateway.families.table import PLAIN, family_of
+from gateway.families.table import FORWARD, PLAIN, family_of
 from gateway.presets.model import Profile
 from gateway.prompt.model import ModelText
 from gateway.prompt.template.probe import learn_traits
@@ -38,20 +38,29 @@ class Template:
 def choose_template(model: ModelText, request: ChatRequest, profile: Profile) -> Template:
     source = (request.tools and model.tool_template) or model.template
     family = _family_of(model.tool_template or model.template, profile.dialect) if source else None
-    if family is None and not model.chat_route:
+    may_render = profile.dialect != FORWARD and not model.foreign
+    if family is None and (not model.chat_route or (may_render and _drops_tools(source, request))):
         family, source = PLAIN, source or CHATML
-    if family is PLAIN and request.callable_tools:
+    is_forwarded = family is None
+    family = family or _family_of(source, "auto")
+    traits = learn_traits(source, efforts_of(family), is_forwarded)
+    if family is PLAIN and request.tools and not traits.tools:
+        # Such a template may print a tool's role like any other, but the model has never seen it.
+        traits = replace(traits, calls=False, results=False)
+    elif family is PLAIN and request.callable_tools:
         raise bad_request(
             "This model's template is of no known family, and its worker cannot parse calls. "
             "Leave out `tools`, or set the preset's `dialect` or `engine`.",
             "tools",
         )
-    is_forwarded = family is None
-    family = family or _family_of(source, "auto")
-    traits = learn_traits(source, efforts_of(family), is_forwarded)
     if not profile.repair_history:
         traits = replace(traits, text_beside_calls=True)
     return Template(model, source, family, is_forwarded, traits)
+
+
+def _drops_tools(source: str, request: ChatRequest) -> bool:
+    """Whether the worker would answer this request as if it had no tools."""
+    return bool(request.tools) and not learn_traits(source or CHATML, Efforts(), True).tools
 
 
 def efforts_of(family: Family | None) -> Efforts:

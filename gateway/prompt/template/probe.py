@@ -23,7 +23,7 @@ PARAMETERS = {
     "properties": {"x": {"type": "string", "description": "x"}},
     "required": ["x"],
 }
-TOOL = Tool("probe", "probe", PARAMETERS)
+TOOL = Tool("probe", "Zqtool", PARAMETERS)
 
 
 def _message(role: str, name: str) -> Json:
@@ -142,6 +142,7 @@ def _with_calls(traits: Traits, probe: Probe, form: CallForm) -> Traits:
     text_keeps_its_place = shows("beside", *with_text) and not shows("result beside", *with_text)
     return replace(
         traits,
+        tools=shows("tool", ASK) or shows("tool", SYSTEM, ASK),
         calls=shows("ask call", ASK, call, RESULT),
         results=shows("ask result", ASK, call, RESULT),
         arguments_as_text=form.arguments_as_text,

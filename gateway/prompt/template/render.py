@@ -26,7 +26,7 @@ def render_prompt(
         history = [preambles.set_aside(message) for message in history]
     variables = variables | {"messages": [for_template(message, traits) for message in history]}
     try:
-        prompt = _render_with_any_tools(source, tools, variables)
+        prompt = render_with_tools(source, tools, variables)
     except (MemoryError, OverflowError, RecursionError) as error:
         message = f"The chat template ran away: {type(error).__name__}."
         raise GatewayError(500, message, code="template_error") from error
@@ -41,7 +41,7 @@ def render_prompt(
     return preambles.put_back(prompt).replace(GAP, "")
 
 
-def _render_with_any_tools(source: str, tools: list[Tool], variables: Json) -> str:
+def render_with_tools(source: str, tools: list[Tool], variables: Json) -> str:
     if not tools:
         return render(source, variables)
     try:

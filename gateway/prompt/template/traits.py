@@ -23,6 +23,8 @@ class Traits:
     without_user: bool = True
     empty_assistant: bool = True
     other_roles: bool = True
+    tools: bool = True
+    """It tells the model which tools there are."""
     calls: bool = True
     results: bool = True
     arguments_as_text: bool = False

@@ -22,8 +22,7 @@ from gateway.prompt.template.traits import Traits
 
 
 def tool_dict(tool: Tool) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
+    return {"type": "function", "function": tool.definition}
 
 
 def part_dict(part: TextPart | Media) -> Json:
