@@ -8,7 +8,7 @@ from gateway.chat.errors import GatewayError
 from gateway.families.table import family_of
 from gateway.presets.model import Profile
 from tests.support import lab
-from tests.support.cases import TOOLS, load_cases
+from tests.support.cases import load_cases
 from tests.support.dialects import TEMPLATES, prompt_for
 from tests.support.servers import HELLO
 
