@@ -16,6 +16,7 @@ from gateway.observe.trace import Trace
 from gateway.observe.workers import StateCollector
 from gateway.presets.catalog import Catalog
 from gateway.presets.watch import PresetWatch
+from gateway.routing.factory import WorkerFactory
 from gateway.routing.pool import Pool
 from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
@@ -37,7 +38,7 @@ class Gateway:
         self.metrics = Metrics()
         self.guesser = Guesser(self.metrics.record_read_ahead)
         self.inspector = Inspector(settings.capture)
-        self.pool = Pool(settings, (), self.metrics.record_load)
+        self.pool = Pool(settings, WorkerFactory(settings), self.metrics.record_load)
         self.watch = PresetWatch(settings, worker_args, catalog)
         self.watch.on_change = self._apply
         self.models = Models(settings, catalog, self.pool, self.watch, self.spawn)

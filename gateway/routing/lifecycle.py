@@ -11,22 +11,17 @@ from functools import partial
 from backends.errors import BackendError, TooLarge
 from backends.hardware.memory import Memory
 from backends.job import OWNER
-from backends.placement.declared import place_command
-from backends.placement.plan import Placement, is_out_of_memory, measure, place
+from backends.placement.plan import is_out_of_memory, measure
 from backends.threads import in_background
-from backends.workers.attached import AttachedWorker
-from backends.workers.command import CommandWorker
-from backends.workers.prompts.disk import DiskStore
-from backends.workers.started import StartedWorker
 from backends.workers.worker import Worker
 from gateway.chat.errors import NO_RETRY, Unavailable
 from gateway.routing import discovery
 from gateway.routing.deployment import Deployment
+from gateway.routing.factory import WorkerFactory
 from gateway.routing.policy import State
 from gateway.routing.replica import Replica
 from gateway.routing.states import Event
 from gateway.routing.supervision import supervise, trial, unless_stopped
-from gateway.settings import Settings
 
 logger = logging.getLogger(__name__)
 STABLE_SECONDS = 60
@@ -55,21 +50,21 @@ class Lifecycle:
 
     def __init__(
         self,
-        settings: Settings,
+        factory: WorkerFactory,
+        hang_seconds: float,
         changed: Callable[[], None],
         see_memory: Callable[[Mapping[str, Memory]], None],
         on_load: Callable[[str, float], None],
         on_failed_load: Callable[[Deployment, str], None],
     ) -> None:
-        self._settings = settings
+        self._factory = factory
+        self._hang_seconds = hang_seconds
         self._changed = changed
         self._see_memory = see_memory
         self._on_load = on_load
         self._on_failed_load = on_failed_load
         self._ending = False
         self._following: dict[Deployment, asyncio.Task[None]] = {}
-        size = settings.slot_cache_mib << 20
-        self._store = DiskStore(settings.cache, size, settings.slot_save_seconds)
 
     def place(self, deployment: Deployment) -> None:
         """Fetch what it needs and size it.
@@ -131,14 +126,6 @@ class Lifecycle:
                     self._changed()
         del self._following[deployment]
 
-    async def _placement(self, deployment: Deployment) -> Placement:
-        settings = self._settings
-        limit = settings.memory_limit_mib << 20 or None
-        placer = place_command if deployment.spec.command else place
-        return await in_background(
-            lambda: placer(settings.cache, deployment.spec, settings.llama_server, limit)
-        )
-
     async def _place(self, deployment: Deployment) -> None:
         OWNER.set(deployment.spec.id)
         began = time.monotonic()
@@ -146,7 +133,7 @@ class Lifecycle:
             if deployment.changed_files:
                 await deployment.changed_files.settle()
                 deployment.changed_files = None
-            deployment.placement = await self._placement(deployment)
+            deployment.placement = await self._factory.place(deployment.spec)
             deployment.needs = deployment.placement.needs
             self._see_memory(deployment.placement.memory)
         except Exception as error:
@@ -155,22 +142,6 @@ class Lifecycle:
         finally:
             deployment.placing, deployment.fetch_seconds = None, time.monotonic() - began
             self._changed()
-
-    def _new_worker(self, deployment: Deployment, replica: Replica) -> Worker:
-        stall_seconds = self._settings.stall_seconds
-        if deployment.spec.urls:
-            on_loading = partial(self._says_loading, replica)
-            return AttachedWorker(deployment.spec, replica.url, stall_seconds, on_loading)
-        if deployment.spec.command:
-            return CommandWorker(deployment.spec, replica.log, stall_seconds)
-        assert deployment.placement
-        return StartedWorker(
-            deployment.spec,
-            deployment.placement,
-            replica.log,
-            self._store,
-            stall_seconds,
-        )
 
     def _says_loading(self, replica: Replica) -> None:
         if not replica.says_loading:
@@ -186,7 +157,7 @@ class Lifecycle:
             worker = replica.worker
             assert worker
             self._loaded(deployment, replica, worker)
-            lost = await supervise(replica, worker, self._settings.hang_seconds, self._changed)
+            lost = await supervise(replica, worker, self._hang_seconds, self._changed)
             if await worker.files.are_outdated():
                 self._files_changed(deployment, worker, was_lost=lost is not None)
             elif lost:
@@ -213,11 +184,14 @@ class Lifecycle:
         logger.log(level, "loading %s", deployment.spec.id)
         if replica.source and not replica.url:
             await self._find(deployment, replica)
-        worker = replica.worker = self._new_worker(deployment, replica)
-        placement = deployment.placement
+        placement, on_loading = deployment.placement, partial(self._says_loading, replica)
+        worker = self._factory.make(deployment.spec, placement, replica, on_loading)
+        replica.worker = worker
         if placement and placement.devices:
             # A load is measured as a drop in free GPU memory, which evictions have changed since.
-            placement = replace(placement, memory=(await self._placement(deployment)).memory)
+            placement = replace(
+                placement, memory=(await self._factory.place(deployment.spec)).memory
+            )
         await worker.files.open()
         await worker.start()
         if replica.needs_trial:

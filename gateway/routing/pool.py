@@ -15,6 +15,7 @@ from backends.workers.worker import Worker
 from gateway.chat.errors import GatewayError, NoRoomYet, Unavailable
 from gateway.routing.crashes import crash_refusal
 from gateway.routing.deployment import Deployment
+from gateway.routing.factory import WorkerFactory
 from gateway.routing.lifecycle import Lifecycle, crash_loop_error
 from gateway.routing.policy import Decisions, Limits, State, decide
 from gateway.routing.queue import Waiter
@@ -34,7 +35,7 @@ class Pool:
     """
 
     def __init__(
-        self, settings: Settings, specs: Iterable[WorkerSpec], on_load: Callable[[str, float], None]
+        self, settings: Settings, factory: WorkerFactory, on_load: Callable[[str, float], None]
     ) -> None:
         self._settings = settings
         self.models_max = settings.models_max
@@ -49,10 +50,14 @@ class Pool:
         self.on_never_loaded: Callable[[WorkerSpec, str], None] = lambda *_: None
         """Told the cause when a worker fails to load, if it has never loaded."""
         self._lifecycle = Lifecycle(
-            settings, self._advance, self._see_memory, on_load, self._failed_to_load
+            factory,
+            settings.hang_seconds,
+            self._advance,
+            self._see_memory,
+            on_load,
+            self._failed_to_load,
         )
         self._slow_loads = SlowLoads(settings, self._failed_to_load)
-        self.configure(specs)
 
     @property
     def deployments(self) -> list[Deployment]:

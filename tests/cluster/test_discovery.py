@@ -10,6 +10,7 @@ from backends.spec import WorkerSpec
 from gateway.chat.errors import GatewayError
 from gateway.presets.values import urls
 from gateway.routing import discovery
+from gateway.routing.factory import WorkerFactory
 from gateway.routing.pool import Pool
 from gateway.routing.ticket import Ticket
 from gateway.settings import Settings
@@ -44,7 +45,8 @@ def test_replicas_follow_the_name(tmp_path, monkeypatch):
     monkeypatch.setattr(discovery, "RESOLVE_SECONDS", 0.05)
 
     async def scenario():
-        pool = Pool(Settings(), [spec], lambda *_: None)
+        pool = Pool(Settings(), WorkerFactory(Settings()), lambda *_: None)
+        pool.configure([spec])
         deployment = pool.find(spec)
 
         async def serving(*addresses):
