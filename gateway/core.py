@@ -85,7 +85,7 @@ class Gateway:
         await self.sandbox.close()
 
     async def _reload_presets(self) -> None:
-        self.pool.pardon_requests()
+        self.pool.unblock_requests()
         await self.watch.reload()
 
     def _apply(self, catalog: Catalog) -> None:

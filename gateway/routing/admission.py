@@ -12,7 +12,7 @@ from gateway.routing.ticket import Claim, Ticket
 
 REMEMBERED_CONVERSATIONS = 10_000
 LOOK_AHEAD = 32
-"""How far down a lane to look for a request that fits, or whose own replica is free."""
+"""How many of a lane's requests to search for one that can run before the oldest."""
 
 
 class Admission:
@@ -22,8 +22,11 @@ class Admission:
         self._replicas = replicas
         self._for_slots, self._slotless = Queue(), Queue()
         self._affinities: OrderedDict[Hashable, Replica] = OrderedDict()
-        self.doubtful: dict[Claim, Worker] = {}
-        """Claims whose upper bounds kept a request from a free slot, with who can count them."""
+        self.claims_to_count: dict[Claim, Worker] = {}
+        """Claims whose prompts the pool should have counted, each with a worker that can count it.
+
+        Their estimates kept a request from a free slot, and the exact counts may let it in.
+        """
 
     @property
     def waiting(self) -> int:
@@ -43,23 +46,23 @@ class Admission:
     def refuse_all(self, error: GatewayError) -> None:
         self.refuse(error, lambda _: True)
 
-    def refuse(self, error: GatewayError, is_meant: Callable[[Ticket], bool]) -> None:
-        for waiter in self._for_slots.take(is_meant) + self._slotless.take(is_meant):
+    def refuse(self, error: GatewayError, matches: Callable[[Ticket], bool]) -> None:
+        for waiter in self._for_slots.take(matches) + self._slotless.take(matches):
             if not waiter.granted.done():
                 waiter.granted.set_exception(error)
 
     def grant(self, cutoff: float, overdue: float, key_slots_taken: Counter[str]) -> None:
-        """Give leases to those who came by `cutoff`, and add them to their keys' counts.
+        """Give leases to the requests that arrived by `cutoff`, and update `key_slots_taken`.
 
-        In a lane, nobody passes one who came before `overdue`. No lane passes the one that is due,
-        so a large request gets the room that others free.
+        A request that arrived before `overdue` is not overtaken within its lane. If the lane whose
+        turn it is has to wait, so do the others, or a large request would never find room.
         """
 
         def may_run(ticket: Ticket) -> bool:
             limit = ticket.key_slots if ticket.takes_slot else None
             return ticket.since <= cutoff and (not limit or key_slots_taken[ticket.key] < limit)
 
-        self.doubtful = {}
+        self.claims_to_count = {}
         for queue in (self._slotless, self._for_slots):
             while queue and (lanes := queue.lanes(may_run, self._running_by_key())):
                 if not (waiter := self._next_served(lanes[0], cutoff, overdue)):
@@ -74,7 +77,7 @@ class Admission:
         return Counter(ticket.key for replica in self._replicas for ticket in replica.running)
 
     def _next_served(self, lane: Lane, cutoff: float, overdue: float) -> Waiter | None:
-        """Of those that fit, the earliest that would lose no cached prefix, or else the first."""
+        """The oldest request that fits, preferring one that keeps its conversation's replica."""
         first = lane.first
         if first.takes_slot and not any(replica.has_free_slot for replica in self._replicas):
             return None
@@ -85,7 +88,7 @@ class Admission:
             if ticket.since > cutoff:
                 break
             if not (free := self._with_room_for(ticket)):
-                self._doubt(ticket)
+                self._ask_for_counts(ticket)
                 continue
             affinity = self._affinities.get(ticket.conversation)
             if affinity is None or affinity in free:
@@ -96,15 +99,15 @@ class Admission:
     def _with_room_for(self, ticket: Ticket) -> list[Replica]:
         return [replica for replica in self._replicas if replica.has_room(ticket)]
 
-    def _doubt(self, ticket: Ticket) -> None:
+    def _ask_for_counts(self, ticket: Ticket) -> None:
         for replica in self._replicas:
             if replica.worker and replica.has_free_slot and replica.worker.shared_tokens:
                 claims = (each.claim for each in (*replica.running, ticket))
                 uncounted = (claim for claim in claims if claim.count and not claim.usage.prompt)
-                self.doubtful |= dict.fromkeys(uncounted, replica.worker)
+                self.claims_to_count |= dict.fromkeys(uncounted, replica.worker)
 
     def _assign(self, ticket: Ticket) -> Replica:
-        """The replica with the conversation's prefix if that is free, or else the least busy."""
+        """Lease the conversation's last replica if it has room, or else the least busy one."""
         free = self._with_room_for(ticket)
         replica = self._affinities.get(ticket.conversation)
         if replica is None or replica not in free:

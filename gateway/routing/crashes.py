@@ -1,4 +1,4 @@
-"""The requests under which a worker has crashed, and those that are to blame."""
+"""Finds the requests that crash a worker, so that they can be refused."""
 
 import time
 from collections import OrderedDict
@@ -6,38 +6,38 @@ from collections import OrderedDict
 from gateway.chat.errors import GatewayError
 
 REMEMBERED_REQUESTS = 4096
-BLAME_SECONDS = 600
+BLOCK_SECONDS = 600
 
 
 class CrashRecord:
-    """Owns one deployment's suspects, by the hash of their bodies.
+    """Owns one deployment's suspect and blocked requests, by the hash of their bodies.
 
-    All that were running at a crash are suspects. Each then runs alone, on a worker that has just
-    shown that it can compute, so a second crash is its own doing. The cause may pass or be mended,
-    so after a while, or a pardon, the request is only a suspect again.
+    Every request that was running at a crash is a suspect. A suspect runs alone, on a worker that
+    has passed a self-test, so a second crash proves that it is the cause, and it is blocked. The
+    cause may be fixed later, so a block ends after `BLOCK_SECONDS` and leaves a suspect.
     """
 
     def __init__(self) -> None:
-        self._guilty_until: OrderedDict[int, float] = OrderedDict()
+        self._blocked_until: OrderedDict[int, float] = OrderedDict()
 
     def is_suspect(self, body_hash: int) -> bool:
-        return body_hash in self._guilty_until
+        return body_hash in self._blocked_until
 
-    def is_guilty(self, body_hash: int) -> bool:
-        return self._guilty_until.get(body_hash, 0) > time.monotonic()
+    def is_blocked(self, body_hash: int) -> bool:
+        return self._blocked_until.get(body_hash, 0) > time.monotonic()
 
     def note_crash(self, body_hash: int, ran_as_suspect: bool) -> None:
-        self._guilty_until.setdefault(body_hash, 0)
+        self._blocked_until.setdefault(body_hash, 0)
         if ran_as_suspect:
-            self._guilty_until[body_hash] = time.monotonic() + BLAME_SECONDS
-        if len(self._guilty_until) > REMEMBERED_REQUESTS:
-            self._guilty_until.popitem(last=False)
+            self._blocked_until[body_hash] = time.monotonic() + BLOCK_SECONDS
+        if len(self._blocked_until) > REMEMBERED_REQUESTS:
+            self._blocked_until.popitem(last=False)
 
-    def pardon(self) -> None:
-        self._guilty_until = OrderedDict.fromkeys(self._guilty_until, 0)
+    def unblock_all(self) -> None:
+        self._blocked_until = OrderedDict.fromkeys(self._blocked_until, 0)
 
-    def clear(self, body_hash: int) -> None:
-        self._guilty_until.pop(body_hash, None)
+    def forget(self, body_hash: int) -> None:
+        self._blocked_until.pop(body_hash, None)
 
 
 def crash_refusal(worker: str) -> GatewayError:

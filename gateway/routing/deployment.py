@@ -21,7 +21,7 @@ from gateway.routing.replica import Replica
 from gateway.routing.states import Event
 
 CRASH_LOOP = 5
-"""Failures in a row, with no answer finished between them."""
+"""This many failures, with no answer finished between them, are a crash loop."""
 FIRST_BACK_OFF, MAX_BACK_OFF, MAX_ATTACH_BACK_OFF = 0.25, 30, 4
 STATE_PRECEDENCE = (State.LOADED, State.LOADING, State.UNLOADING, State.UNLOADED)
 """A deployment shows the first of these that one of its replicas is in."""
@@ -41,23 +41,25 @@ class Deployment:
         self.placement: Placement | None = None
         self.placing: asyncio.Task[None] | None = None
         self.needs: Mapping[str, int] | None = None
+        """Bytes for each replica, by memory pool: first the estimate, then the measurement."""
         self.needs_exclusive_memory = False
         self.retired = False
-        """No preset names it any more, so it stops once it has drained."""
-        self.leave_after: float | None = None
+        """An edit has removed its preset, so it stops once its requests have ended."""
+        self.unload_cutoff: float | None = None
+        """If set, it stops once it has served the requests that arrived by this time."""
         self.unload_asked_at = -math.inf
         self.keep_alive: float | None = None
-        """Seconds that a client asked it to stay idle. It replaces the preset's until an unload."""
-        self.loaded_at = self.last_used = self.yielded_at = 0.0
+        """An idle limit in seconds from a client, which replaces the preset's until an unload."""
+        self.loaded_at = self.last_used = self.evicted_at = 0.0
         self.fetch_seconds = self.load_seconds = 0.0
-        """Of its last load. The second includes the first."""
+        """How long the last load took. `load_seconds` includes `fetch_seconds`."""
         self.context_size: int | None = None
         self.info: ModelInfo | None = None
         self.counts: Counter[str] = Counter()
         self.admission = Admission(self.replicas)
         self.crashes = CrashRecord()
         self.changed_files: ModelFiles | None = None
-        """Those of an earlier load, which must settle before the next."""
+        """Files that changed under the last worker. The next load waits until writing ends."""
 
     @property
     def state(self) -> State:
@@ -68,7 +70,7 @@ class Deployment:
 
     @property
     def sole_worker(self) -> Worker | None:
-        """The one that a request would get, if there is only one and it is loaded."""
+        """The worker that any request would get, if there is one replica and it is ready."""
         if len(self.replicas) == 1 and self.replicas[0].ready:
             return self.replicas[0].worker
         return None
@@ -98,7 +100,7 @@ class Deployment:
         return bool(
             self.waiting
             or self.state is not State.UNLOADED
-            or any(replica.wanted for replica in self.replicas)
+            or any(replica.auto_start for replica in self.replicas)
         )
 
     @property
@@ -114,7 +116,7 @@ class Deployment:
         return DeploymentView(
             key=self,
             replicas=[
-                ReplicaView(replica.state, replica.wanted, replica.retry_at, replica.is_overdue)
+                ReplicaView(replica.state, replica.auto_start, replica.retry_at, replica.is_overdue)
                 for replica in self.replicas
             ],
             needs=self.needs,
@@ -125,39 +127,42 @@ class Deployment:
             waiting_since=self.admission.waiting_since,
             waiting_keys=frozenset(key for key, _ in lanes),
             rank=min((PRIORITIES.index(priority) for _, priority in lanes), default=0),
-            yielded_at=self.yielded_at,
+            evicted_at=self.evicted_at,
             loaded_at=self.loaded_at,
             last_used=self.last_used,
             idle_limit=self.idle_limit,
-            leave_after=math.inf if self.retired else self.leave_after,
+            unload_cutoff=math.inf if self.retired else self.unload_cutoff,
         )
 
-    async def leave_if_files_changed(self, newcomer: float) -> None:
-        """Those who came before `newcomer` may go on, unless the worker sees the new bytes."""
+    async def unload_if_files_changed(self, arrival: float) -> None:
+        """Make sure that a request which came at `arrival` is answered from the current files.
+
+        Earlier requests finish on the old worker, unless its weights were overwritten in place.
+        """
         for replica in list(self.replicas):
             worker = replica.worker
             if not (replica.ready and worker and await worker.files.are_outdated()):
                 continue
-            self.crashes.pardon()
+            self.crashes.unblock_all()
             try:
                 await worker.files.check()
             except FilesChanged as change:
                 if replica.worker is worker:
-                    replica.condemn(str(change))
+                    replica.mark_broken(str(change))
             else:
                 if replica.worker is worker:
-                    self.leave_after = self.leave_after or math.nextafter(newcomer, 0)
+                    self.unload_cutoff = self.unload_cutoff or math.nextafter(arrival, 0)
 
     def cancel_restarts(self) -> None:
         for replica in self.replicas:
-            replica.wanted = False
+            replica.auto_start = False
 
     def set_addresses(self, source: str, urls: list[str]) -> None:
-        """Give each address of a name a replica.
+        """Keep one replica for each address of the DNS name `source`.
 
-        A name with no address keeps one replica, through which requests fail.
+        A name with no address keeps one replica, whose failed load gives requests their error.
         """
-        wanted = self.active and self.leave_after is None and not self.retired
+        auto_start = self.active and self.unload_cutoff is None and not self.retired
         listed = urls or [""]
         by_url = {replica.url: replica for replica in self.replicas if replica.source == source}
         for url in listed:
@@ -165,12 +170,12 @@ class Deployment:
                 continue
             replica = by_url.pop("", None) or self._add_replica(source)
             replica.url = url
-            replica.wanted = wanted
+            replica.auto_start = auto_start
             replica.forget_failures()
             by_url[url] = replica
         for url, replica in by_url.items():
-            replica.gone = url not in listed
-        self.shed()
+            replica.is_delisted = url not in listed
+        self.drop_delisted()
 
     def _add_replica(self, source: str) -> Replica:
         taken = {replica.index for replica in self.replicas}
@@ -178,14 +183,16 @@ class Deployment:
         self.replicas.append(replica)
         return replica
 
-    def shed(self) -> None:
-        """Let go of the replicas that are gone, once they have drained."""
-        drained = [replica for replica in self.replicas if replica.gone and not replica.leases]
+    def drop_delisted(self) -> None:
+        """Stop and remove the replicas that DNS no longer lists, once their requests have ended."""
+        drained = [
+            replica for replica in self.replicas if replica.is_delisted and not replica.leases
+        ]
         for replica in drained:
             if replica.state is State.UNLOADED:
                 self.replicas.remove(replica)
             elif replica.state is not State.UNLOADING:
-                replica.alert_to(Event.STOP)
+                replica.notify(Event.STOP)
 
     def note_failure(self, replica: Replica, cause: str, now: float) -> None:
         replica.failure = cause
@@ -196,4 +203,4 @@ class Deployment:
         always_retried = bool(self.spec.urls) or self.spec.pin
         given_up = replica.failures >= CRASH_LOOP and not always_retried
         if self.retired or given_up:
-            replica.wanted = False
+            replica.auto_start = False

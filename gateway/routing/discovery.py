@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 DNS_PREFIX = "dns+"
 RESOLVE_SECONDS = 2
-PATIENCE_SECONDS = 5
+LOOKUP_TIMEOUT_SECONDS = 5
 NO_ADDRESS = (socket.EAI_NONAME, socket.EAI_NODATA)
 
 
@@ -18,7 +18,7 @@ async def resolve(source: str) -> list[str] | None:
     parts = urlsplit(source.removeprefix(DNS_PREFIX))
     port = parts.port or 80
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS):
             found = await asyncio.to_thread(
                 socket.getaddrinfo, parts.hostname, port, type=socket.SOCK_STREAM
             )

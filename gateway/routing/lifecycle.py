@@ -1,4 +1,4 @@
-"""One life of each replica: placed, started, supervised and stopped."""
+"""Runs a replica's worker: places it, starts it, supervises it and stops it."""
 
 import asyncio
 import logging
@@ -21,11 +21,11 @@ from gateway.routing.factory import WorkerFactory
 from gateway.routing.policy import State
 from gateway.routing.replica import Replica
 from gateway.routing.states import Event
-from gateway.routing.supervision import supervise, trial, unless_stopped
+from gateway.routing.supervision import self_test, supervise, unless_stopped
 
 logger = logging.getLogger(__name__)
 STABLE_SECONDS = 60
-"""A worker that has run this long has left its earlier failures behind."""
+"""Once a worker has run this long, its earlier failures do not count towards a crash loop."""
 
 
 def crash_loop_error(deployment: Deployment) -> Unavailable:
@@ -46,28 +46,28 @@ def _load_error(name: str, cause: Exception, is_attached: bool) -> Unavailable:
 
 
 class Lifecycle:
-    """Owns the tasks that place, run and follow workers. It decides nothing about who runs."""
+    """Owns the tasks that place and run workers, and that watch DNS. The policy says what runs."""
 
     def __init__(
         self,
         factory: WorkerFactory,
         hang_seconds: float,
-        changed: Callable[[], None],
-        see_memory: Callable[[Mapping[str, Memory]], None],
+        on_change: Callable[[], None],
+        on_memory: Callable[[Mapping[str, Memory]], None],
         on_load: Callable[[str, float], None],
         on_failed_load: Callable[[Deployment, str], None],
     ) -> None:
         self._factory = factory
         self._hang_seconds = hang_seconds
-        self._changed = changed
-        self._see_memory = see_memory
+        self._on_change = on_change
+        self._on_memory = on_memory
         self._on_load = on_load
         self._on_failed_load = on_failed_load
-        self._ending = False
-        self._following: dict[Deployment, asyncio.Task[None]] = {}
+        self._is_closing = False
+        self._dns_watches: dict[Deployment, asyncio.Task[None]] = {}
 
     def place(self, deployment: Deployment) -> None:
-        """Fetch what it needs and size it.
+        """Fetch the worker's files and estimate its memory, in the background.
 
         This comes first, so that nothing is evicted for a model that cannot run.
         """
@@ -76,55 +76,55 @@ class Lifecycle:
 
     def start(self, deployment: Deployment, replica: Replica) -> None:
         replica.begin_load(time.monotonic())
-        replica.life = asyncio.create_task(self._live(deployment, replica))
-        if deployment.dns_names and deployment not in self._following:
-            self._following[deployment] = asyncio.create_task(self._follow(deployment))
+        replica.task = asyncio.create_task(self._run(deployment, replica))
+        if deployment.dns_names and deployment not in self._dns_watches:
+            self._dns_watches[deployment] = asyncio.create_task(self._watch_dns(deployment))
 
     def stop(self, deployment: Deployment, reason: str) -> None:
         logger.info("unloading %s (%s)", deployment.spec.id, reason)
         deployment.counts[f"eviction:{reason}"] += 1
         if reason == "room":
-            deployment.yielded_at = time.monotonic()
-        deployment.leave_after = None
+            deployment.evicted_at = time.monotonic()
+        deployment.unload_cutoff = None
         deployment.cancel_restarts()
-        deployment.crashes.pardon()
+        deployment.crashes.unblock_all()
         for replica in deployment.replicas:
             if replica.state in (State.LOADING, State.LOADED):
-                replica.alert_to(Event.STOP)
+                replica.notify(Event.STOP)
 
-    async def end_all(self, deployments: Collection[Deployment]) -> None:
-        self._ending = True
+    async def close(self, deployments: Collection[Deployment]) -> None:
+        self._is_closing = True
         workers = [replica.worker for each in deployments for replica in each.replicas]
         caches = [worker.prompts for worker in workers if worker and worker.prompts]
         await asyncio.gather(*(cache.save_all() for cache in caches), return_exceptions=True)
         tasks = [
             task
             for deployment in deployments
-            for task in (deployment.placing, *(replica.life for replica in deployment.replicas))
+            for task in (deployment.placing, *(replica.task for replica in deployment.replicas))
             if task
         ]
-        tasks += self._following.values()
+        tasks += self._dns_watches.values()
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _find(self, deployment: Deployment, replica: Replica) -> None:
-        """Give an address to a replica that so far stands only for a name."""
+    async def _resolve(self, deployment: Deployment, replica: Replica) -> None:
+        """Look up the address of a replica that has only a DNS name so far."""
         if urls := await discovery.resolve(replica.source):
             deployment.set_addresses(replica.source, urls)
         if not replica.url:
             raise BackendError(f"{replica.source} resolves to no address.")
-        self._changed()
+        self._on_change()
 
-    async def _follow(self, deployment: Deployment) -> None:
+    async def _watch_dns(self, deployment: Deployment) -> None:
         """Keep the replicas in step with DNS, from the deployment's first use on."""
         while deployment.active or not deployment.retired:
             await asyncio.sleep(discovery.RESOLVE_SECONDS)
             for source in deployment.dns_names:
                 if (urls := await discovery.resolve(source)) is not None:
                     deployment.set_addresses(source, urls)
-                    self._changed()
-        del self._following[deployment]
+                    self._on_change()
+        del self._dns_watches[deployment]
 
     async def _place(self, deployment: Deployment) -> None:
         OWNER.set(deployment.spec.id)
@@ -135,29 +135,30 @@ class Lifecycle:
                 deployment.changed_files = None
             deployment.placement = await self._factory.place(deployment.spec)
             deployment.needs = deployment.placement.needs
-            self._see_memory(deployment.placement.memory)
+            self._on_memory(deployment.placement.memory)
         except Exception as error:
             self._failed_to_load(deployment, deployment.replicas, error)
-            deployment.leave_after = None
+            deployment.unload_cutoff = None
         finally:
             deployment.placing, deployment.fetch_seconds = None, time.monotonic() - began
-            self._changed()
+            self._on_change()
 
-    def _says_loading(self, replica: Replica) -> None:
-        if not replica.says_loading:
-            replica.says_loading = True
-            self._changed()
+    def _note_still_loading(self, replica: Replica) -> None:
+        if not replica.reports_loading:
+            replica.reports_loading = True
+            self._on_change()
 
-    async def _live(self, deployment: Deployment, replica: Replica) -> None:
+    async def _run(self, deployment: Deployment, replica: Replica) -> None:
+        """One worker, from its load to its stop."""
         lost: str | None = None
         try:
             await unless_stopped(replica, self._load(deployment, replica))
-            if replica.state is not State.LOADING or self._ending:
+            if replica.state is not State.LOADING or self._is_closing:
                 return
             worker = replica.worker
             assert worker
             self._loaded(deployment, replica, worker)
-            lost = await supervise(replica, worker, self._hang_seconds, self._changed)
+            lost = await supervise(replica, worker, self._hang_seconds, self._on_change)
             if await worker.files.are_outdated():
                 self._files_changed(deployment, worker, was_lost=lost is not None)
             elif lost:
@@ -176,27 +177,27 @@ class Lifecycle:
                 replica.on(Event.STOPPED)
                 replica.worker = None
                 if deployment.state is State.UNLOADED:
-                    deployment.placement = deployment.needs = deployment.leave_after = None
-                self._changed()
+                    deployment.placement = deployment.needs = deployment.unload_cutoff = None
+                self._on_change()
 
     async def _load(self, deployment: Deployment, replica: Replica) -> None:
         level = logging.DEBUG if deployment.spec.urls else logging.INFO
         logger.log(level, "loading %s", deployment.spec.id)
         if replica.source and not replica.url:
-            await self._find(deployment, replica)
-        placement, on_loading = deployment.placement, partial(self._says_loading, replica)
+            await self._resolve(deployment, replica)
+        placement, on_loading = deployment.placement, partial(self._note_still_loading, replica)
         worker = self._factory.make(deployment.spec, placement, replica, on_loading)
         replica.worker = worker
         if placement and placement.devices:
-            # A load is measured as a drop in free GPU memory, which evictions have changed since.
+            # `measure` goes by the drop in free GPU memory, so it needs the figure after evictions.
             placement = replace(
                 placement, memory=(await self._factory.place(deployment.spec)).memory
             )
         await worker.files.open()
         await worker.start()
-        if replica.needs_trial:
-            await trial(worker)
-            replica.needs_trial = False
+        if replica.needs_self_test:
+            await self_test(worker)
+            replica.needs_self_test = False
         if placement and not deployment.spec.command and (pid := worker.pid):
             log = worker.log
             deployment.needs = await in_background(lambda: measure(placement, pid, log))
@@ -208,25 +209,25 @@ class Lifecycle:
         logger.info("loaded %s in %.1f s", name, deployment.loaded_at - began)
         deployment.counts["load"] += 1
         self._on_load(name, deployment.loaded_at - began)
-        if replica.wanted and replica.failure is not None:
+        if replica.auto_start and replica.failure is not None:
             deployment.counts["restart"] += 1
         deployment.context_size = worker.props.context_size
         deployment.info = worker.info
         deployment.needs_exclusive_memory = False
         replica.failure = None
-        replica.wanted = False
+        replica.auto_start = False
         replica.on(Event.LOAD_FINISHED)
-        self._changed()
+        self._on_change()
 
     def _files_changed(self, deployment: Deployment, worker: Worker, was_lost: bool) -> None:
-        """This is no failure. All replicas go, so that the new file is checked and sized first."""
+        """This counts as no failure. All replicas stop, so that the new files are placed afresh."""
         logger.warning("the files of %s have changed, so it is loaded again", deployment.spec.id)
         deployment.changed_files = worker.files
-        deployment.crashes.pardon()
+        deployment.crashes.unblock_all()
         for replica in deployment.replicas:
-            replica.wanted = deployment.spec.pin and not deployment.retired
+            replica.auto_start = deployment.spec.pin and not deployment.retired
             if was_lost:
-                replica.condemn("its files have changed")
+                replica.mark_broken("its files have changed")
 
     def _lost(self, deployment: Deployment, replica: Replica, cause: str) -> None:
         logger.error("lost %s: %s", deployment.spec.id, cause)
@@ -236,7 +237,7 @@ class Lifecycle:
         if now - deployment.loaded_at > STABLE_SECONDS:
             replica.failures = 0
         replica.on(Event.STOP)
-        replica.wanted = deployment.leave_after is None
+        replica.auto_start = deployment.unload_cutoff is None
         deployment.note_failure(replica, cause, now)
         if deployment.crash_looping:
             deployment.admission.refuse_all(crash_loop_error(deployment))
@@ -264,7 +265,7 @@ class Lifecycle:
         deployment.needs_exclusive_memory = False
         for replica in replicas:
             if deployment.spec.urls:
-                replica.wanted = True
+                replica.auto_start = True
             deployment.note_failure(replica, str(error), time.monotonic())
         if not others_run:
             self._on_failed_load(deployment, str(error))

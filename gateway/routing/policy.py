@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
-"""Whatever the caller knows a deployment by. Decisions name deployments with it."""
+"""The caller's own handle for a deployment, by which `Decisions` refers to it."""
 
 
 class State(StrEnum):
@@ -22,8 +22,8 @@ class State(StrEnum):
 @dataclass(frozen=True, slots=True)
 class ReplicaView:
     state: State
-    wanted: bool = False
-    """It was lost, and should come back even if nobody waits."""
+    auto_start: bool = False
+    """Start the replica even if no request waits, as after a crash."""
     retry_at: float = 0
     is_overdue: bool = False
     """Its load has taken so long that it may be ended to make room."""
@@ -40,19 +40,19 @@ class DeploymentView(Generic[Key]):
     attached: bool = False
     pinned: bool = False
     needs_exclusive_memory: bool = False
-    """It ran out of memory, so it gets its pools to itself."""
+    """Its last load ran out of memory, so all unpinned workers in its memory pools must go."""
     busy: int = 0
     waiting_since: float | None = None
     waiting_keys: frozenset[str] = frozenset()
     rank: int = 0
-    """Of the highest priority that waits. 0 is the highest."""
-    yielded_at: float = 0
-    """When it last made room for another."""
+    """The highest priority among its waiting requests, as an index in which 0 is the highest."""
+    evicted_at: float = 0
+    """When it was last evicted to make room for another deployment."""
     loaded_at: float = 0
     last_used: float = 0
     idle_limit: float = math.inf
-    leave_after: float | None = None
-    """It is to stop once it has served those who came before this time."""
+    unload_cutoff: float | None = None
+    """If set, it stops once it has served the requests that arrived by this time."""
 
     def count(self, *states: State) -> int:
         return sum(1 for replica in self.replicas if replica.state in states)
@@ -63,20 +63,20 @@ class DeploymentView(Generic[Key]):
 
     @property
     def loading(self) -> bool:
-        """Whether it has a load that is worth waiting for. One that is to stop anyway is not."""
-        return self.leave_after is None and any(
+        """Whether a load is running that must not be interrupted: not overdue, nor unloaded."""
+        return self.unload_cutoff is None and any(
             replica.state is State.LOADING and not replica.is_overdue for replica in self.replicas
         )
 
     @property
     def stopping(self) -> bool:
-        """It still holds memory, and all of that is on its way back."""
+        """Whether it still holds memory, but only in replicas that are already unloading."""
         return self.resident > 0 and not self.count(State.LOADING, State.LOADED)
 
     @property
-    def due_since(self) -> float:
-        """Those who were left waiting when it made room do not take that room back at once."""
-        return math.inf if self.waiting_since is None else max(self.waiting_since, self.yielded_at)
+    def wants_room_since(self) -> float:
+        """When its wait for room began. An eviction restarts the wait, to prevent thrashing."""
+        return math.inf if self.waiting_since is None else max(self.waiting_since, self.evicted_at)
 
     def drained(self, cutoff: float) -> bool:
         waited_for = self.waiting_since is not None and self.waiting_since <= cutoff
@@ -88,7 +88,7 @@ class Limits:
     models_max: int = 0
     capacity: Mapping[str, int] = field(default_factory=dict)
     patience: float = 15
-    """How long a request lets later ones for loaded models pass it."""
+    """Seconds for which later requests for loaded models may overtake one that needs a load."""
 
 
 @dataclass(slots=True)
@@ -96,16 +96,20 @@ class Decisions(Generic[Key]):
     place: list[Key] = field(default_factory=list)
     start: list[tuple[Key, int]] = field(default_factory=list)
     stop: dict[Key, str] = field(default_factory=dict)
-    """With the reason."""
+    """Each with its reason: "room", "idle" or "unload"."""
     cutoffs: dict[Key, float] = field(default_factory=dict)
-    """These deployments serve nobody who came after the time given."""
+    """Draining deployments, each with the latest arrival time that it still serves."""
     refuse: list[Key] = field(default_factory=list)
-    """Pinned workers leave no room for these."""
+    """Deployments that cannot load, because pinned workers leave no room."""
     wake_at: float = math.inf
+    """When to decide again, if nothing changes before."""
 
 
 def _eviction_order(deployment: DeploymentView[Key]) -> tuple[int, float]:
-    """Idle ones, least recently used first; then busy ones, in an order that traffic keeps."""
+    """Idle deployments go first, by last use. Then come the busy ones, and last the loading ones.
+
+    Busy ones go by load time, so that new requests do not change which of them is being drained.
+    """
     if deployment.loading:
         return 2, 0
     if deployment.drained(math.inf):
@@ -120,7 +124,7 @@ def decide(
 
 
 class _Round(Generic[Key]):
-    """One run of the policy. It owns the decisions so far, and who is resident after them."""
+    """One run of the policy. It owns the decisions so far, and the replica counts they lead to."""
 
     def __init__(
         self, deployments: Sequence[DeploymentView[Key]], limits: Limits, now: float
@@ -138,7 +142,7 @@ class _Round(Generic[Key]):
         for deployment in self._deployments:
             self._unload_if_due(deployment)
         reserved = False
-        for deployment in sorted(self._deployments, key=self._place_in_line):
+        for deployment in sorted(self._deployments, key=self._load_order):
             replicas = self._startable(deployment)
             if not replicas:
                 continue
@@ -150,18 +154,21 @@ class _Round(Generic[Key]):
                 reserved = self._admit(deployment, replicas)
         return self._decisions
 
-    def _place_in_line(self, deployment: DeploymentView[Key]) -> tuple[float, float]:
-        """Each step of priority is worth one patience, so that the lowest still gets its turn."""
-        return deployment.due_since + deployment.rank * self._limits.patience, deployment.yielded_at
+    def _load_order(self, deployment: DeploymentView[Key]) -> tuple[float, float]:
+        """Longest wait first. A lower priority only adds a delay, so that it cannot starve."""
+        return (
+            deployment.wants_room_since + deployment.rank * self._limits.patience,
+            deployment.evicted_at,
+        )
 
     def _unload_if_due(self, deployment: DeploymentView[Key]) -> None:
-        if deployment.leave_after is not None and deployment.count(State.LOADED, State.LOADING):
-            self._drain(deployment, max(deployment.leave_after, deployment.loaded_at), "unload")
+        if deployment.unload_cutoff is not None and deployment.count(State.LOADED, State.LOADING):
+            self._drain(deployment, max(deployment.unload_cutoff, deployment.loaded_at), "unload")
         elif (
             deployment.count(State.LOADED)
             and deployment.drained(math.inf)
             and not deployment.pinned
-            and self._has_come(deployment.last_used + deployment.idle_limit)
+            and self._is_reached(deployment.last_used + deployment.idle_limit)
         ):
             self._drain(deployment, math.inf, "idle")
 
@@ -175,14 +182,14 @@ class _Round(Generic[Key]):
             index
             for index, replica in enumerate(deployment.replicas)
             if replica.state is State.UNLOADED
-            and (waited_for or replica.wanted)
-            and (at_once or self._has_come(replica.retry_at))
+            and (waited_for or replica.auto_start)
+            and (at_once or self._is_reached(replica.retry_at))
         ]
 
     def _admit(self, deployment: DeploymentView[Key], replicas: list[int]) -> bool:
         """Start what fits, or make room.
 
-        True means that room is being made, which nobody later may take.
+        Returns True if room is being made, which later deployments must then leave alone.
         """
         for replica in replicas:
             if self._fits(deployment, self._resident):
@@ -196,19 +203,19 @@ class _Round(Generic[Key]):
             self._decisions.refuse.append(deployment.key)
             return False
         victims = self._victims(deployment, staying)
-        deadline = deployment.due_since + self._limits.patience
-        overtaken = [victim for victim in victims if self._overtakes(deployment, victim)]
-        can_go = (victim in overtaken or victim.drained(math.inf) for victim in victims)
-        if not all(can_go) and not self._has_come(deadline):
+        deadline = deployment.wants_room_since + self._limits.patience
+        preempted = [victim for victim in victims if self._preempts(deployment, victim)]
+        can_go = (victim in preempted or victim.drained(math.inf) for victim in victims)
+        if not all(can_go) and not self._is_reached(deadline):
             return False
         for victim in victims:
-            # Unless it is overtaken, a worker serves all those who waited for it to load.
-            cutoff = -math.inf if victim in overtaken else max(deadline, victim.loaded_at)
+            # Unless it is preempted, a worker serves all the requests that waited for its load.
+            cutoff = -math.inf if victim in preempted else max(deadline, victim.loaded_at)
             self._drain(victim, cutoff, "room")
         return True
 
-    def _overtakes(self, deployment: DeploymentView[Key], victim: DeploymentView[Key]) -> bool:
-        """Whether the victim is to end its running answers, and leave its queue for later."""
+    def _preempts(self, deployment: DeploymentView[Key], victim: DeploymentView[Key]) -> bool:
+        """Whether the victim must stop after its running answers, though it has a queue."""
         has_served = victim.busy > 0 or victim.last_used > victim.loaded_at
         if victim.waiting_since is None or not has_served or self._is_loading(victim):
             return False
@@ -216,13 +223,13 @@ class _Round(Generic[Key]):
             return deployment.rank < victim.rank
         if deployment.waiting_keys <= victim.waiting_keys:
             return False
-        # Two keys' batches take turns, each long enough to be worth its load.
-        return self._has_come(victim.loaded_at + self._limits.patience)
+        # Two API keys take turns, and a turn is long enough to be worth its load.
+        return self._is_reached(victim.loaded_at + self._limits.patience)
 
     def _victims(
         self, deployment: DeploymentView[Key], staying: list[DeploymentView[Key]]
     ) -> list[DeploymentView[Key]]:
-        """Those that must go, after keeping all that fit from the end of the eviction order."""
+        """The deployments to evict. Each is kept if it still fits, the most valuable first."""
         kept = [other for other in staying if other.pinned]
         evictable = sorted((other for other in staying if not other.pinned), key=_eviction_order)
         victims = []
@@ -242,7 +249,7 @@ class _Round(Generic[Key]):
             return False
         for pool, need in (deployment.needs or {}).items():
             sharing = [other for other in residents if (other.needs or {}).get(pool)]
-            # With a pool to itself it is tried whatever is free, since no more can be done for it.
+            # Alone in a memory pool it is always tried, since no eviction could free any more.
             if not need or not sharing:
                 continue
             used = sum((other.needs or {})[pool] * self._resident[other] for other in sharing)
@@ -259,11 +266,12 @@ class _Round(Generic[Key]):
             self._decisions.stop[deployment.key] = reason
 
     def _is_loading(self, deployment: DeploymentView[Key]) -> bool:
-        """Its view does not show a start that this round has decided."""
+        """This includes a start that this round has decided, which the view does not show yet."""
         is_started = any(key == deployment.key for key, _ in self._decisions.start)
         return is_started or deployment.loading
 
-    def _has_come(self, time: float) -> bool:
+    def _is_reached(self, time: float) -> bool:
+        """If `time` is still ahead, this also asks for another round then."""
         if time > self._now:
             self._decisions.wake_at = min(self._decisions.wake_at, time)
         return time <= self._now

@@ -31,7 +31,8 @@ RETRY_AFTER_SECONDS = 5
 class Pool:
     """Owns the deployments, the limits on them, and the timer for the policy's next run.
 
-    Every change ends in `_advance`, which asks the policy and carries out its answer.
+    Every change ends in `_schedule`, which asks the policy and carries out its answer. Only the
+    active deployments take part: those that are loaded, are to be restarted or have requests.
     """
 
     def __init__(
@@ -48,12 +49,12 @@ class Pool:
         self._closed = False
         self._change = asyncio.Event()
         self.on_never_loaded: Callable[[WorkerSpec, str], None] = lambda *_: None
-        """Told the cause when a worker fails to load, if it has never loaded."""
+        """Called with the cause when a worker that has never loaded fails to load."""
         self._lifecycle = Lifecycle(
             factory,
             settings.hang_seconds,
-            self._advance,
-            self._see_memory,
+            self._schedule,
+            self._update_capacity,
             on_load,
             self._failed_to_load,
         )
@@ -61,7 +62,7 @@ class Pool:
 
     @property
     def deployments(self) -> list[Deployment]:
-        """Those of the presets, and any that are still draining."""
+        """The presets' deployments, and any removed ones that are still draining."""
         return list(dict.fromkeys([*self._deployments.values(), *self._active]))
 
     def find(self, spec: WorkerSpec) -> Deployment | None:
@@ -69,7 +70,7 @@ class Pool:
         return self._deployments.get(spec.load_key)
 
     def configure(self, specs: Iterable[WorkerSpec], models_max: int | None = None) -> None:
-        """Workers whose load settings stand are left running. The others drain and stop.
+        """Apply an edit. Workers whose load settings are unchanged go on, and the others drain.
 
         A lower `models_max` stops nothing by itself; the next load makes the room.
         """
@@ -83,21 +84,25 @@ class Pool:
         for deployment in before.values():
             deployment.retired = True
             deployment.cancel_restarts()
-        self.pardon_requests()
+        self.unblock_requests()
         if self._active:
-            self._advance()
+            self._schedule()
 
-    def pardon_requests(self) -> None:
-        """Try again the requests that have crashed a worker, since the cause may be mended."""
+    def unblock_requests(self) -> None:
+        """Accept the requests that have crashed a worker again, since the cause may be fixed."""
         for deployment in self._deployments.values():
-            deployment.crashes.pardon()
+            deployment.crashes.unblock_all()
 
     @asynccontextmanager
     async def lease(self, spec: WorkerSpec, ticket: Ticket) -> AsyncIterator[Worker]:
-        """A loaded worker, which stays until the block ends, and what else the ticket asks for."""
+        """Wait for a loaded worker, and for the slot and the room that the ticket asks for.
+
+        The worker is not evicted until the block ends. A `WorkerLost` that is raised in the block
+        is reported to the worker's supervisor.
+        """
         if running := self.find(spec):
-            await running.leave_if_files_changed(ticket.since)
-        deployment = self._admitting(spec, ticket)
+            await running.unload_if_files_changed(ticket.since)
+        deployment = self._accepting_deployment(spec, ticket)
         as_suspect = deployment.crashes.is_suspect(ticket.body_hash)
         if as_suspect:
             ticket.takes_slot = ticket.alone = True
@@ -106,22 +111,22 @@ class Pool:
         self._active[deployment] = None
         replica = worker = None
         try:
-            self._advance()
+            self._schedule()
             replica = await waiter.granted
             if not (worker := replica.worker):
                 raise WorkerLost("it stopped just before the request")
-            if deployment.crashes.is_guilty(ticket.body_hash):
+            if deployment.crashes.is_blocked(ticket.body_hash):
                 raise crash_refusal(spec.id)
             await worker.files.check()
             yield worker
             if ticket.takes_slot:
                 replica.failures = 0
-                deployment.crashes.clear(ticket.body_hash)
+                deployment.crashes.forget(ticket.body_hash)
         except WorkerLost as error:
             if replica and worker and await _report_loss(replica, worker, error):
                 deployment.crashes.note_crash(ticket.body_hash, as_suspect)
                 if as_suspect:
-                    await self._excuse(replica, worker)
+                    await self._discount_crashes(replica, worker)
                     raise crash_refusal(spec.id) from error
             raise
         finally:
@@ -131,26 +136,27 @@ class Pool:
                 if ticket.takes_slot:
                     self._key_slots_taken[ticket.key] -= 1
                 deployment.last_used = time.monotonic()
-            self._advance()
+            self._schedule()
 
     def require_room(self, ticket: Ticket) -> None:
-        """For a claim that was not known when its lease was granted. Raises NoRoomYet."""
+        """Raise NoRoomYet if a claim that was set after its lease was granted does not fit."""
         for deployment in self._active:
             for replica in deployment.replicas:
                 if ticket in replica.running and not replica.can_hold(replica.running):
                     raise NoRoomYet
 
-    async def _excuse(self, replica: Replica, worker: Worker) -> None:
+    async def _discount_crashes(self, replica: Replica, worker: Worker) -> None:
         """The two crashes that a request caused do not count towards a crash loop."""
         await self.until(lambda: replica.worker is not worker)
         replica.failures = max(replica.failures - 2, 0)
         replica.retry_at = 0
 
-    def _admitting(self, spec: WorkerSpec, ticket: Ticket) -> Deployment:
+    def _accepting_deployment(self, spec: WorkerSpec, ticket: Ticket) -> Deployment:
+        """The deployment whose queue the request may join. Raises if the request is refused."""
         if self._closed:
             raise GatewayError(503, "The gateway is shutting down.")
         deployment = self.find(spec) or self._retired_deployment(spec)
-        if deployment.crashes.is_guilty(ticket.body_hash):
+        if deployment.crashes.is_blocked(ticket.body_hash):
             raise crash_refusal(spec.id)
         if self._is_full(deployment, ticket):
             message = (
@@ -164,14 +170,14 @@ class Pool:
         return deployment
 
     def _is_full(self, deployment: Deployment, ticket: Ticket) -> bool:
-        """A key that fills the queue does not shut out the others, nor a turn that has begun."""
+        """A full queue still takes a retry, and a key that holds less than its share."""
         places = self._settings.queue_max
         if deployment.waiting < places or ticket.was_granted:
             return False
-        return deployment.admission.queue_of(ticket).has_its_share(ticket, places)
+        return deployment.admission.queue_of(ticket).has_fair_share(ticket, places)
 
     def _retired_deployment(self, spec: WorkerSpec) -> Deployment:
-        """For a request that was resolved before an edit of the presets."""
+        """A deployment for a request that found its preset just before an edit removed it."""
         for draining in self._active:
             if draining.spec.load_key == spec.load_key:
                 return draining
@@ -182,7 +188,7 @@ class Pool:
     async def load(self, spec: WorkerSpec) -> None:
         """Load a worker now, whatever its past failures."""
         if deployment := self.find(spec):
-            deployment.crashes.pardon()
+            deployment.crashes.unblock_all()
             for replica in deployment.replicas:
                 replica.forget_failures()
         # A worker that is lost just after its load has still been loaded.
@@ -191,7 +197,7 @@ class Pool:
                 pass
 
     def unload(self, spec: WorkerSpec) -> None:
-        """Stop a worker once it has served those who have already come.
+        """Stop a worker once it has served the requests that have already arrived.
 
         A fetch is cancelled, and so is a load that does not end soon.
         """
@@ -199,16 +205,16 @@ class Pool:
             for job in running_jobs():
                 if deployment.placing and job.owner == deployment.spec.id:
                     job.cancel()
-            deployment.leave_after = deployment.unload_asked_at = time.monotonic()
+            deployment.unload_cutoff = deployment.unload_asked_at = time.monotonic()
             deployment.cancel_restarts()
-            self._advance()
+            self._schedule()
 
     def keep_alive(self, spec: WorkerSpec, seconds: float) -> None:
         """Set how long a loaded worker may stay idle. A pinned one stays whatever this says."""
         deployment = self.find(spec)
         if deployment and deployment.state is State.LOADED:
             deployment.keep_alive = seconds
-            self._advance()
+            self._schedule()
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -220,18 +226,19 @@ class Pool:
             self._timer.cancel()
         for deployment in self._active:
             deployment.admission.refuse_all(GatewayError(503, "The gateway is shutting down."))
-        await self._lifecycle.end_all(self._active)
+        await self._lifecycle.close(self._active)
 
-    def _advance(self) -> None:
+    def _schedule(self) -> None:
+        """Start and stop what the policy says, grant leases, and set the timer for the next run."""
         if self._closed:
             return
         now = time.monotonic()
         for deployment in self._active:
-            deployment.shed()
+            deployment.drop_delisted()
             if deployment.state in (State.UNLOADING, State.UNLOADED):
                 deployment.keep_alive = None
             if not deployment.active:  # Its requests may have left while it was being placed.
-                deployment.placement = deployment.needs = deployment.leave_after = None
+                deployment.placement = deployment.needs = deployment.unload_cutoff = None
         self._active = {deployment: None for deployment in self._active if deployment.active}
         limits = Limits(self.models_max, self._capacity, self._settings.patience_seconds)
         decisions = decide([deployment.view() for deployment in self._active], limits, now)
@@ -240,7 +247,7 @@ class Pool:
         for deployment in sorted(self._active, key=lambda each: each.admission.waiting_since or 0):
             cutoff = decisions.cutoffs.get(deployment, math.inf)
             deployment.admission.grant(cutoff, now - limits.patience, self._key_slots_taken)
-            for claim, worker in deployment.admission.doubtful.items():
+            for claim, worker in deployment.admission.claims_to_count.items():
                 if claim not in self._counting:
                     self._counting[claim] = asyncio.create_task(self._count(claim, worker))
         ends = [self._slow_loads.end_waits(deployment, now) for deployment in self._active]
@@ -251,15 +258,15 @@ class Pool:
             self._timer.cancel()
         if wake_at < math.inf:
             loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(wake_at - now + 0.001, self._advance)
+            self._timer = loop.call_later(wake_at - now + 0.001, self._schedule)
 
     def _failed_to_load(self, deployment: Deployment, cause: str) -> None:
-        """The listener runs after the pool's own step, and before the refused requests wake."""
-        if not deployment.counts["load"] and deployment.leave_after is None:
+        """Call `on_never_loaded` soon, so that an edit is undone before its requests try again."""
+        if not deployment.counts["load"] and deployment.unload_cutoff is None:
             asyncio.get_running_loop().call_soon(self.on_never_loaded, deployment.spec, cause)
 
     async def _count(self, claim: Claim, worker: Worker) -> None:
-        """If it fails, the upper bound stays, and the turn itself reports the fault."""
+        """Replace a claim's estimate with the exact count. On a failure, the estimate stays."""
         assert claim.count
         try:
             with suppress(BackendError):
@@ -269,7 +276,7 @@ class Pool:
         finally:
             claim.count = None
             del self._counting[claim]
-            self._advance()
+            self._schedule()
 
     def _carry_out(self, decisions: Decisions[Deployment]) -> None:
         for deployment in decisions.place:
@@ -286,8 +293,8 @@ class Pool:
             deployment.admission.refuse_all(Unavailable(503, message, code="no_room"))
             deployment.placement = deployment.needs = None
 
-    def _see_memory(self, memory: Mapping[str, Memory]) -> None:
-        """What we may use of a pool is what is free, and what our own workers would give back."""
+    def _update_capacity(self, memory: Mapping[str, Memory]) -> None:
+        """A memory pool's capacity is what is free, plus what our own workers hold in it."""
         ours: Counter[str] = Counter()
         for deployment in self._active:
             for replica in deployment.replicas:
@@ -303,13 +310,13 @@ async def _report_loss(replica: Replica, worker: Worker, error: WorkerLost) -> b
     is_current = replica.worker is worker
     if isinstance(error, WorkerBroken):
         if is_current:
-            replica.needs_trial = not isinstance(error, WorkerStalled)
-            replica.condemn(str(error))
+            replica.needs_self_test = not isinstance(error, WorkerStalled)
+            replica.mark_broken(str(error))
         return False
     if is_current:
-        replica.alert_to(Event.REQUEST_FAILED)
+        replica.notify(Event.REQUEST_FAILED)
     # A file that shrinks under a worker kills it, by no fault of the request.
     await worker.files.check()
     crashed = await worker.crashed()
-    replica.needs_trial |= crashed
+    replica.needs_self_test |= crashed
     return crashed

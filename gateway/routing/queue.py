@@ -12,7 +12,7 @@ from gateway.routing.replica import Replica
 from gateway.routing.ticket import Ticket
 
 MOST_PASSES = 8
-"""A lane that has seen this many others served goes next, whatever its priority."""
+"""A lane that has been passed over this many times goes next, whatever its priority."""
 
 
 @dataclass(eq=False)
@@ -23,7 +23,7 @@ class Waiter:
 
     @property
     def replica(self) -> Replica | None:
-        """The one that it was granted, even if its request was cancelled before it woke."""
+        """The replica that was granted, if any. It must be released even after a cancellation."""
         granted = self.granted
         if not granted.done() or granted.cancelled() or granted.exception():
             return None
@@ -32,10 +32,11 @@ class Waiter:
 
 @dataclass(eq=False)
 class Lane:
-    """One key's waiters of one priority, oldest first. It is never empty."""
+    """The waiting requests of one API key and one priority, oldest first. It is never empty."""
 
     waiters: list[Waiter] = field(default_factory=list)
     passes: int = 0
+    """How often another lane was served since this one last was."""
 
     @property
     def first(self) -> Ticket:
@@ -59,7 +60,7 @@ class Queue:
 
     @property
     def arrivals(self) -> list[float]:
-        """Of the oldest in each lane."""
+        """The arrival time of each lane's oldest request."""
         return [lane.first.since for lane in self._lanes.values()]
 
     @property
@@ -67,8 +68,8 @@ class Queue:
         """The key and the priority of each lane."""
         return list(self._lanes)
 
-    def has_its_share(self, ticket: Ticket, places: int) -> bool:
-        """Whether the ticket's lane holds as many places as each lane could."""
+    def has_fair_share(self, ticket: Ticket, places: int) -> bool:
+        """Whether the ticket's lane holds at least an equal share of the queue's `places`."""
         lane = self._lanes.get((ticket.key, ticket.priority))
         return lane is not None and len(lane.waiters) * len(self._lanes) >= places
 
@@ -88,30 +89,30 @@ class Queue:
         if not lane.waiters:
             del self._lanes[name]
 
-    def take(self, is_meant: Callable[[Ticket], bool]) -> list[Waiter]:
+    def take(self, matches: Callable[[Ticket], bool]) -> list[Waiter]:
         waiters = [
             waiter
             for lane in self._lanes.values()
             for waiter in lane.waiters
-            if is_meant(waiter.ticket)
+            if matches(waiter.ticket)
         ]
         for waiter in waiters:
             self.leave(waiter)
         return waiters
 
     def lanes(self, may_run: Callable[[Ticket], bool], running: Counter[str]) -> list[Lane]:
-        """Those whose first may run, in the order in which they are due."""
+        """The lanes whose oldest request may run, in the order in which to serve them."""
 
         def due(lane: Lane) -> tuple[int, ...]:
             ticket = lane.first
-            neglect = lane.passes if lane.passes >= MOST_PASSES else 0
+            starvation = lane.passes if lane.passes >= MOST_PASSES else 0
             rank = PRIORITIES.index(ticket.priority)
-            return -neglect, rank, running[ticket.key], self._last_served.get(ticket.key, 0)
+            return -starvation, rank, running[ticket.key], self._last_served.get(ticket.key, 0)
 
         return sorted((lane for lane in self._lanes.values() if may_run(lane.first)), key=due)
 
     def serve(self, waiter: Waiter, lanes: list[Lane]) -> None:
-        """Take a waiter from the first of `lanes`, which passes the rest."""
+        """Remove a waiter from the first of `lanes`, and count the others as passed over."""
         lanes[0].passes = 0
         for lane in lanes[1:]:
             lane.passes += 1

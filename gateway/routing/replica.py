@@ -10,44 +10,45 @@ from gateway.routing.states import SHOWN_AS, Event, Phase, after
 from gateway.routing.ticket import Ticket
 
 MAX_SLOTLESS_LEASES = 64
-"""Each may hold a connection to the worker."""
+"""Requests that take no slot are limited too, since each may hold a connection to the worker."""
 
 
 @dataclass(eq=False)
 class Replica:
-    """One copy of a worker, which outlasts its loads.
+    """One copy of a worker. The object stays the same when its worker is restarted.
 
     It owns its phase, which only `on` changes, and the leases on it.
     """
 
     index: int
     source: str = ""
-    """The preset's `url` that it comes from."""
+    """The entry of the preset's `url` that this replica comes from, which may be a DNS name."""
     url: str = ""
-    """Empty for an attached replica that stands for a name with no address yet."""
-    gone: bool = False
-    """DNS no longer lists it, so it finishes what it has and leaves."""
+    """An attached server's address. It is empty while a DNS name has no address."""
+    is_delisted: bool = False
+    """DNS no longer lists its address, so it finishes its requests and is removed."""
     worker: Worker | None = None
-    life: asyncio.Task[None] | None = None
+    task: asyncio.Task[None] | None = None
     log: Log = field(default_factory=Log)
-    alert: asyncio.Event = field(default_factory=asyncio.Event)
+    wakeup: asyncio.Event = field(default_factory=asyncio.Event)
     """Wakes its supervisor."""
     running: list[Ticket] = field(default_factory=list)
     """The requests that hold its slots."""
     slotless_leases: int = 0
     """Requests that need it loaded and take no slot."""
     conversations: int = 0
-    wanted: bool = False
-    """It should load even if nobody waits for it."""
+    """How many conversations it was given, so that new ones are spread evenly."""
+    auto_start: bool = False
+    """Start the replica even if no request waits, as after a crash."""
     failures: int = 0
     failure: str | None = None
     retry_at: float = 0
     fault: str = ""
-    """Why it is broken, in that phase."""
-    needs_trial: bool = False
+    """In the phase BROKEN, the reason."""
+    needs_self_test: bool = False
     """It crashed or could not compute, so after its next load it must make a token first."""
     loading_since: float = 0
-    says_loading: bool = False
+    reports_loading: bool = False
     """During this load, the attached server has answered that it is still loading."""
     is_overdue: bool = False
     """This load has taken so long that nobody waits for it any more."""
@@ -58,8 +59,8 @@ class Replica:
 
     def begin_load(self, now: float) -> None:
         self.on(Event.START)
-        self.alert.clear()
-        self.loading_since, self.says_loading, self.is_overdue = now, False, False
+        self.wakeup.clear()
+        self.loading_since, self.reports_loading, self.is_overdue = now, False, False
 
     @property
     def phase(self) -> Phase:
@@ -71,7 +72,7 @@ class Replica:
 
     @property
     def ready(self) -> bool:
-        return self._phase is Phase.SERVING and not self.gone
+        return self._phase is Phase.SERVING and not self.is_delisted
 
     @property
     def busy(self) -> int:
@@ -95,7 +96,7 @@ class Replica:
         return self.ready and self.busy < self.slots
 
     def can_hold(self, tickets: list[Ticket]) -> bool:
-        """Whether these may run side by side."""
+        """Whether these requests may run side by side. One alone always may."""
         if len(tickets) == 1:
             return True
         if any(ticket.alone for ticket in tickets):
@@ -115,14 +116,14 @@ class Replica:
         else:
             self.slotless_leases -= 1
 
-    def condemn(self, fault: str) -> None:
+    def mark_broken(self, fault: str) -> None:
         self.fault = fault
-        self.alert_to(Event.BROKE)
+        self.notify(Event.BROKE)
 
-    def alert_to(self, event: Event) -> None:
-        """Move, and have the supervisor act on it at once."""
+    def notify(self, event: Event) -> None:
+        """Change the phase, and wake the supervisor to act on it."""
         self.on(event)
-        self.alert.set()
+        self.wakeup.set()
 
     def forget_failures(self) -> None:
         self.failures = 0

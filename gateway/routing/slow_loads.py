@@ -1,7 +1,7 @@
 """How long requests wait for a worker that is still loading.
 
 A slow load cannot be told from one that never ends, so the load itself goes on. Its requests give
-up, and it no longer keeps other models from its room.
+up, and the worker may then be evicted for another model.
 """
 
 import logging
@@ -35,15 +35,18 @@ class SlowLoads:
         if not loading:
             return math.inf
         limit = self._long if deployment.spec.urls else self._longest
-        times = [self._mark(deployment, replica, limit, now) for replica in loading]
+        times = [self._mark_if_overdue(deployment, replica, limit, now) for replica in loading]
         if deployment.state is not State.LOADED:
             began = max(replica.loading_since for replica in loading)
-            all_say_so = all(replica.says_loading for replica in loading)
-            self._refuse(deployment, now - began, limit, all_say_so)
+            all_report_loading = all(replica.reports_loading for replica in loading)
+            self._refuse(deployment, now - began, limit, all_report_loading)
             times += [began + wait for wait in (self._short, self._long) if began + wait > now]
         return min(times)
 
-    def _mark(self, deployment: Deployment, replica: Replica, limit: float, now: float) -> float:
+    def _mark_if_overdue(
+        self, deployment: Deployment, replica: Replica, limit: float, now: float
+    ) -> float:
+        """Mark a load that has outlasted `limit`, and return when to look again."""
         if replica.is_overdue:
             return math.inf
         if now < replica.loading_since + limit:
@@ -55,20 +58,22 @@ class SlowLoads:
             self._on_overdue(deployment, replica.failure)
         return now  # The policy may now give its room to another model.
 
-    def _refuse(self, deployment: Deployment, age: float, limit: float, says_loading: bool) -> None:
-        with_fallback = self._short if says_loading else self._long
+    def _refuse(
+        self, deployment: Deployment, age: float, limit: float, reports_loading: bool
+    ) -> None:
+        with_fallback = self._short if reports_loading else self._long
         if age >= with_fallback:
             error = _still_loading(deployment, age)
             deployment.admission.refuse(error, lambda ticket: age >= limit or ticket.has_fallback)
 
-        def is_given_up(ticket: Ticket) -> bool:
-            may_get_an_answer = ticket.takes_slot and not says_loading and age < self._short
+        def is_ended_by_unload(ticket: Ticket) -> bool:
+            may_get_an_answer = ticket.takes_slot and not reports_loading and age < self._short
             return ticket.since <= deployment.unload_asked_at and not may_get_an_answer
 
-        if deployment.leave_after is not None:
+        if deployment.unload_cutoff is not None:
             message = f"{deployment.spec.id!r} was unloaded before it had finished loading."
             error = Unavailable(503, message, code="model_unloaded")
-            deployment.admission.refuse(error, is_given_up)
+            deployment.admission.refuse(error, is_ended_by_unload)
 
 
 def _still_loading(deployment: Deployment, age: float) -> Unavailable:

@@ -20,7 +20,7 @@ class Phase(Enum):
     SUSPECT = auto()
     """A request or a probe has failed, so it gets no requests until it has answered a probe."""
     BROKEN = auto()
-    """It hangs, cannot compute or has lost its files. It still answers probes, so none counts."""
+    """It hangs, cannot compute or has lost its files. It must restart, even if probes pass."""
     UNLOADING = auto()
 
 
@@ -65,7 +65,7 @@ MOVES: Mapping[Phase, Mapping[Event, Phase]] = {
 }
 
 REPORTS = frozenset({Event.REQUEST_FAILED, Event.BROKE, Event.PROBE_FAILED, Event.PROBE_PASSED})
-"""These may come late or twice, so they change nothing in a phase that does not list them."""
+"""These events may come late or twice, so a phase that does not list them ignores them."""
 
 SHOWN_AS: Mapping[Phase, State] = {
     Phase.UNLOADED: State.UNLOADED,

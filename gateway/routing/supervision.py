@@ -14,15 +14,16 @@ from gateway.routing.policy import State
 from gateway.routing.replica import Replica
 from gateway.routing.states import Event, Phase
 
-PROBES_IN_A_HANG = 5
+PROBES_PER_TIMEOUT = 5
+"""A healthy worker is probed this many times in each period of `--hang-seconds`."""
 RETRY_SECONDS = 0.1
-TRIAL = {"prompt": "Hi", "n_predict": 1, "stream": True}
+SELF_TEST = {"prompt": "Hi", "n_predict": 1, "stream": True}
 
 
-async def trial(worker: Worker) -> None:
-    """Raises WorkerLost unless it can compute. One that only embeds refuses, and passes."""
+async def self_test(worker: Worker) -> None:
+    """Raise WorkerLost unless the worker can make a token. An embedding model's refusal passes."""
     with contextlib.suppress(WorkerRefused):
-        async for payloads in worker.connection.stream("/completion", TRIAL):
+        async for payloads in worker.connection.stream("/completion", SELF_TEST):
             for chunk in map(msgspec.json.decode, payloads):
                 if error := chunk.get("error"):
                     raise worker_fault(error.get("code", 500), error)
@@ -33,15 +34,15 @@ async def unless_stopped(replica: Replica, load: Coroutine[Any, Any, None]) -> N
 
     async def stopped() -> None:
         while replica.state is State.LOADING:
-            await replica.alert.wait()
-            replica.alert.clear()
+            await replica.wakeup.wait()
+            replica.wakeup.clear()
 
     loading, stopping = asyncio.create_task(load), asyncio.create_task(stopped())
     try:
         await asyncio.wait([loading, stopping], return_when=asyncio.FIRST_COMPLETED)
     finally:
         stopping.cancel()
-        # A cancellation that meets the end of a request to the worker can be swallowed.
+        # A cancellation can be lost if it comes just as an HTTP request ends, so it is repeated.
         while loading.cancel():
             await asyncio.wait([loading], timeout=RETRY_SECONDS)
     if not loading.cancelled():
@@ -67,11 +68,11 @@ async def _probe(
 ) -> str | None:
     failing_since: float | None = None
     while True:
-        pause = hang_seconds / PROBES_IN_A_HANG if failing_since is None else RETRY_SECONDS
+        pause = hang_seconds / PROBES_PER_TIMEOUT if failing_since is None else RETRY_SECONDS
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(pause):
-                await replica.alert.wait()
-        replica.alert.clear()
+                await replica.wakeup.wait()
+        replica.wakeup.clear()
         if replica.state is not State.LOADED:
             return None
         if replica.phase is Phase.BROKEN:
@@ -86,7 +87,7 @@ async def _probe(
         except BackendError as error:
             replica.on(Event.PROBE_FAILED)
             failing_since = failing_since or time.monotonic()
-            # A process of ours that is dying will soon give a better reason.
+            # For a process of ours, wait: if it is dying, its exit will give a better reason.
             if worker.spec.urls or time.monotonic() - failing_since > hang_seconds:
                 return str(error)
         else:

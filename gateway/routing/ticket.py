@@ -9,32 +9,32 @@ from gateway.chat.events import Usage
 from gateway.chat.request import Priority
 
 REPLY_SHARE = 1 / 8
-"""Of a shared cache, what is kept free ahead of each reply. Four short turns take half."""
+"""The share of a shared cache that is kept free for each running reply to grow into."""
 
 
 @dataclass(eq=False)
 class Claim:
-    """The tokens that a turn will hold. They follow the reply as it grows."""
+    """The tokens that a request needs in a shared cache. The number grows with the reply."""
 
     prompt: int = 0
     reply_limit: int | None = 0
     count: Callable[[Worker], Awaitable[int]] | None = None
-    """While `prompt` is only an upper bound. Counting costs the worker, so it waits for a need."""
+    """Counts the prompt exactly. It is set while `prompt` is an upper bound, and run on demand."""
     usage: Usage = field(default_factory=Usage)
-    """Of the running choice."""
-    is_fragile: bool = False
-    """It could not be continued after a full cache, so a reply with a limit gets all its room."""
+    """The worker's own counts for the choice that is being generated."""
+    cannot_resume: bool = False
+    """The reply could not be continued if the cache ran out, so all of its limit is reserved."""
 
     def tokens(self, capacity: int) -> int:
         reply = self.usage.output + int(capacity * REPLY_SHARE)
         if self.reply_limit is not None:
-            reply = self.reply_limit if self.is_fragile else min(reply, self.reply_limit)
+            reply = self.reply_limit if self.cannot_resume else min(reply, self.reply_limit)
         return min((self.usage.prompt or self.prompt) + reply, capacity)
 
 
 @dataclass(eq=False)
 class Ticket:
-    """It outlasts a lease, so a request that is tried again keeps its place in the queue."""
+    """What a request asks for. A retry uses the same ticket, and so keeps its place in line."""
 
     takes_slot: bool = True
     key: str = ""
@@ -49,4 +49,6 @@ class Ticket:
     has_fallback: bool = False
     """Another model could answer, so it waits less long for a load."""
     since: float = field(default_factory=time.monotonic)
+    """When the request arrived."""
     was_granted: bool = False
+    """It has had a lease before, so this is a retry."""

@@ -25,5 +25,5 @@ def claim_for(
     async def count(worker: Worker) -> int:
         return sum([len(await tokenize(worker, text)) for text in await texts(worker)]) + around
 
-    is_fragile = request.stream and bool(request.fields.get("grammar"))
-    return Claim(size + around, request.max_tokens, count, is_fragile=is_fragile)
+    cannot_resume = request.stream and bool(request.fields.get("grammar"))
+    return Claim(size + around, request.max_tokens, count, cannot_resume=cannot_resume)

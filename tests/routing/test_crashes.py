@@ -139,7 +139,7 @@ async def test_a_refused_request_is_tried_once_more_after_a_change(change):
             case "edit":
                 pool.add("b")
             case "reload":
-                pool.pardon_requests()
+                pool.unblock_requests()
             case "time":
                 await sleep(600)
         assert [await reaches_a_worker(pool, model) for _ in range(2)] == [True, False]

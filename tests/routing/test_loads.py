@@ -120,7 +120,7 @@ async def test_nothing_loads_when_the_only_request_has_left_during_the_fetch(is_
             pool.unload(model.spec)
         request.task.cancel()
         await sleep(10)
-        assert not model.workers and pool.find(model.spec).leave_after is None
+        assert not model.workers and pool.find(model.spec).unload_cutoff is None
 
 
 @in_virtual_time

@@ -19,7 +19,7 @@ class Model:
     pinned: bool = False
     key: str = ""
     rank: int = 0
-    yielded_at: float = 0
+    evicted_at: float = 0
     states: list = field(default_factory=list)
     changes: dict = field(default_factory=dict)
     queue: list = field(default_factory=list)
@@ -38,7 +38,7 @@ class Model:
             waiting_since=min(self.queue, default=None),
             waiting_keys=frozenset([self.key] if self.queue else []),
             rank=self.rank,
-            yielded_at=self.yielded_at,
+            evicted_at=self.evicted_at,
             loaded_at=self.loaded_at,
             last_used=self.last_used,
         )
@@ -71,7 +71,7 @@ def play(models, arrivals, models_max):
             )
         for model in decisions.stop:
             assert not model.answers and not model.pinned and State.LOADING not in model.states
-            model.yielded_at = now
+            model.evicted_at = now
             for replica in (
                 replica for replica, state in enumerate(model.states) if state is State.LOADED
             ):

@@ -128,7 +128,7 @@ async def test_prompts_are_counted_only_when_their_upper_bounds_do_not_fit_toget
         ({"prompt": 376, "reply_limit": None}, False),
         ({"prompt": 490, "reply_limit": 10}, True),
         ({"prompt": 10, "reply_limit": 900}, True),
-        ({"prompt": 10, "reply_limit": 900, "is_fragile": True}, False),
+        ({"prompt": 10, "reply_limit": 900, "cannot_resume": True}, False),
         ({"prompt": 5000}, False),
     ],
 )

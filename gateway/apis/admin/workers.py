@@ -113,7 +113,7 @@ async def unload_model(
         raise bad_request("model is not running", "model")
 
     def has_stopped() -> bool:
-        return deployment.leave_after is None and deployment.state is not policy.State.UNLOADING
+        return deployment.unload_cutoff is None and deployment.state is not policy.State.UNLOADING
 
     pool.unload(preset.worker)
     if command.wait or deployment.state is policy.State.UNLOADING:
@@ -176,7 +176,7 @@ def describe_replica(deployment: Deployment, replica: Replica, names: list[str])
         "slots": replica.slots,
         "busy": replica.busy,
         "queued": deployment.waiting,
-        "leaving": resident and deployment.leave_after is not None,
+        "leaving": resident and deployment.unload_cutoff is not None,
         "pid": replica.worker.pid if replica.worker else None,
         "loads": deployment.counts["load"],
         "restarts": deployment.counts["restart"],
