@@ -18,7 +18,7 @@ import psutil
 from backends.programs.binaries import find_binary
 from benchmarks.results import DIRECT, LITELLM, OURS, ROUTER
 from gateway.settings import Settings
-from tests.support.servers import GatewayServer, Server, write_ini
+from tests.support.servers import GatewayServer, Server, execute, write_ini
 
 LITELLM_VERSION, OLLAMA_VERSION = "1.108.22", "0.24.0"
 # Its production advice, and nothing fetched at start.
@@ -123,14 +123,16 @@ def ours(folder: Path, sections: Sections, models_max: int = 0) -> Server:
     env = _gateway_env(folder) | ONE_THREAD
     if "tiny" in sections:  # It says one phrase over and over, which the gateway would cut short.
         sections = {**sections, "tiny": sections["tiny"] | {"stop-loops": "false"}}
-    return GatewayServer(_preset(folder, sections), "--models-max", models_max, env=env)
+    return GatewayServer(
+        _preset(folder, sections), "--models-max", models_max, env=env, start=execute
+    )
 
 
 def as_installed(folder: Path, name: str, model: Path) -> Server:
     """The gateway with one model, and every worker setting but the device at its default."""
     preset = folder / "models.ini"
     preset.write_text(f"[{name}]\nmodel = {model}\ndevice = none\n")
-    return GatewayServer(preset, env=_gateway_env(folder))
+    return GatewayServer(preset, env=_gateway_env(folder), start=execute)
 
 
 def _gateway_env(folder: Path) -> dict[str, str]:

@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 import tempfile
 
 import pytest
@@ -6,26 +8,26 @@ import pytest
 from backends.hub.fetch import fetch_files
 from tests.support import lab
 from tests.support.cache import cache
-from tests.support.live import is_live
 
 # Many small workers share few cores.
 os.environ |= {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 # Gateways must not leave their admin tokens in the user's own state folder.
 STATE = tempfile.TemporaryDirectory(prefix="llama-gateway-state-")
 os.environ["LLAMA_GATEWAY_STATE_DIR"] = STATE.name
+# Without cached bytecode, each of the hundreds of child processes compiles our modules again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in filter(is_live, items):
-        item.add_marker("live")
-
-
-def pytest_collection_finish(session):
+def pytest_sessionstart(session):
     """Install outside any test: a compile outlasts its time limit, and some move the cache."""
-    live = any(item.get_closest_marker("live") for item in session.items)
-    if live and not session.config.option.collectonly:
+    if not session.config.option.collectonly:
         lab.llama_server()
+
+
+def pytest_collection_finish():
+    """The garbage collector need not walk the collected tests and their imports ever again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.mark.parametrize("build", [lab.NEW_BUILD, lab.OLD_BUILD])
+@pytest.mark.parametrize("build", sorted({lab.NEW_BUILD, lab.CONDA_BUILD}))
 def test_only_the_native_build_uses_this_cpu(build):
     unused = unused_instructions(lab.llama_server(build))
     assert unused[:2] == ([] if build == lab.SOURCE_BUILD else ["AVX", "AVX2"])
@@ -25,10 +25,10 @@ def test_only_the_native_build_uses_this_cpu(build):
 
 def test_the_banner_the_console_and_doctor_name_the_fix(tmp_path):
     preset = write_ini(tmp_path, {"a": {"model": scripted(tmp_path, "a", "Hi.")}})
-    with GatewayServer(preset, build=lab.OLD_BUILD) as gateway:
+    with GatewayServer(preset, build=lab.CONDA_BUILD) as gateway:
         wait_until(lambda: "Try it" in gateway.log.read_text())
         told = [gateway.log.read_text(), *gateway.http.get("/admin/workers").json()["problems"]]
-    flags = ["--models-preset", str(preset), "--llama-server", lab.llama_server(lab.OLD_BUILD)]
+    flags = ["--models-preset", str(preset), "--llama-server", lab.llama_server(lab.CONDA_BUILD)]
     told.append(CliRunner().invoke(doctor, flags).output)
     assert len(told) == 3
     for text in told:
@@ -43,7 +43,7 @@ def test_a_worker_on_a_replaced_build_needs_only_an_unload(tmp_path):
     specs = [WorkerSpec("a"), WorkerSpec("b", urls=("http://127.0.0.1:1",))]
     assert slow_build_notices(cache(), specs, str(fast)) == []
     (notice,) = slow_build_notices(
-        cache(), specs, str(fast), running=[lab.llama_server(lab.OLD_BUILD)]
+        cache(), specs, str(fast), running=[lab.llama_server(lab.CONDA_BUILD)]
     )
     assert "Unload" in notice
 

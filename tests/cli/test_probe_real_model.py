@@ -1,9 +1,12 @@
 """`probe` on real weights: SmolLM2, which neither thinks nor calls tools."""
 
+import pytest
 from click.testing import CliRunner
 
 from gateway.cli.main import main
 from tests.support.servers import GatewayServer, write_ini
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_runs_to_its_end_and_blames_the_template_for_the_calls(tmp_path, smol_gguf):

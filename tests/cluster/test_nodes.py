@@ -21,12 +21,15 @@ from tests.support.servers import (
     CHAT,
     HELLO,
     GatewayServer,
+    execute,
     llama_server,
     scripted,
     sse,
     wait_until,
     write_ini,
 )
+
+pytestmark = pytest.mark.slow
 
 PLAIN = "Qwen-Qwen2.5-7B-Instruct"
 REPLY = " ".join(f"word{number}" for number in range(20))
@@ -71,7 +74,9 @@ def cluster(tmp_path_factory, redis):
         started = []
         for sections in presets:
             preset = write_ini(tmp_path_factory.mktemp("node"), sections)
-            started.append(stack.push(GatewayServer(preset, "--hang-seconds", "2", env=env)))
+            # Forked gateways share the seed of Python's `hash`, which real nodes do not.
+            node = GatewayServer(preset, "--hang-seconds", "2", env=env, start=execute)
+            started.append(stack.push(node))
         for node in started:
             node.__enter__().http.headers.update(key("free"))
         for node in started:

@@ -1,11 +1,14 @@
 """The console in Chromium, against a real gateway."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.pages import ADMIN, MARKUP, card, choose, go_to, poll_now, send, sign_in
 from tests.support.hub import local_hub
 from tests.support.openai_server import delta
 from tests.support.servers import CHAT, HELLO, GatewayServer, scripted, wait_until, write_ini
+
+pytestmark = pytest.mark.slow
 
 
 def chat(page):

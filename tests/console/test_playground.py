@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from tests.console.pages import MARKUP, choose, send
 from tests.support.openai_server import SAYS_HELLO, delta
 
+pytestmark = pytest.mark.slow
+
 DOCUMENT = f"""# Title
 
 Some **bold** and `a < b`, {MARKUP} and

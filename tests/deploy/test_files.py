@@ -10,6 +10,8 @@ from tests.support import lab
 from tests.support.servers import Server, scripted
 from tests.support.tools import conda_tool
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("backend", ["", "cpu", "cuda", "vulkan"])
 def test_every_variant_is_valid_and_private(backend):

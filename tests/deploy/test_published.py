@@ -17,6 +17,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.deploy.stack import services
 from tests.support.servers import CHAT, HELLO, GatewayServer, scripted, write_ini
 
+pytestmark = pytest.mark.slow
+
 BROWSERS = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
 BROWSER = next(filter(None, BROWSERS), None)
 

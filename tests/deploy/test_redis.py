@@ -13,6 +13,8 @@ from tests.support.ports import free_port
 from tests.support.servers import GatewayServer, scripted, wait_until, write_ini
 from tests.support.tools import conda_tool
 
+pytestmark = pytest.mark.slow
+
 PLAIN = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 

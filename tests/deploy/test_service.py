@@ -25,6 +25,8 @@ from tests.support.servers import (
     write_ini,
 )
 
+pytestmark = pytest.mark.slow
+
 UNIT = ROOT / "deploy/systemd/llama-gateway.service"
 RECIPE = ROOT / "deploy/nginx/llama-gateway.conf"
 PLAIN = "{% for message in messages %}{{ message.content }}{% endfor %}"

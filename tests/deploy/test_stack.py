@@ -18,6 +18,8 @@ from tests.support.cases import function
 from tests.support.servers import GATEWAY, Server, free_port, scripted, wait_until, write_ini
 from tests.support.tools import conda_tool
 
+pytestmark = pytest.mark.slow
+
 KEY = "first-key-for-this-test"
 DIFFERENT = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
 CALL = (

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from tests.support import lab
 from tests.support.cases import TOOLS, both_ways, load_cases, summary, trimmed
 from tests.support.dialects import TEMPLATES
 from tests.support.servers import HELLO, GatewayServer, free_port, llama_server, scripted, write_ini
+
+pytestmark = pytest.mark.slow
 
 # For each template, the case with the most to get wrong.
 RANKED = sorted(
@@ -90,9 +91,7 @@ def check(gateway, model, case):
 def test_started_and_attached(gateway, folder, ports, case):
     check(gateway, case["id"], case)
     flags = ("--no-jinja", "--chat-template", "chatml")
-    with llama_server(
-        folder / f"{case['id']}.gguf", *flags, build=lab.OLD_BUILD, port=ports[case["id"]]
-    ):
+    with llama_server(folder / f"{case['id']}.gguf", *flags, port=ports[case["id"]]):
         check(gateway, f"far-{case['id']}", case)
 
 

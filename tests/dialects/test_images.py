@@ -1,4 +1,4 @@
-"""Images, through both dialects and on both builds."""
+"""Images, through both dialects."""
 
 import base64
 import threading
@@ -7,7 +7,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support import lab
 from tests.support.cases import both_ways
 from tests.support.projector import picture, write_projector
 from tests.support.servers import GatewayServer, scripted, write_ini
@@ -21,8 +20,8 @@ def asking(*urls, text="What is this?"):
     return [{"role": "user", "content": [*images, {"type": "text", "text": text}]}]
 
 
-@pytest.fixture(scope="module", params=[lab.NEW_BUILD, lab.OLD_BUILD])
-def gateway(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
     folder = tmp_path_factory.mktemp("images")
     plain = scripted(folder, "plain", "Hm.\n</think>\n\nA grey square.")
     early = scripted(folder, "early", "Let me look at it.{EOS}\n</think>\n\nA grey square.")
@@ -34,9 +33,7 @@ def gateway(request, tmp_path_factory):
         "early": {"model": early, "mmproj": write_projector(early)},
         "blind": {"model": plain},
     }
-    with GatewayServer(
-        write_ini(folder, sections), "--models-max", "0", build=request.param
-    ) as server:
+    with GatewayServer(write_ini(folder, sections), "--models-max", "0") as server:
         yield server
 
 

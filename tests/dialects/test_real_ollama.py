@@ -11,6 +11,8 @@ from benchmarks.beside_ollama import ollama
 from tests.support.cache import cache
 from tests.support.servers import GatewayServer, write_ini
 
+pytestmark = pytest.mark.slow
+
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 

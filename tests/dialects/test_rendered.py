@@ -161,7 +161,7 @@ def test_a_prefill_is_continued(gateway):
     )
 
 
-@pytest.mark.parametrize("fault", ["spin", "bomb"])
+@pytest.mark.parametrize("fault", [pytest.param("spin", marks=pytest.mark.slow), "bomb"])
 def test_a_runaway_template_fails_alone(gateway, fault):
     assert gateway.chat("talker").status_code == gateway.chat("risky").status_code == 200
     with ThreadPoolExecutor() as threads:

@@ -15,6 +15,8 @@ from tests.support.dialects import TEMPLATES, prompt_for
 from tests.support.replay_gguf import CONTROL, USER_DEFINED, Vocabulary, write_replay_gguf
 from tests.support.servers import HELLO, GatewayServer, llama_server, write_ini
 
+pytestmark = pytest.mark.slow
+
 MODELS = json.loads((Path(__file__).parents[1] / "cases" / "tokens.json").read_text())
 CASES = load_cases("replays")
 END = "<|im_end|>"

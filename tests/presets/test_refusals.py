@@ -1,9 +1,5 @@
 """Values that a real llama-server refuses are found when the presets are read."""
 
-import pytest
-
-from tests.support import lab
-
 TYPOS = {
     "cache-type-k = q8_o": "allowed values: f32",
     "ctv = q4": "Unsupported cache type: q4",
@@ -18,11 +14,10 @@ TYPOS = {
 }
 
 
-@pytest.mark.parametrize("build", [lab.NEW_BUILD, lab.OLD_BUILD])
-def test_a_refused_value_disables_its_model_and_names_its_line(load, build):
+def test_a_refused_value_disables_its_model_and_names_its_line(load, llama_server):
     text = "[good]\nm = a.gguf\nctk = q8_0\nchat-template = chatml\nc = 512\n"
     text += "".join(f"[m{n}]\nm = a.gguf\nc = 512\n{line}\n" for n, line in enumerate(TYPOS))
-    catalog = load(text, binary=lab.llama_server(build))
+    catalog = load(text, binary=llama_server)
     assert catalog.presets["good"].disabled is None
     for number, reason in enumerate(TYPOS.values()):
         fault = catalog.presets[f"m{number}"].disabled

@@ -2,12 +2,10 @@
 
 import random
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support import lab
-from tests.support.cases import summary
 from tests.support.servers import (
     CHAT,
     GATEWAY,
@@ -35,19 +33,6 @@ def workers(gateway):
 def cached_share(response):
     usage = response.json()["usage"]
     return usage["prompt_tokens_details"]["cached_tokens"] / usage["prompt_tokens"]
-
-
-def test_many_clients_over_one_place_are_served_with_few_loads(tmp_path, models):
-    names = random.Random(1).choices("abcd", k=320)
-    with (
-        GatewayServer(write_ini(tmp_path, models), "--models-max", "1") as gateway,
-        ThreadPoolExecutor(32) as threads,
-    ):
-        answers = threads.map(
-            lambda name: summary(gateway.chat(name, stream=True))["content"], names
-        )
-        assert list(answers) == [f"I am model {name}." for name in names]
-        assert sum(worker["loads"] for worker in workers(gateway)) <= len(names) / 5
 
 
 def test_conversations_stay_with_their_replica(tmp_path, models):

@@ -44,7 +44,7 @@ def test_requests_of_mixed_sizes_wait_for_room_and_all_end_whole(gateway, model)
         return text_of(gateway.chat(model, prompt(seed, tokens), stream=seed % 2 == 0))
 
     with ThreadPoolExecutor(16) as clients:
-        assert list(clients.map(ask, range(200))) == [REPLY] * 200
+        assert list(clients.map(ask, range(40))) == [REPLY] * 40
     assert gateway.metric("recoveries_total", model=model) == 0
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.routing.deployment import Replica
 from gateway.routing.policy import State
+from gateway.routing.replica import Replica
 from gateway.routing.states import MOVES, REPORTS, SHOWN_AS, Event, IllegalMove, Phase, after
 
 SHOWN_MOVES = {

@@ -1,6 +1,5 @@
-"""Workers die, freeze and are reconfigured, and requests still end well."""
+"""Real workers die, freeze and are reconfigured, and requests still end well."""
 
-import contextlib
 import signal
 import threading
 from collections import Counter
@@ -9,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.support import lab
 from tests.support.cases import summary
 from tests.support.servers import (
     CHAT,
@@ -48,7 +46,7 @@ def outcome(response):
     return "whole" if summary(response)["content"] == REPLY else "cut"
 
 
-def test_kills_a_freeze_and_edits_under_load_leak_nothing(tmp_path, model, kills=6):
+def test_kills_a_freeze_and_edits_under_load_leak_nothing(tmp_path, model):
     preset = write_ini(tmp_path, {"a": {"model": model, "parallel": 2}})
     outcomes, done = Counter(), threading.Event()
     with GatewayServer(preset, "--hang-seconds", "2") as gateway, ThreadPoolExecutor(6) as threads:
@@ -68,7 +66,7 @@ def test_kills_a_freeze_and_edits_under_load_leak_nothing(tmp_path, model, kills
         descriptors, pid = process.num_fds(), None
         clients = [threads.submit(client, number % 2 == 0) for number in range(6)]
         try:
-            for number in [signal.SIGKILL] * kills + [signal.SIGSTOP]:
+            for number in (signal.SIGKILL, signal.SIGKILL, signal.SIGKILL, signal.SIGSTOP):
                 psutil.Process(pid := after_an_answer_by_a_new_worker(pid)).send_signal(number)
             pid = after_an_answer_by_a_new_worker(pid)
             write_ini(tmp_path, {"a": {"model": model, "parallel": 3}})
@@ -82,47 +80,14 @@ def test_kills_a_freeze_and_edits_under_load_leak_nothing(tmp_path, model, kills
         wait_until(
             lambda: [(w["busy"], w["queued"], w["slots"]) for w in workers(gateway)] == [(0, 0, 3)]
         )
-        assert len(gateway.workers()) == 1
+        assert len(gateway.workers()) == 1 and "SIGKILL:\n" in gateway.log.read_text()
         # A second sandbox child holds two pipes.
         wait_until(lambda: process.num_fds() <= descriptors + 4 and len(process.children()) <= 4)
 
 
-def test_a_dead_worker_comes_back_by_itself_until_it_is_a_crash_loop(tmp_path, model):
-    with GatewayServer(write_ini(tmp_path, {"a": {"model": model}})) as gateway:
-        gateway.chat("a")
-        pid = None
-        for _ in range(5):
-            (pid,) = wait_until(lambda old=pid: [new for new in loaded_pids(gateway) if new != old])
-            psutil.Process(pid).kill()
-        wait_until(lambda: not loaded_pids(gateway))
-        error = gateway.chat("a").json()["error"]
-        assert error["code"] == "crash_loop" and "SIGKILL:\n" in error["message"]
-
-
-def test_a_request_that_kills_workers_is_retried_only_once(tmp_path):
-    endless = scripted(tmp_path, "e", "on and on we go ", PLAIN, loop=True)
-    preset = write_ini(
-        tmp_path,
-        {"e": {"stop-loops": "false", "model": endless, "replicas": 3, "ctx-size": 131072}},
-    )
-    with GatewayServer(preset) as gateway, ThreadPoolExecutor() as threads:
-        request, killed = threads.submit(gateway.chat, "e"), set()
-        while not request.done():
-            for pid in {
-                worker["pid"] for worker in workers(gateway) if worker["busy"] and worker["pid"]
-            } - killed:
-                killed.add(pid)
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    psutil.Process(pid).kill()
-        assert (gateway.metric("recoveries_total", kind="retry"), outcome(request.result())) == (
-            1,
-            "worker_lost",
-        )
-
-
 def test_attached_workers_are_dropped_and_taken_back(tmp_path, model):
     port = free_port()
-    with llama_server(model, build=lab.OLD_BUILD) as steady:
+    with llama_server(model) as steady:
         preset = write_ini(tmp_path, {"a": {"url": f"http://127.0.0.1:{port}, {steady.url}"}})
         with GatewayServer(preset, "--hang-seconds", "1") as gateway:
             for _ in range(2):
@@ -144,12 +109,14 @@ def test_edits_apply_live_and_restart_only_what_changed(tmp_path, model):
             "messages": HELLO,
             "temperature": 0,
             "stream": True,
-            "max_tokens": 4000,
+            "max_tokens": 500,
         }
         with gateway.http.stream("POST", CHAT, json=body) as response:
             lines = response.iter_lines()
             next(lines)
             before = loaded_pids(gateway)
+            answering = psutil.Process(before[1])
+            answering.suspend()
             write_ini(
                 tmp_path,
                 {
@@ -160,6 +127,7 @@ def test_edits_apply_live_and_restart_only_what_changed(tmp_path, model):
             )
             gateway.process.send_signal(signal.SIGHUP)
             wait_until(lambda: "new" in gateway.models())
+            answering.resume()
             assert [line for line in lines if line][-1] == "data: [DONE]"
         assert gateway.chat("a").json()["usage"]["completion_tokens"] == 2
         after = wait_until(

@@ -12,6 +12,7 @@ from tests.support.servers import (
     CHAT,
     HELLO,
     GatewayServer,
+    execute,
     llama_server,
     scripted,
     sse,
@@ -104,8 +105,8 @@ def test_a_stream_that_breaks_twice_ends_with_an_error_and_the_worker_comes_back
 
 
 def test_sigterm_drains_and_stops_the_workers(preset):
-    with GatewayServer(preset) as gateway:
-        with gateway.http.stream("POST", CHAT, json=ENDLESS | {"max_tokens": 3000}) as response:
+    with GatewayServer(preset, start=execute) as gateway:
+        with gateway.http.stream("POST", CHAT, json=ENDLESS | {"max_tokens": 1000}) as response:
             lines = response.iter_lines()
             next(lines)
             workers = gateway.workers()
@@ -115,7 +116,7 @@ def test_sigterm_drains_and_stops_the_workers(preset):
 
 
 def test_no_worker_survives_sigkill(preset):
-    with GatewayServer(preset) as gateway:
+    with GatewayServer(preset, start=execute) as gateway:
         gateway.chat("a")
         children = psutil.Process(gateway.process.pid).children(recursive=True)
         gateway.process.send_signal(signal.SIGKILL)

@@ -25,6 +25,8 @@ from tests.support.servers import (
 )
 from tests.support.streams import text_of
 
+pytestmark = pytest.mark.slow
+
 TEMPLATE = "Qwen-Qwen2.5-7B-Instruct"
 GEMMA = "google-gemma-4-31B-it"
 ROUND = "abcdefghijklmnopqrst"

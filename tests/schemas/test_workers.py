@@ -1,4 +1,4 @@
-"""The grammars on real builds, with a model that picks characters at random."""
+"""The grammars on a real llama-server, with a model that picks characters at random."""
 
 import json
 
@@ -10,7 +10,6 @@ from gateway.schemas.gbnf import Rules, literal
 from gateway.schemas.validate import violation
 from tests.schemas.cases import SCHEMAS
 from tests.schemas.grammar import Grammar, compiled
-from tests.support import lab
 from tests.support.servers import llama_server, scripted
 
 # Tokens 0 to 255 are bytes. Closing marks are favoured so that samples end; stray bytes would not
@@ -22,10 +21,10 @@ BIAS = [[ord(char), 3.0] for char in '"]},@'] + [
 RANDOM = {"prompt": "Go.", "temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "logit_bias": BIAS}
 
 
-@pytest.fixture(scope="module", params=[lab.NEW_BUILD, lab.OLD_BUILD])
-def complete(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def complete(tmp_path_factory):
     with llama_server(
-        scripted(tmp_path_factory.mktemp("random"), "random", "\x01\x02\x03"), build=request.param
+        scripted(tmp_path_factory.mktemp("random"), "random", "\x01\x02\x03")
     ) as server:
 
         def ask(grammar, seed=1, tokens=400):

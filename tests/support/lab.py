@@ -12,9 +12,14 @@ from backends.programs.archives import unpack
 from backends.programs.conda import install_from_conda
 from tests.support.cache import cache
 
-SOURCE_BUILD, OLD_BUILD = "source", "8224"
-NEW_BUILD = os.environ.get("LLAMA_GATEWAY_TEST_BUILD") or "9222"
-"""A conda-forge build's number, or `source` for what `install --from-source` makes."""
+SOURCE_BUILD = "source"
+"""What `install --from-source` makes."""
+CONDA_BUILD = "9222"
+"""From conda-forge, so it needs no compiler."""
+OLD_BUILD = "8224"
+"""From conda-forge too. Only one test runs it, for its fault with an enum behind a `$ref`."""
+NEW_BUILD = os.environ.get("LLAMA_GATEWAY_TEST_BUILD") or CONDA_BUILD
+"""The build of every test that does not name one."""
 TEMPLATE_SOURCE = f"llama-cpp-python=={source.VERSION}"
 
 

@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from gateway.access.token_file import find_token
 from gateway.settings import state_folder
 from tests.support import lab
+from tests.support.forked import ForkedCommand
 from tests.support.ports import free_port
 from tests.support.scripted_gguf import write_scripted_gguf
 
@@ -65,6 +66,11 @@ def sse(text):
     return [json.loads(line[6:]) for line in text.split("\n") if line.startswith("data: {")]
 
 
+def execute(argv, log, env):
+    with log.open("a") as out:
+        return subprocess.Popen(argv, stdout=out, stderr=out, env=env, start_new_session=True)
+
+
 class Server:
     """A context manager around a process that answers /health.
 
@@ -73,15 +79,13 @@ class Server:
 
     health_path = "/health"
 
-    def __init__(self, argv, log, env=None, port=None):
+    def __init__(self, argv, log, env=None, port=None, start=execute):
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.log = log
         argv = [str(word).replace("{port}", str(self.port)) for word in argv]
-        with log.open("a") as out:
-            self.process = subprocess.Popen(
-                argv, stdout=out, stderr=out, env=os.environ | (env or {}), start_new_session=True
-            )
+        log.touch()
+        self.process = start(argv, log, os.environ | (env or {}))
         limits = httpx.Limits(max_keepalive_connections=0, max_connections=None)
         self.http = httpx.Client(
             base_url=self.url, timeout=60, limits=limits, trust_env=False, verify=False
@@ -120,12 +124,17 @@ class Server:
 
 
 class GatewayServer(Server):
-    def __init__(self, preset, *flags, build=lab.NEW_BUILD, env=None, port=None):
+    """`start=execute` runs the installed command, for where its own start or memory matters."""
+
+    def __init__(
+        self, preset, *flags, build=lab.NEW_BUILD, env=None, port=None, start=ForkedCommand
+    ):
         argv = [GATEWAY, "serve", "--models-preset", preset, "--port", "{port}", *flags]
         env = {"LLAMA_GATEWAY_LLAMA_SERVER": lab.llama_server(build)} | (env or {})
         if "LLAMA_GATEWAY_CACHE_DIR" not in env:
             env.setdefault("LLAMA_GATEWAY_SLOT_CACHE_MIB", "0")  # It would fill the user's own.
-        super().__init__(argv, preset.with_name(f"gateway-{time.monotonic_ns()}.log"), env, port)
+        log = preset.with_name(f"gateway-{time.monotonic_ns()}.log")
+        super().__init__(argv, log, env, port, start)
 
     def openai(self, key="none"):
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)

@@ -38,6 +38,11 @@ def streamed_with_a_break(gateway, model, after_chunks, interrupt, messages=HELL
     return chunks
 
 
+def content_of(chunks):
+    pieces = [choice["delta"].get("content") for chunk in chunks for choice in chunk["choices"]]
+    return "".join(filter(None, pieces))
+
+
 class Meddler(ThreadingHTTPServer):
     """Stands before a real llama-server. `meddle(path, events)` may change a stream's events."""
 

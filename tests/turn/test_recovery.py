@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support import lab
 from tests.support.cases import TOOLS, both_ways, load_cases
 from tests.support.servers import CHAT, GatewayServer, scripted, wait_until, write_ini
 
@@ -23,8 +22,8 @@ REPLIES = {
 REPORTS = [case for case in load_cases("reports") if case["route"] == CHAT]
 
 
-@pytest.fixture(scope="module", params=[lab.NEW_BUILD, lab.OLD_BUILD])
-def gateway(tmp_path_factory, request):
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recovery")
     sections = {name: {"model": scripted(folder, name, reply)} for name, reply in REPLIES.items()}
     sections |= {
@@ -38,7 +37,7 @@ def gateway(tmp_path_factory, request):
         case["id"]: {"model": scripted(folder, case["id"], case["reply"], case["template"])}
         for case in REPORTS
     }
-    with GatewayServer(write_ini(folder, sections), build=request.param) as server:
+    with GatewayServer(write_ini(folder, sections)) as server:
         yield server
 
 

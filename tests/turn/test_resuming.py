@@ -125,7 +125,9 @@ def test_a_clients_own_grammar_cannot_be_continued(broken):
     assert sse(response.text)[-1]["error"]["code"] == "worker_lost"
 
 
-@pytest.mark.parametrize("template", [None, "Qwen-Qwen2.5-7B-Instruct"])
+@pytest.mark.parametrize(
+    "template", [pytest.param(None, marks=pytest.mark.slow), "Qwen-Qwen2.5-7B-Instruct"]
+)
 def test_a_real_model_that_is_killed_finishes_its_answer(tmp_path, smol_gguf, template):
     keys = {"model": smol_gguf, "ctx-size": 1024}
     if template:

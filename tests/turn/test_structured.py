@@ -11,8 +11,6 @@ from tests.support import lab
 from tests.support.cases import both_ways, function, load_cases, summary
 from tests.support.servers import GatewayServer, scripted, sse, wait_until, write_ini
 
-# The old build mishandles the most schemas, but a run on the source build has to try them there.
-BUILD = lab.SOURCE_BUILD if lab.NEW_BUILD == lab.SOURCE_BUILD else lab.OLD_BUILD
 # No grammar can hold this, so only validation does.
 DIFFERENT = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
 TWINS = (
@@ -46,38 +44,36 @@ def answer_as(schema):
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory, smol_gguf):
+def gateway(tmp_path_factory):
     folder = tmp_path_factory.mktemp("structured")
     anything = scripted(folder, "any", "No JSON here.")
     twins = scripted(folder, "twins", 'Hm.\n</think>\n\n{"ids": [17, 17]}')
     sections = {
-        "smol": {
-            "model": smol_gguf,
-            "chat-template-file": lab.templates_dir() / "Qwen3.5-4B.jinja",
-        },
         "any": {"model": anything},
         "any-forwarded": {"model": anything, "dialect": "worker"},
         "twins": {"model": twins},
         "unchecked": {"model": twins, "validate": "false"},
         "caller": {"model": scripted(folder, "caller", f"Hm.\n</think>\n\n{TWINS}")},
     }
-    with GatewayServer(write_ini(folder, sections), build=BUILD) as server:
+    with GatewayServer(write_ini(folder, sections)) as server:
         yield server
 
 
-@pytest.mark.parametrize("effort", ["none", "low"])
-def test_the_sdk_parses_a_list_of_enums_from_a_real_model(gateway, effort):
+@pytest.mark.parametrize(("build", "effort"), [(lab.OLD_BUILD, "none"), (lab.NEW_BUILD, "low")])
+def test_the_sdk_parses_a_list_of_enums_from_a_real_model(tmp_path, smol_gguf, build, effort):
+    """pydantic puts the enum behind a `$ref`, which the old build mishandles by itself."""
+    keys = {"model": smol_gguf, "chat-template-file": lab.templates_dir() / "Qwen3.5-4B.jinja"}
     messages = [{"role": "user", "content": "Tag this problem: solve x + 1 = 2."}]
-    parse = gateway.openai().chat.completions.parse
-    answer = parse(
-        model="smol",
-        messages=messages,
-        response_format=Problem,
-        reasoning_effort=effort,
-        max_tokens=400,
-        temperature=0,
-        extra_body={"thinking_budget_tokens": 24},
-    )
+    with GatewayServer(write_ini(tmp_path, {"smol": keys}), build=build) as gateway:
+        answer = gateway.openai().chat.completions.parse(
+            model="smol",
+            messages=messages,
+            response_format=Problem,
+            reasoning_effort=effort,
+            max_tokens=400,
+            temperature=0,
+            extra_body={"thinking_budget_tokens": 24},
+        )
     assert isinstance(answer.choices[0].message.parsed, Problem)
 
 

@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from tests.support import lab
+from tests.support.forked import ForkedCommand
 from tests.support.servers import GATEWAY, Server
 
 PLACES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME", "LLAMA_CACHE")
@@ -23,7 +24,7 @@ class User:
 
     def serve(self, *words):
         argv = [GATEWAY, "serve", *words, "--port", "{port}"]
-        server = Server(argv, self.home / "serve.log", self.env)
+        server = Server(argv, self.home / "serve.log", self.env, start=ForkedCommand)
         self.env["LLAMA_GATEWAY_URL"] = server.url
         return server
 

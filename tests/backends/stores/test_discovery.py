@@ -15,6 +15,8 @@ from tests.support.bert import EMBEDDER, RERANKER, bert_gguf
 from tests.support.servers import scripted
 from tests.support.streams import text_of
 
+pytestmark = pytest.mark.slow
+
 HERMES = "Qwen-Qwen2.5-7B-Instruct"
 
 

@@ -14,6 +14,8 @@ from tests.support.scripted_gguf import write_scripted_gguf
 from tests.support.servers import HELLO
 from tests.support.streams import text_of
 
+pytestmark = pytest.mark.slow
+
 JINJA = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"

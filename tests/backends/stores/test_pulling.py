@@ -10,6 +10,8 @@ from tests.support.hub import local_hub
 from tests.support.servers import scripted, wait_until
 from tests.support.streams import text_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hub(user):

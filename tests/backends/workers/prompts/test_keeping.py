@@ -15,6 +15,8 @@ from tests.support.projector import picture, write_projector
 from tests.support.servers import CHAT, HELLO, llama_server, wait_until, write_ini
 from tests.support.shaped_gguf import write_shaped_gguf
 
+pytestmark = pytest.mark.slow
+
 REPLY = ["Let me see.\n", "</think>", "\n\nAll is well."]
 
 

@@ -7,6 +7,8 @@ import pytest
 from tests.support import lab, sessions
 from tests.support.sessions import tokens_over_floor
 
+pytestmark = pytest.mark.slow
+
 CASES = {
     "new tasks": (sessions.new_tasks, "hybrid"),
     "a title, then a swap": (partial(sessions.swap_after_title, rounds=2), "hybrid"),
