@@ -3,6 +3,7 @@
 Each is an anonymous file, so nothing of it outlasts the gateway, however that ends.
 """
 
+import ctypes
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,11 +16,14 @@ from backends.workers.prompts.table import Index, Saved
 DEFAULT_MIB = 8192
 MOST_STATES = 256
 """Each state holds a file descriptor."""
+_LIBC = ctypes.CDLL(None, use_errno=True)
+"""conda-forge's Python is built for older systems, so it has no `os.memfd_create`."""
+_CLOSE_ON_EXEC = 1
 
 
 def memory_for_states(options: Mapping[str, str]) -> int:
     """In bytes. Only Linux has anonymous files that another process can open."""
-    if not hasattr(os, "memfd_create"):
+    if not hasattr(_LIBC, "memfd_create"):
         return 0
     if options.get("cache-ram") == "-1":
         return host_memory().total
@@ -42,8 +46,11 @@ class MemoryStore:
         return min(self.max_bytes - self.index.size, host_memory().free // 2)
 
     def create(self, name: str) -> None:
-        self._files[name] = os.memfd_create("prompt state")
-        os.fchmod(self._files[name], 0o600)
+        descriptor = _LIBC.memfd_create(b"prompt state", _CLOSE_ON_EXEC)
+        if descriptor < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        self._files[name] = descriptor
+        os.fchmod(descriptor, 0o600)
 
     @contextmanager
     def path_of(self, name: str) -> Iterator[Path]:
