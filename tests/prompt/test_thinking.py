@@ -99,6 +99,7 @@ def test_an_unknown_level_lists_the_known_ones():
         prompt_for("qwen3", reasoning_effort="extreme")
 
 
+@pytest.mark.slow
 def test_every_template_gets_the_dialect_that_the_docs_list():
     rows = [
         line.split("|")

@@ -59,7 +59,10 @@ def gateway(tmp_path_factory):
         yield server
 
 
-@pytest.mark.parametrize(("build", "effort"), [(lab.OLD_BUILD, "none"), (lab.NEW_BUILD, "low")])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("build", "effort"), [(lab.OLD_BUILD, "none"), (lab.NEW_BUILD, "none"), (lab.NEW_BUILD, "low")]
+)
 def test_the_sdk_parses_a_list_of_enums_from_a_real_model(tmp_path, smol_gguf, build, effort):
     """pydantic puts the enum behind a `$ref`, which the old build mishandles by itself."""
     keys = {"model": smol_gguf, "chat-template-file": lab.templates_dir() / "Qwen3.5-4B.jinja"}
