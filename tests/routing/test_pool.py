@@ -79,6 +79,18 @@ async def test_a_full_queue_refuses_only_the_key_that_filled_it():
         assert isinstance(requests[2].error, Unavailable), "a fallback may answer"
 
 
+@in_virtual_time
+async def test_a_retry_keeps_its_place_even_in_a_full_queue():
+    async with FakePool(queue_max=1) as pool:
+        model = pool.add("a", slots=1)
+        first = pool.ask(model, 10, tries=2)
+        await sleep(5)
+        second = pool.ask(model)
+        await sleep(1)
+        first.worker.kill()
+        assert await gather(first, second) == ["ok", "ok"] and first.ended < second.began
+
+
 @pytest.mark.parametrize("steps", range(6))
 @in_virtual_time
 async def test_a_request_that_leaves_just_as_it_gets_a_slot_frees_it(steps):
@@ -142,6 +154,21 @@ async def test_requests_share_a_context_only_with_room_for_their_replies(claim, 
 
 
 @in_virtual_time
+async def test_a_prompt_beyond_the_context_waits_for_no_room():
+    """The worker refuses it at once."""
+
+    async def count(worker):
+        return 2 * CONTEXT
+
+    async with FakePool() as pool:
+        model = pool.add("a", shared_tokens=CONTEXT)
+        running = pool.ask(model, 100, claim=Claim(500))
+        too_long = pool.ask(model, claim=Claim(5 * CONTEXT, 0, count))
+        await gather(running, too_long)
+        assert too_long.ended < running.ended
+
+
+@in_virtual_time
 async def test_a_claim_that_is_made_under_the_lease_must_fit_too():
     async with FakePool() as pool:
         model, ticket = pool.add("a", shared_tokens=CONTEXT), Ticket(since=now())
@@ -168,14 +195,19 @@ async def test_an_edit_stops_only_the_changed_worker_and_only_once_it_has_draine
         assert same.running == same.workers and len(pool.deployments) == 2
 
 
+@pytest.mark.parametrize("edit_comes_first", [True, False])
 @in_virtual_time
-async def test_a_worker_that_an_edit_removed_is_not_restarted():
+async def test_a_dead_worker_that_an_edit_removed_is_not_restarted(edit_comes_first):
     async with FakePool() as pool:
         model = pool.add("a", pin=True)
         request = pool.ask(model, FOR_EVER)
         await sleep(5)
-        pool.remove("a")
+        if edit_comes_first:
+            pool.remove("a")
         request.worker.kill()
+        if not edit_comes_first:
+            await sleep(0.2)  # It has stopped, and its restart is not yet due.
+            pool.remove("a")
         await sleep(60)
         assert len(model.workers) == 1 and pool.deployments == []
 
@@ -214,6 +246,18 @@ async def test_a_changed_file_is_loaded_again_and_is_no_failure(change, outcome)
         later = pool.ask(model)
         assert await gather(running, later) == [outcome, "ok"]
         assert later.worker is not running.worker and not pool.find(model.spec).counts["restart"]
+
+
+@in_virtual_time
+async def test_when_a_changed_file_kills_one_replica_the_others_stop_too():
+    async with FakePool() as pool:
+        model = pool.add("a", replicas=2)
+        await pool.load(model.spec)
+        for worker in model.workers:
+            worker.files.is_overwritten = True
+        model.workers[0].kill()
+        await sleep(1)
+        assert not model.running and not pool.find(model.spec).failure
 
 
 @in_virtual_time
