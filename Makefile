@@ -2,19 +2,19 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
-# Three at a time keep two cores busy, since many tests wait for a worker or a timer.
-PYTEST := $(BIN)/pytest -n 3 --dist loadfile --ignore=tests/engine
+PYTEST := $(BIN)/pytest --dist loadfile --ignore=tests/engine
 
 .PHONY: bench docs run test test-all test-slow lint
 
 run: $(VENV)/.run
 	$(BIN)/llama-gateway serve $(ARGS)
 
+# Three at a time keep two cores busy, since many of these tests wait for a worker or a timer.
 test: $(VENV)/.dev
-	$(PYTEST) -m 'not slow' $(ARGS)
+	$(PYTEST) -n 3 -m 'not slow' $(ARGS)
 
 test-slow: $(VENV)/.dev
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -n 2 -m slow $(ARGS)
 
 test-all: $(VENV)/.engine
 	$(BIN)/pytest $(ARGS)
