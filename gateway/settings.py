@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
@@ -35,6 +36,14 @@ def _path_prefix(value: str) -> str:
     if not all(re.fullmatch(r"[A-Za-z0-9_.~-]+", part) and part.strip(".") for part in segments):
         raise ValueError("give a path such as /llm, made of letters, digits and - _ . ~")
     return "".join(f"/{segment}" for segment in segments)
+
+
+def _search_address(value: SecretStr) -> SecretStr:
+    """It is a secret because it may hold a password."""
+    url = urlsplit(value.get_secret_value())
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+        raise ValueError("give an address such as http://127.0.0.1:8888")
+    return value
 
 
 CommaList = BeforeValidator(_split_commas)
@@ -98,6 +107,9 @@ class Settings(BaseSettings):
     )
     stored_responses_mib: int = Field(
         256, ge=1, description="Room for stored responses, in memory or in Redis."
+    )
+    searxng_url: Annotated[SecretStr, AfterValidator(_search_address)] | None = Field(
+        None, description="The SearXNG that answers the web search tool of Messages and Responses."
     )
     redis_url: SecretStr | None = Field(
         None, description="Redis through which gateways share models and limits."

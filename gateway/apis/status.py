@@ -38,9 +38,7 @@ async def list_models(
     all: FromQuery[bool] = False,
 ) -> ModelList:
     """With `all`, an admin also gets the unlisted ones."""
-    await watch.look_again(LISTING_SECONDS)
-    presets = [preset for name, preset in models.catalog.presets.items() if caller.may_use(name)]
-    data = await models.describe(presets, caller) + cluster.remote_models(caller)
+    data = await list_of_models(models, cluster, watch, caller)
     if not (all and caller.admin):
         data = [model for model in data if not model["unlisted"]]
     listing: ModelList = {
@@ -62,7 +60,19 @@ async def show_model(
     caller: NamedDependency[Caller],
     name: FromPath[str],
 ) -> ListedModel:
-    name = name.removeprefix("/")
+    return await model_named(name.removeprefix("/"), models, cluster, caller)
+
+
+async def list_of_models(
+    models: Models, cluster: Cluster, watch: PresetWatch, caller: Caller
+) -> list[ListedModel]:
+    """Every model that the caller may use, on any node, the unlisted ones too."""
+    await watch.look_again(LISTING_SECONDS)
+    presets = [preset for name, preset in models.catalog.presets.items() if caller.may_use(name)]
+    return await models.describe(presets, caller) + cluster.remote_models(caller)
+
+
+async def model_named(name: str, models: Models, cluster: Cluster, caller: Caller) -> ListedModel:
     if remote := cluster.remote_model(name, caller):
         return remote
     (own,) = await models.describe([models.find(name, caller)], caller)

@@ -75,3 +75,16 @@ def test_an_unlisted_model_is_shown_only_by_name_or_to_an_admin(client):
 def test_a_tag_is_added_only_where_it_names_the_same_model(client):
     tags = {tag["name"]: tag["model"] for tag in client.get("/api/tags").json()["models"]}
     assert tags == {"plain": "plain:latest", "twin": "twin", "twin:latest": "twin:latest"}
+
+
+def test_codex_finds_a_model_by_any_name_that_it_is_given(client):
+    def catalog(query=""):
+        answer = client.get(f"/v1/codex/models?client_version=1{query}", headers={"x-api-key": "u"})
+        return {entry["slug"]: entry for entry in answer.json()["models"]}
+
+    assert list(catalog()) == ["plain", "twin", "twin:latest"]
+    plain, hidden = map(catalog("&model=hidden:latest").get, ("plain", "hidden:latest"))
+    assert (plain["visibility"], hidden["visibility"]) == ("list", "hide")
+    assert (hidden["context_window"], hidden["input_modalities"]) == (131072, ["text"])
+    assert plain["apply_patch_tool_type"] == "freeform" and plain["base_instructions"]
+    assert client.get("/v1/codex/models?model=absent").status_code == 404

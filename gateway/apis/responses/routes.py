@@ -7,6 +7,7 @@ from litestar.di import NamedDependency
 from litestar.params import FromPath, FromQuery
 
 from gateway.access.caller import Caller
+from gateway.apis.responses.codex import codex_models
 from gateway.apis.responses.decode import Body, decode
 from gateway.apis.responses.encode import ResponseEncoder
 from gateway.apis.responses.stored import StoredResponses
@@ -106,4 +107,4 @@ async def _decode(
     return decode(raw, body, items, toolbox, trace), items, toolbox
 
 
-ROUTES = [responses, input_tokens, show_response, delete_response]
+ROUTES = [responses, input_tokens, show_response, delete_response, codex_models]
