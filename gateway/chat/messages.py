@@ -36,8 +36,14 @@ class File(Struct):
     """A data URL or bare base64. Empty for a file that is kept elsewhere."""
 
 
+class Video(Struct):
+    """No worker is given a video, so only its place in the message is kept."""
+
+    source: str = ""
+
+
 Media = Image | Audio
-Part = TextPart | Media | File
+Part = TextPart | Media | File | Video
 Content = str | list[Part]
 C = TypeVar("C", bound=Content, covariant=True)
 
@@ -48,6 +54,8 @@ class Tool(Struct, frozen=True):
     parameters: Json = {}
     """The JSON Schema of its arguments. Empty if the client gave none."""
     strict: bool = False
+    is_custom: bool = False
+    """The client wants free text, which the model writes as the argument `input`."""
     is_deferred: bool = False
     """It can be called, but is described only where the conversation finds it.
 

@@ -293,3 +293,34 @@ def test_those_fields_pass_where_they_ask_for_nothing_more(gateway):
     prefilled = [*HELLO, {"role": "assistant", "content": "It is"}]
     fields = {"add_generation_prompt": False, "functions": [], "function_call": "auto"}
     assert gateway.chat("talker", prefilled, **fields).status_code == 200
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_custom_tool_in_a_chat(gateway, stream):
+    grammar = {"type": "grammar", "grammar": {"syntax": "regex", "definition": "Oslo.*"}}
+    request = {
+        "model": "patcher",
+        "tools": [{"type": "custom", "custom": {"name": "patch", "format": grammar}}, TOOLS[0]],
+        "tool_choice": {"type": "custom", "custom": {"name": "patch"}},
+    }
+    create = gateway.openai("one").chat.completions.create
+    answer = create(**request, messages=HELLO, stream=stream)
+    said = [chunk.choices[0].delta for chunk in answer] if stream else [answer.choices[0].message]
+    (call,) = [call.to_dict() for each in said for call in each.tool_calls or ()]
+    assert (call["type"], call["custom"]) == ("custom", {"name": "patch", "input": "Oslo 北"})
+    result = {"role": "tool", "tool_call_id": call["id"], "content": "Done."}
+    history = [*HELLO, {"role": "assistant", "tool_calls": [call]}, result]
+    prompt = gateway.http.post("/apply-template", json=request | {"messages": history}).json()
+    assert CALL.format("patch", "input") in prompt["prompt"] and "Oslo.*" in prompt["prompt"]
+
+
+@pytest.mark.parametrize("kind", ["video_url", "input_video", "video"])
+def test_a_video_fails_only_the_turn_that_brings_it(gateway, kind):
+    shown = {"role": "user", "content": [{"type": kind, kind: {"url": "data:video/mp4;base64,AA"}}]}
+    refused = gateway.http.post(CHAT, json={"model": "talker", "messages": [shown]})
+    assert refused.status_code == 400 and "has a video" in refused.text
+    later = {
+        "model": "talker",
+        "messages": [shown, {"role": "assistant", "content": "No."}, *HELLO],
+    }
+    assert "Here was a video" in gateway.http.post("/apply-template", json=later).json()["prompt"]

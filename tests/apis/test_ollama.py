@@ -9,6 +9,7 @@ import ollama
 import pytest
 
 from benchmarks.peers import OLLAMA_VERSION
+from gateway.apis.ollama.context import MARK, unpacked
 from gateway.apis.ollama.keep_alive import seconds_of
 from tests.support.servers import HELLO, GatewayServer, scripted, wait_until, write_ini
 from tests.support.tools import conda_tool
@@ -176,3 +177,41 @@ def test_durations(sent, seconds):
 def test_a_bad_request_is_named(gateway, route, body, named):
     response = gateway.http.post(f"/api/{route}", json={"model": "talk"} | body)
     assert response.status_code == 400 and named in response.json()["error"], response.text
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_context_continues_a_conversation(gateway, stream):
+    def generate(prompt, **more):
+        answer = client(gateway).generate("talk", prompt, think=True, stream=stream, **more)
+        return list(answer)[-1] if stream else answer
+
+    first = generate("Héron 北?", system="Be brief.")
+    assert all(0 <= number < 2**31 for number in first.context)
+    history = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Héron 北?"},
+        {"role": "assistant", "content": "Hello there."},
+        {"role": "user", "content": "And?"},
+    ]
+    as_chat = client(gateway).chat("talk", history, think=True).prompt_eval_count
+    for system in (None, "Be brief."):
+        second = generate("And?", context=first.context, system=system)
+        assert second.prompt_eval_count == as_chat
+    assert [said.content for said in unpacked(second.context)] == [
+        *(message["content"] for message in history),
+        "Hello there.",
+    ]
+    assert generate("Go.", raw=True).context is None
+
+
+@pytest.mark.parametrize(
+    "context", [[1, 2, 3], [MARK, -1], [MARK, 2**40], [MARK, 0xFFFFFF], [MARK]]
+)
+def test_a_context_from_elsewhere_is_refused(gateway, context):
+    with pytest.raises(ollama.ResponseError, match="another server"):
+        client(gateway).generate("talk", "Go.", context=context)
+
+
+def test_a_num_predict_of_zero_is_no_limit(gateway):
+    answer = client(gateway).chat("talk", HELLO, options={"num_predict": 0})
+    assert (answer.message.content, answer.done_reason) == ("Hello there.", "stop")

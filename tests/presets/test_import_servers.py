@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli.main import main
+from tests.support.servers import scripted
 
 CONTAINERS = r"""
 macros:
@@ -145,3 +146,52 @@ def test_no_alias_goes_to_the_wrong_model(convert):
 def test_a_command_whose_flags_name_no_model_stays_a_command(convert, command):
     presets, _ = convert(f"models:\n  a:\n    cmd: {command}\n    env: [LLAMA_ARG_MODEL=a.gguf]\n")
     assert presets["a"].worker.command == tuple(command.split())
+
+
+def test_a_router_is_replaced_by_its_models(convert, tmp_path):
+    (tmp_path / "found").mkdir()
+    scripted(tmp_path / "found", "third", "Hi.")
+    (tmp_path / "router.ini").write_text(
+        "version = 1\n[*]\nctx-size = 100\ntemp = 0.1\n"
+        "[first]\nmodel = a.gguf\nc = 200\nalias = one\n[second]\nm = b.gguf\ntemp = 0.2\n"
+    )
+    presets, notes = convert(f"""
+models:
+  router:
+    cmd: llama-server --port ${{PORT}} --models-preset {tmp_path}/router.ini --models-max 1 -b 64
+    env: ["LLAMA_ARG_MODELS_DIR={tmp_path}/found"]
+    aliases: [first, one, gone]
+    ttl: 7
+  chosen:
+    cmd: llama-server --port ${{PORT}} --models-preset {tmp_path}/router.ini -c 300
+    useModelName: second
+    aliases: [pick]
+""")
+    assert list(presets) == ["first", "second", "third", "chosen"]
+    options = {name: preset.worker.options for name, preset in presets.items()}
+    assert [each["ctx-size"] for each in options.values()] == ["200", "100", "100", "300"]
+    assert options["third"]["model"].endswith("found/third.gguf")
+    assert options["first"]["batch-size"] == "64" and not presets["third"].worker.env
+    assert presets["chosen"].profile == presets["second"].profile != presets["first"].profile
+    assert (presets["first"].aliases, presets["chosen"].aliases) == (("one",), ("pick",))
+    assert presets["first"].worker.sleep_idle_seconds == 7 and "no model gone" in notes
+
+
+@pytest.mark.parametrize("program", ["llama-server", "docker run example/llama.cpp:server"])
+def test_each_alias_of_a_router_that_cannot_be_read_is_a_model(convert, program):
+    command = f"{program} --port ${{PORT}} --models-preset /absent/router.ini"
+    presets, notes = convert(f"models:\n  router:\n    cmd: {command}\n    aliases: [a, b]\n")
+    assert {name: each.worker.remote_model for name, each in presets.items()} == {
+        "a": "a",
+        "b": "b",
+    }
+    assert "the router is kept as `cmd`" in notes
+
+
+@pytest.mark.parametrize("first", ["FROM llama3.2", "# Mine\nfrom ./model.gguf"])
+def test_a_modelfile_is_named_as_one(tmp_path, first):
+    (tmp_path / "Modelfile").write_text(
+        f'{first}\nPARAMETER top_k 1\nSYSTEM """\nRule: be brief"""'
+    )
+    result = CliRunner().invoke(main, ["import", str(tmp_path / "Modelfile")])
+    assert result.exit_code == 1 and "Ollama Modelfile" in result.output

@@ -5,8 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.apis.constraints import CONSTRAINT_FIELDS, constrained
+from gateway.apis.ollama.context import IMAGE_NOTE, Said, unpacked
 from gateway.apis.ollama.options import Options, sampling_fields
-from gateway.apis.openai_chat.decode import Name, Tool, ToolCall, TopLogprobs, stop_strings
+from gateway.apis.openai_chat.decode import CalledFunction, Name, Tool, TopLogprobs, stop_strings
 from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat import messages as typed
 from gateway.chat.request import ChatRequest, Json
@@ -45,6 +46,11 @@ class ReplyBody(ModelBody):
     top_logprobs: TopLogprobs = None
 
 
+class ToolCall(Struct):
+    function: CalledFunction
+    id: str | None = None
+
+
 class Message(Struct):
     role: Name
     content: str | None = None
@@ -71,8 +77,21 @@ class GenerateBody(ReplyBody):
 
     @property
     def messages(self) -> list[Message]:
-        system = [Message("system", self.system)] if self.system else []
-        return [*system, Message("user", self.prompt, images=self.images)]
+        earlier = [Message(said.role, said.content, said.thinking) for said in self._earlier()]
+        return [*earlier, Message("user", self.prompt, images=self.images)]
+
+    def conversation(self) -> list[Said] | None:
+        """What the reply's `context` holds before the reply itself. A bare prompt has none."""
+        if self.raw or self.suffix:
+            return None
+        notes = IMAGE_NOTE * len(self.images or ())
+        return [*self._earlier(), Said("user", notes + (self.prompt or ""))]
+
+    def _earlier(self) -> list[Said]:
+        earlier = unpacked(self.context or [])
+        if not self.system:
+            return earlier
+        return [Said("system", self.system), *(said for said in earlier if said.role != "system")]
 
 
 def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Trace) -> ChatRequest:
@@ -87,14 +106,20 @@ def decode(raw: Json, body: ChatBody | GenerateBody, catalog: Catalog, trace: Tr
         tools=[tool.decoded() for tool in tools or ()],
         schema=_schema(body),
         thinking=read_thinking(raw),
-        # -2 is "until the context is full", which is where a reply with no limit ends too.
-        max_tokens=None if options.num_predict is None else max(int(options.num_predict), -1),
+        max_tokens=_token_limit(options.num_predict),
         stop=stop_strings(options.stop),
         top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
         stream=body.stream is not False,
         fields=sampling_fields(options, raw.get("options") or {}, trace),
     )
     return constrained(request, raw)
+
+
+def _token_limit(num_predict: float | None) -> int | None:
+    """To Ollama, 0 is no limit. -2 is "until the context is full", where such a reply ends too."""
+    if num_predict is None:
+        return None
+    return int(num_predict) if num_predict > 0 else -1
 
 
 def _schema(body: ReplyBody) -> Json | None:

@@ -128,8 +128,7 @@ def _capabilities(preset: Preset, info: ModelInfo | None, abilities: Abilities) 
     template = info.tool_template + info.chat_template if info else ""
     has = {
         "completion": True,
-        # A client offers no tools without this, so an unseen template is taken to have them.
-        "tools": not template or "tool" in template,
+        "tools": True,  # If the template has no place for them, the system prompt describes them.
         "thinking": bool(THINKS.search(template)),
         "vision": "image" in abilities.inputs,
         "insert": info is not None and _can_infill(info),

@@ -7,6 +7,7 @@ from typing import assert_never
 import msgspec
 
 from gateway.apis.arguments import arguments_object
+from gateway.apis.ollama.context import Said, packed
 from gateway.apis.openai_chat.encode import with_top_logprobs
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import (
@@ -16,6 +17,7 @@ from gateway.chat.events import (
     CallEnd,
     CallStart,
     ClientEvent,
+    Event,
     Finish,
     Logprobs,
     Reasoning,
@@ -40,7 +42,17 @@ def durations(began: float, queue_seconds: float) -> Json:
 class OllamaEncoder:
     media_type = "application/x-ndjson"
 
-    def __init__(self, model: str, began: float, chat: bool, top_logprobs: int | None) -> None:
+    def __init__(
+        self,
+        model: str,
+        began: float,
+        chat: bool,
+        top_logprobs: int | None,
+        conversation: list[Said] | None = None,
+    ) -> None:
+        """With `conversation`, the last chunk has the `context` that continues it."""
+        self._conversation = conversation
+        self._said: list[ClientEvent | Event] = []
         self._model = model
         self._began = began
         self._chat = chat
@@ -53,12 +65,19 @@ class OllamaEncoder:
     def whole(self, replies: list[Reply]) -> Json:
         (reply,) = replies
         chunk = self._chunk(reply.text, reply.reasoning, reply.calls)
-        return chunk | self._logprobs(reply.logprobs) | self._totals(reply.finish)
+        return (
+            chunk
+            | self._logprobs(reply.logprobs)
+            | self._totals(reply.finish)
+            | self._context(reply)
+        )
 
     def empty(self, reason: str, model: str) -> Json:
         return self._chunk() | {"model": model, "done": True, "done_reason": reason}
 
     def encode(self, event: ClientEvent) -> bytes:
+        if self._conversation and isinstance(event, Text | Reasoning):
+            self._said.append(event)
         match event:
             case Text():
                 return json_line(self._chunk(event.text))
@@ -77,7 +96,8 @@ class OllamaEncoder:
                 self._queue_seconds = event.queue_seconds
             case Finish():
                 # Clients hang up at `done`, so `end` sends it, after the key has been charged.
-                self._last = json_line(self._chunk() | self._totals(event))
+                context = self._context(Reply(self._said, event))
+                self._last = json_line(self._chunk() | self._totals(event) | context)
             case Verbatim():
                 pass
             case _:
@@ -115,6 +135,12 @@ class OllamaEncoder:
 
     def _logprobs(self, tokens: list[Json]) -> Json:
         return {"logprobs": with_top_logprobs(tokens, self._top_logprobs)} if tokens else {}
+
+    def _context(self, reply: Reply) -> Json:
+        if not self._conversation:
+            return {}
+        said = Said("assistant", reply.text, reply.reasoning)
+        return {"context": packed([*self._conversation, said])}
 
     def _totals(self, finish: Finish) -> Json:
         return {

@@ -39,7 +39,10 @@ async def reply(
         refuse_hosted_tools(raw)
     body = convert(raw, ChatBody) if is_chat else convert(raw, GenerateBody)
     request = decode(raw, body, models.catalog, http.trace)
-    encoder = OllamaEncoder(body.asked, http.trace.began, is_chat, request.top_logprobs)
+    conversation = body.conversation() if isinstance(body, GenerateBody) else None
+    encoder = OllamaEncoder(
+        body.asked, http.trace.began, is_chat, request.top_logprobs, conversation
+    )
     await http.relay(request, encoder)
     if isinstance(body, GenerateBody):
         batches = _generate(turn, body, request, http.trace)
@@ -57,8 +60,6 @@ def _generate(turn: Turn, body: GenerateBody, request: ChatRequest, trace: Trace
     """None if there is nothing to answer."""
     if body.template:
         raise refusal("field", "template", "template")
-    if body.context:
-        left_out(trace, "field", "context")
     if not (body.prompt or body.suffix or body.images):
         return None
     if body.raw or body.suffix:
@@ -67,8 +68,9 @@ def _generate(turn: Turn, body: GenerateBody, request: ChatRequest, trace: Trace
 
 
 def _untemplated(body: GenerateBody, request: ChatRequest, trace: Trace) -> TextRequest:
-    if body.images:
-        raise bad_request("`images` cannot be used with `raw` or `suffix`.", "images")
+    for field in ("images", "context"):
+        if getattr(body, field):
+            raise bad_request(f"`{field}` cannot be used with `raw` or `suffix`.", field)
     if body.system and body.raw:
         raise bad_request("`system` cannot be used with `raw`. Put it in the prompt.", "system")
     if body.system:  # Ollama too has no place for it around a suffix.

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from gateway.apis.constraints import constrained, described, one_schema
+from gateway.apis.custom_tools import as_function
 from gateway.apis.openai_chat.messages import read_message
 from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat import messages as typed
@@ -33,9 +34,19 @@ class CalledFunction(Struct):
     arguments: Any = None
 
 
+class CalledCustomTool(Struct):
+    name: str
+    input: str | None = None
+
+
 class ToolCall(Struct):
-    function: CalledFunction
+    function: CalledFunction | None = None
+    custom: CalledCustomTool | None = None
     id: str | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.function or self.custom):
+            raise ValueError("A call needs `function` or `custom`")
 
 
 class Message(Struct):
@@ -52,11 +63,36 @@ class Function(Struct):
     strict: Any = None
 
 
+class Grammar(Struct):
+    definition: str = ""
+
+
+class CustomFormat(Struct):
+    grammar: Grammar | None = None
+
+
+class CustomTool(Struct):
+    name: Name
+    description: str | None = None
+    format: CustomFormat | None = None
+
+
 class Tool(Struct):
-    function: Function
-    type: Literal["function"] = "function"
+    type: Literal["function", "custom"] = "function"
+    function: Function | None = None
+    custom: CustomTool | None = None
+
+    def __post_init__(self) -> None:
+        if getattr(self, self.type) is None:
+            raise ValueError(f"A tool of this type needs the field `{self.type}`")
 
     def decoded(self) -> typed.Tool:
+        if self.type == "custom" and (custom := self.custom):
+            grammar = custom.format and custom.format.grammar
+            return as_function(
+                custom.name, custom.description or "", grammar and grammar.definition
+            )
+        assert self.function
         sent = self.function
         parameters = sent.parameters or {}
         return typed.Tool(sent.name, sent.description or "", parameters, bool(sent.strict))
@@ -81,6 +117,7 @@ class AllowedTools(Struct):
 class ToolChoice(Struct):
     type: str = "function"
     function: Function | None = None
+    custom: CustomTool | None = None
     allowed_tools: AllowedTools | None = None
 
 
@@ -206,10 +243,10 @@ def _choose_tools(
 ) -> None:
     if not isinstance(choice, ToolChoice):
         request.tool_choice = choice or "auto"
-    elif choice.function:
-        request.tool_choice, request.allowed_tools = "required", (choice.function.name,)
+    elif named := choice.function or choice.custom:
+        request.tool_choice, request.allowed_tools = "required", (named.name,)
     elif choice.allowed_tools:
-        request.allowed_tools = tuple(tool.function.name for tool in choice.allowed_tools.tools)
+        request.allowed_tools = tuple(tool.decoded().name for tool in choice.allowed_tools.tools)
         request.tool_choice = choice.allowed_tools.mode if request.allowed_tools else "none"
     elif choice.type not in ("function", "allowed_tools", "custom"):
         raise refusal("tool", choice.type, "tool_choice")

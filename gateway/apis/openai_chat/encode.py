@@ -3,9 +3,11 @@
 import time
 from typing import assert_never
 
+from gateway.apis.custom_tools import free_text
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import (
     Begin,
+    Call,
     CallArguments,
     CallEnd,
     CallStart,
@@ -17,6 +19,7 @@ from gateway.chat.events import (
     Text,
     Verbatim,
     total_usage,
+    whole_calls,
 )
 from gateway.chat.request import ChatRequest, Json
 from gateway.web.errors import openai_error
@@ -34,6 +37,9 @@ class ChatEncoder:
         self._include_usage = include_usage
         self._finishes: list[Finish] = []
         self._calls = 0
+        self._custom_tools = {tool.name for tool in request.tools if tool.is_custom}
+        self._custom_call: list[ClientEvent] = []
+        """Its text lies inside JSON, so it is sent once it is whole."""
 
     def encode(self, event: ClientEvent) -> bytes:
         match event:
@@ -41,6 +47,11 @@ class ChatEncoder:
                 return self._chunk({"content": event.text})
             case Reasoning():
                 return self._chunk({self._reasoning_key: event.text})
+            case CallStart() if event.name in self._custom_tools:
+                self._custom_call = [event]
+                return b""
+            case CallArguments() | CallEnd() if self._custom_call:
+                return self._custom_call_goes_on(event)
             case CallStart():
                 self._calls += 1
                 function = {"name": event.name, "arguments": ""}
@@ -80,17 +91,26 @@ class ChatEncoder:
             message[self._reasoning_key] = reasoning
         if calls := reply.calls:
             message["content"] = message["content"] or None
-            message["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": call.arguments},
-                }
-                for call in calls
-            ]
+            message["tool_calls"] = [self._whole_call(call) for call in calls]
         logprobs = None if self._request.top_logprobs is None else self._logprobs(reply.logprobs)
         reason = reply.finish.reason
         return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": reason}
+
+    def _whole_call(self, call: Call) -> Json:
+        if call.name in self._custom_tools:
+            custom = {"name": call.name, "input": free_text(call.arguments)}
+            return {"id": call.id, "type": "custom", "custom": custom}
+        function = {"name": call.name, "arguments": call.arguments}
+        return {"id": call.id, "type": "function", "function": function}
+
+    def _custom_call_goes_on(self, event: CallArguments | CallEnd) -> bytes:
+        self._custom_call.append(event)
+        if isinstance(event, CallArguments):
+            return b""
+        (call,) = whole_calls(self._custom_call)
+        self._custom_call = []
+        self._calls += 1
+        return self._call(**self._whole_call(call))
 
     def _begin(self, begin: Begin) -> bytes:
         self._model = begin.other_name or self._request.model
@@ -102,7 +122,7 @@ class ChatEncoder:
         choice = {"index": len(self._finishes), "delta": {}, "finish_reason": finish.reason}
         data = self._frame({"choices": [choice], "timings": finish.timings})
         self._finishes.append(finish)
-        self._calls = 0
+        self._calls, self._custom_call = 0, []
         if len(self._finishes) < self._request.choices:
             return data + self._chunk(OPENING)
         return data

@@ -15,6 +15,7 @@ from gateway.chat.messages import (
     TextPart,
     ToolCall,
     ToolResult,
+    Video,
     message_from,
 )
 
@@ -22,6 +23,7 @@ REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "reasoning_text"
 REASONING_PARTS = ("thinking", "reasoning", "reasoning_text")
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 MEDIA_PARTS = ("image_url", "input_audio")
+VIDEO_PARTS = ("video_url", "input_video", "video")
 NOT_PASSED_ON = frozenset({"role", "content", "tool_calls", *REASONING_KEYS})
 
 
@@ -31,7 +33,7 @@ def read_message(sent: Json, position: int) -> Message:
     thought = ""
     if not isinstance(content, str):
         content, thought = _parts_and_thought(sent["content"], position)
-    calls = [_call(call["function"], call.get("id")) for call in sent.get("tool_calls") or ()]
+    calls = [_tool_call(call) for call in sent.get("tool_calls") or ()]
     extra = {k: v for k, v in sent.items() if v is not None and k not in NOT_PASSED_ON}
     message = message_from(
         sent["role"],
@@ -59,6 +61,8 @@ def _parts_and_thought(content: list[Any], position: int) -> tuple[list[Part], s
             thoughts.append(_thought(part.get(kind) or part.get("text") or "", position))
         elif kind in MEDIA_PARTS:
             parts.append(_media(part))
+        elif kind in VIDEO_PARTS:
+            parts.append(Video())
         elif kind == "file":
             parts.append(_file(part.get("file")))
         elif kind != "redacted_thinking":
@@ -109,6 +113,12 @@ def _unusable(kind: object, position: int) -> GatewayError:
         f"A content part of type {kind!r} cannot be used. Send text or an image.",
         f"messages[{position}]",
     )
+
+
+def _tool_call(sent: Json) -> ToolCall:
+    if custom := sent.get("custom"):
+        return ToolCall(custom["name"], {"input": custom.get("input") or ""}, sent.get("id") or "")
+    return _call(sent["function"], sent.get("id"))
 
 
 def _call(function: Json, call_id: str | None) -> ToolCall:

@@ -14,7 +14,7 @@ from gateway.presets.swap.macros import VARIABLE, from_environment
 from gateway.presets.values import items
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(=|$)")
-_OF_A_ROUTER = {"models-dir", "models-preset"}
+OF_A_ROUTER = {"models-dir", "models-preset"}
 NO_FLAGS = Flags([])
 
 
@@ -75,7 +75,7 @@ def needs_its_command(words: list[str]) -> bool:
     """
     flags = [argument.flag for argument in read_arguments(words[1:]) if argument.name]
     names = {flag.name for flag in flags if flag}
-    if names & _OF_A_ROUTER or not any(map(names_a_model, names)):
+    if names & OF_A_ROUTER or not any(map(names_a_model, names)):
         return True
     return None in flags and words[0] != "llama-server" and _listed_by(words[0]) is NO_FLAGS
 

@@ -1,5 +1,6 @@
 """Reads a llama-swap file as plain data, with every scalar as it was typed."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,22 @@ from gateway.presets.model import PresetError
 from gateway.presets.swap.macros import Bare
 from gateway.presets.yaml_file import compose, pairs
 
+_MODELFILE = re.compile(r"(?im)^[ \t]*FROM[ \t]+[^\s:=]")
+_LLAMA_SWAP = re.compile(r"""(?m)^\W*(models|peers)["']?[ \t]*:""")
+
 
 def read_config(path: Path) -> tuple[dict[str, Any], list[str]]:
     """The file's data, and what is doubtful in its YAML."""
     section = Section("", str(path))
-    root = compose(read_text(path), str(path))
+    source = read_text(path)
+    if _MODELFILE.search(source) and not _LLAMA_SWAP.search(source):
+        raise PresetError(
+            "this is an Ollama Modelfile, and `import` reads llama-swap files. Run "
+            "`ollama create NAME` on it; `llama-gateway serve` then finds the model in Ollama's "
+            "store, with its system prompt and parameters",
+            str(path),
+        )
+    root = compose(source, str(path))
     config = _data(root, section) if root else None
     if not isinstance(config, dict) or not mapping(config.get("models") or config.get("peers")):
         raise PresetError(
@@ -39,6 +51,12 @@ def mapping(value: Any) -> dict[str, Any]:
 
 def text(value: Any) -> str:
     return str(value) if isinstance(value, str) else ""
+
+
+def alias_names(value: Any) -> list[str]:
+    """Each is a name, or a mapping with the name as its `id`."""
+    entries = value if isinstance(value, list) else [value]
+    return texts([mapping(entry).get("id", entry) for entry in entries])
 
 
 def texts(value: Any) -> list[str]:

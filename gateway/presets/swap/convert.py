@@ -7,11 +7,13 @@ from typing import Any
 from backends.spec import PORT
 from gateway.presets.swap.builder import PresetBuilder
 from gateway.presets.swap.command import carry_command, is_server, needs_its_command
-from gateway.presets.swap.config import mapping, text, texts
+from gateway.presets.swap.config import alias_names, mapping, text, texts
 from gateway.presets.swap.external import carry_external
 from gateway.presets.swap.macros import Budget, Macros
 from gateway.presets.swap.names import Names
+from gateway.presets.swap.router import ROUTERS_KEYS, entries_of
 from gateway.presets.swap.words import split, without_comments
+from gateway.presets.values import items
 
 WHOLE_FILE = "(the file)"
 _FILE_KEYS = ("models", "peers", "macros", "globalTTL", "groups", "hooks", "apiKeys")
@@ -32,13 +34,14 @@ class Conversion:
         self.notes: dict[str, list[str]] = {WHOLE_FILE: _others(config, _FILE_KEYS)}
         self._config, self._budget = config, Budget()
         self._containers: dict[str, dict[str, Any]] = {}
-        models = self._with_peers(mapping(config.get("models")))
-        self._names = Names(list(models))
+        entries = self._with_peers(mapping(config.get("models")))
+        models = self._models(entries)
+        self._names = Names([*entries, *models])
         kept: dict[str, PresetBuilder] = {}
         for name, model in models.items():
             preset = PresetBuilder(self.notes.setdefault(name, []))
             try:
-                self._model(name, self._expanded(name, mapping(model)), preset)
+                self._model(name, model, preset)
                 kept[name] = preset
             except ValueError as error:
                 self.notes[name] = [f"the model is left out: {error}"]
@@ -62,6 +65,23 @@ class Conversion:
                 models.setdefault(name, shared)
         return models
 
+    def _models(self, entries: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """The entries with their macros expanded, and each router replaced by its models."""
+        models: dict[str, dict[str, Any]] = {}
+        for name, entry in entries.items():
+            notes = self.notes.setdefault(name, [])
+            try:
+                served = entries_of(name, self._expanded(name, mapping(entry)), notes)
+            except ValueError as error:
+                notes.append(f"the model is left out: {error}")
+                continue
+            for model, keys in served.items():
+                if model != name and (model in entries or model in models):
+                    notes.append(f"the router's {model} is left out, since a model has that name")
+                else:
+                    models[model] = keys
+        return models
+
     def _expanded(self, name: str, model: dict[str, Any]) -> dict[str, Any]:
         """A copy, from which each step takes the keys that it carries over."""
         defined = ChainMap(
@@ -82,7 +102,7 @@ class Conversion:
         filters = mapping(model.pop("filters", None))
         by_id = mapping(filters.get("setParamsByID"))
         # Claimed first, so that no other model gets the names of one that is left out.
-        wanted = dict.fromkeys([*by_id, *_aliases(model.pop("aliases", None))])
+        wanted = dict.fromkeys([*by_id, *alias_names(model.pop("aliases", None))])
         aliases = [alias for alias in wanted if self._names.claim(alias, name, preset.notes)]
         _carry_server(name, model, preset)
         self._share_container(preset)
@@ -175,7 +195,14 @@ class Conversion:
 
 def _carry_server(name: str, model: dict[str, Any], preset: PresetBuilder) -> None:
     words = split(model.pop("cmd", ""))
-    if words and is_server(words[0]) and not needs_its_command(words):
+    routers_keys = model.pop(ROUTERS_KEYS, None)
+    for key, value in (routers_keys or {}).items():
+        if key == "alias":
+            preset.flag_aliases += items(value)
+        else:
+            preset.set(key, value)
+    is_plain_server = bool(words) and is_server(words[0]) and not needs_its_command(words)
+    if is_plain_server or routers_keys is not None:
         carry_command(words, preset)
         for key in ("proxy", "checkEndpoint", "useModelName"):
             model.pop(key, None)  # The gateway knows how to reach a worker of its own.
@@ -187,12 +214,6 @@ def _carry_server(name: str, model: dict[str, Any], preset: PresetBuilder) -> No
         preset.set("env", env)
     if (ttl := model.pop("ttl", None)) not in (None, "", "0"):
         preset.set("sleep-idle-seconds", ttl)
-
-
-def _aliases(value: Any) -> list[str]:
-    """Each is a name, or a mapping with the name as its `id`."""
-    entries = value if isinstance(value, list) else [value]
-    return texts([mapping(entry).get("id", entry) for entry in entries])
 
 
 def _others(keys: dict[str, Any], carried: tuple[str, ...], prefix: str = "") -> list[str]:

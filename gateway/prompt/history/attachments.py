@@ -17,6 +17,7 @@ from gateway.chat.messages import (
     System,
     TextPart,
     ToolResult,
+    Video,
 )
 from gateway.prompt.history.images import is_usable
 
@@ -91,6 +92,8 @@ def _obstacle(
             kind = "PDF" if "application/pdf" in part.source[:MAX_NAME] else "file"
             why = "a local model can read only files of UTF-8 text that are sent inline"
             return f"a {kind}{name}", why, "Send its text, or its pages as images."
+        case Video():
+            return "a video", "videos are not passed to models", "Send its frames as images."
         case Image() if "vision" not in modalities:
             return "an image", "this model takes no images", "Its preset needs an `mmproj`."
         case Audio() if "audio" not in modalities:

@@ -21,6 +21,7 @@ from gateway.chat.messages import (
     ToolCall,
     ToolResult,
     User,
+    Video,
 )
 from gateway.chat.surrogates import without_lone_surrogates
 
@@ -103,7 +104,7 @@ class Normaliser:
                     pieces.append(f"@{NONCE}:{len(self.media)}@")
                     self.media.append(part)
                     after_text = False
-                case File():
+                case File() | Video():
                     raise AssertionError("with_usable_attachments comes first")
                 case _:
                     assert_never(part)
