@@ -57,7 +57,7 @@ class Origins:
                 403, "This Host is not allowed. Add it to --allowed-hosts.", code="host_not_allowed"
             )
         if origin and self._origins & {origin, "*"}:
-            exposed = "x-request-id, retry-after"
+            exposed = "x-request-id, request-id, retry-after"
             return {
                 "access-control-allow-origin": headers["origin"],
                 "access-control-expose-headers": exposed,

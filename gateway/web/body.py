@@ -1,14 +1,21 @@
 """Reads a request's JSON body, within the stated limits."""
 
 import asyncio
+import io
+import sys
 from collections.abc import Awaitable, Callable
 
-from gateway.chat.errors import GatewayError
+from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import Json
 from gateway.observe.trace import CLIENT_LEFT, Trace
 from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 from gateway.web import json_text
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 LARGE_BYTES = 1 << 20
 CLOSE = {"connection": "close"}
@@ -32,8 +39,25 @@ async def read_body(
         size += len(parts[-1])
         if size <= limit and not message.get("more_body"):
             return b"".join(parts)
+    raise _too_large(settings)
+
+
+def decompress_zstd(raw: bytes, settings: Settings) -> bytes:
+    """Stops at the size limit, since a frame need not state its size."""
+    limit = settings.max_body_mib << 20
+    try:
+        with zstd.ZstdFile(io.BytesIO(raw)) as file:
+            body = file.read(limit + 1)
+    except (zstd.ZstdError, EOFError) as error:
+        raise bad_request(f"The body is not zstd, as its Content-Encoding says: {error}") from None
+    if len(body) > limit:
+        raise _too_large(settings)
+    return body
+
+
+def _too_large(settings: Settings) -> GatewayError:
     reason = f"The body is over {settings.max_body_mib} MiB. Send less, or raise --max-body-mib."
-    raise GatewayError(413, reason, code="request_too_large", headers=CLOSE)
+    return GatewayError(413, reason, code="request_too_large", headers=CLOSE)
 
 
 async def parse_body(raw: bytes, sandbox: Sandbox, trace: Trace) -> Json:

@@ -50,6 +50,8 @@ class RequestMiddleware(MiddlewareProtocol):
 
         try:
             self._strip_prefix(scope)
+            if scope["path"].startswith("/v1/messages") or "anthropic-version" in headers:
+                added["request-id"] = trace.id
             added |= self._origins.check(headers, scope["path"] or "/")
             if scope["method"] == "OPTIONS" and "access-control-allow-origin" in added:
                 wanted = headers.get("access-control-request-headers", "")

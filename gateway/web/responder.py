@@ -23,7 +23,7 @@ from gateway.observe.trace import CLIENT_LEFT, LONGEST_NAME
 from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 from gateway.store.state import SharedState
-from gateway.web.body import parse_body, read_body
+from gateway.web.body import decompress_zstd, parse_body, read_body
 from gateway.web.context import ABORT, OVER_LIMIT, context_of, query_of
 from gateway.web.encoder import Encoder
 from gateway.web.errors import error_body
@@ -87,6 +87,8 @@ class Responder:
 
     async def read_json(self) -> Json:
         await self.read_bytes()
+        if self._context.headers.get("content-encoding", "").lower() == "zstd":
+            self._raw = await asyncio.to_thread(decompress_zstd, self._raw, self._settings)
         if self.trace.capture:
             self.trace.capture.sent.add(self._raw)
         body = await parse_body(self._raw, self._sandbox, self.trace)

@@ -146,7 +146,10 @@ def decode(raw: Json, trace: Trace) -> ChatRequest:
 
 def _thinking(raw: Json, config: OutputConfig) -> Thinking:
     """In this API, effort applies to the whole answer, and only `thinking` is a switch."""
-    asked = read_thinking({"thinking": raw.get("thinking"), "reasoning_effort": config.effort})
+    thinking = raw.get("thinking")
+    if isinstance(thinking, dict) and thinking.get("type") == "between_tools":
+        thinking = False  # It means no thinking, apart from short notes between calls.
+    asked = read_thinking({"thinking": thinking, "reasoning_effort": config.effort})
     return replace(asked, effort_yields=True)
 
 

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from gateway.apis.constraints import CONSTRAINT_FIELDS, constrained, described
+from gateway.apis.responses.compaction import summary_message
 from gateway.apis.responses.tools import SEARCH, Tool, Toolbox
 from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat import messages as typed
@@ -43,6 +44,7 @@ class Part(Struct):
     image_url: str | None = None
     filename: str | None = None
     file_data: str | None = None
+    encrypted_content: str | None = None
 
 
 class Item(Struct):
@@ -58,6 +60,7 @@ class Item(Struct):
     output: Any = None
     execution: str | None = None
     tools: Any = None
+    encrypted_content: str | None = None
 
 
 class Format(Struct):
@@ -194,6 +197,8 @@ def _add(messages: list[typed.Message], item: Item, toolbox: Toolbox, trace: Tra
     match item.type:
         case "message" if item.role != "assistant":
             messages.append(typed.message_from(item.role, _parts(item.content)))
+        case "agent_message":
+            messages.append(typed.User(_parts(item.content)))
         case "message":
             turn = _open_turn(messages)
             parts = typed.parts_of(turn.content)
@@ -224,7 +229,9 @@ def _add(messages: list[typed.Message], item: Item, toolbox: Toolbox, trace: Tra
         case "configuration_update":
             pass  # It has changed the settings.
         case "compaction":
-            raise refusal("input item", item.type, "input")
+            messages.append(summary_message(item.encrypted_content or ""))
+        case "compaction_trigger":
+            pass  # The route acts on it.
         case _:
             left_out(trace, "input item", item.type)
 
@@ -259,6 +266,8 @@ def _part(part: Part) -> typed.Part:
         return typed.Image(part.image_url)
     if part.type in ("input_file", "input_image"):
         return typed.File(part.filename or "", part.file_data or "")
+    if part.encrypted_content is not None:  # Codex puts one agent's plain words to another here.
+        return typed.TextPart(part.encrypted_content)
     if part.text is None and part.refusal is None:
         raise refusal("content part", part.type, "input")
     return typed.TextPart(part.text or part.refusal or "")

@@ -4,6 +4,7 @@ import time
 from typing import Any, assert_never
 
 from gateway.apis.arguments import arguments_object
+from gateway.apis.responses.compaction import packed
 from gateway.apis.responses.echo import echo_of
 from gateway.apis.responses.tools import SEARCH, Toolbox
 from gateway.chat.errors import GatewayError
@@ -45,6 +46,7 @@ class ResponseEncoder:
         self.id = f"resp_{request_id}"
         self.output: list[Json] = []
         self._echo = echo_of(body)
+        self._wants_summary = (self._echo["reasoning"] or {}).get("summary") not in (None, "none")
         self._toolbox = toolbox
         self._request_id = request_id
         self._model = body.get("model") or ""
@@ -145,7 +147,8 @@ class ResponseEncoder:
         if self._item.get("type") != kind:
             opening = self._close_prose() + self._open_prose(kind)
         self._pieces.append(text)
-        return opening + self._text_event("delta", delta=text)
+        delta = self._text_event("delta", delta=text)
+        return opening + delta + self._summary_event("text.delta", delta=text)
 
     def _open(self, prefix: str, **item: Any) -> bytes:
         """A call that was cut off is never closed, so it is in no output."""
@@ -166,9 +169,8 @@ class ResponseEncoder:
     def _open_prose(self, kind: str) -> bytes:
         prefix, fields, part = PROSE[kind]
         added = self._open(prefix, type=kind, content=[], **fields)
-        return added + self._item_event(
-            "content_part.added", content_index=0, part=part | {"text": ""}
-        )
+        added += self._item_event("content_part.added", content_index=0, part=part | {"text": ""})
+        return added + self._summary_event("part.added", part={"type": "summary_text", "text": ""})
 
     def _close_prose(self, status: str = "completed") -> bytes:
         if self._item.get("type") not in PROSE:
@@ -177,7 +179,22 @@ class ResponseEncoder:
         done = self._text_event("done", text=part["text"]) + self._item_event(
             "content_part.done", content_index=0, part=part
         )
+        if self._has_summary:
+            summary = {"type": "summary_text", "text": part["text"]}
+            done += self._summary_event("text.done", text=part["text"])
+            done += self._summary_event("part.done", part=summary)
+            self._item["summary"] = [summary]
         return done + self._close(content=[part], status=status)
+
+    @property
+    def _has_summary(self) -> bool:
+        """The summary is the whole thought, so a client that returns only it loses nothing."""
+        return self._wants_summary and self._item["type"] == "reasoning"
+
+    def _summary_event(self, name: str, /, **fields: Any) -> bytes:
+        if not self._has_summary:
+            return b""
+        return self._item_event(f"reasoning_summary_{name}", summary_index=0, **fields)
 
     def _open_call(self, call: CallStart) -> bytes:
         origin = self._toolbox.origin(call.name)
@@ -222,6 +239,29 @@ class ResponseEncoder:
         return named_event(
             {"type": f"response.{name}", "sequence_number": self._sequence, **fields}
         )
+
+
+class CompactionEncoder(ResponseEncoder):
+    """Its one `Text` is a summary, and becomes a `compaction` item."""
+
+    def encode(self, event: ClientEvent) -> bytes:
+        if not isinstance(event, Text):
+            return super().encode(event)
+        added = self._open("cmp", type="compaction", encrypted_content=packed(event.text))
+        return added + self._close()
+
+
+class CompactedEncoder(CompactionEncoder):
+    """The answer of `/responses/compact`, whose output is the client's whole next input."""
+
+    def __init__(self, body: Json, toolbox: Toolbox, request_id: str, kept: list[Json]) -> None:
+        super().__init__(body, toolbox, request_id)
+        self._kept = kept
+
+    def whole(self, replies: list[Reply]) -> Json:
+        response = super().whole(replies)
+        shared = {name: response[name] for name in ("id", "created_at", "usage")}
+        return shared | {"object": "response.compaction", "output": [*self._kept, *self.output]}
 
 
 def _free_text(arguments: str) -> str:

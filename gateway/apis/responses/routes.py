@@ -8,8 +8,10 @@ from litestar.params import FromPath, FromQuery
 
 from gateway.access.caller import Caller
 from gateway.apis.responses.codex import codex_models
+from gateway.apis.responses.compaction import TRIGGER, kept_items, summarize, without_compacted
 from gateway.apis.responses.decode import Body, decode
-from gateway.apis.responses.encode import ResponseEncoder
+from gateway.apis.responses.encode import CompactedEncoder, CompactionEncoder, ResponseEncoder
+from gateway.apis.responses.input_items import listed_items, page_of
 from gateway.apis.responses.stored import StoredResponses
 from gateway.apis.responses.tools import Toolbox, tools_of
 from gateway.chat.errors import GatewayError
@@ -44,7 +46,8 @@ async def responses(
 ) -> None:
     raw, stored = await http.read_request(), StoredResponses(cluster.store, http.caller)
     request, items, toolbox = await _decode(raw, stored, http.trace)
-    encoder = ResponseEncoder(raw, toolbox, http.trace.id)
+    compacts = bool(items) and items[-1].get("type") == TRIGGER
+    encoder = (CompactionEncoder if compacts else ResponseEncoder)(raw, toolbox, http.trace.id)
     await http.relay(request, encoder)
 
     async def store() -> None:
@@ -52,12 +55,33 @@ async def responses(
             await stored.save(encoder.response(), items)
 
     try:
-        await http.send_answer(encoder, turn.chat(request), request.stream, store)
+        batches = summarize(turn.chat, request) if compacts else turn.chat(request)
+        await http.send_answer(encoder, batches, request.stream, store)
     except GatewayError as error:
         # Codex compacts its history only if this error comes as an event in a stream.
         if request.stream and error.code == "context_length_exceeded":
             await http.stream(encoder.opening())
         raise
+
+
+@get(["/v1/responses", "/responses"], summary="Tell a WebSocket client to use HTTP, with a 426")
+async def no_websocket() -> None:
+    # Codex turns to HTTP at once after a 426, and tries seven times after any other status.
+    message = "Responses are not served over a WebSocket or to a GET. Send a POST."
+    raise GatewayError(426, message, code="unsupported")
+
+
+@post(["/v1/responses/compact", "/responses/compact"], summary="Replace a history with a summary")
+@responding
+async def compact(
+    http: NamedDependency[Responder], turn: NamedDependency[Turn], cluster: NamedDependency[Cluster]
+) -> None:
+    raw, stored = await http.read_request(), StoredResponses(cluster.store, http.caller)
+    request, items, toolbox = await _decode(raw, stored, http.trace)
+    await http.relay(request)
+    kept = listed_items(kept_items(items), http.trace.id)
+    encoder = CompactedEncoder(raw, toolbox, http.trace.id, kept)
+    await http.send_answer(encoder, summarize(turn.chat, request), streamed=False)
 
 
 @post(
@@ -88,6 +112,19 @@ async def show_response(
     return await StoredResponses(cluster.store, caller).response(id)
 
 
+@get([f"{path}/input_items" for path in ONE_RESPONSE], summary="List a stored response's input")
+async def input_items(
+    cluster: NamedDependency[Cluster],
+    caller: NamedDependency[Caller],
+    id: FromPath[str],
+    order: FromQuery[Literal["asc", "desc"]] = "desc",
+    after: FromQuery[str] = "",
+    limit: FromQuery[int] = 20,
+) -> Json:
+    items = await StoredResponses(cluster.store, caller).input_items(id)
+    return page_of(items, id, order, after, limit)
+
+
 @delete(ONE_RESPONSE, status_code=200, summary="Delete a stored response")
 async def delete_response(
     cluster: NamedDependency[Cluster], caller: NamedDependency[Caller], id: FromPath[str]
@@ -101,10 +138,19 @@ async def _decode(
 ) -> tuple[ChatRequest, list[Json], Toolbox]:
     """The request, with the items of its whole conversation and the tools that it may call."""
     body = convert(raw, Body)
-    items = await stored.conversation(body.previous_response_id, body.items)
+    items = without_compacted(await stored.conversation(body.previous_response_id, body.items))
     first, gained = tools_of(body.tools or [], items)
     toolbox = Toolbox(first, trace, gained)
     return decode(raw, body, items, toolbox, trace), items, toolbox
 
 
-ROUTES = [responses, input_tokens, show_response, delete_response, codex_models]
+ROUTES = [
+    responses,
+    no_websocket,
+    compact,
+    input_tokens,
+    show_response,
+    input_items,
+    delete_response,
+    codex_models,
+]

@@ -39,6 +39,13 @@ class StoredResponses:
             return _with_only_its_output(response_id, output)
         raise _no_response(response_id)
 
+    async def input_items(self, response_id: str) -> list[Json]:
+        """All that the response answered, with the earlier turns that it continued."""
+        if not (stored := await self._state.get(self._conversation_key(response_id))):
+            raise _no_response(response_id)
+        items = msgspec.json.decode(stored, type=list[Json])
+        return [item for item in items if not _is_output(item, response_id)]
+
     async def delete(self, response_id: str) -> None:
         keys = (self._conversation_key(response_id), self._object_key(response_id))
         found = [await self._state.delete(key) for key in keys]
@@ -98,18 +105,19 @@ class StoredResponses:
     async def _output_in_conversation(self, response_id: str) -> list[Json]:
         """Reads format version 1, which stored the conversation but not the response object."""
         stored = await self._state.get(self._conversation_key(response_id))
-        return [
-            item
-            for item in msgspec.json.decode(stored or b"[]", type=list[Json])
-            if (match := ITEM_ID.fullmatch(str(item.get("id"))))
-            and f"resp_{match[1]}" == response_id
-        ]
+        items = msgspec.json.decode(stored or b"[]", type=list[Json])
+        return [item for item in items if _is_output(item, response_id)]
 
     def _conversation_key(self, response_id: str) -> str:
         return f"response:{self._caller.id}:{response_id[:LONGEST_ID]}"
 
     def _object_key(self, response_id: str) -> str:
         return f"response-object:{self._caller.id}:{response_id[:LONGEST_ID]}"
+
+
+def _is_output(item: Json, response_id: str) -> bool:
+    match = ITEM_ID.fullmatch(str(item.get("id")))
+    return match is not None and f"resp_{match[1]}" == response_id
 
 
 def _with_only_its_output(response_id: str, output: list[Json]) -> Json:
