@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gateway.chat.search import Search
+
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 
 
@@ -46,6 +48,18 @@ class CallArguments:
 @dataclass(slots=True)
 class CallEnd:
     """The call is whole. A call that never gets this event must not be run."""
+
+
+@dataclass(slots=True)
+class SearchStart(CallStart):
+    """A call that the gateway runs itself. Only a request with `web_search` gets one."""
+
+    query: str = ""
+
+
+@dataclass(slots=True)
+class SearchEnd(CallEnd):
+    search: Search
 
 
 @dataclass(slots=True)

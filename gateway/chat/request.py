@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gateway.chat.messages import Message, Tool
+from gateway.chat.search import SearchOptions
 
 Json = dict[str, Any]
 Priority = Literal["high", "normal", "low"]
@@ -39,6 +40,8 @@ class ChatRequest:
     tool_choice: Literal["auto", "none", "required"] = "auto"
     allowed_tools: tuple[str, ...] = ()
     """The only tools that may be called. Empty allows all."""
+    web_search: SearchOptions | None = None
+    """Set if one of `tools` is the web search, which the gateway runs."""
     parallel_tool_calls: bool | None = None
     schema: Json | bool | None = None
     """The JSON Schema of the answer."""

@@ -26,6 +26,8 @@ class Answer:
     def __init__(self, request: ChatRequest, prompts: int, trace: Trace) -> None:
         self._request, self._trace = request, trace
         self._choices = prompts * request.choices
+        self._earlier_finishes = len(trace.output.finishes)
+        """They belong to earlier answers of the same request, such as one before a web search."""
         self._index = 0
         self._has_sent = False
         self._held: list[list[ClientEvent]] = []
@@ -66,7 +68,7 @@ class Answer:
         if isinstance(retry, StartOver):
             self._index, self._held = 0, []
             self.running = self._discarded = None
-            self._trace.output.finishes.clear()
+            del self._trace.output.finishes[self._earlier_finishes :]
         if not (choice := self.running):
             return
         match retry:

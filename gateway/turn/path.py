@@ -7,6 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
+from backends.work import Work
 from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
 from gateway.access.caller import Caller
@@ -28,6 +29,8 @@ from gateway.turn.answer import Answer, Batches
 from gateway.turn.chat import prepare_chat
 from gateway.turn.ignored_fields import report_ignored_fields
 from gateway.turn.retries import REPLY_FAULTS, WORKER_FAULTS, Progress, Retries
+from gateway.turn.searching import Searching
+from gateway.turn.searxng import search_web
 from gateway.turn.slot_prompts import as_asked
 from gateway.turn.task import Prepare, Task, Tasks
 from gateway.turn.text import PlainTask
@@ -50,14 +53,28 @@ class Turn:
     ) -> None:
         self.sandbox = sandbox
         self._keep_alive_seconds = settings.keep_alive_seconds
+        self._searxng_url = settings.searxng_url
         self.guesser = guesser
         self._models = models
         self._pool = pool
         self._caller = caller
         self._trace = trace
 
+    @property
+    def can_search_web(self) -> bool:
+        return bool(self._searxng_url)
+
     def chat(self, request: ChatRequest) -> Batches:
+        if not (options := request.web_search) or not self._searxng_url:
+            return self._reply(request)
+        address = self._searxng_url.get_secret_value()
+        search = partial(search_web, address, options=options, request_id=self._trace.id)
+        return Searching(self._reply, search, options).answer(request)
+
+    def _reply(self, request: ChatRequest) -> Batches:
         check_size(request)
+        # One request may take several replies, each with a prompt of its own.
+        self._trace.output.prompt = Work()
         return self._answer(request, partial(prepare_chat, self.sandbox, self.guesser), prompts=1)
 
     def text(self, text: TextRequest) -> Batches:

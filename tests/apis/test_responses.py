@@ -143,3 +143,32 @@ def test_a_tool_that_is_found_twice_is_offered_once(responses):
         for items in (HELLO, [again, *HELLO])
     )
     assert once == twice
+
+
+def test_input_items_are_listed_in_pages_for_their_own_key(gateway, responses):
+    first = responses.create(model="talker", input="One.")
+    second = responses.create(model="talker", input="Two.", previous_response_id=first.id)
+    items = list(responses.input_items.list(second.id, limit=1, order="asc"))
+    assert [item.content[0].text.strip() for item in items] == [
+        "One.",
+        "Hm.",
+        "It is mild.",
+        "Two.",
+    ]
+    assert list(responses.input_items.list(second.id)) == items[::-1]
+    for query in ({"limit": 0}, {"after": "absent"}, {"order": "up"}):
+        with pytest.raises(openai.BadRequestError):
+            responses.input_items.list(second.id, **query)
+    with pytest.raises(openai.NotFoundError):
+        gateway.openai("two").responses.input_items.list(second.id)
+
+
+def test_input_items_need_only_the_conversation_that_format_version_1_stored():
+    async def scenario():
+        state, caller, request = MemoryState(1 << 20), Caller(), "a" * 24
+        reply = {"id": f"msg_{request}0", "type": "message", "role": "assistant", "content": []}
+        key = f"response:{caller.id}:resp_{request}"
+        await state.put(key, json.dumps([*HELLO, reply]).encode(), 60, caller.id)
+        assert await StoredResponses(state, caller).input_items(f"resp_{request}") == HELLO
+
+    asyncio.run(scenario())

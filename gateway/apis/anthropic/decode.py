@@ -6,12 +6,14 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
+from gateway.apis.anthropic.search import search_of
 from gateway.apis.constraints import CONSTRAINT_FIELDS, constrained
 from gateway.apis.thinking import read_thinking
 from gateway.chat import messages as typed
 from gateway.chat.conversation import without_billing_line
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json, Thinking
+from gateway.chat.search import NAME, SearchOptions, add_search
 from gateway.chat.unsupported import only_hosted_tool, refusal, refuse_fields
 from gateway.observe.left_out import leave_out_unread, left_out
 from gateway.observe.trace import Trace
@@ -67,6 +69,9 @@ class Tool(Struct):
     input_examples: list[Json] | None = None
     strict: bool | None = None
     defer_loading: bool | None = None
+    max_uses: Annotated[int, Meta(ge=0)] | None = None
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
 
 
 class ToolChoice(Struct):
@@ -107,23 +112,27 @@ class Context(NamedTuple):
 READ_FIELDS = {*Body.__struct_fields__, *SAMPLING, *CONSTRAINT_FIELDS, "thinking"}
 
 
-def decode(raw: Json, trace: Trace) -> ChatRequest:
+def decode(raw: Json, trace: Trace, can_search_web: bool = False) -> ChatRequest:
     body = convert(raw, Body)
     config, choice = body.output_config or OutputConfig(), body.tool_choice or ToolChoice()
     refuse_fields(raw, REFUSED_FIELDS)
     leave_out_unread(raw, READ_FIELDS, ["output_config.task_budget"], trace)
     if any(each.output_config or each.clear_at == "next_user_message" for each in body.messages):
         left_out(trace, "fields of a message", "clear_at, output_config")
-    tools = _tools(body, trace)
+    web_search = _take_web_search(body) if can_search_web else None
+    tools = _tools(body, trace) + ([web_search.tool] if web_search else [])
     context = Context({tool.name: tool for tool in tools if tool.is_deferred}, trace)
-    messages = [each for message in body.messages for each in _messages(message, context)]
+    messages = _system(body)
+    for message in body.messages:
+        _add(messages, message, context)
     wanted = config.format or body.output_format
     request = ChatRequest(
         model=body.model,
-        messages=[*_system(body), *messages],
+        messages=messages,
         tools=tools,
         tool_choice=TOOL_CHOICES[choice.type],
         allowed_tools=(choice.name,) if choice.type == "tool" else (),
+        web_search=web_search,
         parallel_tool_calls=not choice.disable_parallel_tool_use,
         schema=wanted.schema if wanted else None,
         thinking=_thinking(raw, config),
@@ -170,8 +179,22 @@ def _is_hosted(tool: Tool) -> bool:
     return tool.input_schema is None and tool.type not in (None, "custom")
 
 
+def _take_web_search(body: Body) -> SearchOptions | None:
+    """Removes the hosted web search from the body's tools, and returns its options."""
+    tools = body.tools or []
+    for tool in tools:
+        if _is_hosted(tool) and (tool.type or "").startswith(NAME):
+            body.tools = [other for other in tools if other is not tool]
+            name = tool.name or NAME
+            if any(other.name == name for other in body.tools):
+                raise bad_request(f"Two tools are named {name[:80]!r}. Rename one.", "tools")
+            allowed, blocked = tool.allowed_domains or (), tool.blocked_domains or ()
+            return SearchOptions(name, tool.max_uses, tuple(allowed), tuple(blocked))
+    return None
+
+
 def _tools(body: Body, trace: Trace) -> list[typed.Tool]:
-    """A tool stays deferred only if the client can find it, since we run no hosted search."""
+    """A tool stays deferred only if the client can find it, since we run no hosted tool search."""
     tools, chosen = body.tools or [], body.tool_choice.name if body.tool_choice else ""
     has_hosted_search = any((tool.type or "").startswith("tool_search") for tool in tools)
     functions = (
@@ -193,6 +216,32 @@ def _tool(tool: Tool, may_defer: bool, trace: Trace) -> typed.Tool | None:
     return typed.Tool(
         tool.name, description, tool.input_schema or {}, bool(tool.strict), is_deferred
     )
+
+
+def _add(messages: list[typed.Message], message: Message, context: Context) -> None:
+    """An assistant's message is split at each of our web searches, as the model first saw it."""
+    blocks = _blocks(message.content)
+    calls = {block.id: block for block in blocks if block.type == "server_tool_use"}
+    searches = {
+        block.tool_use_id: search
+        for block in blocks
+        if block.type == "web_search_tool_result" and block.tool_use_id in calls
+        if (search := search_of(calls[block.tool_use_id].input, block.content))
+    }
+    if not searches or message.role != "assistant":
+        messages += _messages(message, context)
+        return
+    pending: list[Block] = []
+    for block in blocks:
+        if block.type == "web_search_tool_result" and block.tool_use_id in searches:
+            before = [each for each in pending if each.type != "tool_use"]
+            pending = [each for each in pending if each.type == "tool_use"]
+            messages += _messages(Message("assistant", before), context)
+            add_search(messages, calls[block.tool_use_id].name, searches[block.tool_use_id])
+        elif block.type != "server_tool_use" or block.id not in searches:
+            pending.append(block)
+    if pending:
+        messages += _messages(Message("assistant", pending), context)
 
 
 def _messages(message: Message, context: Context) -> list[typed.Message]:

@@ -1,7 +1,9 @@
 """Events as an Anthropic message, streamed or whole."""
 
+import json
 from typing import Any, assert_never
 
+from gateway.apis.anthropic.search import content_of
 from gateway.apis.arguments import arguments_object
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import (
@@ -10,15 +12,19 @@ from gateway.chat.events import (
     CallEnd,
     CallStart,
     ClientEvent,
+    Event,
     Finish,
     Logprobs,
     Reasoning,
     Reply,
+    SearchEnd,
+    SearchStart,
     Text,
     Usage,
     Verbatim,
 )
 from gateway.chat.request import Json
+from gateway.chat.search import Search
 from gateway.web.errors import anthropic_error
 from gateway.web.sse import named_event
 
@@ -41,19 +47,23 @@ class MessageEncoder:
         self._index = -1
         self._open: str | None = None
         """The type of the content block that is open."""
+        self._search_id = ""
+        self._searches = 0
+        """How many searches have succeeded."""
 
     def whole(self, replies: list[Reply]) -> Json:
         (reply,) = replies
         content: list[Json] = []
-        if reasoning := reply.reasoning:
-            content.append({"type": "thinking", "thinking": reasoning, "signature": SIGNATURE})
-        if text := reply.text:
-            content.append({"type": "text", "text": text})
-        for call in reply.calls:
-            arguments = arguments_object(call.arguments)
-            content.append(
-                {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
-            )
+        events: list[ClientEvent | Event] = []
+        for event in reply.events:
+            if isinstance(event, SearchStart):
+                content += [*_blocks(Reply(events, reply.finish)), self._search_call(event)]
+                events = []
+            elif isinstance(event, SearchEnd):
+                content.append(self._search_result(event.search))
+            else:
+                events.append(event)
+        content += _blocks(Reply(events, reply.finish))
         return self._message(reply.finish.usage) | {"content": content} | _ending(reply.finish)
 
     def encode(self, event: ClientEvent) -> bytes:
@@ -65,6 +75,13 @@ class MessageEncoder:
             case Reasoning():
                 opening = self._in_block(type="thinking", thinking="", signature="")
                 return opening + self._delta(type="thinking_delta", thinking=event.text)
+            case SearchStart():
+                call = self._search_call(event)
+                opening = self._begin(**call | {"input": {}})
+                query = self._delta(type="input_json_delta", partial_json=json.dumps(call["input"]))
+                return opening + query + self._close()
+            case SearchEnd():
+                return self._begin(**self._search_result(event.search)) + self._close()
             case CallStart():
                 return self._begin(type="tool_use", id=event.id, name=event.name, input={})
             case CallArguments():
@@ -77,7 +94,7 @@ class MessageEncoder:
                 message = self._message(Usage(event.prompt_tokens))
                 return named_event({"type": "message_start", "message": message})
             case Finish():
-                ending = {"delta": _ending(event), "usage": _usage(event.usage)}
+                ending = {"delta": _ending(event), "usage": self._usage(event.usage)}
                 return self._close() + named_event({"type": "message_delta"} | ending)
             case Logprobs() | Verbatim():
                 return b""
@@ -92,6 +109,20 @@ class MessageEncoder:
 
     def fail(self, error: GatewayError) -> bytes:
         return named_event(anthropic_error(error))
+
+    def _search_call(self, start: SearchStart) -> Json:
+        self._search_id = f"srvtoolu_{start.id.removeprefix('call_')}"
+        call = {"type": "server_tool_use", "id": self._search_id, "name": start.name}
+        return call | {"input": {"query": start.query}}
+
+    def _search_result(self, search: Search) -> Json:
+        self._searches += not search.failure
+        result = {"type": "web_search_tool_result", "tool_use_id": self._search_id}
+        return result | {"content": content_of(search)}
+
+    def _usage(self, usage: Usage) -> Json:
+        counts = {"web_search_requests": self._searches, "web_fetch_requests": 0}
+        return _tokens(usage) | ({"server_tool_use": counts} if self._search_id else {})
 
     def _in_block(self, **block: Any) -> bytes:
         return b"" if self._open == block["type"] else self._begin(**block)
@@ -125,8 +156,20 @@ class MessageEncoder:
             "model": self._model,
             "stop_reason": None,
             "stop_sequence": None,
-            "usage": _usage(usage),
+            "usage": self._usage(usage),
         }
+
+
+def _blocks(reply: Reply) -> list[Json]:
+    blocks: list[Json] = []
+    if reasoning := reply.reasoning:
+        blocks.append({"type": "thinking", "thinking": reasoning, "signature": SIGNATURE})
+    if text := reply.text:
+        blocks.append({"type": "text", "text": text})
+    for call in reply.calls:
+        arguments = arguments_object(call.arguments)
+        blocks.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments})
+    return blocks
 
 
 def _ending(finish: Finish) -> Json:
@@ -141,7 +184,7 @@ def _stop_reason(finish: Finish) -> str:
     return STOP_REASONS[finish.reason]
 
 
-def _usage(usage: Usage) -> Json:
+def _tokens(usage: Usage) -> Json:
     """In this API, `input_tokens` leaves out the cached tokens."""
     return {
         "input_tokens": usage.prompt - usage.cached,

@@ -20,7 +20,7 @@ class TokenCount(TypedDict):
 @post("/v1/messages", summary="Anthropic's Messages, which can stream")
 @responding
 async def messages(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
-    request = decode(await http.read_request(), http.trace)
+    request = decode(await http.read_request(), http.trace, turn.can_search_web)
     encoder = MessageEncoder(request.model, http.trace.id)
     await http.relay(request, encoder)
     await http.send_answer(encoder, turn.chat(request), request.stream)
@@ -31,7 +31,7 @@ async def messages(http: NamedDependency[Responder], turn: NamedDependency[Turn]
 async def messages_count_tokens(
     http: NamedDependency[Responder], turn: NamedDependency[Turn]
 ) -> None:
-    request = decode(await http.read_request(), http.trace)
+    request = decode(await http.read_request(), http.trace, turn.can_search_web)
     await http.relay(request)
     await http.send_json(TokenCount(input_tokens=await count_tokens(turn, request)))
 

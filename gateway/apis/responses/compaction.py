@@ -1,10 +1,10 @@
 """Compaction: the model sums up a conversation, and one item then stands for that conversation."""
 
-import base64
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
+from gateway.apis.opaque import unpack
 from gateway.chat import messages as typed
 from gateway.chat.errors import NO_RETRY, GatewayError
 from gateway.chat.events import Begin, ClientEvent, Finish, Reply, Text, fold, total_usage
@@ -12,8 +12,6 @@ from gateway.chat.request import ChatRequest, Json, Thinking
 
 Batches = AsyncGenerator[list[ClientEvent], None]
 TRIGGER = "compaction_trigger"
-FORMAT = "llama-gateway-summary-1:"
-"""Begins an item's `encrypted_content`. Clients store these items, so it must stay readable."""
 INSTRUCTION = (
     "Stop working on the task, and call no tool. This conversation is about to be replaced by a "
     "summary, which you write now. Say what the user asked for and the rules they set, what has "
@@ -25,18 +23,9 @@ KEPT_TYPES = ("additional_tools", "configuration_update", "agent_message")
 KEPT_ROLES = ("user", "system", "developer")
 
 
-def packed(summary: str) -> str:
-    """The item holds the summary itself, so that any node can read it at any time."""
-    return FORMAT + base64.b64encode(summary.encode()).decode()
-
-
-def summary_message(content: str) -> typed.Message:
-    try:
-        if content.startswith(FORMAT):
-            summary = base64.b64decode(content.removeprefix(FORMAT), validate=True).decode()
-            return typed.User(INTRODUCTION + summary)
-    except ValueError:
-        pass
+def summary_message(content: str | None) -> typed.Message:
+    if summary := unpack("summary", content):
+        return typed.User(INTRODUCTION + summary)
     message = (
         "This `compaction` item is damaged, or was encrypted by another provider. "
         "Send the conversation that it stands for, or start a new one."

@@ -7,11 +7,13 @@ from msgspec.structs import replace
 
 from gateway.apis.constraints import CONSTRAINT_FIELDS, constrained, described
 from gateway.apis.responses.compaction import summary_message
+from gateway.apis.responses.search import searches_in
 from gateway.apis.responses.tools import SEARCH, Tool, Toolbox
 from gateway.apis.thinking import THINKING_FIELDS, read_thinking
 from gateway.chat import messages as typed
 from gateway.chat.errors import bad_request
 from gateway.chat.request import ChatRequest, Json
+from gateway.chat.search import add_search
 from gateway.chat.unsupported import not_offered, only_hosted_tool, refusal, refuse_fields
 from gateway.observe.left_out import leave_out_unread, left_out
 from gateway.observe.trace import Trace
@@ -91,6 +93,7 @@ class Body(Struct):
     parallel_tool_calls: bool | None = None
     text: TextOptions | None = None
     max_output_tokens: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
+    max_tool_calls: Annotated[int, Meta(ge=0)] | None = None
     chat_template_kwargs: Json | None = None
     include: list[str] | None = None
     store: bool | None = None
@@ -103,10 +106,10 @@ class Body(Struct):
         )
 
 
-# `max_tool_calls` limits only hosted tools, and `client_metadata` is Codex's own bookkeeping.
+# `client_metadata` is Codex's own bookkeeping.
 READ_FIELDS = {
     *(*Body.__struct_fields__, *SAMPLING, *THINKING_FIELDS, *CONSTRAINT_FIELDS),
-    *("max_tool_calls", "client_metadata"),
+    "client_metadata",
 }
 
 
@@ -122,14 +125,19 @@ def decode(raw: Json, body: Body, items: list[Json], toolbox: Toolbox, trace: Tr
     messages: list[typed.Message] = []
     if body.instructions:
         messages.append(typed.System(body.instructions))
-    for item in convert(items, list[Item]):
-        _add(messages, item, toolbox, trace)
+    searches = searches_in(items)
+    for index, item in enumerate(convert(items, list[Item])):
+        if index not in searches:
+            _add(messages, item, toolbox, trace)
+        elif search := searches[index]:
+            add_search(messages, toolbox.web_search_name, search)
     if not messages:
         raise bad_request("Send the conversation in `input`.", "input")
     request = ChatRequest(
         model=body.model or "",
         messages=messages,
         tools=toolbox.functions,
+        web_search=toolbox.web_search(body.max_tool_calls),
         parallel_tool_calls=body.parallel_tool_calls,
         schema=_schema(convert(raw.get("text") or {}, TextOptions)),
         thinking=read_thinking(raw),
@@ -169,6 +177,8 @@ def _named_tools(choices: list[Choice], toolbox: Toolbox) -> tuple[str, ...]:
     names = [toolbox.function_name(choice.name, choice.namespace) for choice in ours]
     if toolbox.can_search and any(choice.type == SEARCH for choice in choices):
         names.append(toolbox.search_name)
+    if toolbox.can_search_web and any(choice.type.startswith("web_search") for choice in choices):
+        names.append(toolbox.web_search_name)
     return tuple(names)
 
 
@@ -229,7 +239,7 @@ def _add(messages: list[typed.Message], item: Item, toolbox: Toolbox, trace: Tra
         case "configuration_update":
             pass  # It has changed the settings.
         case "compaction":
-            messages.append(summary_message(item.encrypted_content or ""))
+            messages.append(summary_message(item.encrypted_content))
         case "compaction_trigger":
             pass  # The route acts on it.
         case _:

@@ -4,8 +4,9 @@ import time
 from typing import Any, assert_never
 
 from gateway.apis.arguments import arguments_object
-from gateway.apis.responses.compaction import packed
+from gateway.apis.opaque import pack
 from gateway.apis.responses.echo import echo_of
+from gateway.apis.responses.search import CALL, action_of, copy_of, outcome_of
 from gateway.apis.responses.tools import SEARCH, Toolbox
 from gateway.chat.errors import GatewayError
 from gateway.chat.events import (
@@ -20,10 +21,13 @@ from gateway.chat.events import (
     Recovery,
     Repair,
     Reply,
+    SearchEnd,
+    SearchStart,
     Text,
     Verbatim,
 )
 from gateway.chat.request import Json
+from gateway.chat.search import Search
 from gateway.web.errors import openai_error
 from gateway.web.sse import named_event
 
@@ -47,6 +51,8 @@ class ResponseEncoder:
         self.output: list[Json] = []
         self._echo = echo_of(body)
         self._wants_summary = (self._echo["reasoning"] or {}).get("summary") not in (None, "none")
+        included = body.get("include") or ()
+        self._copies_searches = not self._echo["store"] or "reasoning.encrypted_content" in included
         self._toolbox = toolbox
         self._request_id = request_id
         self._model = body.get("model") or ""
@@ -121,6 +127,10 @@ class ResponseEncoder:
                 return self._prose("message", event.text)
             case Reasoning():
                 return self._prose("reasoning", event.text)
+            case SearchStart():
+                return self._close_prose() + self._open_search(event.query)
+            case SearchEnd():
+                return self._close_search(event.search)
             case CallStart():
                 return self._close_prose() + self._open_call(event)
             case CallArguments():
@@ -226,6 +236,18 @@ class ResponseEncoder:
             + self._close(input=text)
         )
 
+    def _open_search(self, query: str) -> bytes:
+        added = self._open("ws", type=CALL, action=action_of(Search(query)))
+        added += self._item_event(f"{CALL}.in_progress")
+        return added + self._item_event(f"{CALL}.searching")
+
+    def _close_search(self, search: Search) -> bytes:
+        done = b"" if search.failure else self._item_event(f"{CALL}.completed")
+        done += self._close(**outcome_of(search))
+        if self._copies_searches:
+            done += self._open("rs", **copy_of(search)) + self._close()
+        return done
+
     def _text_event(self, stage: str, **fields: Any) -> bytes:
         if self._item["type"] == "message":
             return self._item_event(f"output_text.{stage}", content_index=0, logprobs=[], **fields)
@@ -247,7 +269,7 @@ class CompactionEncoder(ResponseEncoder):
     def encode(self, event: ClientEvent) -> bytes:
         if not isinstance(event, Text):
             return super().encode(event)
-        added = self._open("cmp", type="compaction", encrypted_content=packed(event.text))
+        added = self._open("cmp", type="compaction", encrypted_content=pack("summary", event.text))
         return added + self._close()
 
 

@@ -45,7 +45,7 @@ async def responses(
     http: NamedDependency[Responder], turn: NamedDependency[Turn], cluster: NamedDependency[Cluster]
 ) -> None:
     raw, stored = await http.read_request(), StoredResponses(cluster.store, http.caller)
-    request, items, toolbox = await _decode(raw, stored, http.trace)
+    request, items, toolbox = await _decode(raw, stored, http.trace, turn)
     compacts = bool(items) and items[-1].get("type") == TRIGGER
     encoder = (CompactionEncoder if compacts else ResponseEncoder)(raw, toolbox, http.trace.id)
     await http.relay(request, encoder)
@@ -77,7 +77,7 @@ async def compact(
     http: NamedDependency[Responder], turn: NamedDependency[Turn], cluster: NamedDependency[Cluster]
 ) -> None:
     raw, stored = await http.read_request(), StoredResponses(cluster.store, http.caller)
-    request, items, toolbox = await _decode(raw, stored, http.trace)
+    request, items, toolbox = await _decode(raw, stored, http.trace, turn)
     await http.relay(request)
     kept = listed_items(kept_items(items), http.trace.id)
     encoder = CompactedEncoder(raw, toolbox, http.trace.id, kept)
@@ -94,7 +94,7 @@ async def input_tokens(
     http: NamedDependency[Responder], turn: NamedDependency[Turn], cluster: NamedDependency[Cluster]
 ) -> None:
     raw, stored = await http.read_request(), StoredResponses(cluster.store, http.caller)
-    request, _, _ = await _decode(raw, stored, http.trace)
+    request, _, _ = await _decode(raw, stored, http.trace, turn)
     await http.relay(request)
     count = await count_tokens(turn, request)
     await http.send_json(InputTokens(object="response.input_tokens", input_tokens=count))
@@ -134,13 +134,13 @@ async def delete_response(
 
 
 async def _decode(
-    raw: Json, stored: StoredResponses, trace: Trace
+    raw: Json, stored: StoredResponses, trace: Trace, turn: Turn
 ) -> tuple[ChatRequest, list[Json], Toolbox]:
     """The request, with the items of its whole conversation and the tools that it may call."""
     body = convert(raw, Body)
     items = without_compacted(await stored.conversation(body.previous_response_id, body.items))
     first, gained = tools_of(body.tools or [], items)
-    toolbox = Toolbox(first, trace, gained)
+    toolbox = Toolbox(first, trace, gained, turn.can_search_web)
     return decode(raw, body, items, toolbox, trace), items, toolbox
 
 

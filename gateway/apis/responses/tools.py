@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.chat import messages as typed
+from gateway.chat import search
 from gateway.chat.errors import bad_request
 from gateway.chat.request import Json
 from gateway.observe.left_out import left_out
@@ -19,6 +20,11 @@ SEARCH = "tool_search"
 ADDITION = "additional_tools"
 
 
+class Filters(Struct):
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
+
+
 class Tool(Struct):
     type: str
     name: str = ""
@@ -28,6 +34,7 @@ class Tool(Struct):
     format: Json | None = None
     execution: str | None = None
     defer_loading: bool | None = None
+    filters: Filters | None = None
     tools: "list[Tool]" = []
 
 
@@ -45,6 +52,9 @@ class Origin:
 
 
 CLIENT_SEARCH = Origin(SEARCH, type=SEARCH)
+WEB_SEARCH = Origin(search.NAME, type=search.NAME)
+PREFIXES = {CLIENT_SEARCH: "client", WEB_SEARCH: "hosted"}
+"""What goes before the name of a built-in tool if one of the client's functions has it too."""
 
 
 def tools_of(declared: list[Tool], items: list[Json]) -> tuple[list[Tool], list[Tool]]:
@@ -71,7 +81,16 @@ class Toolbox:
     search finds a tool again, calls are held to its latest definition.
     """
 
-    def __init__(self, tools: list[Tool], trace: Trace, gained: Sequence[Tool] = ()) -> None:
+    def __init__(
+        self,
+        tools: list[Tool],
+        trace: Trace,
+        gained: Sequence[Tool] = (),
+        can_search_web: bool = False,
+    ) -> None:
+        self._can_search_web = can_search_web
+        self._web_filters: Filters | None = None
+        self.web_search_name = search.NAME
         self._functions: dict[Origin, typed.Tool] = {}
         self._origins: dict[str, Origin] = {}
         self._names: dict[tuple[str | None, str], str] = {}
@@ -82,10 +101,10 @@ class Toolbox:
         """The types of the tools that were left out."""
         first = self._usable(tools)
         self._plain_names = {
-            each.name for each in first if not each.namespace and each != CLIENT_SEARCH
+            each.name for each in first if not each.namespace and each not in PREFIXES
         }
         for origin, tool in first.items():
-            # We run no hosted search, so only the client's own could ever find a deferred tool.
+            # We run no hosted tool search, so only the client's own could find a deferred tool.
             self._add(origin, tool, bool(tool.defer_loading) and CLIENT_SEARCH in first)
         for origin, tool in self._usable(gained).items():
             listed = self._functions.get(origin)
@@ -102,6 +121,9 @@ class Toolbox:
                 usable[Origin(tool.name, namespace, tool.type)] = tool
             elif tool.type == SEARCH and tool.execution == "client":
                 usable[CLIENT_SEARCH] = tool
+            elif tool.type.startswith(search.NAME) and self._can_search_web:
+                self._web_filters = tool.filters or Filters()
+                usable[WEB_SEARCH] = Tool(tool.type, "", search.DESCRIPTION, search.PARAMETERS)
             else:
                 self.hosted.append(tool.type)
                 left_out(self._trace, "tool", tool.type)
@@ -111,7 +133,7 @@ class Toolbox:
         if not origin.name:
             raise bad_request("Each tool needs a `name`.", "tools")
         name = origin.name
-        prefix = "client" if origin == CLIENT_SEARCH else origin.namespace
+        prefix = PREFIXES.get(origin, origin.namespace)
         if origin in self._functions:
             name = self._functions[origin].name
         elif name in self._origins or (prefix and name in self._plain_names):
@@ -120,12 +142,24 @@ class Toolbox:
         self._origins[name] = origin
         if origin == CLIENT_SEARCH:
             self.search_name = name
+        elif origin == WEB_SEARCH:
+            self.web_search_name = name
         else:
             self._names[origin.namespace, origin.name] = name
 
     @property
     def can_search(self) -> bool:
         return self._origins.get(self.search_name) == CLIENT_SEARCH
+
+    def web_search(self, max_uses: int | None) -> search.SearchOptions | None:
+        if not (filters := self._web_filters):
+            return None
+        allowed, blocked = filters.allowed_domains or (), filters.blocked_domains or ()
+        return search.SearchOptions(self.web_search_name, max_uses, tuple(allowed), tuple(blocked))
+
+    @property
+    def can_search_web(self) -> bool:
+        return self._web_filters is not None
 
     def function_name(self, name: str, namespace: str | None) -> str:
         return self._names.get((namespace, name), name)
