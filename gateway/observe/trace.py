@@ -73,11 +73,20 @@ class Output:
 
     @property
     def usage(self) -> Usage:
+        return total_usage(self._choices())
+
+    @property
+    def last_prompt_usage(self) -> Usage:
+        """A request with a web search has several prompts, and the worker keeps the last."""
+        prompts = [finish.usage for finish in self._choices() if not finish.repeats_prompt]
+        return prompts[-1] if prompts else Usage()
+
+    def _choices(self) -> list[Finish]:
         """A choice that was cut short counts too."""
         finishes = list(self.finishes)
         if self.running and all(finish.usage is not self.running.usage for finish in finishes):
             finishes.append(self.running)
-        return total_usage(finishes)
+        return finishes
 
 
 @dataclass(slots=True)

@@ -28,8 +28,8 @@ def visit_to(
 
 def note_reply(trace: Trace, choice: Choice, slot: SlotTurn) -> None:
     """Only the first choice counts, since the others reuse its prompt."""
-    visit, reply = trace.visit, choice.reply
-    if not visit or not reply or trace.output.finishes:
+    visit, reply, running = trace.visit, choice.reply, trace.output.running
+    if not visit or not reply or (running and running.repeats_prompt):
         return
     visit.reply = reply_checksum(reply.text, (call.name for call in reply.calls))
     if slot.restore_failed:

@@ -74,7 +74,9 @@ def test_a_compaction_keeps_the_prompt_cache(responses):
 @pytest.mark.parametrize("way", ["route", "stream", "stored"])
 def test_the_summary_stands_for_the_history(responses, model, way):
     if way == "route":
-        later = {"input": responses.compact(model="m", input=TASK).output}
+        later = {
+            "input": responses.compact(model="m", input=TASK).to_dict(warnings=False)["output"]
+        }
     else:
         *_, end = responses.create(model="m", input=[*TASK, TRIGGER], stream=True)
         later = {"input": [TASK[0], *end.response.output]}

@@ -38,7 +38,7 @@ class Misses:
 
         A turn is compared only with those of its own key.
         """
-        usage, found = output.usage, None
+        usage, found = output.last_prompt_usage, None
         if not usage.prompt:
             return None
         visit.tokens = usage.prompt
