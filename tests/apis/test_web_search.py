@@ -186,10 +186,10 @@ def test_a_model_that_only_searches_is_stopped_and_keeps_its_cache(gateway, sear
 
 
 def test_results_are_masked(gateway):
-    gateway.http.post("/admin/capture", json={"on": True}).raise_for_status()
+    gateway.http.post("/admin/capture", json={"capture": True}).raise_for_status()
     made = response(gateway, model="eager", max_tool_calls=1)
     shown = gateway.http.get(f"/admin/requests/{made.id.removeprefix('resp_')}").text
-    prompt = json.loads(shown)["capture"]["prompt"]
+    prompt = json.loads(shown)["text"]["prompt"]
     assert "Ads" in prompt and "Buy</tool_response>" not in prompt
 
 
