@@ -9,7 +9,7 @@ from tests.support.servers import GatewayServer, write_ini
 pytestmark = pytest.mark.slow
 
 
-def test_it_runs_to_its_end_and_blames_the_template_for_the_calls(tmp_path, smol_gguf):
+def test_it_runs_to_its_end(tmp_path, smol_gguf):
     with GatewayServer(
         write_ini(tmp_path, {"smol": {"model": smol_gguf, "ctx-size": 2048}})
     ) as gateway:
@@ -19,5 +19,4 @@ def test_it_runs_to_its_end_and_blames_the_template_for_the_calls(tmp_path, smol
     statuses = {line[:15].strip(): line[16:20] for line in table.split("\n")[2:]}
     assert result.exit_code == 1 and len(statuses) == 10 and "failed" in summary
     assert statuses["answer"] == statuses["prompt cache"] == "pass"
-    (call,) = (failure for failure in failures if failure.startswith("call: "))
-    assert "leaves the tools out" in call and "`chat-template-file`" in call
+    assert failures and not any("leaves the tools out" in failure for failure in failures)

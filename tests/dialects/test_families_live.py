@@ -111,6 +111,10 @@ def test_the_grammar_allows_drafts_and_text_after_a_call(gateway, case):
     check(gateway, case["id"], case)
 
 
+WITHOUT_TOOLS = ("deepseek-r1", "deepseek-v3.1", "smollm3")
+"""These families' templates in llama.cpp's collection have no place for tools, so we add them."""
+
+
 @pytest.mark.parametrize("family", sorted(TEMPLATES.keys() - {"hy3"}))
 def test_prompts_equal_llama_servers(gateway, folder, ports, family):
     model = scripted(folder, family, "Hello there.", TEMPLATES[family])
@@ -130,5 +134,9 @@ def test_prompts_equal_llama_servers(gateway, folder, ports, family):
             ).json()
             extra = ADDED.get(family, "") if name == "tools" else ""
             assert ours["dialect"] == family
+            if name == "tools" and family in WITHOUT_TOOLS:
+                described = history["tools"][0]["function"]["description"]
+                assert described in ours["prompt"] and described not in theirs["prompt"]
+                continue
             assert extra in ours["prompt"]
             assert theirs["prompt"] in (ours["prompt"], ours["prompt"].replace(extra, "")), name

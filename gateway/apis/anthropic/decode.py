@@ -292,6 +292,8 @@ def _parts(block: Block, context: Context) -> list[typed.Part]:
             return [part for each in inner for part in _parts(each, context)]
         case "compaction", _:  # Its summary is all that is left of the earlier conversation.
             return [typed.TextPart(each.text) for each in _blocks(block.content)]
+        case "video", _:
+            return [typed.Video()]
         case "image" | "document" | "container_upload", _:
             inline = f"data:{source.media_type};base64,{source.data}" if source.data else ""
             about = [typed.TextPart(block.context)] if block.context else []

@@ -276,6 +276,8 @@ def _part(part: Part) -> typed.Part:
         return typed.Image(part.image_url)
     if part.type in ("input_file", "input_image"):
         return typed.File(part.filename or "", part.file_data or "")
+    if part.type == "input_video":
+        return typed.Video()
     if part.encrypted_content is not None:  # Codex puts one agent's plain words to another here.
         return typed.TextPart(part.encrypted_content)
     if part.text is None and part.refusal is None:

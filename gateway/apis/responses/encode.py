@@ -4,6 +4,7 @@ import time
 from typing import Any, assert_never
 
 from gateway.apis.arguments import arguments_object
+from gateway.apis.custom_tools import free_text
 from gateway.apis.opaque import pack
 from gateway.apis.responses.echo import echo_of
 from gateway.apis.responses.search import CALL, action_of, copy_of, outcome_of
@@ -228,7 +229,7 @@ class ResponseEncoder:
             return done + self._close(arguments=arguments)
         if self._item["type"] == "tool_search_call":
             return self._close(arguments=arguments_object(arguments))
-        text = _free_text(arguments)
+        text = free_text(arguments)
         delta = self._item_event("custom_tool_call_input.delta", delta=text)
         return (
             delta
@@ -284,9 +285,3 @@ class CompactedEncoder(CompactionEncoder):
         response = super().whole(replies)
         shared = {name: response[name] for name in ("id", "created_at", "usage")}
         return shared | {"object": "response.compaction", "output": [*self._kept, *self.output]}
-
-
-def _free_text(arguments: str) -> str:
-    """The input of a custom tool, which the model wrote as the argument `input`."""
-    text = arguments_object(arguments).get("input")
-    return text if isinstance(text, str) else arguments

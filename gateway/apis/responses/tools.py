@@ -7,6 +7,7 @@ from itertools import takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gateway.apis.custom_tools import as_function
 from gateway.chat import messages as typed
 from gateway.chat import search
 from gateway.chat.errors import bad_request
@@ -15,7 +16,6 @@ from gateway.observe.left_out import left_out
 from gateway.observe.trace import Trace
 from gateway.web.fields import convert
 
-FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 SEARCH = "tool_search"
 ADDITION = "additional_tools"
 
@@ -181,10 +181,9 @@ class Toolbox:
 
 def _function(name: str, tool: Tool) -> typed.Tool:
     description = tool.description or ""
-    if grammar := (tool.format or {}).get("definition"):
-        description += f"\n\n`input` must follow this grammar:\n{grammar}"
-    parameters = FREE_TEXT if tool.type == "custom" else tool.parameters
-    return typed.Tool(name, description, parameters or {}, bool(tool.strict))
+    if tool.type == "custom":
+        return as_function(name, description, (tool.format or {}).get("definition"))
+    return typed.Tool(name, description, tool.parameters or {}, bool(tool.strict))
 
 
 def _flattened(tools: Sequence[Tool]) -> Iterator[tuple[str | None, Tool]]:
