@@ -20,6 +20,10 @@ from tests.support.scripted_gguf import write_scripted_gguf
 from tests.support.servers import CHAT, GatewayServer, wait_until, write_ini
 
 
+NO_READING_AHEAD = {"read-ahead": "false"}
+"""Whether it ends before the next turn comes is a race, and would change what is lost."""
+
+
 def record(client, chat):
     path = f"/admin/requests/{chat.answer.headers['x-request-id']}"
     return wait_until(lambda: (found := client.get(path)).is_success and found.json())
@@ -32,7 +36,9 @@ def miss(client, chat, size=100, **fields):
 
 @pytest.fixture(scope="module", params=["dense", "hybrid"])
 def client(request, tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("misses"), request.param, capture=True) as client:
+    with serving(
+        tmp_path_factory.mktemp("misses"), request.param, NO_READING_AHEAD, capture=True
+    ) as client:
         yield client
 
 

@@ -163,7 +163,7 @@ class Forwarded:
             self._thought_went_on = True
             self._thought.append(thought)
             events.append(Reasoning(thought))
-        if text := delta.get("content"):
+        if text := self._without_leading_breaks(delta.get("content") or ""):
             self._answered = self._answered or not text.isspace()
             self._text.append(text)
             events.append(Text(text))
@@ -177,6 +177,11 @@ class Forwarded:
         self._reason = choice.get("finish_reason") or self._reason
         self._leave_any_loop(delta)
         return events
+
+    def _without_leading_breaks(self, text: str) -> str:
+        """Some builds pass on the line break with which a template ends its closed thought."""
+        is_start = not (self._text or self._prompt.opening.answer)
+        return text.lstrip("\n") if is_start and "grammar" not in self._body else text
 
     def _is_past_its_end(self, choice: Json, delta: Json) -> bool:
         """Whether the bias has made the model go on where it would rightly have ended.
