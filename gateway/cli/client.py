@@ -40,7 +40,7 @@ class Client:
         self.url = (url or read_settings({}).url_at("127.0.0.1")).rstrip("/")
         self.has_explicit_url = bool(url)
         headers = {"Content-Type": "application/json"}
-        if key := _first_key():
+        if key := first_key("LLAMA_GATEWAY_ADMIN_KEY", "LLAMA_GATEWAY_API_KEY", "LLAMA_API_KEY"):
             headers["Authorization"] = f"Bearer {key}"
         self._http = httpx.Client(
             headers=headers,
@@ -146,8 +146,7 @@ class Client:
         return f"{message} {KEY_HINT}" if response.status_code == 401 else message
 
 
-def _first_key() -> str:
-    variables = ("LLAMA_GATEWAY_ADMIN_KEY", "LLAMA_GATEWAY_API_KEY", "LLAMA_API_KEY")
+def first_key(*variables: str) -> str:
     keys = next(filter(None, map(os.environ.get, variables)), "")
     return keys.split(",")[0].strip()
 

@@ -14,6 +14,7 @@ COMMANDS = {
     **dict.fromkeys(("ls", "pull", "rm"), "library"),
     **dict.fromkeys(("ps", "load", "unload", "logs", "cancel"), "workers"),
     **dict.fromkeys(("requests", "why"), "requests"),
+    "launch": "launch",
     "connect": "connect",
     "token": "token",
     "probe": "probe.command",

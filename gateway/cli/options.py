@@ -50,5 +50,15 @@ def read_settings(flags: dict[str, Any]) -> Settings:
         raise click.UsageError("\n".join(lines)) from None
 
 
+def as_flags(flags: dict[str, Any]) -> list[str]:
+    """The words that give another command the same switches and single values."""
+    switches = {True: "--{}", False: "--no-{}"}
+    return [
+        switches.get(value, "--{}={}").format(_flag(name)[2:], value)
+        for name, value in flags.items()
+        if value is not None
+    ]
+
+
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")

@@ -46,6 +46,7 @@ REPAIRS = {
     "malformed_call": "a call was malformed",
     "marker": "control tokens in the client's text were masked",
     "schema_not_shown": "the schema was too large to show to the model, and was only enforced",
+    "side_request": "thinking was turned off, since the agent asked only for a title or the like",
     "stray_marker": "a stray marker was taken out of the reply",
     "thought_loop": "a thought was ended because it was in a loop",
     "tool_fields": "parameters that the template hides were added to their tool's description",

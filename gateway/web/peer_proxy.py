@@ -18,6 +18,7 @@ from gateway.cluster.cluster import Cluster
 from gateway.cluster.node import Node
 from gateway.cluster.peer_auth import PEER_HEADER, Claims
 from gateway.observe.trace import Resolution
+from gateway.web import side_requests
 from gateway.web.context import context_of, target_of
 from gateway.web.output import Output
 from gateway.web.peer_probes import PeerProbes
@@ -25,6 +26,7 @@ from gateway.web.peer_probes import PeerProbes
 logger = logging.getLogger(__name__)
 CONNECT_SECONDS = 3
 EVENT_ENDS = {"text/event-stream": b"\n\n", "application/x-ndjson": b"\n"}
+PASSED_HEADERS = ("anthropic-", *side_requests.LABELS)
 RETURNED_HEADERS = ("content-type", "cache-control", "x-accel-buffering", "retry-after", *NO_RETRY)
 ANOTHER_MAY_SERVE = (404, 429, 502, 503)
 NEVER_SERVED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL)
@@ -115,7 +117,7 @@ class PeerProxy:
         url = node.url + quote(request.scope["path"])
         if query := request.scope["query_string"]:
             url += "?" + quote(query, safe="%&=+")
-        headers = {k: v for k, v in context.headers.items() if k.startswith("anthropic-")}
+        headers = {k: v for k, v in context.headers.items() if k.startswith(PASSED_HEADERS)}
         digest = (await asyncio.to_thread(hashlib.sha256, request.body)).hexdigest()
         claims = Claims(context.caller, context.trace.id, target_of(request.scope), digest)
         headers[PEER_HEADER] = self._cluster.sign(claims, node)

@@ -76,6 +76,10 @@ class Responder:
     def query(self, name: str) -> str:
         return query_of(self._scope, name)
 
+    @property
+    def headers(self) -> dict[str, str]:
+        return self._context.headers
+
     async def read_bytes(self) -> bytes:
         """The request's body. From here on, a client that leaves cancels the handler."""
         size = self._context.headers.get("content-length", "")
