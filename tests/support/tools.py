@@ -1,9 +1,10 @@
-"""Programs that tests need, installed once from conda-forge into the user's cache."""
+"""Programs that tests need, installed once from conda-forge or npm into the user's cache."""
 
 import asyncio
 import functools
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 from backends.cache import locked
@@ -18,6 +19,20 @@ def conda_tool(package: str, program: str) -> str:
     if not (prefix / ".finished").exists():
         run_job(f"install {package}", _install, str(prefix), package)
     return str(prefix / "bin" / program)
+
+
+@functools.cache
+def npm_tool(package: str, version: str) -> Path:
+    """The folder with the programs of this version of `package`."""
+    prefix = cache().folder / "test-tools" / re.sub(r"[^\w.-]+", "-", f"npm-{package}-{version}")
+    with locked(prefix):
+        if not (prefix / ".finished").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            quiet = ["--no-audit", "--no-fund", "--no-update-notifier"]
+            install = ["npm", "install", "--prefix", str(prefix), *quiet, f"{package}@{version}"]
+            subprocess.run(install, check=True)
+            (prefix / ".finished").touch()
+    return prefix / "node_modules" / ".bin"
 
 
 def _install(folder: str, package: str) -> None:
