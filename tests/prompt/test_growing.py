@@ -106,6 +106,7 @@ def test_a_deferred_tool_that_nobody_could_find_is_listed(request_):
             "user",
             "<system-reminder>\nZqremind\n</system-reminder>\n<system-reminder>.</system-reminder>",
         ),
+        say("user", "<subagent_notification>\nZqremind\n</subagent_notification>"),
     ],
 )
 def test_a_reminder_keeps_the_thoughts_of_the_task(family, reminder):

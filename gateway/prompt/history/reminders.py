@@ -13,9 +13,10 @@ from gateway.prompt.history.repairs import History
 from gateway.prompt.template.traits import Traits
 
 REMINDERS = re.compile(
-    r"(?:\s*+(?><(system-reminder|environment_details)>.*?</\1>))++\s*+", re.DOTALL
+    r"(?:\s*+(?><(system-reminder|environment_details|subagent_notification)>.*?</\1>))++\s*+",
+    re.DOTALL,
 )
-"""The tags in which Claude Code, opencode and Cline send reminders as the user's text."""
+"""The tags in which Claude Code, opencode, Cline and Codex send reminders as the user's text."""
 
 
 def reminders_in_results(history: History, traits: Traits) -> History:
