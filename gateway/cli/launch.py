@@ -52,9 +52,11 @@ def launch(client: Client, name: str, model: str | None, **flags: Any) -> None:
     with running_gateway(client, flags) as gateway:
         listed = listed_model(gateway, model)
         model = listed["id"]
+        if expected := listed.get("context_length"):
+            agent.checked_context(model, expected)  # Before a load that may take minutes.
         if listed["status"]["value"] != "loaded":
             print_line(f"Loading {model}. `llama-gateway ps` shows any download.", err=True)
-        context = loaded_context(gateway, model) or listed.get("context_length")
+        context = loaded_context(gateway, model) or expected
         target = Target(gateway.url, model, agent.checked_context(model, context), gateway)
         args = click.get_current_context().meta[AGENTS_ARGS]
         status = _run(path, program.invocation(target, args, _environment(gateway.url)))

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from tests.real_agents.session import launched
-from tests.support.directed_model import DirectedModel, call
+from tests.support.directed_model import DirectedModel, call, repeat
 from tests.support.sessions import common_start
 from tests.support.terminal import DOWN, ENTER
 
@@ -34,6 +34,15 @@ def assert_only_grow(prompts):
         assert shared == len(earlier), (earlier[shared:][:300], later[shared:][:300])
 
 
+def assert_searched_delegated_and_compacted(model, deferred_tool):
+    *task, compacted = model.main_prompts()
+    definition = f'"name": "{deferred_tool}"'
+    assert definition not in task[0] and definition in task[1]
+    assert model.turn_with(REPORT).is_aside and REPORT in task[-1]
+    assert SUMMARY in compacted and REPORT not in compacted.partition(SUMMARY)[0]
+    assert_only_grow(task)
+
+
 def assert_went_well(terminal, model, title):
     assert not model.turn_with(title).thinks
     assert model.turn_with(DONE).thinks
@@ -48,7 +57,8 @@ def test_claude_code(tmp_path, note):
     replies = [
         call("ToolSearch", query="select:CronList", max_results=1),
         call("CronList"),
-        call("Agent", description="Count", prompt=ERRAND, run_in_background=False),
+        call("Agent", description="Count", prompt=ERRAND),
+        repeat(call("CronList"), until=REPORT),
         call("Bash", command="touch ran.txt", description="Leave a mark"),
         call("Read", file_path=str(note)),
         call("Edit", file_path=str(note), old_string="old", new_string="new"),
@@ -74,11 +84,8 @@ def test_claude_code(tmp_path, note):
         terminal.wait_for(GOODBYE)
 
     assert note.read_text() == "new words\n" and note.with_name("ran.txt").exists()
-    first, _, after_found_tool, after_subagent, *_, compacted = model.main_prompts()
-    assert '"name": "CronList"' not in first and "No scheduled jobs" in after_found_tool
-    assert REPORT in after_subagent
-    assert SUMMARY in compacted and REPORT not in compacted
-    assert_only_grow(model.main_prompts()[:7])
+    assert "No scheduled jobs" in model.turn_with(DONE).prompt
+    assert_searched_delegated_and_compacted(model, "CronList")
     assert_went_well(terminal, model, TITLE)
 
 
@@ -86,16 +93,22 @@ def test_codex(tmp_path, note):
     config = tmp_path / "home" / ".codex" / "config.toml"
     config.parent.mkdir(parents=True)
     quiet = ["analytics.enabled", "feedback.enabled", "check_for_update_on_startup"]
-    config.write_text("".join(f"{name} = false\n" for name in [*quiet, "features.plugins"]))
+    users_own = "".join(f"{name} = false\n" for name in [*quiet, "features.plugins"])
+    config.write_text(users_own)
     patch = "*** Begin Patch\n*** Update File: note.txt\n@@\n-old words\n+new words\n*** End Patch"
     replies = [
         call("tool_search", query="spawn a subagent and wait for it"),
         call("spawn_agent", message=ERRAND),
+        repeat(call("list_mcp_resources"), until=REPORT),
         call("apply_patch", input=patch),
         DONE,
         GOODBYE,
     ]
-    model = DirectedModel(tmp_path, replies, {"task title": TITLE, "Reply with the summary alone": SUMMARY, ERRAND: REPORT})
+    model = DirectedModel(
+        tmp_path,
+        replies,
+        {"task title": TITLE, "Reply with the summary alone": SUMMARY, ERRAND: REPORT},
+    )
     with launched(tmp_path, "codex", model) as terminal:
         terminal.wait_for("for shortcuts", {"(?i)trust": ENTER})
         terminal.enter(TASK)
@@ -106,6 +119,9 @@ def test_codex(tmp_path, note):
         terminal.wait_for(GOODBYE)
 
     assert note.read_text() == "new words\n"
+    assert "You are a coding agent running in the Codex CLI" in model.turn_with(DONE).prompt
+    assert config.read_text().startswith(users_own) and "llama-gateway" not in config.read_text()
+    assert_searched_delegated_and_compacted(model, "spawn_agent")
     assert_went_well(terminal, model, TITLE)
 
 
@@ -125,5 +141,5 @@ def test_opencode(tmp_path, note):
         terminal.wait_until(lambda: model.turn_with("New words"))
 
     assert note.read_text() == "new words\n"
-    assert_only_grow(model.main_prompts()[:3])
+    assert_only_grow(model.main_prompts())
     assert_went_well(terminal, model, "New words")

@@ -29,6 +29,11 @@ def call(tool, /, **arguments):
     return f"<tool_call>\n<function={tool}>\n{parameters}</function>\n</tool_call>"
 
 
+def repeat(reply, *, until):
+    """Among `replies`, this waits for a text to reach the prompt, such as a subagent's report."""
+    return {"repeat": reply, "until": until}
+
+
 @dataclass
 class Turn:
     prompt: str

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -66,6 +67,11 @@ class Director(BaseHTTPRequestHandler):
             if cue in (since_last_reply if "<tools>" in prompt else prompt):
                 return reply, True
         replies = self.script["replies"]
+        if replies and isinstance(replies[0], dict):
+            if replies[0]["until"] not in prompt:
+                time.sleep(1)
+                return replies[0]["repeat"], False
+            replies.pop(0)
         return replies.pop(0) if replies else "The script has ended.", False
 
 

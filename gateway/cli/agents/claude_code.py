@@ -31,7 +31,8 @@ OTHER_PROVIDERS = (
 
 
 def settings(target: Target) -> str:
-    return exports(_variables(target), "ANTHROPIC_AUTH_TOKEN")
+    ours = exports(_variables(target), "ANTHROPIC_AUTH_TOKEN")
+    return f"unset {' '.join(OTHER_PROVIDERS)}\n{ours}"
 
 
 def invocation(target: Target, args: Sequence[str], env: Mapping[str, str]) -> Invocation:
