@@ -8,7 +8,13 @@ from backends.hub.fetch import fetch_files
 from backends.spec import WorkerSpec
 from gateway.abilities import expected_context
 from gateway.cli.agents.table import AGENTS
-from gateway.cli.agents.target import Target, listed_model, loaded_context, only_model
+from gateway.cli.agents.target import (
+    Target,
+    listed_context,
+    listed_model,
+    loaded_context,
+    only_model,
+)
 from gateway.cli.client import Client, with_client
 from gateway.cli.options import read_settings, setting_options
 from gateway.cli.terminal import printable
@@ -38,7 +44,7 @@ def connect(client: Client, name: str, model: str | None, models_preset: str | N
 
 def _from_gateway(client: Client, model: str | None) -> tuple[str, int | None]:
     listed = listed_model(client, model)
-    return listed["id"], listed.get("context_length") or loaded_context(client, listed["id"])
+    return listed["id"], listed_context(listed) or loaded_context(client, listed["id"])
 
 
 def _from_preset(path: Path, model: str | None) -> tuple[str, int | None]:

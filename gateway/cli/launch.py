@@ -11,7 +11,14 @@ import click
 import httpx
 
 from gateway.cli.agents.table import AGENTS
-from gateway.cli.agents.target import KEY, Invocation, Target, listed_model, loaded_context
+from gateway.cli.agents.target import (
+    KEY,
+    Invocation,
+    Target,
+    listed_context,
+    listed_model,
+    loaded_context,
+)
 from gateway.cli.client import Client, first_key, with_client
 from gateway.cli.on_demand import running_gateway
 from gateway.cli.options import MODEL_SETTINGS, setting_options
@@ -52,7 +59,7 @@ def launch(client: Client, name: str, model: str | None, **flags: Any) -> None:
     with running_gateway(client, flags) as gateway:
         listed = listed_model(gateway, model)
         model = listed["id"]
-        if expected := listed.get("context_length"):
+        if expected := listed_context(listed):
             agent.checked_context(model, expected)  # Before a load that may take minutes.
         if listed["status"]["value"] != "loaded":
             print_line(f"Loading {model}. `llama-gateway ps` shows any download.", err=True)

@@ -56,7 +56,11 @@ def test_the_preset_alone_obeys_its_cap_on_the_context(tmp_path):
 
 def test_a_running_gateway_gives_the_context_and_no_key_is_printed(preset):
     with GatewayServer(preset, env={"LLAMA_GATEWAY_API_KEY": SECRET}) as gateway:
-        assert context("trained", "--url", gateway.url) == 65536
+        assert context("too-long", "--url", gateway.url) == 131072
+        # Builds differ in whether slots divide the trained context, so the worker is asked.
+        told = context("trained", "--url", gateway.url)
+        props = gateway.http.get("/props?model=trained", headers={"x-api-key": SECRET}).json()
+        assert told == props["default_generation_settings"]["n_ctx"]
         for client in AGENTS:
             printed = run(client, "org/split:Q4", "--url", gateway.url).output
             assert gateway.url in printed and SECRET not in printed

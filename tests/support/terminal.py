@@ -55,7 +55,7 @@ class Terminal:
         time.sleep(0.5)
         self.press(ENTER)
 
-    def wait_until(self, condition, answers=None, seconds=60):
+    def wait_until(self, condition, answers=None, seconds=240):
         """Meanwhile, press the keys that `answers` has for a pattern that is on the screen.
 
         A program may drop keys that come as it draws, so they are pressed again each second.

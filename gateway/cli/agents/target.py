@@ -63,6 +63,12 @@ def listed_model(client: Client, model: str | None) -> Any:
     return client.call(f"/v1/models/{quote(model, safe='')}")
 
 
+def listed_context(listed: Any) -> int | None:
+    """The size of a slot, if the preset tells it. A model gets no more than it was trained for."""
+    size: int | None = listed.get("context_length")
+    return size and min(size, listed.get("max_input_tokens") or size)
+
+
 def loaded_context(client: Client, model: str) -> int | None:
     """Load the model and ask for its slot's size. Unlike `/models/load`, any key may do this."""
     props = client.call(f"/props?model={quote(model, safe='')}")
