@@ -146,7 +146,7 @@ def run(name, gateway, folder, dead_end):
         settings = execute(GATEWAY, "connect", name, f"for-{name}", "--url", gateway.url)
         assert settings.returncode == 0, settings.stderr
         if agent.config:
-            (home / agent.config).parent.mkdir(parents=True)
+            (home / agent.config).parent.mkdir(parents=True, exist_ok=True)
             (home / agent.config).write_text(settings.stdout)
         else:
             script = settings.stdout + script
