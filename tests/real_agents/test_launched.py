@@ -45,7 +45,7 @@ def assert_searched_delegated_and_compacted(model, deferred_tool):
 
 def assert_went_well(terminal, model, title):
     assert not model.turn_with(title).thinks
-    assert model.turn_with(DONE).thinks
+    assert all(turn.thinks for turn in model.turns() if not turn.is_aside)
     # The first line is `launch`'s own, and the name of the provider is no complaint.
     others = [line for line in terminal.shown if not line.startswith("Starting a gateway")]
     assert not [line for line in others if re.search(r"(?i)(?<!llama-)gateway", line)]
@@ -62,30 +62,31 @@ def test_claude_code(tmp_path, note):
         call("Bash", command="touch ran.txt", description="Leave a mark"),
         call("Read", file_path=str(note)),
         call("Edit", file_path=str(note), old_string="old", new_string="new"),
+        call("Bash", command="seq 2400", description="Fill the context"),
+        call("CronList"),
         DONE,
-        GOODBYE,
     ]
     summary = f"<summary>{SUMMARY}</summary>"
     asides = {"Respond with TEXT ONLY": summary, ERRAND: REPORT, "<session>": TITLE}
     model = DirectedModel(tmp_path, replies, asides)
     quiet = {"CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1"}
     with launched(tmp_path, "claude-code", model, env=quiet) as terminal:
-        welcome = {"text style|Press Enter to continue|❯.*Yes, I trust": ENTER, "❯.*No, exit": DOWN}
+        welcome = dict.fromkeys(("text style", "Enter to continue", "❯.*Yes, I trust"), ENTER)
+        welcome["❯.*No, exit"] = DOWN
         terminal.wait_for("for shortcuts", welcome)
         terminal.enter(TASK)
         terminal.wait_for("Do you want to proceed")
         assert not note.with_name("ran.txt").exists()
         terminal.wait_for("Do you want to make this edit", {"Do you want to proceed": ENTER})
         assert note.read_text() == "old words\n"
-        terminal.wait_for(DONE, {"Do you want to make this edit": ENTER})
-        terminal.enter("/compact")
-        terminal.wait_for("Compacted")
-        terminal.enter(NEXT_TASK)
-        terminal.wait_for(GOODBYE)
+        terminal.wait_for(DONE, {"Do you want to (make this edit|proceed)": ENTER})
 
     assert note.read_text() == "new words\n" and note.with_name("ran.txt").exists()
-    assert "No scheduled jobs" in model.turn_with(DONE).prompt
+    assert "No scheduled jobs" in model.main_prompts()[2]
     assert_searched_delegated_and_compacted(model, "CronList")
+    # It compacted by itself in the middle of the task, and that used the task's cache.
+    fullest = model.main_prompts()[-2]
+    assert "\n2400\n" in fullest[: common_start(fullest, model.turn_with(summary).prompt)]
     assert_went_well(terminal, model, TITLE)
 
 

@@ -58,9 +58,10 @@ class Terminal:
     def wait_until(self, condition, answers=None, seconds=240):
         """Meanwhile, press the keys that `answers` has for a pattern that is on the screen.
 
-        A program may drop keys that come as it draws, so they are pressed again each second.
+        The pattern must have been there for a moment, since a program may still be acting on
+        earlier keys. If it stays for long, the program has dropped the keys and gets them again.
         """
-        deadline, next_press = time.monotonic() + seconds, 0
+        deadline, seen, press_at = time.monotonic() + seconds, None, 0
         while True:
             has_ended = self.process.poll() is not None
             self._read()
@@ -68,10 +69,12 @@ class Terminal:
                 return
             assert not has_ended, f"the program ended with:\n{self.text}"
             assert time.monotonic() < deadline, f"gave up waiting at:\n{self.text}"
-            due = [keys for sign, keys in (answers or {}).items() if re.search(sign, self.text)]
-            if due and time.monotonic() > next_press:
-                self.press(due[0])
-                next_press = time.monotonic() + 1
+            sign = next((sign for sign in answers or {} if re.search(sign, self.text)), None)
+            if sign != seen:
+                seen, press_at = sign, time.monotonic() + 0.7
+            elif sign and time.monotonic() > press_at:
+                self.press(answers[sign])
+                press_at = time.monotonic() + 5
 
     def wait_for(self, pattern, answers=None):
         self.wait_until(lambda: re.search(pattern, self.text), answers)

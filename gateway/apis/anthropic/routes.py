@@ -11,7 +11,7 @@ from gateway.turn.explain import count_tokens
 from gateway.turn.path import Turn
 from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
-from gateway.web.side_requests import without_side_thinking
+from gateway.web.side_requests import as_labelled
 
 
 class TokenCount(TypedDict):
@@ -22,7 +22,7 @@ class TokenCount(TypedDict):
 @responding
 async def messages(http: NamedDependency[Responder], turn: NamedDependency[Turn]) -> None:
     request = decode(await http.read_request(), http.trace, turn.can_search_web)
-    request = without_side_thinking(request, http.headers, http.trace)
+    request = as_labelled(request, http.headers, http.trace)
     encoder = MessageEncoder(request.model, http.trace.id)
     await http.relay(request, encoder)
     await http.send_answer(encoder, turn.chat(request), request.stream)

@@ -24,7 +24,7 @@ from gateway.turn.path import Turn
 from gateway.web.fields import convert
 from gateway.web.openapi import shape
 from gateway.web.responder import Responder, responding
-from gateway.web.side_requests import without_side_thinking
+from gateway.web.side_requests import as_labelled
 
 ONE_RESPONSE = ["/v1/responses/{id:str}", "/responses/{id:str}"]
 
@@ -47,7 +47,7 @@ async def responses(
 ) -> None:
     raw, stored = await http.read_request(), StoredResponses(cluster.store, http.caller)
     request, items, toolbox = await _decode(raw, stored, http.trace, turn)
-    request = without_side_thinking(request, http.headers, http.trace)
+    request = as_labelled(request, http.headers, http.trace)
     compacts = bool(items) and items[-1].get("type") == TRIGGER
     encoder = (CompactionEncoder if compacts else ResponseEncoder)(raw, toolbox, http.trace.id)
     await http.relay(request, encoder)
