@@ -214,7 +214,7 @@ def _tool(tool: Tool, may_defer: bool, trace: Trace) -> typed.Tool | None:
     description = "\n".join(filter(None, lines))
     is_deferred = may_defer and bool(tool.defer_loading)
     return typed.Tool(
-        tool.name, description, tool.input_schema or {}, bool(tool.strict), is_deferred
+        tool.name, description, tool.input_schema or {}, bool(tool.strict), is_deferred=is_deferred
     )
 
 
