@@ -21,7 +21,8 @@ KEY = "key-for-real-agents"
 NOTE, ANSWER = "the-note-says-4711", "The note has been read."
 TAIL = "</tool_call>"
 # A prompt that ends in the tail of the call resumes the script at the answer.
-# Only the tool's real output earns it.
+# Only the tool's real output earns it. The note is reversed, since the gateway hides a word in a
+# client's text from a template that looks for it.
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
     "{% for c in m.tool_calls or [] %}<tool_call>\n"
@@ -29,8 +30,8 @@ TEMPLATE = (
     "\n</tool_call>{% endfor %}"
     "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n"
     "{% for m in messages if m.role == 'tool' and '"
-    + NOTE
-    + "' in m.content %}"
+    + NOTE[::-1]
+    + "' in m.content[::-1] %}"
     + TAIL
     + "{% endfor %}{% endif %}"
 )
@@ -108,7 +109,7 @@ def installed(agent):
 def preset(folder, name):
     agent = AGENTS[name]
     call = json.dumps({"name": agent.tool, "arguments": agent.arguments})
-    reply = f"{agent.preface}<tool_call>\n{call}\n{TAIL}{{EOS}}{ANSWER}"
+    reply = f"{agent.preface}<tool_call>\n{call}\n{TAIL}{{EOS?}}{ANSWER}"
     model = scripted(folder, name, reply, TEMPLATE)
     return {"model": model, "ctx-size": 131072, "dialect": "hermes", "temp": 0}
 
