@@ -87,7 +87,7 @@ def test_commands_follow_the_same_variables_and_check_the_certificate(gateway, s
     }
     assert "SSL_CERT_FILE" in CliRunner().invoke(main, ["ps"], env=env).stderr
     env["SSL_CERT_FILE"] = str(site[0])
-    assert f'"{gateway.url}/v1"' in CliRunner().invoke(main, ["connect", "codex"], env=env).stdout
+    assert f"{gateway.url}/v1" in CliRunner().invoke(main, ["connect", "cline"], env=env).stdout
 
 
 def test_a_client_that_stalls_in_its_handshake_or_its_headers_is_dropped(gateway, trust):
