@@ -4,6 +4,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
+from msgspec import structs
+
 from gateway.apis.opaque import unpack
 from gateway.chat import messages as typed
 from gateway.chat.errors import NO_RETRY, GatewayError
@@ -19,6 +21,8 @@ INSTRUCTION = (
     "numbers that the rest of the work needs. Reply with the summary alone."
 )
 INTRODUCTION = "The conversation so far was replaced by this summary. Continue from it.\n\n"
+GAP = "\n[Left out here, since the conversation is too long to summarize whole.]\n"
+SHORTEST_TEXT = 1000
 KEPT_TYPES = ("additional_tools", "configuration_update", "agent_message")
 KEPT_ROLES = ("user", "system", "developer")
 
@@ -66,8 +70,7 @@ def summary_request(request: ChatRequest) -> ChatRequest:
 
 async def summarize(chat: Callable[[ChatRequest], Batches], request: ChatRequest) -> Batches:
     """Yields a whole summary as one `Text`, or raises, so that the client keeps its history."""
-    request = summary_request(request)
-    begin, reply = await _whole(chat(request))
+    request, begin, reply = await _made_to_fit(chat, summary_request(request))
     finishes = [reply.finish]
     if reply.reasoning and not _is_summary(reply):
         # The context is nearly full at a compaction, and the thought may have used up the rest.
@@ -76,6 +79,42 @@ async def summarize(chat: Callable[[ChatRequest], Batches], request: ChatRequest
     if not _is_summary(reply):
         raise _no_summary(reply.finish)
     yield [begin, Text(reply.text.strip()), Finish("stop", total_usage(finishes))]
+
+
+async def _made_to_fit(
+    chat: Callable[[ChatRequest], Batches], whole: ChatRequest
+) -> tuple[ChatRequest, Begin, Reply]:
+    """Codex compacts after an overflow too. The longest texts then lose their middle."""
+    request, limit = whole, max(len(text) for each in whole.messages for text in _texts(each))
+    while True:
+        try:
+            return request, *await _whole(chat(request))
+        except GatewayError as error:
+            limit //= 2
+            if error.code != "context_length_exceeded" or limit < SHORTEST_TEXT:
+                raise
+        request = replace(whole, messages=[_shortened(each, limit) for each in whole.messages])
+
+
+def _texts(message: typed.Message) -> list[str]:
+    if isinstance(message.content, str):
+        return [message.content]
+    return ["", *(part.text for part in message.content if isinstance(part, typed.TextPart))]
+
+
+def _shortened(message: typed.Message, limit: int) -> typed.Message:
+    def cut(text: str) -> str:
+        return text if len(text) <= limit else text[: limit // 2] + GAP + text[-limit // 2 :]
+
+    if isinstance(message, typed.System):
+        return message
+    if isinstance(message.content, str):
+        return structs.replace(message, content=cut(message.content))
+    parts = [
+        typed.TextPart(cut(part.text)) if isinstance(part, typed.TextPart) else part
+        for part in message.content
+    ]
+    return structs.replace(message, content=parts)
 
 
 async def _whole(batches: Batches) -> tuple[Begin, Reply]:
