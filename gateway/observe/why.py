@@ -48,6 +48,7 @@ REPAIRS = {
     "schema_not_shown": "the schema was too large to show to the model, and was only enforced",
     "side_request": "thinking was turned off, since the agent asked only for a title or the like",
     "stray_marker": "a stray marker was taken out of the reply",
+    "summary_shortened": "long texts lost their middle, so that they fit for a summary",
     "thought_loop": "a thought was ended because it was in a loop",
     "tool_fields": "parameters that the template hides were added to their tool's description",
     "tools_described": "the template has no place for tools, so they went into the system prompt",

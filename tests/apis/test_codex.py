@@ -8,7 +8,7 @@ import pytest
 
 from gateway.web.body import zstd
 from tests.support.openai_server import OpenAIServer, delta
-from tests.support.servers import HELLO, GatewayServer, scripted, sse, write_ini
+from tests.support.servers import HELLO, GatewayServer, scripted, sse, wait_until, write_ini
 
 TRIGGER = {"type": "compaction_trigger"}
 TOOLS = [{"type": "function", "name": "read", "parameters": {"type": "object"}}]
@@ -25,7 +25,8 @@ def servers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("codex")
     talker = scripted(folder, "talker", "Hm.\n</think>\n\nIt is mild.")
     with OpenAIServer([{"id": "m"}]) as model:
-        preset = write_ini(folder, {"m": {"url": model.url}, "talker": {"model": talker}})
+        sections = {"m": {"url": model.url}, "talker": {"model": talker, "ctx-size": 8192}}
+        preset = write_ini(folder, sections)
         with GatewayServer(preset, "--max-body-mib", "1") as gateway:
             yield gateway, model
 
@@ -101,6 +102,14 @@ def test_a_thought_that_leaves_no_room_for_the_summary_gets_a_second_try(respons
     answers = [[delta(reasoning_content="Hm"), delta("length")], model.answer(None)]
     model.answer = lambda _: answers.pop(0)
     assert responses.compact(model="m", input=TASK).output[-1].type == "compaction"
+
+
+def test_a_conversation_that_has_overflowed_is_still_compacted(gateway, responses):
+    overflowed = [*TASK[:-1], TASK[-1] | {"output": "Two crates. " * 2000}]
+    with pytest.raises(openai.BadRequestError, match="context"):
+        responses.create(model="talker", input=overflowed)
+    assert responses.compact(model="talker", input=overflowed).output[-1].type == "compaction"
+    assert wait_until(lambda: gateway.metric("repairs_total", kind="summary_shortened")) == 1
 
 
 def test_another_providers_compaction_is_refused(responses):

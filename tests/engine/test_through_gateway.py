@@ -59,7 +59,7 @@ def test_a_template_of_no_known_family_chats(gateway):
         ]
     )
     assert any("llama-gateway-engine" in " ".join(worker.cmdline()) for worker in gateway.workers())
-    assert gateway.chat("smol", tools=TOOLS).status_code == 400
+    assert gateway.chat("smol", tools=TOOLS, max_tokens=1).status_code == 200
 
 
 def test_a_follow_up_reuses_the_prompt(gateway):

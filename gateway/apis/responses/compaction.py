@@ -11,6 +11,7 @@ from gateway.chat import messages as typed
 from gateway.chat.errors import NO_RETRY, GatewayError
 from gateway.chat.events import Begin, ClientEvent, Finish, Reply, Text, fold, total_usage
 from gateway.chat.request import ChatRequest, Json, Thinking
+from gateway.observe.trace import Trace
 
 Batches = AsyncGenerator[list[ClientEvent], None]
 TRIGGER = "compaction_trigger"
@@ -68,9 +69,14 @@ def summary_request(request: ChatRequest) -> ChatRequest:
     )
 
 
-async def summarize(chat: Callable[[ChatRequest], Batches], request: ChatRequest) -> Batches:
+async def summarize(
+    chat: Callable[[ChatRequest], Batches], request: ChatRequest, trace: Trace
+) -> Batches:
     """Yields a whole summary as one `Text`, or raises, so that the client keeps its history."""
-    request, begin, reply = await _made_to_fit(chat, summary_request(request))
+    whole = summary_request(request)
+    request, begin, reply = await _made_to_fit(chat, whole)
+    if request is not whole:
+        trace.repairs.append("summary_shortened")
     finishes = [reply.finish]
     if reply.reasoning and not _is_summary(reply):
         # The context is nearly full at a compaction, and the thought may have used up the rest.

@@ -57,7 +57,7 @@ async def responses(
             await stored.save(encoder.response(), items)
 
     try:
-        batches = summarize(turn.chat, request) if compacts else turn.chat(request)
+        batches = summarize(turn.chat, request, http.trace) if compacts else turn.chat(request)
         await http.send_answer(encoder, batches, request.stream, store)
     except GatewayError as error:
         # Codex compacts its history only if this error comes as an event in a stream.
@@ -83,7 +83,7 @@ async def compact(
     await http.relay(request)
     kept = listed_items(kept_items(items), http.trace.id)
     encoder = CompactedEncoder(raw, toolbox, http.trace.id, kept)
-    await http.send_answer(encoder, summarize(turn.chat, request), streamed=False)
+    await http.send_answer(encoder, summarize(turn.chat, request, http.trace), streamed=False)
 
 
 @post(
