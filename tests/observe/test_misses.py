@@ -19,7 +19,6 @@ from tests.support.cases import TOOLS
 from tests.support.scripted_gguf import write_scripted_gguf
 from tests.support.servers import CHAT, GatewayServer, wait_until, write_ini
 
-
 NO_READING_AHEAD = {"read-ahead": "false"}
 """Whether it ends before the next turn comes is a race, and would change what is lost."""
 
