@@ -120,7 +120,7 @@ def router(folder: Path, sections: Sections, models_max: int = 0) -> Server:
 
 
 def ours(folder: Path, sections: Sections, models_max: int = 0) -> Server:
-    env = _gateway_env(folder) | ONE_THREAD
+    env = gateway_env(folder) | ONE_THREAD
     if "tiny" in sections:  # It says one phrase over and over, which the gateway would cut short.
         sections = {**sections, "tiny": sections["tiny"] | {"stop-loops": "false"}}
     return GatewayServer(
@@ -132,10 +132,10 @@ def as_installed(folder: Path, name: str, model: Path) -> Server:
     """The gateway with one model, and every worker setting but the device at its default."""
     preset = folder / "models.ini"
     preset.write_text(f"[{name}]\nmodel = {model}\ndevice = none\n")
-    return GatewayServer(preset, env=_gateway_env(folder), start=execute)
+    return GatewayServer(preset, env=gateway_env(folder), start=execute)
 
 
-def _gateway_env(folder: Path) -> dict[str, str]:
+def gateway_env(folder: Path) -> dict[str, str]:
     return {
         "LLAMA_GATEWAY_CACHE_DIR": str(folder / "cache"),
         "LLAMA_GATEWAY_API_KEY": KEY,

@@ -1,0 +1,80 @@
+"""Everyday uses of `response_format`, in which the answer is not simply copied from the question.
+
+A way of showing the schema that suits extraction could harm these. They are model-written and
+model-labelled.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks.answers.question import Chat, Json, Question
+
+TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
+FEELING = {"type": "string", "enum": ["positive", "negative"]}
+LANGUAGE = {"type": "string", "enum": ["English", "French", "German", "Spanish"]}
+
+
+class Case(NamedTuple):
+    question: str
+    properties: Json
+    right: Json
+    """A text is right if it holds this one, in any case."""
+
+
+def _person(sentence: str, name: str, age: int) -> Case:
+    return Case(sentence, {"name": TEXT, "age": WHOLE}, {"name": name, "age": age})
+
+
+def _fact(question: str, key: str, right: str | int) -> Case:
+    return Case(question, {key: TEXT if isinstance(right, str) else WHOLE}, {key: right})
+
+
+def _label(question: str, key: str, schema: Json, right: str) -> Case:
+    return Case(question, {key: schema}, {key: right})
+
+
+CASES = (
+    _person("Extract the person: Marie Curie died at the age of 66.", "Curie", 66),
+    _person("Mozart was 35 when he died in Vienna.", "Mozart", 35),
+    _person("Who is this about? At 30, Amelia Earhart first crossed the Atlantic.", "Earhart", 30),
+    _person("Get the data. In 1905 Albert Einstein, then 26, wrote four papers.", "Einstein", 26),
+    _fact("What is the capital of France?", "answer", "Paris"),
+    _fact("What is the capital of Japan?", "city", "Tokyo"),
+    _fact("Which planet is the largest?", "name", "Jupiter"),
+    _fact("Who wrote Hamlet?", "author", "Shakespeare"),
+    _fact("What is the chemical symbol of gold?", "symbol", "Au"),
+    _fact("Which ocean is the largest?", "result", "Pacific"),
+    _fact("How many days does a week have?", "days", 7),
+    _fact("What is 12 + 30?", "result", 42),
+    _fact("How many legs does a spider have?", "answer", 8),
+    _fact("In which year did the Second World War end?", "year", 1945),
+    _fact("Translate into French: cat", "translation", "chat"),
+    _fact("Translate into Spanish: Thank you.", "text", "gracias"),
+    _fact("What is the opposite of hot?", "word", "cold"),
+    _fact("Correct the spelling: recieve", "corrected", "receive"),
+    _label("Review: It broke after a day, and nobody helped.", "sentiment", FEELING, "negative"),
+    _label("Review: A lovely room and a kind host.", "sentiment", FEELING, "positive"),
+    _label("Classify: I will never eat here again.", "label", FEELING, "negative"),
+    _label("Which language is this? Wo ist der Bahnhof?", "language", LANGUAGE, "German"),
+    _label("Which language is this? Il pleut ce matin.", "language", LANGUAGE, "French"),
+    _label("Which language is this? Tengo dos hermanos.", "language", LANGUAGE, "Spanish"),
+)
+
+
+def typed_questions() -> Iterator[Question]:
+    for case in CASES:
+        yield Question(case.question, partial(_asked, case))
+
+
+def _asked(case: Case, chat: Chat) -> bool:
+    schema = {"type": "object", "properties": case.properties, "required": list(case.properties)}
+    wanted = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+    reply = chat([{"role": "user", "content": case.question}], response_format=wanted)
+    answer = json.loads(reply["content"] or "")
+    return all(_holds(answer.get(key), right) for key, right in case.right.items())
+
+
+def _holds(got: object, right: str | int) -> bool:
+    return right.lower() in str(got).lower() if isinstance(right, str) else got == right
