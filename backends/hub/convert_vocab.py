@@ -1,9 +1,21 @@
 """Writes a Hugging Face byte-level BPE tokenizer into a GGUF."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import gguf
+
+# How GPT-4's tokenizer splits text. Llama 3, SmolLM3 and Granite 4.0 use the same pattern.
+_GPT4_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# The pattern matches all of any text, so isolating the matches and keeping only them are the same.
+_GPT4_SPLITS = [
+    [{"type": "Split", "pattern": {"Regex": _GPT4_PATTERN}, "behavior": behavior, "invert": invert}]
+    for behavior, invert in (("Isolated", False), ("Removed", True))
+]
 
 
 def pre_tokenizer(tokenizer: dict[str, Any]) -> str | None:
@@ -15,9 +27,11 @@ def pre_tokenizer(tokenizer: dict[str, Any]) -> str | None:
         return None
     splitter = tokenizer.get("pre_tokenizer") or {}
     match splitter.get("pretokenizers", [splitter]):
-        case [*before, {"type": "ByteLevel", "add_prefix_space": False} as last] if last.get(
-            "use_regex", True
-        ):
+        case [*before, {"type": "ByteLevel", "add_prefix_space": False} as last]:
+            if not last.get("use_regex", True):
+                # With `ignore_merges`, a word that is in the vocabulary is always one token.
+                name = "llama-bpe" if tokenizer["model"].get("ignore_merges") else "dbrx"
+                return name if before in _GPT4_SPLITS else None
             if not before:
                 return "gpt-2"
             if before == [{"type": "Digits", "individual_digits": True}]:
@@ -33,7 +47,9 @@ def write_vocab(
         index: (text, gguf.TokenType.NORMAL) for text, index in tokenizer["model"]["vocab"].items()
     }
     for added in tokenizer.get("added_tokens", []):
-        kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+        # Vendors leave some control tokens unmarked, such as Granite's <|fim_prefix|>.
+        is_control = added["special"] or re.fullmatch(r"<\|.*\|>", added["content"])
+        kind = gguf.TokenType.CONTROL if is_control else gguf.TokenType.USER_DEFINED
         entries[added["id"]] = (added["content"], kind)
     # The embedding matrix is often padded beyond the vocabulary.
     rows = [entries.get(index, (f"[PAD{index}]", gguf.TokenType.UNUSED)) for index in range(size)]

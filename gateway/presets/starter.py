@@ -9,7 +9,7 @@ from backends.stores.found import Found
 from gateway.presets.catalog import short_forms
 from gateway.presets.sources import file_sections
 
-STARTER_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONVERTED_STARTERS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m")
 
 
 def starter_preset() -> Path:
@@ -19,7 +19,8 @@ def starter_preset() -> Path:
 
 
 def is_starters(found: Found) -> bool:
-    return found.name.startswith(f"{STARTER_REPOSITORY}:")
+    """Whether this is a small model that the starter left in the cache, and not the user's own."""
+    return found.name.partition(":")[0] in CONVERTED_STARTERS
 
 
 def beside_starter(cache: Cache, models: list[Found]) -> tuple[list[Found], set[str]]:
