@@ -1,4 +1,4 @@
-"""The table of right answers: a row for each model and set of questions, and a cell for each server."""
+"""The table of right answers, with a row for each set of questions and a cell for each server."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from benchmarks.answers import tasks
 from benchmarks.answers.leaderboard import call_questions, extraction_questions
 from benchmarks.answers.models import GRANITE, NAME, SMOLLM2, SMOLLM3, Model, serving
 from benchmarks.answers.question import Json, Question, attempt
+from benchmarks.answers.typed import typed_questions
 from benchmarks.report import line
 from benchmarks.results import OLLAMA, OURS, ROUTER
 
@@ -62,6 +63,12 @@ ROWS = [
         for name, about in CATEGORIES.items()
     ),
     Row("granite-extraction", GRANITE, "Extraction with `response_format`", _extraction),
+    Row(
+        "granite-answers",
+        GRANITE,
+        "Facts and labels with `response_format`",
+        lambda _: typed_questions(),
+    ),
     Row(
         "granite-markers",
         GRANITE,

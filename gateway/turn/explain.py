@@ -9,6 +9,7 @@ from gateway.chat.limits import check_size
 from gateway.chat.request import ChatRequest
 from gateway.families.table import FORWARD
 from gateway.presets.model import Preset
+from gateway.presets.trial import FIELD as TRIAL_FIELD
 from gateway.prompt.defaults import apply_profile
 from gateway.prompt.make import Prompt, RenderedPrompt
 from gateway.turn.chat import prepare_chat
@@ -41,7 +42,7 @@ async def explain(turn: Turn, request: ChatRequest) -> Explanation:
         return await _explain(turn, request, preset, worker)
 
     check_size(request)
-    return await turn.ask(request.model, ask)
+    return await turn.ask(request.model, ask, trial=request.fields.get(TRIAL_FIELD))
 
 
 async def count_tokens(turn: Turn, request: ChatRequest) -> int:

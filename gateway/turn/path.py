@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -12,13 +13,15 @@ from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
 from gateway.access.caller import Caller
 from gateway.chat.conversation import conversation_of
-from gateway.chat.errors import Loop
+from gateway.chat.errors import GatewayError, Loop
 from gateway.chat.limits import check_size
 from gateway.chat.request import ChatRequest
 from gateway.dialects.plain import TextRequest
 from gateway.models import Models, disabled
 from gateway.observe.trace import Trace
 from gateway.presets.model import Preset
+from gateway.presets.trial import FIELD as TRIAL_FIELD
+from gateway.presets.trial import with_trial
 from gateway.routing.policy import State
 from gateway.routing.pool import Pool
 from gateway.routing.ticket import Ticket
@@ -84,7 +87,10 @@ class Turn:
 
     async def _answer(self, request: ChatRequest, prepare: Prepare, prompts: int) -> Batches:
         """From a name to an answer. The API's codec has decoded before, and encodes after."""
-        retries = await self._resolve(request.model, takes_slot=True)
+        fields = dict(request.fields)
+        trial = fields.pop(TRIAL_FIELD, None)
+        request = replace(request, fields=fields)
+        retries = await self._resolve(request.model, takes_slot=True, trial=trial)
         ticket = retries.ticket
         tasks, answer = Tasks(request, prepare, ticket), Answer(request, prompts, self._trace)
         while not answer.is_whole:
@@ -145,13 +151,14 @@ class Turn:
         takes_slot: bool = False,
         before_lease: Callable[[Preset], None] | None = None,
         fall_back: bool = True,
+        trial: object = None,
     ) -> T:
         """The path of a request that generates no text, such as a count of tokens.
 
         `question` is called with a worker of the model or of one of its fallbacks. `before_lease`
         may raise to refuse a preset.
         """
-        retries = await self._resolve(model, takes_slot, fall_back)
+        retries = await self._resolve(model, takes_slot, fall_back, trial)
         while True:
             try:
                 if before_lease:
@@ -169,12 +176,19 @@ class Turn:
             except WORKER_FAULTS as fault:
                 retries.after(fault, Progress())
 
-    async def _resolve(self, model: str, takes_slot: bool, fall_back: bool = True) -> Retries:
+    async def _resolve(
+        self, model: str, takes_slot: bool, fall_back: bool = True, trial: object = None
+    ) -> Retries:
         caller, trace = self._caller, self._trace
         await self._models.look_for(model)
         presets, trace.resolution = self._models.resolve(model, caller)
         if not presets:
             raise disabled(self._models.find(model, caller))
+        if trial is not None:
+            if not caller.admin:
+                message = f"`{TRIAL_FIELD}` needs an admin key or the admin token."
+                raise GatewayError(403, message, code="admin_only", param=TRIAL_FIELD)
+            presets = [with_trial(presets[0], trial)]
         priority = "low" if trace.received.is_flex else caller.priority
         ticket = Ticket(takes_slot, caller.id, priority, caller.slots, trace.received.body_hash)
         return Retries(presets if fall_back else presets[:1], ticket, trace, self._models.restored)

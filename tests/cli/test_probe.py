@@ -13,7 +13,15 @@ from gateway.cli.probe.results import Reply
 from tests.support.cases import TOOLS, both_ways
 from tests.support.openai_server import OpenAIServer, delta
 from tests.support.ports import free_port
-from tests.support.servers import GatewayServer, llama_server, scripted, wait_until, write_ini
+from tests.support.servers import (
+    CHAT,
+    HELLO,
+    GatewayServer,
+    llama_server,
+    scripted,
+    wait_until,
+    write_ini,
+)
 from tests.support.streams import Meddler
 
 HERMES = "Qwen-Qwen2.5-7B-Instruct"
@@ -91,9 +99,9 @@ def stack(running):
     return running
 
 
-def probe(stack, model, *flags):
+def probe(stack, model, *flags, admin_key=None):
     words = ["probe", model, "--url", stack.gateway.url, *flags]
-    env = {"LLAMA_GATEWAY_API_KEY": KEY, "LLAMA_GATEWAY_ADMIN_KEY": None}
+    env = {"LLAMA_GATEWAY_API_KEY": KEY, "LLAMA_GATEWAY_ADMIN_KEY": admin_key}
     return CliRunner().invoke(main, words, env=env, catch_exceptions=False)
 
 
@@ -221,3 +229,30 @@ def test_a_failed_load_is_not_blamed_on_words_in_its_log():
         {}, error="Cannot load 'm': failed to create llama_context, with this chat template"
     )
     assert "did not load" in error_in(reply).advice.why
+
+
+def test_an_admin_is_told_the_lines_that_made_a_check_pass(stack):
+    instead(stack, {"rose <|im_end|> tulip": "Rose.", "Eiffel": '{"city": "Rome", "country": "?"}'})
+    failures = probe(stack, "uncached", admin_key="the-admin-key").output.split("\n\n")[1:-1]
+    schema, marker, cache = failures
+    assert marker.endswith("in the model's preset:\n    markers = mask")
+    assert cache.endswith("in the model's preset:\n    cache-prompt = true")
+    assert "also fails with each of: schema-in-prompt = false; dialect = worker; " in schema
+    assert "Likely cause: the model." in schema
+
+
+@pytest.mark.parametrize(
+    ("key", "lines", "status"),
+    [
+        (KEY, {"markers": "raw"}, 403),
+        ("the-admin-key", {"markers": "raw"}, 200),
+        ("the-admin-key", {"markers": "mask"}, 409),
+        ("the-admin-key", {"markers": "odd"}, 400),
+        ("the-admin-key", {"system-prompt-file": "a.txt"}, 400),
+        ("the-admin-key", ["markers"], 400),
+    ],
+)
+def test_only_an_admin_tries_settings_and_only_some(stack, key, lines, status):
+    body = {"model": "unread", "messages": HELLO, "try_preset": lines}
+    response = stack.gateway.http.post(CHAT, json=body, headers={"Authorization": f"Bearer {key}"})
+    assert response.status_code == status

@@ -76,6 +76,7 @@ NO_CACHE = Advice(
     "took the slot, or the template changes the start of the prompt.",
     "cache-prompt",
     "Set `cache-prompt = true`, and `swa-full = true` for a sliding-window model.",
+    {"cache-prompt": "true"},
 )
 NO_GRAMMAR = Advice(
     "dialect",

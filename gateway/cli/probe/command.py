@@ -74,10 +74,24 @@ def _print_failures(rows: list[Json]) -> None:
             print_line(f"{row['name']}: {row['detail']}", bold=True)
             _print_replies(row)
             print_line(f"  Likely cause: the {row['cause']}. {row['why']}")
-            print_line(f"  Try: {row['change']}")
+            _print_fix(row)
     counts = Counter(row["status"] for row in rows)
     print_line("")
     print_line(f"{counts['pass']} passed, {counts['fail']} failed, {counts['skip']} skipped.")
+
+
+def _print_fix(row: Json) -> None:
+    if row["fix"]:
+        print_line("  It passes with these lines in the model's preset:")
+        for key, value in row["fix"].items():
+            print_line(f"    {key} = {value}")
+        return
+    if row["tried"]:
+        each = (", ".join(map(" = ".join, lines.items())) for lines in row["tried"])
+        print_line(f"  It also fails with each of: {'; '.join(each)}.")
+    print_line(f"  Try: {row['change']}")
+    if row["tried"] is None:
+        print_line("  With an admin key, the probe tries the likely settings itself.")
 
 
 def _print_replies(row: Json) -> None:

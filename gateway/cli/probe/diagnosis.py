@@ -2,6 +2,7 @@
 
 import re
 
+from gateway.cli.probe.fixes import THINKING
 from gateway.cli.probe.results import Advice, Raw, Reply, Verdict
 from gateway.dialects.unread import looks_like_call
 from gateway.families.syntax import Family, first_text
@@ -28,6 +29,7 @@ NO_ROOM = Advice(
     "The model ran out of tokens or repeated itself before it had answered.",
     "reasoning-budget",
     "Set `reasoning-budget = 2048` to end long thoughts, or raise `ctx-size`.",
+    {"reasoning-budget": "2048"},
 )
 NO_END = Advice(
     "model",
@@ -115,7 +117,8 @@ def thought_as_answer(reply: Reply, raw: Raw, dialect: str | None) -> Verdict | 
     if not (closer and answer.strip() and thought.strip() and thought.strip() in reply.text):
         return None
     why = "The model thinks even when its prompt has closed the thought."
-    advice = Advice("preset", why, "reasoning", "Set `reasoning = on` and `force = reasoning`.")
+    change = "Set `reasoning = on` and `force = reasoning`."
+    advice = Advice("preset", why, "reasoning", change, THINKING)
     return Verdict("fail", "Its thought came as part of the answer.", advice)
 
 
@@ -131,7 +134,7 @@ def cause_of(reply: Reply, raw: Raw, dialect: str | None, found: Advice | None) 
             return _template("The template leaves the tool's result out.")
         if TURN_MARKER.search(last["content"]) and last["content"] in raw.prompt:
             why = "The marker reached the model unmasked, where it can end the message."
-            return Advice("preset", why, "markers", "Set `markers = mask`.")
+            return Advice("preset", why, "markers", "Set `markers = mask`.", {"markers": "mask"})
     if found:
         return found
     if reply.tools and not reply.calls and raw.reply and looks_like_call(raw.reply, reply.tools):
@@ -192,7 +195,8 @@ def _call_syntax(text: str, dialect: str | None) -> Advice:
 def _other_dialect(why: str, family: Family | None, dialect: str | None) -> Advice:
     if family and family.name != dialect:
         change = f"Set `dialect = {family.name}`, which reads this syntax."
-    elif dialect in BY_NAME:
+        return Advice("dialect", why, "dialect", change, {"dialect": family.name})
+    if dialect in BY_NAME:
         change = "Set `dialect = worker`, or `chat-template-file` to the model's own template."
     else:
         change = "Set `dialect` to the model's family, or `chat-template-file` to its own template."

@@ -48,7 +48,8 @@ def describe_outcome(outcome: Outcome) -> Json:
         "output_per_second": _output_speed(turns[0]) if turns else None,
     }
     if verdict.advice:
-        row |= verdict.advice._asdict()
+        row |= verdict.advice._asdict() | {"fix": outcome.fix, "tried": outcome.tried}
+        del row["lines"]
         row |= {"replies": [_describe_reply(reply) for reply in turns], "raw": outcome.raw.reply}
         row["prompt"] = outcome.raw.prompt
     described: Json = _without_homes(row)

@@ -9,6 +9,8 @@ from gateway.chat.request import Json
 
 Status = Literal["pass", "fail", "skip"]
 Cause = Literal["model", "dialect", "template", "preset", "server"]
+Lines = dict[str, str]
+"""Preset keys with their values."""
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Raw(NamedTuple):
 
     prompt: str | None = None
     reply: str | None = None
+    dialect: str | None = None
 
 
 class Advice(NamedTuple):
@@ -47,6 +50,8 @@ class Advice(NamedTuple):
     key: str
     """The preset key to try."""
     change: str
+    lines: Lines | None = None
+    """The change, if the gateway can try it without a load."""
 
 
 class Verdict(NamedTuple):

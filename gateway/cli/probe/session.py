@@ -43,6 +43,10 @@ class Session:
         version: str | None = self._optional("/openapi.json").get("info", {}).get("version")
         return version
 
+    @cached_property
+    def is_admin(self) -> bool:
+        return bool(self._optional("/admin/workers"))
+
     def ask(self, request: Json) -> Reply:
         # Some servers refuse a limit that does not fit beside the prompt.
         context = self.listing.get("context_length") or 2 * MAX_TOKENS
@@ -62,7 +66,8 @@ class Session:
         """Ask again, past the parser. At temperature 0 the model is likely to say the same."""
         if not self.props:
             return Raw()
-        prompt = self._optional("/apply-template", reply.request).get("prompt")
+        shown = self._optional("/apply-template", reply.request)
+        prompt = shown.get("prompt")
         if not prompt:
             return Raw()
         if reply.finish in (None, "length"):  # A second reply would be as long and as slow.
@@ -72,7 +77,7 @@ class Session:
         completion = self._optional("/completion", body | {"n_predict": spent + RAW_SPARE_TOKENS})
         if tokens := completion.get("tokens"):  # The text alone lacks control tokens.
             completion |= self._optional("/detokenize", {"model": self.name, "tokens": tokens})
-        return Raw(prompt, completion.get("content"))
+        return Raw(prompt, completion.get("content"), shown.get("dialect"))
 
     def _read_stream(self, reply: Reply) -> None:
         body = reply.request | {"stream": True, "stream_options": {"include_usage": True}}
