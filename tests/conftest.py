@@ -38,3 +38,8 @@ def llama_server():
 @pytest.fixture(scope="session")
 def smol_gguf():
     return fetch_files(cache(), {"hf-repo": "HuggingFaceTB/SmolLM2-135M-Instruct"})["model"]
+
+
+@pytest.fixture(scope="session")
+def granite_gguf():
+    return fetch_files(cache(), {"hf-repo": "ibm-granite/granite-4.0-350m"})["model"]

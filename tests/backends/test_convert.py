@@ -5,7 +5,9 @@ import json
 import gguf
 import pytest
 
+from backends.errors import BackendError
 from backends.gguf.info import read_info
+from backends.hub.convert import _architecture_of
 from backends.hub.convert_vocab import write_vocab
 from backends.hub.fetch import fetch_files
 from tests.support.cache import cache
@@ -100,3 +102,25 @@ def test_keeps_to_how_transformers_reads_a_tokenizer(tmp_path):
     assert (info.bos, info.add_bos, info.chat_template) == ("<s>", True, "newer")
     assert info.metadata["tokenizer.ggml.merges"] == ["a b"]
     assert "tokenizer.ggml.add_eos_token" not in info.metadata
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"architectures": ["OtherForCausalLM"]}, "OtherForCausalLM"),
+        ({"layer_types": ["attention", "mamba"]}, "Mamba layers"),
+        ({"num_local_experts": 8}, "experts"),
+        ({"rope_scaling": {"rope_type": "yarn"}}, "RoPE scaling"),
+        ({"quantization_config": {"bits": 4}}, "quantised weights"),
+    ],
+)
+def test_a_model_that_would_convert_wrongly_is_refused(change, cause):
+    config = {
+        "architectures": ["GraniteMoeHybridForCausalLM"],
+        "layer_types": ["attention"],
+        "num_local_experts": 0,
+        "position_embedding_type": "rope",
+    }
+    assert _architecture_of(config).arch == gguf.MODEL_ARCH.GRANITE
+    with pytest.raises(BackendError, match=cause):
+        _architecture_of(config | change)

@@ -1,4 +1,6 @@
-"""`probe` on real weights: SmolLM2, which neither thinks nor calls tools."""
+"""`probe` on real weights: granite-4.0-350m, which calls tools and does not think."""
+
+import json
 
 import pytest
 from click.testing import CliRunner
@@ -9,14 +11,14 @@ from tests.support.servers import GatewayServer, write_ini
 pytestmark = pytest.mark.slow
 
 
-def test_it_runs_to_its_end(tmp_path, smol_gguf):
-    with GatewayServer(
-        write_ini(tmp_path, {"smol": {"model": smol_gguf, "ctx-size": 2048}})
-    ) as gateway:
-        result = CliRunner().invoke(main, ["probe", "smol", "--url", gateway.url])
+def test_it_runs_to_its_end_and_tries_fixes_for_each_failure(tmp_path, granite_gguf):
+    preset = write_ini(tmp_path, {"granite": {"model": granite_gguf, "ctx-size": 2048}})
+    with GatewayServer(preset) as gateway:
+        result = CliRunner().invoke(main, ["probe", "granite", "--json", "--url", gateway.url])
     print(result.output)
-    table, *failures, summary = result.output.split("\n\n")
-    statuses = {line[:15].strip(): line[16:20] for line in table.split("\n")[2:]}
-    assert result.exit_code == 1 and len(statuses) == 10 and "failed" in summary
-    assert statuses["answer"] == statuses["prompt cache"] == "pass"
-    assert failures and not any("leaves the tools out" in failure for failure in failures)
+    checks = {check["name"]: check for check in json.loads(result.stdout)["checks"]}
+    assert len(checks) == 10
+    assert {checks[name]["status"] for name in ("answer", "call", "prompt cache")} == {"pass"}
+    failures = [check for check in checks.values() if check["status"] == "fail"]
+    assert result.exit_code == bool(failures)
+    assert all(check["fix"] or check["tried"] for check in failures)
