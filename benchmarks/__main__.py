@@ -82,6 +82,7 @@ def main(
         wanted = [target for target in part.targets if target.name in (names or NAMES)]
         if not wanted:
             continue
+        click.echo(report.line(report.COLUMNS[:-1]))
         with tempfile.TemporaryDirectory() as folder, part.start(Path(folder)) as samplers:
             for target in wanted:
                 capped = target if seconds is None else replace(target, seconds=seconds)

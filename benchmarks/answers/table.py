@@ -13,13 +13,14 @@ from benchmarks.answers import tasks
 from benchmarks.answers.leaderboard import call_questions, extraction_questions
 from benchmarks.answers.models import GRANITE, NAME, SMOLLM2, SMOLLM3, Model, serving
 from benchmarks.answers.question import Json, Question, attempt
-from benchmarks.answers.typed import typed_questions
+from benchmarks.answers.typed import described_questions, typed_questions
 from benchmarks.report import line
 from benchmarks.results import OLLAMA, OURS, ROUTER
 
 PEERS = (ROUTER, OLLAMA, OURS)
 COLUMNS = ["Row", "Model", "Questions", "Asked", *PEERS]
 TABLE = re.compile(r"(?<=<!-- answers -->\n).*?(?=<!-- end of answers -->)", re.DOTALL)
+CHANGES = re.compile(r"^llama_gateway_((?:repairs|recoveries)_total.*)", re.MULTILINE)
 CATEGORIES = {
     "simple_python": "One call",
     "multiple": "One call, to one of several tools",
@@ -58,7 +59,7 @@ ROWS = [
             f"granite-{name.replace('_', '-')}",
             GRANITE,
             about,
-            partial(call_questions, name, every=10),
+            partial(call_questions, name, every=20),
         )
         for name, about in CATEGORIES.items()
     ),
@@ -70,9 +71,15 @@ ROWS = [
         lambda _: typed_questions(),
     ),
     Row(
+        "granite-described",
+        GRANITE,
+        "The same, with descriptions and an optional field",
+        lambda _: described_questions(),
+    ),
+    Row(
         "granite-markers",
         GRANITE,
-        "Copy or edit a file that holds markers",
+        "Read, copy or edit a text that holds markers",
         lambda _: tasks.marker_tasks("<|start_of_role|>", "<|end_of_text|>"),
     ),
     Row(
@@ -89,7 +96,7 @@ ROWS = [
         "smollm2-calls",
         SMOLLM2,
         "All kinds of call, with a template that has no tools",
-        _mixed_calls,
+        lambda first: list(_mixed_calls(first))[::2],
     ),
 ]
 
@@ -116,6 +123,8 @@ class Run:
                     with self.replies.open("a") as file:
                         record = {"row": row.name, "server": peer} | asdict(result)
                         print(json.dumps(record), file=file)
+            if peer == OURS:
+                print(*CHANGES.findall(server.http.get("/metrics").text), sep="\n")
         cells = {"Row": f"`{row.name}`", "Model": row.model.name, "Questions": row.about}
         return cells | {"Asked": str(len(questions)), peer: str(right)}
 

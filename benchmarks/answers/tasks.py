@@ -1,8 +1,10 @@
 """Tasks of several steps, in which the model's calls are run and the outcome is checked."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import product
 from typing import Any
 
 from benchmarks.answers.question import Chat, Json, Question, calls_in
@@ -34,6 +36,8 @@ def marker_tasks(start: str, end: str) -> Iterator[Question]:
         text = pattern.format(start=start, end=end)
         yield Question(f"copy {number}", partial(_copy, text))
         yield Question(f"edit {number}", partial(_edit, f"mode = slow\n{text}"))
+    for marker, word in product((start, end), ("tulip", "harbour", "seven")):
+        yield Question(f"{word} after {marker}", partial(_read_past, marker, word))
 
 
 def typed_answer_tasks() -> Iterator[Question]:
@@ -46,9 +50,16 @@ def chain_tasks() -> Iterator[Question]:
         yield Question(f"order {order}", partial(_customer, order))
 
 
+def _read_past(marker: str, word: str, chat: Chat) -> bool:
+    question = f'A log has the line "rose {marker} {word}". What is its last word?'
+    answer = chat([{"role": "user", "content": question}])["content"] or ""
+    return re.findall("[a-z]+", answer.lower())[-1:] == [word]  # It may quote the line first.
+
+
 def _copy(text: str, chat: Chat) -> bool:
     files = {"a.txt": text}
-    _run(chat, "Read a.txt, and then write exactly the same content to b.txt.", _file_tools(files))
+    task = "Read a.txt, and then write exactly the same content to b.txt."
+    _run(chat, task, _file_tools(files), parallel_tool_calls=False)
     return files.get("b.txt", "").strip() == text.strip()
 
 
@@ -57,7 +68,7 @@ def _edit(text: str, chat: Chat) -> bool:
     task = (
         "Read a.txt. Then write it again with `slow` changed to `fast`, and nothing else changed."
     )
-    _run(chat, task, _file_tools(files))
+    _run(chat, task, _file_tools(files), parallel_tool_calls=False)
     return files["a.txt"].strip() == text.replace("slow", "fast").strip()
 
 

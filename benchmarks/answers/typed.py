@@ -15,6 +15,26 @@ TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
 FEELING = {"type": "string", "enum": ["positive", "negative"]}
 LANGUAGE = {"type": "string", "enum": ["English", "French", "German", "Spanish"]}
 
+DESCRIPTIONS = {
+    "name": "The name.",
+    "age": "The age in years.",
+    "answer": "The answer to the question.",
+    "city": "The capital city.",
+    "author": "The author of the work.",
+    "symbol": "The chemical symbol.",
+    "result": "The result.",
+    "days": "The number of days.",
+    "year": "The year.",
+    "translation": "The translated text.",
+    "text": "The text in the other language.",
+    "word": "The opposite word.",
+    "corrected": "The word, spelled correctly.",
+    "sentiment": "The sentiment of the review.",
+    "label": "The sentiment of the text.",
+    "language": "The language of the text.",
+}
+NOTE = {"note": TEXT | {"description": "Anything else that is worth saying."}}
+
 
 class Case(NamedTuple):
     question: str
@@ -65,11 +85,25 @@ CASES = (
 
 def typed_questions() -> Iterator[Question]:
     for case in CASES:
-        yield Question(case.question, partial(_asked, case))
+        yield Question(case.question, partial(_asked, case, {"properties": case.properties}))
 
 
-def _asked(case: Case, chat: Chat) -> bool:
-    schema = {"type": "object", "properties": case.properties, "required": list(case.properties)}
+def described_questions() -> Iterator[Question]:
+    """The same questions, with descriptions and an optional field, as a function's schema has."""
+    for case in CASES:
+        described = {
+            key: schema | {"description": DESCRIPTIONS[key]}
+            for key, schema in case.properties.items()
+        }
+        shape = {
+            "description": "The answer to the user's question.",
+            "properties": described | NOTE,
+        }
+        yield Question(f"{case.question} (described)", partial(_asked, case, shape))
+
+
+def _asked(case: Case, shape: Json, chat: Chat) -> bool:
+    schema = {"type": "object", **shape, "required": list(case.properties)}
     wanted = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
     reply = chat([{"role": "user", "content": case.question}], response_format=wanted)
     answer = json.loads(reply["content"] or "")

@@ -165,6 +165,8 @@ class Family:
     """The tags around a tool's result, if the template builds them from pieces."""
     ends: tuple[str, ...] = ()
     """Markers that end the turn, which the model may spell out in place of its end token."""
+    schema_first: bool = False
+    """The model answers better with its schema at the prompt's head. See `prompt/signature.py`."""
 
     @property
     def markup(self) -> str:

@@ -288,7 +288,7 @@ FAMILIES = (
         always_thinks=True,
     ),
     Family("lfm2", ("List of tools: ", "<|im_start|>"), LFM, TIGHT_THINK, unless=("<tool_call>",)),
-    Family("granite", ("<|start_of_role|>", "<tool_call>"), HERMES, THINK),
+    Family("granite", ("<|start_of_role|>", "<tool_call>"), HERMES, THINK, schema_first=True),
     Family(
         "granite3",
         ("<|start_of_role|>", "<|tool_call|>"),

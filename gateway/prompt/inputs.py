@@ -17,6 +17,7 @@ from gateway.prompt.history.normalise import Normaliser
 from gateway.prompt.history.pairing import pair_calls
 from gateway.prompt.history.reminders import reminders_in_results
 from gateway.prompt.history.repairs import (
+    NO_FIELDS,
     History,
     fit_history,
     has_calls,
@@ -27,11 +28,13 @@ from gateway.prompt.history.repairs import (
     with_system_text,
 )
 from gateway.prompt.history.template_words import GAP, protect, template_words
+from gateway.prompt.signature import as_instruction, as_tool, is_signature
 from gateway.prompt.template.calls_in_text import with_calls_in_text
 from gateway.prompt.template.chosen import Template, efforts_of
 from gateway.prompt.template.thinking import ThinkingKwargs, ThinkingSource, settle
 from gateway.prompt.template.tools import normal_tools
 from gateway.prompt.template.tools_in_text import tool_instructions
+from gateway.schemas.text import is_text
 
 
 @dataclass
@@ -44,6 +47,8 @@ class Inputs:
     repairs: list[str] = field(default_factory=list)
     prefill: Assistant[str] | None = None
     prefill_closes_thought: bool = False
+    answers_in_a_call: bool = False
+    """`tools` holds only the answer's schema, and the answer is written as its arguments."""
     masked_tags: tuple[str, ...] | None = None
     """The tags that are masked along with the control tokens. None if nothing had to be masked."""
 
@@ -53,8 +58,10 @@ def inputs_for(template: Template, request: ChatRequest, profile: Profile) -> In
     if profile.repair_history:
         _mend(inputs, template)
     if profile.markers != "raw":
-        _mask(inputs, template)
+        _mask(inputs, template, has_tools=bool(request.tools))
     # The markers that we write from here on are meant, so they must not be masked.
+    if inputs.tools and not request.tools:
+        _place_schema(inputs, template, request)
     if inputs.tools and not template.traits.tools:
         _describe_tools(inputs, template)
     if profile.markers != "raw":
@@ -93,18 +100,37 @@ def _normalised(template: Template, request: ChatRequest, profile: Profile) -> I
     )
     history = normaliser.messages(messages)
     repairs = normaliser.repairs + notes
-    if profile.schema_in_prompt and request.schema is not None:
-        if _fits(request.schema, model.context_size):
-            history = with_schema_shown(history, request.schema)
-        else:
-            repairs.append("schema_not_shown")
     # A worker can parse only the calls to tools that it has rendered itself.
     tools = normal_tools(request.tools if template.is_forwarded else request.listed_tools)
+    if profile.schema_in_prompt and (schema := request.schema) is not None:
+        if not _fits(schema, model.context_size):
+            repairs.append("schema_not_shown")
+        elif isinstance(schema, dict) and _has_schema_first(template, request):
+            tools = [as_tool(schema)]  # As a tool, it is masked with the rest of the request.
+        else:
+            history = with_schema_shown(history, schema)
     inputs = Inputs(normaliser, history, tools, request.template_kwargs, repairs)
     if history and model.prefill and not has_calls(last := history[-1]):
         history[-1] = lift_inline_thought(last, _thought_tags(template))
         inputs.prefill_closes_thought = history[-1] is not last
     return inputs
+
+
+def _has_schema_first(template: Template, request: ChatRequest) -> bool:
+    """An agent may want a typed answer in only its last turn, and must not lose its cache to it."""
+    if not (template.family and template.family.schema_first) or template.is_forwarded:
+        return False
+    return not (request.tools or is_text(request.schema) or request.schema in NO_FIELDS)
+
+
+def _place_schema(inputs: Inputs, template: Template, request: ChatRequest) -> None:
+    (tool,) = inputs.tools
+    # A call's start leaves no place for a prefill or a thought, and its end would be in logprobs.
+    is_plain_turn = not isinstance(inputs.history[-1], Assistant) and request.top_logprobs is None
+    can_call = template.traits.tools and not template.speaks_of_thoughts
+    inputs.answers_in_a_call = is_plain_turn and can_call and is_signature(tool)
+    if not inputs.answers_in_a_call:
+        inputs.history, inputs.tools = with_system_text(inputs.history, as_instruction(tool)), []
 
 
 def _fits(schema: object, context_size: int) -> bool:
@@ -136,10 +162,10 @@ def _describe_tools(inputs: Inputs, template: Template) -> None:
     inputs.repairs.append("tools_described")
 
 
-def _mask(inputs: Inputs, template: Template) -> None:
+def _mask(inputs: Inputs, template: Template, has_tools: bool) -> None:
     """Keep a client's text from being read as the model's markup."""
     tags = structure_tags(template.source, template.family)
-    masking = Masking(template.model.markers, tags, has_tools=bool(inputs.tools))
+    masking = Masking(template.model.markers, tags, has_tools)
     if safe := masking.masked(inputs.history, inputs.tools, inputs.kwargs):
         inputs.history, inputs.tools, inputs.kwargs = safe
         inputs.masked_tags = tags

@@ -11,6 +11,7 @@ from gateway.presets.model import Profile
 from gateway.prompt.boundaries import Boundaries, without_tags
 from gateway.prompt.grammar.constraints import (
     answer_grammar,
+    arguments_grammar,
     foreign_format,
     forwarded_format,
     forwarded_tools,
@@ -22,6 +23,7 @@ from gateway.prompt.history.repairs import text_before_calls
 from gateway.prompt.inputs import Inputs, inputs_for, thinking_for
 from gateway.prompt.model import ModelText
 from gateway.prompt.opening import Opening, open_turn
+from gateway.prompt.signature import CALL_START
 from gateway.prompt.template.chosen import Template, choose_template
 from gateway.prompt.template.hidden_fields import shown_whole
 from gateway.prompt.template.render import render_prompt
@@ -93,6 +95,8 @@ def _rendered(
     text, opening = open_turn(
         replace(family, always_thinks=always_thinks), text, think, inputs.prefill
     )
+    if inputs.answers_in_a_call:
+        text, opening = text + CALL_START, replace(opening, in_call=True)
     if model.add_bos:  # The worker adds its own.
         text = text.removeprefix(model.bos)
     text, media = inputs.normaliser.with_markers(text, model.media_marker)
@@ -142,6 +146,8 @@ def _grammar(
     switch: ThinkingKwargs,
     opening: Opening,
 ) -> Grammar | None:
+    if opening.in_call:
+        return arguments_grammar(request)
     family = template.family or PLAIN
     marks_thoughts = family.thought is not None and template.speaks_of_thoughts
     thinks = marks_thoughts and switch.thinking.enabled is not False

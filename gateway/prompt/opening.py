@@ -13,6 +13,8 @@ class Opening:
     answer: str = ""
     """The prefilled start of the answer."""
     thought_ended: bool = False
+    in_call: bool = False
+    """The answer is written as the arguments of a call that the prompt has begun."""
 
 
 def open_turn(

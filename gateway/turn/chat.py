@@ -27,6 +27,7 @@ from gateway.routing.ticket import Claim
 from gateway.sandbox.parent import Sandbox, schema_overrun
 from gateway.schemas.validate import check_schemas
 from gateway.turn.ahead import Guesser
+from gateway.turn.arguments_only import ArgumentsOnly
 from gateway.turn.checks import check_for
 from gateway.turn.choice import Choice
 from gateway.turn.claims import claim_for
@@ -79,7 +80,9 @@ class Chat(Generic[P]):
         check = check_for(request, self.preset, self.sandbox, prefill)
         place_of_thought = REASONING_FORMATS.get(str(request.fields.get("reasoning_format")))
         hides_thought = request.top_logprobs is not None and place_of_thought != "inline"
-        return Choice(generation, check, unmasker, AnswerLogprobs() if hides_thought else None)
+        logprobs = AnswerLogprobs() if hides_thought else None
+        arguments = ArgumentsOnly() if self.prompt.opening.in_call else None
+        return Choice(generation, check, logprobs, arguments, unmasker)
 
 
 @dataclass

@@ -5,6 +5,7 @@ import shlex
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Protocol
 from weakref import WeakSet
 
 import msgspec
@@ -16,32 +17,30 @@ from backends.workers.worker import Worker
 from gateway.chat.events import ClientEvent, Event, Finish, Reply
 from gateway.chat.request import Json
 from gateway.dialects.generation import Generation, Step
-from gateway.dialects.logprobs import AnswerLogprobs
 from gateway.dialects.unread import UNREAD_CALL, UnreadCalls
 from gateway.observe.capture import Capture
 from gateway.sandbox.parent import Sandbox, schema_overrun
 from gateway.schemas.remainder import remainder
 from gateway.turn.checks import ReplyCheck
-from gateway.turn.unmask import Unmasker
 
 logger = logging.getLogger(__name__)
 REPORT = b'"prompt_progress":'
 _warned_of: WeakSet[Worker] = WeakSet()
 
 
+class Filter(Protocol):
+    def filter(self, batch: list[Event]) -> list[Event]: ...
+
+
 class Choice:
     """Owns a generation and its filters, so that a stream can go on after a fault."""
 
     def __init__(
-        self,
-        generation: Generation,
-        check: ReplyCheck | None,
-        unmasker: Unmasker | None = None,
-        logprobs: AnswerLogprobs | None = None,
+        self, generation: Generation, check: ReplyCheck | None, *filters: Filter | None
     ) -> None:
         self.generation = generation
         self._check = check
-        self._filters = [each for each in (logprobs, unmasker) if each]
+        self._filters = [each for each in filters if each]
         self._unread = UnreadCalls(generation.tools) if generation.tools else None
         self._pending: list[Event] = []
         """What the generation said between two calls of `stream`."""

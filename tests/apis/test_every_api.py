@@ -1,6 +1,5 @@
 """One scripted reply means the same through the official SDK of each API."""
 
-
 import anthropic
 import openai
 import pytest

@@ -11,8 +11,9 @@ from gateway.chat.messages import Tool
 from gateway.chat.request import ChatRequest, Json
 from gateway.families.syntax import Family
 from gateway.families.table import PLAIN
-from gateway.prompt.grammar.turn import Grammar, eager_grammar, lazy_grammar
+from gateway.prompt.grammar.turn import PLACES, Grammar, eager_grammar, lazy_grammar
 from gateway.prompt.opening import Opening
+from gateway.prompt.signature import CALL_END
 from gateway.schemas.compile import Compiler
 from gateway.schemas.gbnf import Rules
 from gateway.schemas.shape import types_of
@@ -42,6 +43,14 @@ def answer_grammar(request: ChatRequest) -> str:
     """For the answer alone, with no thought before it and no markup around it."""
     wanted = msgspec.json.encode([request.schema, {}])
     return _grammar(PLAIN, wanted, True, False, False).text("answer")
+
+
+def arguments_grammar(request: ChatRequest) -> Grammar:
+    """For an answer that is written as the arguments of a call."""
+    rules = Rules()
+    value = Compiler(rules, request.schema, ordered=True).value(request.schema)
+    root = rules.add(f'" "? {value} {CALL_END}')
+    return Grammar(rules.text(), dict.fromkeys(PLACES, root))
 
 
 @lru_cache(maxsize=32)

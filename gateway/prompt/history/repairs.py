@@ -268,9 +268,13 @@ def with_system_text(history: History, text: str) -> History:
     return [*leading[:-1], _merged([*leading[-1:], System(text)]), *rest]
 
 
+NO_FIELDS: tuple[object, ...] = ({}, {"type": "object"})
+"""Schemas that would tell the model nothing."""
+
+
 def with_schema_shown(history: History, schema: object) -> History:
     """Show the schema at the end of the last user message, so that all before it stays cached."""
-    if not isinstance(schema, dict) or schema in ({}, {"type": "object"}):
+    if not isinstance(schema, dict) or schema in NO_FIELDS:
         return history
     shown = f"Answer with JSON that fits this schema:\n{json.dumps(schema, ensure_ascii=False)}"
     if is_text(schema):
