@@ -113,7 +113,12 @@ def test_a_starter_that_was_never_downloaded_gives_its_name_to_the_users_model(u
     model_at(user.home / ".lmstudio/models/p/qwen-GGUF/q.gguf", "Hm.</think>Mine.", "Qwen3.5-4B")
     model_at(user.home / ".lmstudio/models/p/qwen-think/t.gguf", "Mine too.")
     sources = {name: item["source"] for name, item in listing(user).items()}
-    assert sources == {"smol": "preset", "qwen": "lmstudio", "qwen-think": "lmstudio"}
+    assert sources == {
+        "smol": "preset",
+        "granite": "preset",
+        "qwen": "lmstudio",
+        "qwen-think": "lmstudio",
+    }
     user.run("init")
     assert "3 models, 2 workers, 0 errors, 0 warnings" in user.run("check").stdout
 
