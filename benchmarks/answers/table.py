@@ -6,13 +6,14 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from benchmarks.answers import tasks
 from benchmarks.answers.leaderboard import call_questions, extraction_questions
 from benchmarks.answers.models import GRANITE, NAME, SMOLLM2, SMOLLM3, Model, serving
 from benchmarks.answers.question import Json, Question, attempt
+from benchmarks.answers.records import record_questions
 from benchmarks.answers.typed import described_questions, typed_questions
 from benchmarks.report import line
 from benchmarks.results import OLLAMA, OURS, ROUTER
@@ -42,10 +43,11 @@ class Row:
     fields: Json = field(default_factory=dict)
 
 
-def _mixed_calls(first: int) -> Iterable[Question]:
-    """Forty questions, from all categories."""
-    steps = dict.fromkeys(CATEGORIES, 40) | {"simple_python": 35}
-    return chain.from_iterable(call_questions(name, first, steps[name]) for name in steps)
+def _mixed_calls(first: int, every: int) -> Iterable[Question]:
+    """An even sample of all the questions that need a call."""
+    categories = (name for name in CATEGORIES if name != "irrelevance")
+    questions = chain.from_iterable(call_questions(name, 0, 1) for name in categories)
+    return islice(questions, first, None, every)
 
 
 def _extraction(first: int) -> Iterable[Question]:
@@ -77,6 +79,12 @@ ROWS = [
         lambda _: described_questions(),
     ),
     Row(
+        "granite-records",
+        GRANITE,
+        "Records and an application's own labels, with `response_format`",
+        lambda _: record_questions(),
+    ),
+    Row(
         "granite-markers",
         GRANITE,
         "Read, copy or edit a text that holds markers",
@@ -90,13 +98,24 @@ ROWS = [
     ),
     Row("granite-chain", GRANITE, "Two calls in a chain", lambda _: tasks.chain_tasks()),
     Row(
-        "smollm3-calls", SMOLLM3, "All kinds of call, with thinking off", _mixed_calls, NO_THINKING
+        "smollm3-calls",
+        SMOLLM3,
+        "All kinds of call, with thinking off",
+        partial(_mixed_calls, every=32),
+        NO_THINKING,
+    ),
+    Row(
+        "smollm3-irrelevance",
+        SMOLLM3,
+        CATEGORIES["irrelevance"],
+        partial(call_questions, "irrelevance", every=40),
+        NO_THINKING,
     ),
     Row(
         "smollm2-calls",
         SMOLLM2,
         "All kinds of call, with a template that has no tools",
-        lambda first: list(_mixed_calls(first))[::2],
+        partial(_mixed_calls, every=64),
     ),
 ]
 

@@ -85,7 +85,7 @@ CASES = (
 
 def typed_questions() -> Iterator[Question]:
     for case in CASES:
-        yield Question(case.question, partial(_asked, case, {"properties": case.properties}))
+        yield Question(case.question, partial(asked, case, {"properties": case.properties}))
 
 
 def described_questions() -> Iterator[Question]:
@@ -99,10 +99,10 @@ def described_questions() -> Iterator[Question]:
             "description": "The answer to the user's question.",
             "properties": described | NOTE,
         }
-        yield Question(f"{case.question} (described)", partial(_asked, case, shape))
+        yield Question(f"{case.question} (described)", partial(asked, case, shape))
 
 
-def _asked(case: Case, shape: Json, chat: Chat) -> bool:
+def asked(case: Case, shape: Json, chat: Chat) -> bool:
     schema = {"type": "object", **shape, "required": list(case.properties)}
     wanted = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
     reply = chat([{"role": "user", "content": case.question}], response_format=wanted)
