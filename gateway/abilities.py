@@ -1,16 +1,20 @@
 """A model's context size and kinds of input: from its worker, or else from its files' headers."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from backends.cache import Cache
 from backends.errors import BackendError
 from backends.gguf.info import read_summary
 from backends.gguf.purpose import architecture_value, with_model_defaults
 from backends.hub.fetch import cached_files
+from backends.placement.estimate import FIT_CONTEXT
+from backends.placement.plan import assured_context
+from backends.programs.binaries import present_binary
 from backends.spec import WorkerSpec
 from gateway.routing.deployment import Deployment
+from gateway.settings import Settings
 
 # From llama-server's names in /props to those in its list of models.
 # Newer builds also report video, which the gateway's chats do not take.
@@ -26,25 +30,30 @@ class Abilities:
     inputs: list[str]
 
 
-def abilities_of(spec: WorkerSpec, deployment: Deployment, cache: Cache) -> Abilities:
+def abilities_of(spec: WorkerSpec, deployment: Deployment, settings: Settings) -> Abilities:
     """Loads and downloads nothing, but reads files, so call it off the event loop."""
     try:
-        options = cached_files(cache, spec.options)
+        options = cached_files(settings.cache, spec.options)
     except BackendError:
         options = dict(spec.options)
     modalities = _worker_modalities(deployment) or _projector_modalities(options)
     return Abilities(
-        context=deployment.context_size or expected_context(spec, options),
+        context=deployment.context_size or expected_context(spec, options, settings),
         inputs=["text", *(name for key, name in MODALITIES.items() if modalities.get(key))],
     )
 
 
-def expected_context(spec: WorkerSpec, options: dict[str, str]) -> int | None:
-    """The tokens that one slot will have, by the settings and the header of the model's file."""
+def expected_context(spec: WorkerSpec, options: dict[str, str], settings: Settings) -> int | None:
+    """The tokens that one slot will have. Where llama.cpp will cut them, it is their floor."""
     trained = architecture_value(_header(options.get("model")), "context_length")
     if not isinstance(trained, int) or trained <= 0:
         return spec.context_size or spec.max_context or None
     options = with_model_defaults(options, spec.max_context)
+    if "ctx-size" not in options and trained > FIT_CONTEXT and not spec.is_external:
+        with suppress(BackendError):
+            binary = present_binary(settings.cache, spec, settings.llama_server)
+            if binary and (floor := assured_context(settings.cache, spec, binary, options)):
+                return floor
     if options.get("ctx-size", "0") == "0":
         options["ctx-size"] = str(trained)
     size = replace(spec, options=options).context_size

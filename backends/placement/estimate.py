@@ -34,7 +34,9 @@ _FULL_LAYER_PERIOD = {
     "olmo2": 4,
 }
 _HYBRID_PERIOD = {"qwen3next": 4, "qwen35": 4, "qwen35moe": 4}
-_DEFAULT_SLOTS, _DEFAULT_BATCH, _FIT_CONTEXT = 4, 512, 4096
+_DEFAULT_SLOTS, _DEFAULT_BATCH = 4, 512
+FIT_CONTEXT = 4096
+"""llama.cpp's own floor for a context that it cuts."""
 _USUAL_VOCABULARY = 150_000
 OFF = ("off", "false", "0", "disabled")
 
@@ -81,9 +83,9 @@ def estimate(options: Mapping[str, str]) -> Footprint:
 def footprint(metadata: Mapping[str, Any], size: int, options: Mapping[str, str]) -> Footprint:
     shape = _Shape(metadata)
     given = number(options, "ctx-size")
-    context = given or shape.get("context_length", _FIT_CONTEXT)
-    shrinks = not given and options.get("fit") not in OFF
-    least = min(context, number(options, "fit-ctx", _FIT_CONTEXT)) if shrinks else context
+    context = given or shape.get("context_length", FIT_CONTEXT)
+    shrinks = "ctx-size" not in options and options.get("fit") not in OFF
+    least = min(context, number(options, "fit-ctx", FIT_CONTEXT)) if shrinks else context
     batch = min(number(options, "ubatch-size", _DEFAULT_BATCH), context)
     # Activations and the attention mask; without flash attention, also every head's scores.
     scores = shape.get("attention.head_count") if options.get("flash-attn") in OFF else 0

@@ -3,9 +3,7 @@
 import hashlib
 import json
 import os
-import re
 import secrets
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,15 +11,10 @@ from pathlib import Path
 import psutil
 
 from backends.cache import Cache
-from backends.hardware.memory import HOST, MIB
+from backends.hardware.memory import HOST
 from backends.programs.flags import SECRET
 
-_VERSION = 1
-_BUFFER = re.compile(
-    r"(\S+) +(model|KV|RS|LoRA|output|compute) buffer size = +([0-9]{1,9}(?:\.[0-9]+)?) MiB"
-)
-_LOAD_BEGINS = "load_model: loading model"
-_PASS_BEGINS = "loading model tensors"
+_VERSION = 2
 
 
 def load_key(binary: str, options: Mapping[str, str], *settings: object) -> str:
@@ -72,31 +65,6 @@ def resident(pid: int) -> int:
             with suppress(psutil.Error):
                 total += process.memory_info().rss
     return total
-
-
-def last_load(log: Sequence[str]) -> list[str]:
-    """The lines of the latest load, without the dry runs of `fit`, which allocate no weights."""
-    passes: list[list[str]] = [[]]
-    for line in list(log):
-        if _LOAD_BEGINS in line:
-            passes = [[]]
-        elif _PASS_BEGINS in line:
-            passes.append([])
-        passes[-1].append(line)
-    return [line for lines in passes if any(_has_weights(line) for line in lines) for line in lines]
-
-
-def buffers(lines: Sequence[str]) -> Counter[str]:
-    """Bytes by device."""
-    sizes: Counter[str] = Counter()
-    for match in filter(None, map(_BUFFER.search, lines)):
-        sizes[match[1].removesuffix("_Split").removesuffix("_Mapped")] += int(float(match[3]) * MIB)
-    return sizes
-
-
-def _has_weights(line: str) -> bool:
-    match = _BUFFER.search(line)
-    return bool(match and match[2] == "model" and float(match[3]))
 
 
 def _path(cache: Cache, key: str) -> Path:

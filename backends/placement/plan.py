@@ -1,33 +1,30 @@
 """Where a worker runs, and how much memory it takes there. Everything here blocks."""
 
 import os
-import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from backends.cache import Cache
-from backends.errors import BackendError
 from backends.gguf.purpose import with_model_defaults
 from backends.gguf.whole import gguf_paths, require_whole
-from backends.hardware.devices import Device, list_devices
+from backends.hardware import drivers
+from backends.hardware.devices import Device
 from backends.hardware.memory import HOST, Memory, host_memory
 from backends.hub.fetch import fetch_files
-from backends.placement import measured
+from backends.placement import fit, measured
 from backends.placement.choice import choose_devices, settings_from_variables
-from backends.placement.estimate import estimate
-from backends.placement.offload import GPU_CONTEXT, check_fits, spills, spread, with_shared
+from backends.placement.demand import Demand, fits, granted, rooms
+from backends.placement.estimate import FIT_CONTEXT, Footprint, estimate
+from backends.placement.forecast import forecast
+from backends.placement.offload import borrowed, check_fits, own_memory, spread
 from backends.programs.binaries import default_binary_for
 from backends.spec import WorkerSpec
 
-_OUT_OF_MEMORY = re.compile(
-    r"out of (device |host )?memory|OutOf(Device|Host)?Memory|OUT_OF_(DEVICE|HOST)_MEMORY"
-    r"|bad_alloc|MemoryError|(failed|unable) to allocate|cannot allocate memory"
-    r"|insufficient memory|CUBLAS_STATUS_ALLOC_FAILED|cudaMalloc failed"
-    r"|memory allocation of size [0-9]+ failed|SIGKILL|signal 9\b|status (-9|137)\b",
-    re.IGNORECASE,
+# Each of these says where the user wants the model, by the cards' names or their order.
+_CHOOSES_CARDS = frozenset(
+    {"device", "device-draft", "tensor-split", "split-mode", "main-gpu", "override-tensor", "rpc"}
 )
-_OFFLOADED = re.compile(r"offloaded (?P<offloaded>[0-9]+)/(?P<layers>[0-9]+) layers")
 
 
 @dataclass(frozen=True)
@@ -48,8 +45,29 @@ class Placement:
     """What a measurement of this load is kept under."""
     measured: bool = False
     """Whether `needs` comes from an earlier load."""
-    integrated: tuple[Device, ...] = ()
-    """Those of the devices whose memory is the host's too."""
+    gpus: tuple[Device, ...] = ()
+    """The devices that `devices` names."""
+    margins: Mapping[str, int] = field(default_factory=dict)
+    """The bytes that llama.cpp leaves free in each memory pool, even at the model's cost."""
+    moves_layers: bool = False
+    """Whether llama.cpp moves to the host what the GPUs cannot hold."""
+    whole_context: int = 0
+    """The tokens that a slot gets if there is room. It is 0 if llama.cpp may not cut them."""
+    fits_layers: bool = True
+    """Whether the GPUs, with nothing else on them, hold the layers and the least context."""
+    fits_context: bool = True
+    """Whether they also hold the whole context."""
+    unused_backend: str = ""
+    """This machine has a GPU for that backend, and the binary lists none."""
+    single_cards: tuple["Placement", ...] = ()
+    """The same model on each card that can hold it alone."""
+
+    def counted_once(self, needs: Mapping[str, int]) -> dict[str, int]:
+        """The needs without the host's share in integrated GPUs, so that they can be summed."""
+        if not any(gpu.integrated for gpu in self.gpus):
+            return dict(needs)
+        shared = borrowed(needs, self.gpus, machine_bytes())
+        return {**needs, HOST: max(needs[HOST] - shared, 0)}
 
 
 def place(
@@ -79,102 +97,160 @@ def plan(
     host_limit: int | None = None,
 ) -> Placement:
     """`place`, for a binary and files that are at hand."""
-    env = dict(spec.env)
     choice = choose_devices(spec, binary)
     if choice.devices:  # Their free memory has changed since the last listing.
         choice = choose_devices(spec, binary, fresh=True)
-    devices = choice.devices
     options = with_model_defaults(options, spec.max_context) | dict(choice.flags)
-    settings = settings_from_variables(env) | options
-    memory = {device.pool: device.memory for device in devices}
-    memory[HOST] = host_memory(host_limit)
-
-    size = estimate(settings)
-    key = _measurement_key(binary, settings, env, devices)
-    known = measured.recall(cache, key) or {}
-    if not known.keys() <= memory.keys():
-        known = {}
-    is_known_to_fit = bool(known) and _within_totals(known, memory) == known
-    if not is_known_to_fit:
-        check_fits(spec.id, size, devices, settings, {**os.environ, **env}, memory)
-    needs = spread(size, devices, settings, memory) | known
-    needs = with_shared(needs, devices, host_memory(None).total, resident=bool(known))
-    return Placement(
-        cache,
-        binary,
-        devices[0].backend if devices else "cpu",
-        tuple(device.name for device in devices),
-        options,
-        env,
-        needs=_within_totals(needs, memory),
-        memory={memory_pool: memory[memory_pool] for memory_pool in needs},
-        key=key,
-        measured=bool(known),
-        integrated=tuple(device for device in devices if device.integrated),
+    load = _Load(cache, spec, binary, options, tuple(choice.devices), host_memory(host_limit))
+    load = load.with_floor()
+    demand = load.demand()
+    on_all = load.placement(demand)
+    if not on_all.measured:
+        load.check_fits()
+    on_one = (
+        load.on(card).placement(demand.on_one_card(card.pool)) for card in load.cards_to_choose()
     )
+    return replace(on_all, single_cards=tuple(each for each in on_one if each.fits_layers))
 
 
-def measure(placement: Placement, pid: int, log: Sequence[str]) -> Mapping[str, int]:
-    """What a finished load took by memory pool, which the next `place` uses. Never raises."""
-    host = measured.resident(pid)
-    if not host:
-        return placement.needs
-    lines = measured.last_load(log)
-    found = {HOST: host}
-    if placement.needs.keys() - {HOST}:
-        with suppress(BackendError):
-            found |= _on_gpus(placement, lines)
-    # Metal shows no drop in free memory to another process, so it may keep the estimate.
-    unmeasurable = {device.pool for device in placement.integrated if device.apple}
-    is_complete = found.keys() >= placement.needs.keys() - unmeasurable
-    if placement.key and is_complete and not _was_squeezed(placement, lines):
-        measured.remember(placement.cache, placement.key, found)
-    needs = {**placement.needs, **found}
-    return with_shared(needs, placement.integrated, host_memory(None).total, resident=True)
+def assured_context(
+    cache: Cache, spec: WorkerSpec, binary: str, options: Mapping[str, str]
+) -> int | None:
+    """The floor of a slot's context, if llama.cpp is likely to cut it to make it fit the GPUs.
 
-
-def is_out_of_memory(message: str) -> bool:
-    """Whether the report of a failed load points at memory.
-
-    The kernel ends a process that has too much by SIGKILL.
+    It goes by the estimate and the binary's last listing, so that it is quick.
     """
-    return bool(_OUT_OF_MEMORY.search(message))
+    devices = tuple(choose_devices(spec, binary).devices)
+    options = with_model_defaults(options, spec.max_context)
+    load = _Load(cache, spec, binary, options, devices, host_memory(None)).with_floor()
+    if not devices or not fit.cuts_context(load.settings):
+        return None
+    size = estimate(load.settings)
+    whole = estimate(fit.with_slot_context(load.settings, size.context))
+    # Beside other models, it may be given only one of the cards.
+    choices = [load.on(card) for card in load.cards_to_choose()] or [load]
+    if all(fits(spread(whole, each.devices, each.settings), each.room) for each in choices):
+        return None
+    return fit.least_context(load.settings, size)
 
 
-def _measurement_key(
-    binary: str, settings: Mapping[str, str], env: Mapping[str, str], devices: Sequence[Device]
-) -> str:
-    # Measurements in users' caches name an Apple GPU by the host's memory pool.
-    memory_pools = [(device.name, HOST if device.apple else device.pool) for device in devices]
-    return measured.load_key(binary, settings, env, memory_pools)
+def machine_bytes() -> int:
+    return host_memory(None).total
+
+
+@dataclass(frozen=True)
+class _Load:
+    """One way to load a model: its settings, on certain devices."""
+
+    cache: Cache
+    spec: WorkerSpec
+    binary: str
+    options: Mapping[str, str]
+    devices: tuple[Device, ...]
+    host: Memory
+
+    @property
+    def env(self) -> dict[str, str]:
+        return dict(self.spec.env)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return settings_from_variables(self.env) | dict(self.options)
+
+    @property
+    def memory(self) -> dict[str, Memory]:
+        return {device.pool: device.memory for device in self.devices} | {HOST: self.host}
+
+    @property
+    def room(self) -> dict[str, int]:
+        return rooms(self.memory, fit.margins(self.settings, self.devices))
+
+    def on(self, card: Device) -> "_Load":
+        return replace(self, devices=(card,), options={**self.options, "device": card.name})
+
+    def cards_to_choose(self) -> Sequence[Device]:
+        """Replicas share one placement, so they keep all cards."""
+        given = settings_from_variables(self.env) | dict(self.spec.options)
+        is_left_to_us = _CHOOSES_CARDS.isdisjoint(given) and self.spec.replicas == 1
+        cards = [device for device in self.devices if device.pool != HOST]
+        return cards if is_left_to_us and len(cards) > 1 else []
+
+    def with_floor(self) -> "_Load":
+        """Have llama.cpp move layers to the host before it cuts the context below an agent's.
+
+        Where it cannot move layers, a floor would only turn a small context into a failed load.
+        """
+        settings = self.settings
+        is_chat = "true" not in (settings.get("embeddings"), settings.get("reranking"))
+        can_choose = fit.cuts_context(settings) and fit.moves_layers(settings, self.devices)
+        if not (is_chat and can_choose) or "fit-ctx" in settings:
+            return self
+        capacity = self.host.total + sum(own_memory(gpu, machine_bytes()) for gpu in self.devices)
+        floor = min(fit.AGENT_CONTEXT, estimate(settings).context)
+        while floor > FIT_CONTEXT:
+            if estimate(fit.with_slot_context(settings, floor)).total < capacity:
+                return replace(self, options={**self.options, "fit-ctx": str(floor)})
+            floor //= 2
+        return self
+
+    def demand(self) -> Demand:
+        size = estimate(self.settings)
+        if not self.devices:
+            on_host = spread(size, (), self.settings)
+            return Demand(on_host, on_host)
+        least = fit.least_context(self.settings, size)
+        sizes = {tokens: self._sizes_with(tokens) for tokens in {least, size.context}}
+        return Demand(sizes[least], sizes[size.context])
+
+    def _sizes_with(self, tokens: int) -> dict[str, int]:
+        """llama.cpp's own figures where it gives them, and else our estimate."""
+        settings = fit.with_slot_context(self.settings, tokens)
+        size = estimate(settings)
+        told = forecast(self.cache, self.binary, settings, self.env, self.devices)
+        if told is None:
+            return spread(size, self.devices, settings)
+        untold = Footprint(projector=size.projector, draft=size.draft)
+        sizes = Counter(spread(untold, self.devices, settings))
+        sizes.update(told)
+        return dict(sizes)
+
+    def check_fits(self) -> None:
+        settings, env = self.settings, {**os.environ, **self.env}
+        size = estimate(settings)
+        check_fits(self.spec.id, size, self.devices, settings, env, self.memory, machine_bytes())
+
+    def placement(self, demand: Demand) -> Placement:
+        settings, memory, devices, room = self.settings, self.memory, self.devices, self.room
+        moves_layers = fit.moves_layers(settings, devices)
+        needs = granted(demand, room, moves_layers)
+        needs[HOST] += borrowed(needs, devices, machine_bytes())
+        pools = [(device.name, device.pool) for device in devices]
+        key = measured.load_key(self.binary, settings, self.env, pools)
+        known = measured.recall(self.cache, key) or {}
+        if known.keys() != needs.keys() or _within_totals(known, memory) != known:
+            known = {}
+        is_left_to_us = self.spec.backend == "auto" and "device" not in settings
+        unused = drivers.gpu_backends() if is_left_to_us and not devices else []
+        return Placement(
+            self.cache,
+            self.binary,
+            devices[0].backend if devices else "cpu",
+            tuple(device.name for device in devices),
+            self.options,
+            self.env,
+            needs=known or _within_totals(needs, memory),
+            memory={pool: memory[pool] for pool in needs},
+            key=key,
+            measured=bool(known),
+            gpus=devices,
+            margins=fit.margins(settings, devices),
+            moves_layers=moves_layers,
+            whole_context=estimate(settings).context if fit.cuts_context(settings) else 0,
+            fits_layers=fits(demand.least, room),
+            fits_context=fits(demand.most, room),
+            unused_backend=next(iter(unused), ""),
+        )
 
 
 def _within_totals(needs: Mapping[str, int], memory: Mapping[str, Memory]) -> dict[str, int]:
     return {name: min(need, memory[name].total) for name, need in needs.items()}
-
-
-def _was_squeezed(placement: Placement, lines: Sequence[str]) -> bool:
-    """A load that llama.cpp fitted in beside others says nothing of what the model should get."""
-    if not placement.devices or not spills(placement.options):
-        return False
-    counts = filter(None, map(_OFFLOADED.search, lines))
-    return any(count["offloaded"] != count["layers"] for count in counts)
-
-
-def _on_gpus(placement: Placement, lines: Sequence[str]) -> dict[str, int]:
-    logged = measured.buffers(lines)
-    on_gpus = placement.needs.keys() - {HOST}
-    took = {}
-    for device in list_devices(placement.binary, placement.env, fresh=not logged):
-        memory_pool = device.pool
-        if device.name not in placement.devices or memory_pool not in on_gpus:
-            continue
-        need = placement.needs[memory_pool]
-        free_before = placement.memory[memory_pool].free
-        drop = free_before - device.memory.free
-        if logged:
-            took[memory_pool] = logged[device.name] + GPU_CONTEXT
-        elif need <= free_before and need / 2 <= drop <= need * 2:
-            # Any other drop is more likely the trace of a worker that came or went meanwhile.
-            took[memory_pool] = drop
-    return took

@@ -1,4 +1,4 @@
-"""Settings that a worker gets when its preset is silent and llama.cpp's default is the slower."""
+"""Settings that a worker gets when its preset is silent and llama.cpp has a poor default."""
 
 import os
 
@@ -6,12 +6,15 @@ from backends.errors import BackendError
 from backends.gguf.info import read_info
 from backends.gguf.purpose import architecture_value
 from backends.hardware.cores import core_limit
+from backends.placement.forecast import can_forecast
 from backends.placement.plan import Placement
 from backends.programs.instructions import build_number, cpu_flags, unused_instructions
 
 _Q4_K_FILE_TYPES = (14, 15)
 _HAS_TILED_KERNELS = 12651
 """The oldest build that is known to have tiled kernels."""
+_HAS_TRACE_LEVEL = 9222
+"""The oldest build that is known to log a load's layers only at level 4, and no prompt there."""
 
 
 def tuned_options(placement: Placement) -> dict[str, str]:
@@ -24,7 +27,15 @@ def tuned_options(placement: Placement) -> dict[str, str]:
         placement
     ):
         defaults["repack"] = "false"
+    if placement.devices and _hides_layers(placement.binary, variables):
+        defaults["log-verbosity"] = "4"
     return defaults | dict(placement.options)
+
+
+def _hides_layers(binary: str, variables: set[str]) -> bool:
+    if variables & {"LLAMA_ARG_LOG_VERBOSITY", "LLAMA_LOG_VERBOSITY"}:
+        return False
+    return can_forecast(binary) or build_number(binary) >= _HAS_TRACE_LEVEL
 
 
 def _is_faster_unpacked(placement: Placement) -> bool:

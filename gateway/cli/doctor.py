@@ -14,7 +14,6 @@ from backends.hardware import drivers
 from backends.hardware.devices import list_devices
 from backends.hardware.memory import MIB, host_memory, machine_memory, size_text
 from backends.hub.fetch import fetch_files
-from backends.placement.offload import spills
 from backends.placement.plan import Placement, plan
 from backends.programs.advice import slow_build_notices
 from backends.programs.binaries import binary_on_path, find_binary, present_binary, to_install
@@ -174,7 +173,7 @@ def _warnings(spec: WorkerSpec, placement: Placement) -> list[str]:
             found.append(f"its replicas need {amount}, which has {size_text(memory.total)}; {fix}")
         elif total > memory.free:
             fix = "free some memory or lower `ctx-size`"
-            if placement.devices and spills(placement.options):
+            if placement.moves_layers:
                 fix += ", or llama.cpp offloads less"
             found.append(f"needs {amount}, where {size_text(memory.free)} is free now; {fix}")
     return found

@@ -30,7 +30,9 @@ def ps(client: Client, as_json: bool) -> None:
         size = f" of {size_text(job['total_bytes'])}" if share else ""
         print_line(f"{job['id']}  {job['what']}: {job['step'] or 'starting'}{share}{size}")
     notes = [
-        f"{worker['worker']}: {worker['error']}" for worker in report["workers"] if worker["error"]
+        f"{worker['worker']}: {note}"
+        for worker in report["workers"]
+        for note in filter(None, (worker["error"], worker.get("placement_warning")))
     ]
     notes += report["problems"]
     if report["reload_error"]:
@@ -42,10 +44,13 @@ def ps(client: Client, as_json: bool) -> None:
 def _row(worker: dict[str, Any]) -> tuple[str, ...]:
     size = sum(worker["memory_bytes"].values())
     failed = worker["error"] and worker["state"] == "unloaded"
+    device = ",".join(worker["devices"]) or worker["backend"] or "-"
+    if worker["devices"] and worker.get("gpu_layers") != worker.get("layers"):
+        device += f" ({worker['gpu_layers']}/{worker['layers']} layers)"
     return (
         ", ".join(worker["models"]) or f"{worker['worker']} (old)",
         "failed" if failed else worker["state"],
-        ",".join(worker["devices"]) or worker["backend"] or "-",
+        device,
         f"{size >> 20:,} MiB" if size else "-",
         f"{worker['busy']}/{worker['slots']}",
         str(worker["queued"]),

@@ -14,6 +14,7 @@ class Figures(Summary):
     message: str | None
     tokens_per_second: float | None
     fallback_cause: str | None
+    placement_warning: str | None
     was_repeating: bool
     phase: Phase
     """The last phase that the request reached."""
@@ -44,6 +45,7 @@ def figures_of(trace: Trace, key_name: str) -> Figures:
         "message": trace.error_message,
         "tokens_per_second": timings.get("predicted_per_second"),
         "fallback_cause": trace.resolution.fallback_cause,
+        "placement_warning": trace.placement_warning,
         "was_repeating": any(finish.was_repeating for finish in trace.output.finishes),
         "phase": at_the_end["phase"],
         "prompt_tokens": at_the_end["prompt_tokens"],

@@ -96,6 +96,8 @@ class Trace:
     received: Received = field(default_factory=Received)
     resolution: Resolution = field(default_factory=Resolution)
     wait: Wait = field(default_factory=Wait)
+    placement_warning: str | None = None
+    """What the worker that answered lacks because of where it runs."""
     output: Output = field(default_factory=Output)
     visit: Visit | None = None
     cache_miss: CacheMiss | None = None

@@ -102,7 +102,8 @@ def explain_running(request: Running) -> list[str]:
 
 
 def explain_ended(request: Figures) -> list[str]:
-    return [*_outcome(request), *_waiting(request), *_working(request), *_mending(request)]
+    parts = (_outcome, _waiting, _working, _placing, _mending)
+    return [sentence for part in parts for sentence in part(request)]
 
 
 def _outcome(request: Figures) -> Iterator[str]:
@@ -162,6 +163,11 @@ def _working(request: Figures) -> Iterator[str]:
         yield "It was cut short in what looks like a loop, so more tokens are unlikely to help."
     elif request["finish"] == "length" and request["error"] != "loop":
         yield "It was cut short. Raise the client's token limit or the preset's `ctx-size`."
+
+
+def _placing(request: Figures) -> Iterator[str]:
+    if warning := request["placement_warning"]:
+        yield f"The model did not have what it needs. {warning}"
 
 
 def _missed(miss: CacheMiss) -> Iterator[str]:

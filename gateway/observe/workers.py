@@ -1,14 +1,16 @@
 """Workers' and presets' state as Prometheus series, read at each scrape. No worker is asked."""
 
 from collections.abc import Callable, Iterator
+from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from backends.placement.outcome import Cause
 from gateway.routing.deployment import Deployment
 from gateway.routing.policy import State
 
-EVICTIONS = ("room", "idle", "unload")
+EVICTIONS = ("room", "idle", "unload", "squeezed")
 
 
 def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
@@ -41,6 +43,7 @@ class StateCollector(Collector):
             deployment.spec.id: deployment for deployment in reversed(self._deployments())
         }
         yield from self._replicas(deployments)
+        yield from self._placements(deployments)
         queued = _gauge(
             "worker_queued_requests", "Requests that wait for a load or a slot.", "worker"
         )
@@ -90,6 +93,32 @@ class StateCollector(Collector):
                 busy.add_metric(labels, replica.busy)
                 if replica.state is State.UNLOADED:
                     continue
-                for pool, size in (deployment.needs or {}).items():
+                for pool, size in deployment.memory.items():
                     memory.add_metric([*labels, pool], size)
         yield from (states, slots, busy, memory)
+
+    def _placements(self, deployments: dict[str, Deployment]) -> Iterator[Metric]:
+        layers = _gauge(
+            "worker_layers",
+            "A replica's layers on the `gpu` and on the `cpu`, if it was given a GPU.",
+            "worker",
+            "replica",
+            "place",
+        )
+        degraded = _gauge(
+            "worker_degraded",
+            "1 if a replica fell back to the CPU, or lost layers or context to a lack of memory.",
+            "worker",
+            "replica",
+            "cause",
+        )
+        for name, deployment in deployments.items():
+            for replica in deployment.replicas:
+                labels, outcome = [name, str(replica.index)], replica.outcome
+                if outcome.layers:
+                    layers.add_metric([*labels, "gpu"], outcome.gpu_layers)
+                    layers.add_metric([*labels, "cpu"], outcome.layers - outcome.gpu_layers)
+                found = outcome.shortfall and outcome.shortfall.cause
+                for cause in get_args(Cause):
+                    degraded.add_metric([*labels, cause], _one_if(cause == found))
+        yield from (layers, degraded)

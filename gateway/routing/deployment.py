@@ -43,6 +43,8 @@ class Deployment:
         self.needs: Mapping[str, int] | None = None
         """Bytes for each replica, by memory pool: first the estimate, then the measurement."""
         self.needs_exclusive_memory = False
+        self.squeezed_by = 0
+        """The bytes that other models held on its GPUs, if its last load lost something to them."""
         self.retired = False
         """An edit has removed its preset, so it stops once its requests have ended."""
         self.unload_cutoff: float | None = None
@@ -74,6 +76,11 @@ class Deployment:
         if len(self.replicas) == 1 and self.replicas[0].ready:
             return self.replicas[0].worker
         return None
+
+    @property
+    def memory(self) -> dict[str, int]:
+        """Bytes for each replica by memory pool, with each byte in only one of them."""
+        return self.placement.counted_once(self.needs) if self.placement and self.needs else {}
 
     @property
     def waiting(self) -> int:
@@ -120,6 +127,9 @@ class Deployment:
                 for replica in self.replicas
             ],
             needs=self.needs,
+            margins=self.placement.margins if self.placement else {},
+            moves_layers=bool(self.placement and self.placement.moves_layers),
+            squeezed_by=self.squeezed_by,
             attached=bool(spec.urls),
             pinned=spec.pin and not self.retired,
             needs_exclusive_memory=self.needs_exclusive_memory,

@@ -1,8 +1,9 @@
 """Chooses the kind of worker for a preset. The pool's tests hand it a fake of this class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from backends.placement.declared import place_command
+from backends.placement.outcome import Outcome, check_load
 from backends.placement.plan import Placement, place
 from backends.spec import WorkerSpec
 from backends.threads import in_background
@@ -31,6 +32,14 @@ class WorkerFactory:
         return await in_background(
             lambda: placer(settings.cache, spec, settings.llama_server, limit)
         )
+
+    async def check(
+        self, placement: Placement, worker: Worker, neighbours: Sequence[str]
+    ) -> Outcome:
+        """What a worker that we started was given, beside these other models on its GPUs."""
+        pid, log, context = worker.pid, worker.log, worker.props.context_size
+        assert pid
+        return await in_background(lambda: check_load(placement, pid, log, context, neighbours))
 
     def make(
         self,

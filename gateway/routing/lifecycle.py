@@ -5,14 +5,13 @@ import logging
 import math
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
 from functools import partial
 
 from backends.errors import BackendError, TooLarge
-from backends.hardware.memory import Memory
 from backends.job import OWNER
-from backends.placement.plan import is_out_of_memory, measure
-from backends.threads import in_background
+from backends.placement.load_log import is_out_of_memory
+from backends.placement.outcome import Outcome
+from backends.placement.plan import Placement
 from backends.workers.worker import Worker
 from gateway.chat.errors import NO_RETRY, Unavailable
 from gateway.routing import discovery
@@ -53,14 +52,16 @@ class Lifecycle:
         factory: WorkerFactory,
         hang_seconds: float,
         on_change: Callable[[], None],
-        on_memory: Callable[[Mapping[str, Memory]], None],
+        choose: Callable[[Deployment, Placement], Placement],
+        neighbours: Callable[[Deployment], Mapping[str, int]],
         on_load: Callable[[str, float], None],
         on_failed_load: Callable[[Deployment, str], None],
     ) -> None:
         self._factory = factory
         self._hang_seconds = hang_seconds
         self._on_change = on_change
-        self._on_memory = on_memory
+        self._choose = choose
+        self._neighbours = neighbours
         self._on_load = on_load
         self._on_failed_load = on_failed_load
         self._is_closing = False
@@ -91,6 +92,8 @@ class Lifecycle:
         for replica in deployment.replicas:
             if replica.state in (State.LOADING, State.LOADED):
                 replica.notify(Event.STOP)
+                # A reload would forget a client's idle limit, so such a model waits for a request.
+                replica.auto_start = reason == "squeezed" and deployment.keep_alive is None
 
     async def close(self, deployments: Collection[Deployment]) -> None:
         self._is_closing = True
@@ -133,9 +136,9 @@ class Lifecycle:
             if deployment.changed_files:
                 await deployment.changed_files.settle()
                 deployment.changed_files = None
-            deployment.placement = await self._factory.place(deployment.spec)
+            placement = await self._factory.place(deployment.spec)
+            deployment.placement = self._choose(deployment, placement)
             deployment.needs = deployment.placement.needs
-            self._on_memory(deployment.placement.memory)
         except Exception as error:
             self._failed_to_load(deployment, deployment.replicas, error)
             deployment.unload_cutoff = None
@@ -175,8 +178,9 @@ class Lifecycle:
                     await replica.worker.files.close()
             finally:
                 replica.on(Event.STOPPED)
-                replica.worker = None
+                replica.worker, replica.outcome = None, Outcome()
                 if deployment.state is State.UNLOADED:
+                    deployment.squeezed_by = 0
                     deployment.placement = deployment.needs = deployment.unload_cutoff = None
                 self._on_change()
 
@@ -188,19 +192,21 @@ class Lifecycle:
         placement, on_loading = deployment.placement, partial(self._note_still_loading, replica)
         worker = self._factory.make(deployment.spec, placement, replica, on_loading)
         replica.worker = worker
-        if placement and placement.devices:
-            # `measure` goes by the drop in free GPU memory, so it needs the figure after evictions.
-            placement = replace(
-                placement, memory=(await self._factory.place(deployment.spec)).memory
-            )
+        neighbours = dict(self._neighbours(deployment))
         await worker.files.open()
         await worker.start()
         if replica.needs_self_test:
             await self_test(worker)
             replica.needs_self_test = False
-        if placement and not deployment.spec.command and (pid := worker.pid):
-            log = worker.log
-            deployment.needs = await in_background(lambda: measure(placement, pid, log))
+        if placement and not deployment.spec.command:
+            # One that began to load meanwhile may have taken its memory first.
+            neighbours |= self._neighbours(deployment)
+            replica.outcome = await self._factory.check(placement, worker, list(neighbours))
+            deployment.needs = replica.outcome.needs
+            if shortfall := replica.outcome.shortfall:
+                logger.warning("%s: %s", deployment.spec.id, shortfall.warning)
+                if shortfall.cause == "neighbours":
+                    deployment.squeezed_by = sum(neighbours.values())
 
     def _loaded(self, deployment: Deployment, replica: Replica, worker: Worker) -> None:
         began, name = replica.loading_since, deployment.spec.id

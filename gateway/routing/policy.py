@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Generic, TypeVar
 
+WORTH_A_RELOAD = 1 << 30
+"""A squeezed model is loaded again once its neighbours hold this many bytes less, or none."""
 Key = TypeVar("Key", bound=Hashable)
 """The caller's own handle for a deployment, by which `Decisions` refers to it."""
 
@@ -37,6 +39,12 @@ class DeploymentView(Generic[Key]):
     replicas: Sequence[ReplicaView]
     needs: Mapping[str, int] | None = None
     """Bytes for each replica, by memory pool. None until it has been placed."""
+    margins: Mapping[str, int] = field(default_factory=dict)
+    """For each of its GPUs, the bytes that llama.cpp leaves free even at the model's cost."""
+    moves_layers: bool = False
+    """llama.cpp moves to the host what its GPUs have no room for."""
+    squeezed_by: int = 0
+    """The bytes that other models held on its GPUs, if its load lost something to them."""
     attached: bool = False
     pinned: bool = False
     needs_exclusive_memory: bool = False
@@ -96,7 +104,7 @@ class Decisions(Generic[Key]):
     place: list[Key] = field(default_factory=list)
     start: list[tuple[Key, int]] = field(default_factory=list)
     stop: dict[Key, str] = field(default_factory=dict)
-    """Each with its reason: "room", "idle" or "unload"."""
+    """Each with its reason: "room", "idle", "unload" or "squeezed"."""
     cutoffs: dict[Key, float] = field(default_factory=dict)
     """Draining deployments, each with the latest arrival time that it still serves."""
     refuse: list[Key] = field(default_factory=list)
@@ -152,7 +160,31 @@ class _Round(Generic[Key]):
                 self._decisions.place.append(deployment.key)
             elif not reserved:
                 reserved = self._admit(deployment, replicas)
+        self._give_room_back()
         return self._decisions
+
+    def _give_room_back(self) -> None:
+        """Reload an idle model that has fewer neighbours than when they squeezed it."""
+        # Room that is freed in a swap is for the model that waits.
+        is_changing = self._leaving or any(
+            other.count(State.LOADING)
+            or (not other.attached and self._startable(other) and other.waiting_since is not None)
+            for other in self._deployments
+        )
+        if is_changing or self._decisions.start:
+            return
+        for deployment in self._resident:
+            if not deployment.squeezed_by or not deployment.drained(math.inf):
+                continue
+            held = sum(
+                (other.needs or {}).get(pool, 0) * count
+                for other, count in self._resident.items()
+                if other is not deployment
+                for pool in deployment.margins
+            )
+            if not held or held + WORTH_A_RELOAD <= deployment.squeezed_by:
+                self._drain(deployment, math.inf, "squeezed")
+                return  # The next one is judged by what this one takes.
 
     def _load_order(self, deployment: DeploymentView[Key]) -> tuple[float, float]:
         """Longest wait first. A lower priority only adds a delay, so that it cannot starve."""
@@ -253,7 +285,13 @@ class _Round(Generic[Key]):
             if not need or not sharing:
                 continue
             used = sum((other.needs or {})[pool] * self._resident[other] for other in sharing)
-            if used + need > self._limits.capacity.get(pool, math.inf):
+            margin = deployment.margins.get(pool, 0)
+            if deployment not in sharing and all(other.pinned for other in sharing):
+                # No eviction could free any more, and a squeezed model is better than none.
+                if deployment.moves_layers and pool in deployment.margins:
+                    continue
+                margin = 0
+            if used + need + margin > self._limits.capacity.get(pool, math.inf):
                 return False
             if deployment.needs_exclusive_memory and not all(other.pinned for other in sharing):
                 return False

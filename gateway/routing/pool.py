@@ -10,9 +10,11 @@ from contextlib import asynccontextmanager, suppress
 from backends.errors import BackendError, WorkerBroken, WorkerLost, WorkerStalled
 from backends.hardware.memory import Memory
 from backends.job import running_jobs
+from backends.placement.plan import Placement
 from backends.spec import WorkerSpec
 from backends.workers.worker import Worker
 from gateway.chat.errors import GatewayError, NoRoomYet, Unavailable
+from gateway.routing.cards import best_placement
 from gateway.routing.crashes import crash_refusal
 from gateway.routing.deployment import Deployment
 from gateway.routing.factory import WorkerFactory
@@ -54,7 +56,8 @@ class Pool:
             factory,
             settings.hang_seconds,
             self._schedule,
-            self._update_capacity,
+            self._choose_placement,
+            self._neighbours,
             on_load,
             self._failed_to_load,
         )
@@ -292,6 +295,26 @@ class Pool:
             )
             deployment.admission.refuse_all(Unavailable(503, message, code="no_room"))
             deployment.placement = deployment.needs = None
+
+    def _choose_placement(self, deployment: Deployment, placement: Placement) -> Placement:
+        self._update_capacity(placement.memory)
+        if not placement.single_cards:
+            return placement
+        others = [other for other in self._active if other is not deployment and other.needs]
+        started = sum(1 for each in self._deployments.values() if not each.spec.urls)
+        if self.models_max == 1:
+            return best_placement(placement, [], self._capacity, may_have_company=False)
+        return best_placement(placement, others, self._capacity, may_have_company=started > 1)
+
+    def _neighbours(self, deployment: Deployment) -> dict[str, int]:
+        """The bytes that each other model holds on this one's GPUs."""
+        pools = deployment.placement.margins if deployment.placement else {}
+        held: Counter[str] = Counter()
+        for other in self._active:
+            copies = sum(replica.state is not State.UNLOADED for replica in other.replicas)
+            if other is not deployment and other.needs:
+                held[other.spec.id] += copies * sum(other.needs.get(pool, 0) for pool in pools)
+        return +held
 
     def _update_capacity(self, memory: Mapping[str, Memory]) -> None:
         """A memory pool's capacity is what is free, plus what our own workers hold in it."""

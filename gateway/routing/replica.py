@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from backends.placement.outcome import Outcome
 from backends.workers.log import Log
 from backends.workers.worker import Worker
 from gateway.routing.policy import State
@@ -28,6 +29,8 @@ class Replica:
     is_delisted: bool = False
     """DNS no longer lists its address, so it finishes its requests and is removed."""
     worker: Worker | None = None
+    outcome: Outcome = field(default_factory=Outcome)
+    """What its worker was given. It is empty while no worker of ours is loaded."""
     task: asyncio.Task[None] | None = None
     log: Log = field(default_factory=Log)
     wakeup: asyncio.Event = field(default_factory=asyncio.Event)
@@ -73,6 +76,10 @@ class Replica:
     @property
     def ready(self) -> bool:
         return self._phase is Phase.SERVING and not self.is_delisted
+
+    @property
+    def placement_warning(self) -> str | None:
+        return self.outcome.shortfall.warning if self.outcome.shortfall else None
 
     @property
     def busy(self) -> int:

@@ -203,6 +203,10 @@ class Turn:
             loading = max(min(deployment.load_seconds, deployment.loaded_at - queued), 0)
             trace.wait = trace.wait.plus(time.monotonic() - queued, loading)
             trace.phase = lambda: "prompt"
+            warnings = (
+                each.placement_warning for each in deployment.replicas if each.worker is worker
+            )
+            trace.placement_warning = next(warnings, None)
             yield worker
 
     @asynccontextmanager

@@ -4,7 +4,8 @@ import pytest
 
 from backends.hardware.memory import HOST, MIB
 from backends.placement.estimate import Footprint, estimate, footprint
-from backends.placement.plan import measure, place
+from backends.placement.outcome import check_load
+from backends.placement.plan import place
 from backends.spec import WorkerSpec
 from tests.support.cache import cache
 from tests.support.servers import Server
@@ -92,7 +93,7 @@ def test_the_estimate_is_near_a_real_load(smol_gguf, llama_server, tmp_path, mon
     placement = place(cache(), spec, llama_server)
     argv = [llama_server, "-m", smol_gguf, "-np", 1, "-t", 1, "-dev", "none", "--port", "{port}"]
     with Server(argv, tmp_path / "log") as server:
-        took = measure(placement, server.process.pid, [])
+        took = check_load(placement, server.process.pid, [], 8192, []).needs
     # The allowance for the process is sized for builds that load MKL.
     assert 0.85 < placement.needs[HOST] / took[HOST] < 1.35
     assert place(cache(), spec, llama_server).needs == took

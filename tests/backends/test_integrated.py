@@ -7,15 +7,16 @@ import pytest
 from backends.errors import TooLarge
 from backends.hardware.integrated import is_integrated
 from backends.hardware.memory import GIB, HOST, Memory
-from backends.placement import measured
 from backends.placement import plan as placement
 from backends.placement.estimate import Footprint
-from backends.placement.plan import measure, plan
+from backends.placement.outcome import check_load
+from backends.placement.plan import plan
 from backends.spec import WorkerSpec
 from tests.support.cache import cache
 
 INTEL = "Vulkan0: Intel(R) UHD Graphics 770 (ADL-S GT1) (32768 MiB, 30000 MiB free)"
 CARD = "Vulkan1: AMD Radeon RX 7800 XT (RADV NAVI32) (16384 MiB, 16000 MiB free)"
+STRIX = "Vulkan0: Radeon 8060S Graphics (RADV GFX1151) (61440 MiB, 61000 MiB free)"
 MAC = "MTL0: Apple M3 Max (49152 MiB, 49151 MiB free)"
 
 
@@ -122,9 +123,11 @@ def test_rocm_is_preferred_for_the_same_card(planned):
     assert planned(listed, 1, backend="vulkan").needs == got.needs
 
 
-@pytest.mark.parametrize("device", [INTEL, MAC])
+@pytest.mark.parametrize("device", [INTEL, MAC, STRIX])
 def test_shared_memory_counts_in_both_pools_but_is_there_once(planned, device):
-    assert list(gibs(planned([device], 20).needs).values()) == [20, 20]
+    got = planned([device], 20)
+    assert list(gibs(got.needs).values()) == [20, 20]
+    assert round(sum(got.counted_once(got.needs).values()) / GIB) == 20
     with pytest.raises(TooLarge, match=r"host has 64.0 GiB in all"):
         planned([device], 70)
 
@@ -142,22 +145,10 @@ def test_memory_that_firmware_reserved_is_not_the_hosts(planned):
     assert gibs(got.needs) == {HOST: 0, "Radeon 8060S Graphics #0": 100}
 
 
-def test_a_macs_earlier_measurement_still_serves(planned):
-    first = planned([MAC], 20)
-    measured.remember(
-        cache(),
-        measured.load_key(first.binary, {"model": "20"}, {}, [("MTL0", HOST)]),
-        {HOST: 23 * GIB},
-    )
-    got = planned([MAC], 20)
-    assert got.measured and gibs(got.needs) == {HOST: 23, "Apple M3 Max #0": 20}
-
-
-@pytest.mark.parametrize("device", [INTEL, MAC])
+@pytest.mark.parametrize("device", [INTEL, MAC, STRIX])
 def test_a_measurement_counts_in_both_pools(planned, device):
     first = planned([device], 20)
-    took = measure(
-        first, os.getpid(), [f"load_tensors: {first.devices[0]} model buffer size = 10240.00 MiB"]
-    )
+    log = [f"load_tensors: {first.devices[0]} model buffer size = 10240.00 MiB"]
+    took = check_load(first, os.getpid(), log, 4096, []).needs
     assert 10 * GIB < min(took.values()) <= max(took.values()) < 12 * GIB
     assert planned([device], 20).needs == took

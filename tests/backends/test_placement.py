@@ -7,9 +7,11 @@ from backends.errors import BackendError, TooLarge
 from backends.hardware import drivers
 from backends.hardware.memory import GIB, HOST, MIB, Memory
 from backends.placement import plan as placement
+from backends.placement.demand import GPU_CONTEXT
 from backends.placement.estimate import Footprint
-from backends.placement.offload import GPU_CONTEXT
-from backends.placement.plan import is_out_of_memory, measure, place
+from backends.placement.load_log import is_out_of_memory
+from backends.placement.outcome import check_load
+from backends.placement.plan import assured_context, place
 from backends.programs.binaries import default_binary_for
 from backends.spec import WorkerSpec
 from tests.support.cache import cache
@@ -72,6 +74,10 @@ def server(tmp_path):
         return str(path)
 
     return write
+
+
+def measure(placed, pid, log):
+    return check_load(placed, pid, log, 4096, []).needs
 
 
 def spec(options=None, gib=8, **fields):
@@ -154,6 +160,7 @@ def test_only_gpus_are_listed_again(server):
         (30, {"device": "CUDA0", "n-gpu-layers": "99", "cpu-moe": "true"}, [27, 4, 0]),
         (40, {"device": "CUDA0"}, [18, 23, 0]),
         (40, {"device": "CUDA0", "n-gpu-layers": "99", "override-tensor": "exps=CPU"}, [17, 24, 0]),
+        (30, {"device": "CUDA0", "n-cpu-moe": "5"}, [14, 18, 0]),
     ],
 )
 def test_needs(server, gib, options, host_first_second):
@@ -168,6 +175,7 @@ def test_needs(server, gib, options, host_first_second):
         (60, {}, "61.0 GiB, but host has 32.0 GiB and .* has 24.0 GiB"),
         (40, {"n-gpu-layers": "all"}, "#0 has 24.0 GiB.*n-gpu-layers = auto"),
         (40, {"fit": "off"}, "n-gpu-layers = auto"),
+        (40, {"split-mode": "tensor"}, "n-gpu-layers = auto"),
         (40, {"n-gpu-layers": "1"}, "raise `n-gpu-layers`"),
     ],
 )
@@ -187,7 +195,7 @@ def test_a_measurement_is_kept_for_the_same_settings(server, tmp_path):
     for damage in (
         "",
         "[]",
-        '{"version": 1, "needs": {"host": "x"}}',
+        '{"version": 2, "needs": {"host": "x"}}',
         '{"version": 0, "needs": {"host": 1}}',
     ):
         record.write_text(damage)
@@ -203,11 +211,42 @@ def test_doubtful_measurements_are_not_kept(server):
     assert not place(cache(), spec(), binary).measured
 
 
-def test_the_drop_in_free_memory_with_an_unwritable_cache(server, tmp_path):
+def test_a_measurement_with_an_unwritable_cache(server, tmp_path):
     (tmp_path / "cache").touch()
     first = place(cache(), spec(), server(CUDA))
-    server(CUDA.replace("24000", "14000"))
-    assert measure(first, os.getpid(), [])[FIRST] == 10000 * MIB
+    assert measure(first, os.getpid(), LOG.splitlines())[FIRST] == 278 * MIB + GPU_CONTEXT
+
+
+@pytest.mark.parametrize(
+    ("gib", "options", "floor", "assured"),
+    [
+        (4, {}, "32768", None),
+        (20, {}, "32768", 32768),
+        (54, {}, "16384", 16384),
+        (20, {"fit-ctx": "8192"}, "8192", 8192),
+        (20, {"n-gpu-layers": "99"}, None, 4096),
+        (20, {"ctx-size": "8192"}, None, None),
+        (20, {"device": "none"}, None, None),
+    ],
+)
+def test_the_floor_of_a_context(server, monkeypatch, gib, options, floor, assured):
+    def sized(options):
+        context = int(options.get("ctx-size", 262144))
+        return Footprint(weights=gib * GIB, cache=context * GIB // 16384, context=context)
+
+    monkeypatch.setattr(placement, "estimate", sized)
+    wanted, binary = spec(options, gib), server(CUDA)
+    assert place(cache(), wanted, binary).options.get("fit-ctx") == floor
+    assert assured_context(cache(), wanted, binary, wanted.options) == assured
+
+
+def test_a_context_that_will_be_cut_is_not_counted_on_the_host(server, monkeypatch):
+    def sized(options):
+        context = int(options.get("ctx-size", 262144))
+        return Footprint(weights=16 * GIB, cache=context * GIB // 16384, context=context)
+
+    monkeypatch.setattr(placement, "estimate", sized)
+    assert place(cache(), spec(), server(CUDA)).needs[HOST] < GIB
 
 
 def test_binary_order_and_no_download_without_a_driver(server):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from backends.errors import BackendError, FilesChanged, WorkerBroken, WorkerLost
 from backends.hardware.memory import HOST, Memory
+from backends.placement.outcome import Outcome
 from backends.placement.plan import Placement
 from backends.spec import WorkerSpec
 from backends.workers.worker import Props
@@ -57,6 +58,9 @@ class FakeFactory:
         used = sum(each.spec.memory * len(each.running) for each in self.models.values())
         memory = {HOST: Memory(total=HOST_MEMORY, free=HOST_MEMORY - used)}
         return Placement(None, "", "cpu", (), {}, {}, {HOST: spec.memory}, memory)
+
+    async def check(self, placement, worker, neighbours):
+        return Outcome(placement.needs)
 
     def make(self, spec, placement, replica, on_loading):
         model = self.models[spec.load_key]

@@ -43,6 +43,10 @@ class ListedReplica(TypedDict):
     backend: str | None
     devices: Sequence[str]
     memory_bytes: dict[str, int]
+    layers: int | None
+    gpu_layers: int | None
+    placement_warning: str | None
+    """What the model lacks because of where it runs, and why."""
     slots: int
     busy: int
     queued: int
@@ -166,13 +170,20 @@ def _describe_job(job: Job) -> ListedJob:
 
 def describe_replica(deployment: Deployment, replica: Replica, names: list[str]) -> ListedReplica:
     placement, resident = deployment.placement, replica.state is not policy.State.UNLOADED
+    backend, devices = (placement.backend, placement.devices) if placement else (None, ())
+    outcome = replica.outcome
+    if outcome.shortfall and outcome.shortfall.cause == "no_gpu":
+        backend, devices = "cpu", ()
     return {
         "worker": deployment.spec.id,
         "replica": replica.index,
         "state": deployment.state if deployment.placing else replica.state,
-        "backend": "attached" if deployment.spec.urls else placement.backend if placement else None,
-        "devices": placement.devices if placement else (),
-        "memory_bytes": dict(deployment.needs or {}) if resident else {},
+        "backend": "attached" if deployment.spec.urls else backend,
+        "devices": devices,
+        "memory_bytes": deployment.memory if resident else {},
+        "layers": outcome.layers or None,
+        "gpu_layers": outcome.gpu_layers if outcome.layers else None,
+        "placement_warning": replica.placement_warning,
         "slots": replica.slots,
         "busy": replica.busy,
         "queued": deployment.waiting,

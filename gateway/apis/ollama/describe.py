@@ -63,7 +63,7 @@ def tag(preset: Preset, deployment: Deployment) -> Tag:
 
 
 def running(preset: Preset, deployment: Deployment) -> RunningModel:
-    entry, needs = tag(preset, deployment), deployment.needs or {}
+    entry, needs = tag(preset, deployment), deployment.memory
     is_busy = any(replica.busy for replica in deployment.replicas)
     idle = 0 if is_busy else time.monotonic() - deployment.last_used
     left = FOREVER if preset.worker.pin else min(deployment.idle_limit - idle, FOREVER)

@@ -14,6 +14,7 @@ function replicaFacts(replica, several) {
   return facts({
     ...(several && { Replica: `${replica.replica}, ${replica.state}` }),
     Device: replica.devices.join(", ") || replica.backend,
+    "Layers on the GPU": replica.layers && replica.devices.length ? `${replica.gpu_layers} of ${replica.layers}` : null,
     Memory: memory ? size(memory) : null,
     "Busy slots": replica.state === "loaded" ? `${replica.busy} of ${replica.slots}` : null,
     Queued: replica.queued,
@@ -44,6 +45,7 @@ function card(model, replicas, sharing) {
     sharing.length > 0 && el("p.dim", `Shares its worker with ${sharing.join(", ")}. They load and unload together.`),
     leaving && el("p.warn", whyLeaving(replicas)),
     status.error && el("p.bad", status.error),
+    ...replicas.map((replica) => replica.placement_warning && el("p.warn", replica.placement_warning)),
     ...replicas.map((replica) => replicaFacts(replica, replicas.length > 1)),
     replicas.length > 0 && actions,
   );
