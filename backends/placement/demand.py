@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from backends.hardware.memory import HOST, MIB, Memory
+from backends.hardware.memory import GIB, HOST, MIB, Memory
 
 GPU_CONTEXT = 256 * MIB
 """What a driver takes on each card for a process. No log line shows it."""
-KEPT_SHARE = 0.75
-"""A context that would fill the card claims this share of the room above its floor.
+FOR_NEIGHBOURS = 2 * GIB
+"""A context that would fill a card gives up this much, above its floor, to other models.
 
-The rest is open to small neighbours, such as an embedding model, which it would otherwise evict.
+Otherwise it and a small one, such as an embedding model, would keep evicting each other.
 """
 
 
@@ -41,17 +41,20 @@ def fits(sizes: Mapping[str, int], room: Mapping[str, int]) -> bool:
     return all(size <= room[pool] for pool, size in sizes.items() if pool != HOST)
 
 
-def granted(demand: Demand, room: Mapping[str, int], moves_layers: bool) -> dict[str, int]:
-    """Bytes by memory pool for a load that has nothing else in its way."""
+def granted(demand: Demand, room: Mapping[str, int], overflows: bool) -> dict[str, int]:
+    """Bytes by memory pool for a load that has nothing else in its way.
+
+    `overflows` says that what a GPU cannot hold goes to the host.
+    """
     needs = Counter({HOST: demand.most[HOST]})
     for pool in demand.least.keys() - {HOST}:
         least, most = demand.least[pool], demand.most[pool]
         if most <= room[pool]:
             part = most
         elif least <= room[pool]:
-            part = least + int((room[pool] - least) * KEPT_SHARE)
+            part = max(least, room[pool] - FOR_NEIGHBOURS)
         else:
-            part = room[pool] if moves_layers else least
+            part = room[pool] if overflows else least
             needs[HOST] += least - part
         needs[pool] = part + GPU_CONTEXT
     return dict(needs)

@@ -222,7 +222,8 @@ class _Load:
     def placement(self, demand: Demand) -> Placement:
         settings, memory, devices, room = self.settings, self.memory, self.devices, self.room
         moves_layers = fit.moves_layers(settings, devices)
-        needs = granted(demand, room, moves_layers)
+        # The estimate does not know which tensors a pattern keeps on the host.
+        needs = granted(demand, room, moves_layers or "override-tensor" in settings)
         needs[HOST] += borrowed(needs, devices, machine_bytes())
         pools = [(device.name, device.pool) for device in devices]
         key = measured.load_key(self.binary, settings, self.env, pools)

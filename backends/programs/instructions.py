@@ -56,6 +56,11 @@ def build_number(binary: str) -> int:
     return int(found[1]) if found else 0
 
 
+def has_quiet_log(binary: str) -> bool:
+    """Whether a load's details are at level 4. Older builds show them at 3, and prompts at 4."""
+    return "adjust with the `-lv N`" in _start_log(binary)
+
+
 def _start_log(binary: str) -> str:
     try:
         return _probe(binary, os.stat(binary).st_mtime_ns)

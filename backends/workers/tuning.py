@@ -6,15 +6,17 @@ from backends.errors import BackendError
 from backends.gguf.info import read_info
 from backends.gguf.purpose import architecture_value
 from backends.hardware.cores import core_limit
-from backends.placement.forecast import can_forecast
 from backends.placement.plan import Placement
-from backends.programs.instructions import build_number, cpu_flags, unused_instructions
+from backends.programs.instructions import (
+    build_number,
+    cpu_flags,
+    has_quiet_log,
+    unused_instructions,
+)
 
 _Q4_K_FILE_TYPES = (14, 15)
 _HAS_TILED_KERNELS = 12651
 """The oldest build that is known to have tiled kernels."""
-_HAS_TRACE_LEVEL = 9222
-"""The oldest build that is known to log a load's layers only at level 4, and no prompt there."""
 
 
 def tuned_options(placement: Placement) -> dict[str, str]:
@@ -35,7 +37,7 @@ def tuned_options(placement: Placement) -> dict[str, str]:
 def _hides_layers(binary: str, variables: set[str]) -> bool:
     if variables & {"LLAMA_ARG_LOG_VERBOSITY", "LLAMA_LOG_VERBOSITY"}:
         return False
-    return can_forecast(binary) or build_number(binary) >= _HAS_TRACE_LEVEL
+    return has_quiet_log(binary)
 
 
 def _is_faster_unpacked(placement: Placement) -> bool:

@@ -19,8 +19,8 @@ CARDS = [Device(f"CUDA{n}", "Card", Memory(24 * GIB, 24 * GIB), f"Card #{n}") fo
 EXPERTS_MOVED = """\
 I srv    load_model: loading model 'moe.gguf'
 I common_params_fit_impl:   - CUDA0 (Card): 49 layers,   3000 MiB used,  20000 MiB free
-I common_params_fit_impl:   - CUDA0 (Card): 20 layers ( 1 overflowing),  23000 MiB used, 1030 MiB free
-I common_params_fit_impl:   - CUDA1 (Card): 29 layers (12 overflowing),  23000 MiB used, 1030 MiB free
+I common_params_fit_impl:   - CUDA0 (Card): 20 layers ( 1 overflowing),  23000 MiB used
+I common_params_fit_impl:   - CUDA1 (Card): 29 layers (12 overflowing),  23000 MiB used
 I load_tensors: loading model tensors, this can take a while... (load_mode = mmap)
 I load_tensors: offloaded 49/49 layers to GPU
 I load_tensors:        CUDA0 model buffer size = 20000.00 MiB

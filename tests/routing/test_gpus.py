@@ -133,7 +133,7 @@ def test_an_only_model_takes_both_cards_for_its_context(serve):
 )
 def test_the_layers_of_a_real_load_on_software_vulkan_are_read(serve, monkeypatch):
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
-    keys = {"backend": "vulkan", "ctx-size": 512}
+    keys = {"backend": "vulkan", "ctx-size": 512, "warmup": "false"}
     models = {"roomy": (1, keys), "cramped": (1, keys | {"fit-target": 10**7})}
     with serve(models, binary=lab.llama_server(lab.CONDA_BUILD)) as gateway:
         for model in models:

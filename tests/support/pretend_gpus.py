@@ -1,12 +1,13 @@
 """A llama-server that pretends to have CUDA cards, and runs the real one on the CPU.
 
 It lists devices, measures and logs in the formats of build 12651, and fits a model as that build
-does: first the context, then the layers. A model's name ends in its pretended GiB, as in `a-8.gguf`.
+does: first the context, then the layers. A model's name ends in its GiB, as in `a-8.gguf`.
 """
 
 import json
 import os
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 MIB = 1 << 20
@@ -65,7 +66,7 @@ def load(folder, cards, weights, options):
 
 def main(folder, real, count, *words):
     folder, cards = Path(folder), [f"CUDA{index}" for index in range(int(count))]
-    if "--help" in words or "--version" in words:
+    if {"--help", "--version", os.devnull} & set(words):
         print("--models-memory-margin N                for router server", flush=True)
         os.execv(real, [real, *words])
     if "--list-devices" in words:
@@ -73,7 +74,7 @@ def main(folder, real, count, *words):
         for card in cards:
             print(f"  {card}: {CARD} ({CARD_MIB} MiB, {free_mib(folder, card)} MiB free)")
         return
-    options = {word[2:]: value for word, value in zip(words, words[1:], strict=False)}
+    options = {word[2:]: value for word, value in pairwise(words)}
     cards = options["device"].split(",") if "device" in options else cards
     weights = int(Path(options["model"]).stem.rpartition("-")[2]) * 1024
     if os.environ.get("LLAMA_SERVER_CHILD_ROLE") == "measure":
