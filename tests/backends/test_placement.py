@@ -159,7 +159,7 @@ def test_only_gpus_are_listed_again(server):
         (9, {"device": "CUDA0", "kv-offload": "false"}, [1, 9, 0]),
         (30, {"device": "CUDA0", "n-gpu-layers": "99", "cpu-moe": "true"}, [27, 4, 0]),
         (40, {"device": "CUDA0"}, [18, 23, 0]),
-        (40, {"device": "CUDA0", "n-gpu-layers": "99", "override-tensor": "exps=CPU"}, [17, 24, 0]),
+        (40, {"device": "CUDA0", "n-gpu-layers": "99", "override-tensor": "exps=CPU"}, [18, 23, 0]),
         (30, {"device": "CUDA0", "n-cpu-moe": "5"}, [14, 18, 0]),
     ],
 )
