@@ -16,7 +16,7 @@ from gateway.access.caller import Caller
 from gateway.access.origins import Origins
 from gateway.access.redaction import error_for
 from gateway.apis import model_events, status, upstream
-from gateway.apis.admin import library, requests, workers
+from gateway.apis.admin import doctor, library, requests, workers
 from gateway.apis.anthropic import routes as anthropic
 from gateway.apis.ollama import routes as ollama
 from gateway.apis.openai_chat import routes as openai_chat
@@ -37,7 +37,7 @@ from gateway.web.responder import Responder
 
 logger = logging.getLogger(__name__)
 APIS = (openai_chat, responses, anthropic, ollama, plain, upstream)
-MANAGEMENT = (status, model_events, workers, library, requests, console)
+MANAGEMENT = (status, model_events, workers, doctor, library, requests, console)
 
 
 def create_app(gateway: Gateway, on_ready: Callable[[], Awaitable[None]] | None = None) -> Litestar:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
-from backends.programs.advice import slow_build_notices
+from backends.programs.advice import build_notices
 from backends.spec import WorkerSpec
 from backends.threads import in_background
 from gateway.abilities import Abilities, abilities_of
@@ -144,13 +144,13 @@ class Models:
         listed = list(presets)
         return await in_background(lambda: [self._listing(preset, caller) for preset in listed])
 
-    async def slow_builds(self) -> list[str]:
-        """A warning for each llama-server in use that was built without this CPU's features."""
+    async def build_notices(self) -> list[str]:
+        """A warning for each llama-server in use that is a fallback or is slow on this CPU."""
         specs = [preset.worker for preset in self.catalog.presets.values() if not preset.disabled]
         running = [each.placement.binary for each in self._pool.deployments if each.placement]
         running = list(filter(None, running))  # A `cmd` worker has no binary.
         cache, binary = self._settings.cache, self._settings.llama_server
-        return await in_background(lambda: slow_build_notices(cache, specs, binary, running))
+        return await in_background(lambda: build_notices(cache, specs, binary, running))
 
     async def load(self, specs: Iterable[WorkerSpec]) -> None:
         """Load our own workers one at a time. Attached servers are reached in the background."""

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -78,6 +78,9 @@ class Settings(BaseSettings):
     models_max: int = Field(4, ge=0, description="Most workers loaded at once. 0 is no limit.")
     llama_server: str | None = Field(
         None, description="The llama-server to run when a preset has no `binary`."
+    )
+    backend: Literal["auto", "cuda", "rocm", "vulkan", "cpu"] = Field(
+        "auto", description="Where a model runs if it has no `backend`, `device` or `binary`."
     )
     api_key: Annotated[list[SecretStr], NoDecode, CommaList] = Field(
         [], description="Keys that clients must send."

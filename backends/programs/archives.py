@@ -1,12 +1,9 @@
-"""Downloads and unpacks the archives that installs are made from."""
+"""Unpacks the archives that installs are made from, and shows an install's progress."""
 
-import hashlib
 import shutil
 import sys
 import tarfile
 from pathlib import Path, PurePosixPath
-
-import httpx
 
 from backends.errors import BackendError
 
@@ -27,34 +24,6 @@ class Progress:
         self._shown = percent
         end = "\r" if self._redraws and percent < 100 else "\n"
         print(f"{self._label}: {percent}%", end=end, file=sys.stderr, flush=True)
-
-
-def has_digest(path: Path, sha256: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == sha256
-
-
-def download(client: httpx.Client, url: str, path: Path, size: int, sha256: str) -> None:
-    """Continue the download into `path`. A file with the wrong digest is deleted."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        if file.tell() < size:
-            headers = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
-            progress = Progress(f"Downloading {path.name} ({size / 1e6:.0f} MB)")
-            with client.stream("GET", url, headers=headers) as response:
-                response.raise_for_status()
-                if response.status_code != httpx.codes.PARTIAL_CONTENT:
-                    file.truncate(file.seek(0))
-                for block in response.iter_bytes():
-                    file.write(block)
-                    if file.tell() > size:
-                        break
-                    progress.show(100 * file.tell() // size)
-    if not has_digest(path, sha256):
-        path.unlink()
-        raise BackendError(f"{path.name} does not have its published SHA-256 and was discarded")
 
 
 def unpack(archive: Path, folder: Path, within: str = "") -> None:

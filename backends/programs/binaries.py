@@ -4,14 +4,14 @@ import importlib.util
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from backends.cache import Cache
 from backends.errors import BackendError
 from backends.hardware import drivers
 from backends.hardware.devices import Device, backend_of, devices_text, list_devices
-from backends.programs.installs import BACKENDS, Install, Origin, finished_installs
+from backends.programs.installs import Install, finished_installs, preference
 from backends.spec import WorkerSpec
 
 ANY_WORKER = WorkerSpec("")
@@ -49,7 +49,7 @@ def present_binary(cache: Cache, spec: WorkerSpec, default_binary: str | None) -
         return on_path
     if wanted == "auto":
         for_gpus = [install for install in installs if install.backend != "cpu"]
-        for install in sorted(for_gpus, key=_gpu_order):
+        for install in sorted(for_gpus, key=lambda each: preference(each.backend, each.origin)):
             if any(not device.software for device in _devices(str(install.program), env)):
                 return str(install.program)
         if all(install.backend != "cpu" for install in installs):
@@ -67,9 +67,14 @@ def _starts(install: Install, env: Mapping[str, str]) -> bool:
     return True
 
 
-def _gpu_order(install: Install) -> tuple[bool, int]:
-    """conda-forge's builds come last on any backend, since they cannot load recent models."""
-    return install.origin is Origin.CONDA, BACKENDS.index(install.backend)
+def distinct_choosers(specs: Iterable[WorkerSpec]) -> list[WorkerSpec]:
+    """One worker for each way in which these choose a llama-server."""
+    distinct = {
+        (spec.binary, spec.backend, spec.env, spec.options.get("device")): spec
+        for spec in specs
+        if not spec.is_external and spec.engine != "python"
+    }
+    return list(distinct.values())
 
 
 def binary_on_path() -> str | None:

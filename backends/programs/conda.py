@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from backends.cache import Cache
 from backends.errors import BackendError
 from backends.job import run_job
+from backends.programs.downloads import download
 from backends.programs.installs import Install, Origin, finished_installs, preparing
 
 if TYPE_CHECKING:
@@ -63,8 +64,22 @@ async def _solve_and_link(cache: Cache, backend: str, build: str) -> None:
         size = sum(record.size or 0 for record in records)
         print(f"Installing {install} ({size / 1e6:.0f} MB) into {install.folder}", file=sys.stderr)
         packages = cache.folder / "conda" / "packages"
+        # Each install has its own folder, since two may need the same package at once.
+        downloads = cache.folder / "downloads" / f"conda-{install.folder.name}"
+        download_packages(records, downloads, packages)
         await rattler.install(records, install.folder, cache_dir=packages, show_progress=True)
+        shutil.rmtree(downloads, ignore_errors=True)
         install.finish()
+
+
+def download_packages(records: list["RepoDataRecord"], folder: Path, unpacked: Path) -> None:
+    """Point each record at a local copy, since rattler neither retries nor resumes a download."""
+    for record in records:
+        is_unpacked = (unpacked / f"{record.name.source}-{record.version}-{record.build}").is_dir()
+        if record.size and record.sha256 and not is_unpacked:
+            path = folder / Path(record.file_name).name
+            download(record.url, path, record.size, record.sha256.hex())
+            record.url = path.as_uri()
 
 
 async def _solve(cache: Cache, backend: str, build: str) -> list["RepoDataRecord"]:

@@ -2,9 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
 from backends.cache import Cache
@@ -12,10 +10,14 @@ from backends.errors import BackendError
 from backends.hardware.devices import list_devices
 from backends.programs.command import own_command
 from backends.programs.conda import install_from_conda
-from backends.programs.installs import Install, release_failure_mark
+from backends.programs.downloads import NetworkFault
+from backends.programs.failures import Failure, forget_failure, record_failures
+from backends.programs.installs import Install, Origin, preference
 from backends.programs.release import Releases
 
 logger = logging.getLogger(__name__)
+
+_OWNERS = {Origin.RELEASE: "llama.cpp's own", Origin.CONDA: "conda-forge's"}
 
 
 def install_best(
@@ -31,45 +33,64 @@ def install_best(
     if build not in (None, "latest") and not re.fullmatch(r"b?[0-9]+(\.[0-9]+)*", build or ""):
         raise BackendError(f"{build!r} is not a llama.cpp build; give its number or `latest`")
     build = build and build.removeprefix("b")
-    releases = Releases(cache, build)
-    reasons: list[str] = []
-    conda_build = None if build == "latest" else build
-    sources: dict[str, Callable[[str], Install]] = {
-        "llama.cpp's own": partial(_from_release, cache, releases),
-        "conda-forge's": partial(install_from_conda, cache, build=conda_build),
-    }
-    # Any build for a GPU comes before the best one for the CPU.
-    tries = sorted(product(sources, backends), key=lambda pair: pair[1] == "cpu")
-    for source, backend in tries:
-        try:
-            install = sources[source](backend)
-            if backend == "cpu" or _has_gpu(install, env or {}, by_name=len(backends) == 1):
-                return install
-            raise BackendError("it lists no GPU; check the GPU's driver")
-        except BackendError as error:
-            reasons.append(f"{source} {backend} build cannot be used: {error}")
-            logger.warning("%s", reasons[-1])
+    search = _Search(cache, build, env or {}, by_name=len(backends) == 1)
+    install = search.first_usable(product(backends, _OWNERS))
+    if install or build is None:  # A mistyped build says nothing about the installs that are here.
+        record_failures(cache, search.failures)
+    if install:
+        return install
     raise BackendError(
         f"no llama-server could be installed. Build one with `{own_command()} install "
-        "--from-source`, or set LLAMA_GATEWAY_LLAMA_SERVER to your own.\n" + "\n".join(reasons)
+        "--from-source`, or set LLAMA_GATEWAY_LLAMA_SERVER to your own.\n"
+        + "\n".join(search.reasons)
     )
 
 
-def _from_release(cache: Cache, releases: Releases, backend: str) -> Install:
-    mark = release_failure_mark(cache)
-    try:
-        install = releases.install(backend)
-    except BackendError:
-        with suppress(OSError):
-            mark.parent.mkdir(parents=True, exist_ok=True)
-            mark.touch()
-        raise
-    with suppress(OSError):
-        mark.unlink()
+def retry_releases(
+    cache: Cache, backends: Sequence[str], build: str | None, env: Mapping[str, str], by_name: bool
+) -> Install | None:
+    """Like `install_best`, without conda-forge, whose older build may not load a working model."""
+    search = _Search(cache, build, env, by_name)
+    install = search.first_usable(product(backends, [Origin.RELEASE]))
+    record_failures(cache, search.failures)
     return install
 
 
-def _has_gpu(install: Install, env: Mapping[str, str], by_name: bool) -> bool:
-    """A software device counts only for a backend that was asked for by name."""
-    devices = list_devices(str(install.program), env)
-    return any(by_name or not device.software for device in devices)
+class _Search:
+    """One pass over the builds, and what was wrong with those that it passed over."""
+
+    def __init__(
+        self, cache: Cache, build: str | None, env: Mapping[str, str], by_name: bool
+    ) -> None:
+        self._cache, self._env, self._by_name = cache, env, by_name
+        self._releases = Releases(cache, build)
+        self._conda_build = None if build == "latest" else build
+        self.reasons: list[str] = []
+        self.failures: list[Failure] = []
+
+    def first_usable(self, candidates: Iterable[tuple[str, Origin]]) -> Install | None:
+        for backend, origin in sorted(candidates, key=lambda each: preference(*each)):
+            try:
+                return self._usable(backend, origin)
+            except BackendError as error:
+                self.reasons.append(f"{_OWNERS[origin]} {backend} build cannot be used: {error}")
+                logger.warning("%s", self.reasons[-1])
+                if origin is Origin.RELEASE:
+                    temporary = isinstance(error, NetworkFault)
+                    self.failures.append(Failure(backend, str(error), temporary))
+        return None
+
+    def _usable(self, backend: str, origin: Origin) -> Install:
+        if origin is Origin.RELEASE:
+            install = self._releases.install(backend)
+            forget_failure(self._cache, backend)
+        else:
+            install = install_from_conda(self._cache, backend, build=self._conda_build)
+        if backend != "cpu" and not self._has_gpu(install):
+            raise BackendError("it lists no GPU; check the GPU's driver")
+        return install
+
+    def _has_gpu(self, install: Install) -> bool:
+        """A software device counts only for a backend that was asked for by name."""
+        devices = list_devices(str(install.program), self._env)
+        return any(self._by_name or not device.software for device in devices)

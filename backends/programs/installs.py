@@ -80,9 +80,12 @@ def installs_folder(cache: Cache) -> Path:
     return cache.folder / "llama.cpp"
 
 
-def release_failure_mark(cache: Cache) -> Path:
-    """It exists while the last try at llama.cpp's own archives has come to nothing here."""
-    return installs_folder(cache) / "release-failed"
+def preference(backend: str, origin: Origin) -> tuple[bool, bool, int]:
+    """The least is the best. Any build for a GPU comes before the best one for the CPU.
+
+    Within each, conda-forge's builds come last, since they cannot load recent models.
+    """
+    return backend == "cpu", origin is Origin.CONDA, BACKENDS.index(backend)
 
 
 def finished_installs(cache: Cache) -> list[Install]:

@@ -4,6 +4,7 @@ import platform
 import re
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,16 +12,29 @@ from pathlib import Path
 import httpx
 import msgspec
 
-from backends.cache import Cache
+from backends.cache import RELEASES_URL, Cache
 from backends.errors import BackendError
 from backends.programs import source
-from backends.programs.archives import download, unpack
+from backends.programs.archives import unpack
+from backends.programs.downloads import (
+    NetworkFault,
+    Unreachable,
+    WrongDigest,
+    download,
+    host_of,
+    with_retries,
+)
 from backends.programs.installs import Install, Origin, preparing
 
 PINNED_BUILD = source.BUILD
 """The same commit as the source build, on which the tests run."""
+PINNED_ARCHIVES = Path(__file__).with_name("pinned.tsv")
+"""The name, size and SHA-256 of that build's archives, so that an install needs no listing.
+
+GitHub's API gives an address only 60 listings an hour, which an office or a VPN soon uses up.
+"""
+DOWNLOADS_URL = "https://github.com/ggml-org/llama.cpp/releases/download"
 TIMEOUT = httpx.Timeout(5)
-DOWNLOAD_TIMEOUT = httpx.Timeout(30, connect=5)
 
 
 @dataclass(frozen=True)
@@ -59,38 +73,58 @@ class Release(msgspec.Struct):
 
 
 class Releases:
-    """The releases that match one wanted build. The server is asked once, even if that fails."""
+    """The releases that match one wanted build. They are listed once, even if that fails."""
 
     def __init__(self, cache: Cache, build: str | None) -> None:
         self._cache = cache
         self._build = build or PINNED_BUILD
         self._url = cache.releases_url.rstrip("/")
+        self._unreachable: Unreachable | None = None
 
     def install(self, backend: str) -> Install:
         known = Install(self._cache, backend, Origin.RELEASE, self._build)
         if known.finished:
             return known
         flavour = _flavour(backend)
+        return self._from_pin(known, flavour) or self._from_listing(backend, flavour)
+
+    def _from_pin(self, install: Install, flavour: Flavour) -> Install | None:
+        """A mirror has no limit, and only its listing says where its archives are."""
+        is_pinned = (self._url, self._build) == (RELEASES_URL, PINNED_BUILD)
+        if is_pinned and (assets := _assets(pinned_release(), flavour)):
+            with suppress(WrongDigest):  # If it was published anew, the listing has its digest.
+                return self._fetch(install, assets)
+        return None
+
+    def _from_listing(self, backend: str, flavour: Flavour) -> Install:
         if isinstance(self._listing, BackendError):
             raise self._listing
         # A release whose archives are still being uploaded is passed over.
         for release in self._listing:
             if assets := _assets(release, flavour):
-                install = Install(
-                    self._cache, backend, Origin.RELEASE, release.tag_name.removeprefix("b")
-                )
-                _install(install, assets)
-                return install
+                build = release.tag_name.removeprefix("b")
+                return self._fetch(Install(self._cache, backend, Origin.RELEASE, build), assets)
         raise BackendError(f"build {self._build} has no {backend} archive for this machine")
+
+    def _fetch(self, install: Install, assets: list[Asset]) -> Install:
+        """A server that could not be reached for one backend is not waited for again."""
+        if self._unreachable:
+            raise self._unreachable
+        try:
+            _install(install, assets)
+        except Unreachable as error:
+            self._unreachable = error
+            raise
+        return install
 
     @cached_property
     def _listing(self) -> list[Release] | BackendError:
         try:
-            return self._ask()
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            return BackendError(_explained(self._url, error))
+            return with_retries(self._url, self._ask)
+        except BackendError as error:
+            return error
         except msgspec.DecodeError:
-            return BackendError(f"{_host(self._url)} did not answer with a list of releases")
+            return NetworkFault(f"{host_of(self._url)} did not answer with a list of releases")
 
     def _ask(self) -> list[Release]:
         with httpx.Client(timeout=TIMEOUT, follow_redirects=True) as client:
@@ -102,6 +136,16 @@ class Releases:
         releases = msgspec.json.decode(answer.content, type=list[Release])
         builds = [release for release in releases if re.fullmatch("b[0-9]+", release.tag_name)]
         return sorted(builds, key=lambda release: _numbers(release.tag_name), reverse=True)
+
+
+def pinned_release() -> Release:
+    tag = f"b{PINNED_BUILD}"
+    rows = (line.split("\t") for line in PINNED_ARCHIVES.read_text().splitlines())
+    assets = [
+        Asset(name, f"{DOWNLOADS_URL}/{tag}/{name}", int(size), f"sha256:{digest}")
+        for name, size, digest in rows
+    ]
+    return Release(tag, assets)
 
 
 def _flavour(backend: str) -> Flavour:
@@ -139,7 +183,7 @@ def _install(install: Install, assets: list[Asset]) -> None:
                 _download(asset, downloads / asset.name)
                 unpack(downloads / asset.name, install.program.parent)
             install.finish()
-        except BackendError:
+        except (BackendError, OSError):
             # The downloads stay, so that another try costs nothing once a library is installed.
             shutil.rmtree(install.folder, ignore_errors=True)
             raise
@@ -151,26 +195,7 @@ def _download(asset: Asset, path: Path) -> None:
     algorithm, _, digest = (asset.digest or "").partition(":")
     if algorithm != "sha256":
         raise BackendError(f"{asset.name} has no published SHA-256 to be checked against")
-    url = asset.browser_download_url
-    try:
-        with httpx.Client(timeout=DOWNLOAD_TIMEOUT, follow_redirects=True) as client:
-            download(client, url, path, asset.size, digest)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise BackendError(f"{asset.name} did not arrive: {_explained(url, error)}") from error
-
-
-def _explained(url: str, error: Exception) -> str:
-    if not isinstance(error, httpx.HTTPStatusError):
-        return f"{_host(url)} cannot be reached ({str(error) or type(error).__name__})"
-    if error.response.status_code == httpx.codes.NOT_FOUND:
-        return f"{_host(url)} does not have that build"
-    if error.response.headers.get("x-ratelimit-remaining") == "0":
-        return f"{_host(url)} has had too many requests from this address within the hour"
-    return f"{_host(url)} answered with status {error.response.status_code}"
-
-
-def _host(url: str) -> str:
-    return url.rpartition("://")[2].partition("/")[0].rpartition("@")[2]
+    download(asset.browser_download_url, path, asset.size, digest)
 
 
 def _numbers(text: str) -> tuple[int, ...]:

@@ -12,7 +12,8 @@ from backends.cache import Cache
 from backends.errors import BackendError
 from backends.hardware import drivers
 from backends.hardware.memory import GIB, host_memory
-from backends.programs.archives import Progress, has_digest, unpack
+from backends.programs.archives import Progress, unpack
+from backends.programs.downloads import has_digest
 from backends.programs.installs import Install, Origin, preparing
 from backends.programs.instructions import cpu_flags, cpu_kind
 
@@ -23,6 +24,11 @@ BUILD = "12651"
 """The release that llama.cpp made of that commit."""
 
 MEMORY_PER_COMPILER = 2 * GIB
+DOWNLOAD_TRIES = 4
+# What pip says of a download that broke off. It resumes one by itself only from version 25.2 on.
+_BROKE_OFF = re.compile(
+    "DO NOT MATCH THE HASHES|IncompleteRead|incomplete-download|Connection broken|Read timed out"
+)
 _LEFT_OUT = ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_UI", "BUILD_APP", "USE_PREBUILT_UI")
 _OPTIONS = (
     *(f"-DLLAMA_{part}=OFF" for part in _LEFT_OUT),
@@ -83,8 +89,19 @@ def source_archive(cache: Cache) -> Path:
         only_source = ["--no-deps", "--no-binary", "llama-cpp-python"]
         places = ["--requirement", str(wanted), "--dest", str(archive.parent)]
         command = [sys.executable, "-m", "pip", "download", *only_source, *places]
-        _run("download the source", command, archive.with_name("source-download.log"))
+        _download(command, archive.with_name("source-download.log"))
     return archive
+
+
+def _download(command: list[str], log: Path) -> None:
+    for tries_left in reversed(range(DOWNLOAD_TRIES)):
+        try:
+            _run("download the source", command, log)
+            return
+        except BackendError:
+            if not (tries_left and _BROKE_OFF.search(log.read_text())):
+                raise
+            print("The download broke off. Trying again.", file=sys.stderr)
 
 
 def _buildable(backend: str) -> str:

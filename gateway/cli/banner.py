@@ -15,7 +15,7 @@ MODELS_SHOWN = 30
 
 
 async def print_banner(settings: Settings, models: Models, keys: Keys) -> None:
-    notices = await models.slow_builds()
+    notices = await models.build_notices()
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     address = settings.url_at(host)
     states = {name: models.status(preset) for name, preset in models.catalog.presets.items()}
@@ -34,7 +34,7 @@ async def print_banner(settings: Settings, models: Models, keys: Keys) -> None:
     if len(states) > MODELS_SHOWN:
         lines.append(f"  and {len(states) - MODELS_SHOWN} more")
     for notice in notices:
-        lines += ["", click.style(notice, fg="yellow")]
+        lines += ["", click.style(printable(notice), fg="yellow")]
     if usable := [name for name, status in states.items() if not status.get("failed")]:
         model = min(usable, key=lambda name: _example_rank(models, name))
         body = json.dumps(

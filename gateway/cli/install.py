@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from backends.programs.advice import slow_build_notices
+from backends.programs.advice import build_notices
 from backends.programs.binaries import present_binary, to_install
 from backends.programs.command import own_command
 from backends.programs.install import install_best
@@ -13,27 +13,29 @@ from backends.programs.installs import BACKENDS
 from backends.programs.source import install_from_source
 from backends.spec import WorkerSpec
 from gateway.cli.options import read_settings, setting_options
+from gateway.cli.terminal import print_line
 
 
 @click.command()
 @click.option(
     "--backend",
     type=click.Choice(["auto", *BACKENDS], case_sensitive=False),
-    default="auto",
-    help="What it is to run on. `auto` takes the best that this machine has a driver for.",
+    help="What it is to run on. `auto`, the default unless LLAMA_GATEWAY_BACKEND is set, takes "
+    "the best that this machine has a driver for.",
 )
 @click.option("--build", metavar="N|latest", help="A llama.cpp build in place of the pinned one.")
 @click.option("--from-source", is_flag=True, help="Compile it for this machine.")
 @setting_options("llama_server")
-def install(backend: str, build: str | None, from_source: bool, **flags: Any) -> None:
+def install(build: str | None, from_source: bool, **flags: Any) -> None:
     """Install or update llama-server, and print where it is."""
     if from_source and build:
         raise click.UsageError("--from-source compiles one pinned build; leave out --build.")
     logging.basicConfig(format="%(message)s")
-    settings, spec = read_settings(flags), WorkerSpec("", backend=backend)
+    settings = read_settings(flags)
+    spec = WorkerSpec("", backend=settings.backend)
     backends = to_install(settings.cache, spec)
     done = (
-        install_from_source(settings.cache, backend)
+        install_from_source(settings.cache, settings.backend)
         if from_source
         else install_best(settings.cache, backends, build)
     )
@@ -53,5 +55,5 @@ def install(backend: str, build: str | None, from_source: bool, **flags: Any) ->
             "use the new one, give its path in LLAMA_GATEWAY_LLAMA_SERVER or a model's `binary`."
         )
     click.echo(outcome, err=True)
-    for notice in slow_build_notices(settings.cache, [spec], settings.llama_server):
-        click.secho(notice, fg="yellow", err=True)
+    for notice in build_notices(settings.cache, [spec], settings.llama_server):
+        print_line(notice, fg="yellow", err=True)

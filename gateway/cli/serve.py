@@ -10,6 +10,8 @@ import click
 
 from backends.errors import BackendError
 from backends.programs.binaries import default_binary_for, find_binary
+from backends.programs.fallbacks import replace_fallbacks
+from backends.threads import in_background
 from gateway.access.origins import is_loopback
 from gateway.access.token_file import TokenFile
 from gateway.app import create_app
@@ -62,11 +64,18 @@ def serve(words: tuple[str, ...], **flags: Any) -> None:
 
     app = create_app(gateway, lambda: print_banner(settings, gateway.models, gateway.keys))
     app.on_startup.append(reload_on_hangup)
+    app.on_startup.append(lambda: gateway.spawn(_replace_fallbacks(settings, catalog)))
     token_file = TokenFile(state_folder(settings.state_dir), *listener.getsockname()[:2])
     # The token is written once we listen, since until then another gateway may get the address.
     app.on_startup.append(lambda: _save_token(token_file, gateway.keys.admin_token))
     app.on_shutdown.append(lambda: token_file.remove(gateway.keys.admin_token))
     server.run(app, listener, settings, tls)
+
+
+async def _replace_fallbacks(settings: Settings, catalog: Catalog) -> None:
+    """The gateway serves on the fallback meanwhile, so a start never waits for the network."""
+    specs = [preset.worker for preset in catalog.presets.values() if not preset.disabled]
+    await in_background(lambda: replace_fallbacks(settings.cache, specs, settings.llama_server))
 
 
 def _save_token(token_file: TokenFile, token: str | None) -> None:

@@ -43,6 +43,7 @@ def configured_catalog(
         left_out=giving_way,
         models_dir=settings.models_dir,
         worker_args=worker_args,
+        backend=settings.backend,
         binary=find_binary(settings.cache, settings.llama_server),
         findings=Findings(models, findings.skipped),
         binary_for=lambda spec: present_binary(settings.cache, spec, settings.llama_server),

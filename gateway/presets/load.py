@@ -18,7 +18,7 @@ from gateway.presets.layer import Layer
 from gateway.presets.model import MissingFile, Preset, Problem, Profile, Severity
 from gateway.presets.outline import Outline, take_router_keys
 from gateway.presets.patterns import is_pattern
-from gateway.presets.resolve import Resolved, no_source, resolve
+from gateway.presets.resolve import Resolved, no_source, resolve, set_default_backend
 from gateway.presets.sources import argument_section, file_sections
 
 NO_FOLDER = "cannot list the models folder"
@@ -30,6 +30,7 @@ def load_catalog(
     left_out: Collection[str] = (),
     models_dir: Path | None = None,
     worker_args: Sequence[str] = (),
+    backend: str = "auto",
     binary: str | None = None,
     missing_file: Severity = "error",
     findings: Findings | None = None,
@@ -70,6 +71,7 @@ def load_catalog(
 
     models = _models(outline, overrides, flags, missing_file)
     for name, model in models.items():
+        set_default_backend(model, backend)
         _check_values(name, model, binary_for or (lambda spec: spec.binary or binary))
     if path and not models:
         message = "the file names no model; add one, or give --models-dir"

@@ -19,6 +19,8 @@ _ONLY_WITH_COMMAND = ("stop_command", "memory", "gpu_memory")
 _REMOTE = ("hf-repo", "model-url", "docker-repo")
 _REPOSITORY = re.compile(r"[\w.-]+/[\w.-]+(:[\w.-]+|(?<=gguf))", re.IGNORECASE)
 _CHANGE_ANSWERS = re.compile(r"(lora|control-vector|rope|yarn)(-.+)?|override-kv")
+_BACKEND = Key("backend", TEXT, ("worker", "backend"))
+_CHOOSE_THE_BACKEND = (_BACKEND.target, ("option", "device"), ("worker", "binary"))
 _SHARED_NAMES = ("global", "globals", "defaults", "common")
 
 
@@ -74,6 +76,13 @@ def resolve(
         model.settings[repo.target] = Setting(repo, own.section.name, own.section, own.section.line)
     _check_options(model, flags, missing_file)
     return model
+
+
+def set_default_backend(model: Resolved, backend: str) -> None:
+    has_own = model.is_external or any(key in model.settings for key in _CHOOSE_THE_BACKEND)
+    if backend != "auto" and not has_own:
+        section = model.section
+        model.settings[_BACKEND.target] = Setting(_BACKEND, backend, section, section.line)
 
 
 def _apply_command(model: Resolved) -> None:

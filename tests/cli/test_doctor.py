@@ -55,6 +55,19 @@ def test_every_problem_is_reported(run, llama_server):
     assert 0 < report["models"]["fine"]["needs"]["host"] < report["host"]["total"]
 
 
+def test_the_backend_setting_is_for_models_that_choose_none(run, llama_server, monkeypatch):
+    monkeypatch.setenv("LLAMA_GATEWAY_BACKEND", "cuda")
+    sections = {
+        "plain": {},
+        "own-backend": {"backend": "auto"},
+        "own-device": {"device": "none"},
+        "own-binary": {"binary": llama_server},
+    }
+    report = json.loads(run(sections, "--llama-server", llama_server, "--json").stdout)
+    (error,) = (each for each in report["problems"] if each["severity"] == "error")
+    assert error["message"].startswith("[plain] `backend = cuda` is not available")
+
+
 def test_installs_nothing(run, tmp_path):
     result = run({"a": {}})
     assert (result.exit_code, "cpu build is installed on first use" in result.output) == (0, True)
@@ -84,7 +97,7 @@ def projector_warnings(run, llama_server, tmp_path):
     [(8224, "loses"), (9222, "loses"), (0, "may lose"), (1, "may lose"), (11000, "may lose")],
 )
 def test_a_projector_on_a_build_that_cannot_save(projector_warnings, monkeypatch, build, verdict):
-    monkeypatch.setattr("gateway.cli.doctor.build_number", lambda _: build)
+    monkeypatch.setattr("gateway.checkup.build_number", lambda _: build)
     monkeypatch.setattr("backends.workers.prompts.opening.own_command", lambda: "/env/gateway")
     (warning,) = projector_warnings()
     assert (warning["severity"], warning["model"]) == ("warning", "sees")
@@ -98,11 +111,11 @@ def test_a_projector_on_the_real_build(projector_warnings):
 
 
 def test_a_projector_on_a_build_that_saves(projector_warnings, monkeypatch):
-    monkeypatch.setattr("gateway.cli.doctor.build_number", lambda _: 12651)
+    monkeypatch.setattr("gateway.checkup.build_number", lambda _: 12651)
     assert projector_warnings() == []
 
 
 def test_a_projector_with_the_store_off(projector_warnings, monkeypatch):
-    monkeypatch.setattr("gateway.cli.doctor.build_number", lambda _: 9222)
+    monkeypatch.setattr("gateway.checkup.build_number", lambda _: 9222)
     monkeypatch.setenv("LLAMA_GATEWAY_SLOT_CACHE_MIB", "0")
     assert projector_warnings() == []

@@ -27,7 +27,15 @@ class ReleaseServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/releases"
         self.releases, self.files, self.requests = {}, {}, []
-        self.refusal = self.cut_after = None
+        self.refusal = self.listing_refusal = self.cut_after = None
+        self.faults = []
+        """Answers that take the place of the next downloads."""
+        self.broken = set()
+        """The names of the files that cannot be downloaded."""
+        self.resumes = True
+        self.open = threading.Event()
+        """Downloads wait while it is cleared."""
+        self.open.set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def publish(self, build, flavour, files, prefix="", **fields):
@@ -42,6 +50,14 @@ class ReleaseServer(ThreadingHTTPServer):
         }
         release = {"tag_name": f"b{build}", "prerelease": True, "assets": []}
         self.releases.setdefault(f"b{build}", release)["assets"].append(asset | fields)
+        return name
+
+    def pins(self, build):
+        """That build's archives, in the form of `pinned.tsv`."""
+        return "".join(
+            f"{asset['name']}\t{asset['size']}\t{asset['digest'].removeprefix('sha256:')}\n"
+            for asset in self.releases[f"b{build}"]["assets"]
+        )
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -53,8 +69,9 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path.startswith("/releases/download/"):
             self.answer(302, b"", {"Location": f"/objects/{name}"})
         elif self.path.startswith("/objects/"):
-            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-            self.answer(206 if start else 200, server.files[name][start:], cut=server.cut_after)
+            self.send_file(name)
+        elif server.listing_refusal:
+            self.answer(*server.listing_refusal)
         elif self.path.startswith("/releases?"):
             stable = {"tag_name": "v1.0.0", "prerelease": False, "assets": []}
             self.answer(200, json.dumps([stable, *server.releases.values()]).encode())
@@ -62,6 +79,16 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, json.dumps(server.releases[name]).encode())
         else:
             self.answer(404, b'{"message": "Not Found"}')
+
+    def send_file(self, name):
+        server = self.server
+        server.open.wait()
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.resumes else 0
+        if server.faults:
+            self.answer(*server.faults.pop(0))
+        else:
+            cut = 0 if name in server.broken else server.cut_after
+            self.answer(206 if start else 200, server.files[name][start:], cut=cut)
 
     def answer(self, status, body, headers=None, cut=None):
         self.send_response(status)

@@ -137,7 +137,7 @@ async def list_workers(
         for replica in deployment.replicas
     ]
     problems = [f"{problem.severity}: {problem}" for problem in models.catalog.problems]
-    problems += [f"warning: {notice}" for notice in await models.slow_builds()]
+    problems += [f"warning: {notice}" for notice in await models.build_notices()]
     if keys.error:
         problems.append(f"error: the last good keys are still in use: {keys.error}")
     jobs = [_describe_job(job) for job in running_jobs()]

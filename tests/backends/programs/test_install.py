@@ -19,57 +19,12 @@ from backends.programs.release import PINNED_BUILD, Releases
 from backends.spec import WorkerSpec
 from gateway.cli.main import main
 from tests.support.cache import cache
-from tests.support.releases import ReleaseServer, archive
-
-CUDA = "CUDA0: NVIDIA GeForce RTX 4090 (24000 MiB, 23000 MiB free)"
-VULKAN = "Vulkan0: AMD Radeon RX 7800 XT (16000 MiB, 15000 MiB free)"
-SOFTWARE = "Vulkan0: llvmpipe (LLVM 15.0.6, 256 bits) (16000 MiB, 15000 MiB free)"
-
-
-def listing(*devices):
-    return "#!/bin/sh\n" + "".join(f"echo '  {device}'\n" for device in devices)
-
-
-def program(path, *devices):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(listing(*devices))
-    path.chmod(0o755)
-    return str(path)
-
-
-def installed(folder, name, *devices):
-    path = program(folder / "llama.cpp" / name / "bin/llama-server", *devices)
-    (folder / "llama.cpp" / name / ".finished").touch()
-    return path
+from tests.support.installs import CUDA, SOFTWARE, VULKAN, installed, listing, program
+from tests.support.releases import archive
 
 
 def run(*words):
     return CliRunner().invoke(main, ["install", *words], catch_exceptions=False)
-
-
-@pytest.fixture
-def bare(tmp_path, monkeypatch):
-    monkeypatch.setenv("LLAMA_GATEWAY_CACHE_DIR", str(tmp_path))
-    monkeypatch.delenv("LLAMA_GATEWAY_LLAMA_SERVER", raising=False)
-    monkeypatch.setenv("PATH", str(tmp_path / "path"))
-    monkeypatch.setattr(drivers, "gpu_backends", lambda *_: [])
-    return tmp_path
-
-
-@pytest.fixture
-def github(bare, monkeypatch):
-    def from_conda(_, backend, build):
-        installed(bare, f"{backend}-9222")
-        return Install(cache(), backend, Origin.CONDA, "9222")
-
-    monkeypatch.setattr(installing, "install_from_conda", from_conda)
-    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
-    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.39"))
-    monkeypatch.setattr(sys, "platform", "linux")
-    with ReleaseServer() as server:
-        monkeypatch.setenv("LLAMA_GATEWAY_RELEASES_URL", server.url)
-        yield server
-        server.shutdown()
 
 
 def test_the_pinned_release_is_the_first_choice(github, bare):
@@ -151,7 +106,7 @@ def test_a_bad_archive_gives_way_to_conda_forge(github, bare, caplog, files, fie
     [
         (None, "does not have that build"),
         ((403, b"{}", {"X-RateLimit-Remaining": "0"}), "too many requests"),
-        ((502, b""), "status 502"),
+        ((429, b"{}"), "too many requests"),
         ((200, b"<html>Sign in to this network</html>"), "list of releases"),
     ],
 )
@@ -169,16 +124,6 @@ def test_an_old_glibc_is_found_before_any_download(github, monkeypatch):
     with pytest.raises(BackendError, match=r"needs glibc 2\.38, and this has glibc 2\.36"):
         Releases(cache(), None).install("cuda")
     assert not github.requests
-
-
-def test_a_broken_download_resumes(github):
-    github.publish(PINNED_BUILD, "ubuntu-x64", {"llama-server": listing()})
-    github.cut_after = 50
-    with pytest.raises(BackendError, match="did not arrive"):
-        Releases(cache(), None).install("cpu")
-    github.cut_after = None
-    assert Releases(cache(), None).install("cpu").finished
-    assert github.requests[-1][1] == "bytes=50-"
 
 
 @pytest.mark.parametrize("cuda", ["works", "is absent", "lists nothing"])
