@@ -2,10 +2,21 @@ ARG BACKEND=cpu
 # One of the stages below, or any image with /app/llama-server and apt.
 ARG LLAMA_IMAGE=${BACKEND}
 
-# llama.cpp publishes images for only some builds.
-FROM ghcr.io/ggml-org/llama.cpp:server-b12464 AS cpu
-FROM ghcr.io/ggml-org/llama.cpp:server-cuda-b12464 AS cuda
-FROM ghcr.io/ggml-org/llama.cpp:server-vulkan-b12464 AS vulkan
+# llama.cpp publishes images for only one build a day, so these stages have only the libraries,
+# and llama-server comes from the archive of the build that the gateway pins.
+FROM ubuntu:26.04 AS cpu
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ffmpeg libgomp1 \
+    && rm -rf /var/lib/apt/lists/*
+
+# The archive has CUDA's runtime, and the NVIDIA Container Toolkit mounts the driver.
+FROM cpu AS cuda
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM cpu AS vulkan
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libvulkan1 mesa-vulkan-drivers libegl1 libgl1 libgles2 \
+    && rm -rf /var/lib/apt/lists/*
 
 FROM ${LLAMA_IMAGE} AS base
 RUN apt-get update \
@@ -16,8 +27,15 @@ FROM base AS build
 RUN apt-get update && apt-get install -y --no-install-recommends python3-venv
 COPY . /src
 RUN python3 -m venv /opt/gateway && /opt/gateway/bin/pip install --no-cache-dir -c /src/constraints.txt /src
+ARG BACKEND
+# An image of the user's keeps its own llama-server. The mount spares a rebuild the download.
+RUN --mount=type=cache,target=/builds mkdir /pinned \
+    && if [ ! -e /app/llama-server ]; then \
+    /opt/gateway/bin/python -m backends.programs.image "$BACKEND" "/builds/$(uname -m)" /pinned; \
+    fi
 
 FROM base
+COPY --from=build /pinned /app
 COPY --from=build /opt/gateway /opt/gateway
 # A new volume takes the owner of the folder that it covers.
 RUN useradd --uid 10001 --create-home gateway && install -d -o gateway -g gateway /cache /models /state

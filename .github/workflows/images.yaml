@@ -3,7 +3,7 @@ on:
   push:
     branches: [main]
   pull_request:
-    paths: [Dockerfile, .dockerignore, compose.yaml, constraints.txt, deploy/**, .github/workflows/images.yaml]
+    paths: [Dockerfile, .dockerignore, compose.yaml, constraints.txt, deploy/**, backends/programs/**, .github/workflows/images.yaml]
 permissions:
   contents: read
 jobs:
@@ -16,6 +16,7 @@ jobs:
         backend: [cpu, cuda, vulkan]
     env:
       BACKEND: ${{ matrix.backend }}
+      RENDER_GID: "0" # The runner has no GPU.
     steps:
       - uses: actions/checkout@v4
       - run: docker compose build gateway

@@ -1,5 +1,8 @@
 services:
   gateway:
+    environment:
+      # With `auto`, a container that cannot see its GPU would run on the CPU.
+      LLAMA_GATEWAY_BACKEND: ${LLAMA_GATEWAY_BACKEND:-cuda}
     deploy:
       resources:
         reservations:

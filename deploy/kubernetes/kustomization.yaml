@@ -6,7 +6,10 @@ configMapGenerator:
   - name: presets
     files: [models.yaml]
 images:
-  # Build the Dockerfile, push it to your registry, and name it here.
+  # Build the Dockerfile for both backends, push the images to your registry, and name them here.
   - name: llama-gateway
     newName: registry.example.com/llama-gateway
     newTag: cpu
+  - name: llama-gateway-cuda
+    newName: registry.example.com/llama-gateway
+    newTag: cuda

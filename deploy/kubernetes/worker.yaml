@@ -23,7 +23,9 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: llama-server
-          image: ghcr.io/ggml-org/llama.cpp:server-cuda-b12464
+          # The gateway's CUDA image, for the llama-server in it.
+          image: llama-gateway-cuda
+          command: [/app/llama-server]
           args: [
             --host, 0.0.0.0, --port, "8080",
             --hf-repo, "unsloth/Qwen3.5-4B-GGUF:Q4_K_M", --ctx-size, "32768",
@@ -33,9 +35,9 @@ spec:
           env:
             - {name: HOME, value: /models}
             # Some hosts, such as GKE's, mount the driver only under /usr/local/nvidia.
-            # This replaces the image's own path, so CUDA's and llama.cpp's folders follow.
+            # This replaces the image's own path, so the folder of llama.cpp and CUDA follows.
             - name: LD_LIBRARY_PATH
-              value: /usr/local/nvidia/lib64:/usr/local/nvidia/lib:/usr/local/cuda/lib64:/app
+              value: /usr/local/nvidia/lib64:/usr/local/nvidia/lib:/app
             - name: LLAMA_API_KEY
               valueFrom: {secretKeyRef: {name: llama-gateway, key: worker-key}}
           ports:

@@ -5,6 +5,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from backends.programs import image
+from backends.programs.release import PINNED_BUILD
 from tests.deploy.stack import ROOT, promtool, run, services
 from tests.support import lab
 from tests.support.servers import Server, scripted
@@ -15,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("backend", ["", "cpu", "cuda", "vulkan"])
 def test_every_variant_is_valid_and_private(backend):
-    stack = services(BACKEND=backend)
+    stack = services(BACKEND=backend, RENDER_GID="992")
     gateway = stack["gateway"]
     assert f" AS {gateway['build']['args']['LLAMA_IMAGE']}\n" in (ROOT / "Dockerfile").read_text()
     assert ("deploy" in gateway, "devices" in gateway) == (backend == "cuda", backend == "vulkan")
@@ -27,6 +29,21 @@ def test_every_variant_is_valid_and_private(backend):
             for mount in service.get("volumes", [])
             if mount["type"] == "bind"
         )
+
+
+@pytest.mark.parametrize("backend", ["cuda", "vulkan"])
+def test_a_gpu_variant_does_not_fall_back_to_the_cpu(backend):
+    def passed_on(**variables):
+        gateway = services(BACKEND=backend, RENDER_GID="992", **variables)["gateway"]
+        return gateway["environment"]["LLAMA_GATEWAY_BACKEND"]
+
+    assert (passed_on(), passed_on(LLAMA_GATEWAY_BACKEND="auto")) == (backend, "auto")
+
+
+def test_vulkan_needs_the_number_of_the_render_group():
+    assert services(BACKEND="vulkan", RENDER_GID="992")["gateway"]["group_add"] == ["992"]
+    with pytest.raises(AssertionError, match=r"RENDER_GID.*stat -c %g /dev/dri/renderD128"):
+        services(BACKEND="vulkan")
 
 
 def test_publishing_the_gateway_publishes_nothing_else():
@@ -41,17 +58,19 @@ def test_publishing_the_gateway_publishes_nothing_else():
 
 
 def test_one_variable_chooses_another_image_and_the_backend_keeps_its_devices():
-    image = "ghcr.io/ggml-org/llama.cpp:server-cuda13"
-    gateway = services(BACKEND="cuda", LLAMA_IMAGE=image)["gateway"]
-    assert gateway["build"]["args"]["LLAMA_IMAGE"] == image and "deploy" in gateway
+    other = "ghcr.io/ggml-org/llama.cpp:server-cuda13"
+    gateway = services(BACKEND="cuda", LLAMA_IMAGE=other)["gateway"]
+    assert gateway["build"]["args"]["LLAMA_IMAGE"] == other and "deploy" in gateway
     assert "\nFROM ${LLAMA_IMAGE} AS base\n" in (ROOT / "Dockerfile").read_text()
 
 
-def test_the_images_and_their_docs_name_one_build():
-    files = ("Dockerfile", "deploy/kubernetes/worker.yaml", "docs/docker.md")
-    tag = re.compile(r"llama\.cpp:server[-\w]*-b(\d+)")
-    builds = [set(tag.findall((ROOT / name).read_text())) for name in files]
-    assert len(builds[0]) == 1 and builds == [builds[0]] * len(files)
+def test_the_images_have_no_pin_of_their_own():
+    dockerfile = ROOT / "Dockerfile"
+    assert f'-m {image.__name__} "$BACKEND"' in dockerfile.read_text()
+    for file in (dockerfile, ROOT / "compose.yaml", *(ROOT / "deploy").rglob("*.yaml")):
+        assert "ggml-org/llama.cpp" not in file.read_text()
+    named = re.findall(r"\b(?:build |-b)(\d{4,})", (ROOT / "docs/docker.md").read_text())
+    assert set(named) == {PINNED_BUILD}
 
 
 def test_a_windows_checkout_changes_no_line_ending(tmp_path):
@@ -106,13 +125,14 @@ def test_kubernetes_manifests():
         and "dns+http://qwen:8080" in built
     )
     assert pods["llama-gateway"]["spec"]["enableServiceLinks"] is False
+    assert pods["qwen"]["spec"]["containers"][0]["image"].endswith("/llama-gateway:cuda")
 
 
 def test_the_kubernetes_worker_stops_without_its_gpu(tmp_path):
     manifest, _ = yaml.safe_load_all((ROOT / "deploy/kubernetes/worker.yaml").read_text())
     (container,) = manifest["spec"]["template"]["spec"]["containers"]
     variables = {variable["name"]: variable.get("value") for variable in container["env"]}
-    libraries = {"/usr/local/nvidia/lib64", "/usr/local/cuda/lib64", "/app"}
+    libraries = {"/usr/local/nvidia/lib64", "/app"}
     assert libraries <= set(variables["LD_LIBRARY_PATH"].split(":"))
 
     flags = dict(zip(container["args"][::2], container["args"][1::2], strict=True))
