@@ -6,6 +6,7 @@ import pytest
 
 from tests.apis import test_every_api as apis
 from tests.support import lab
+from tests.support.sdk_turns import TURNS, chat_turn
 from tests.support.servers import GATEWAY, GatewayServer, Server, scripted, write_ini
 
 
@@ -30,18 +31,14 @@ def gateway(tmp_path_factory):
             yield server
 
 
-@pytest.mark.parametrize(
-    "turn", [apis.chat_turn, apis.responses_turn, apis.messages_turn, apis.ollama_turn]
-)
+@pytest.mark.parametrize("turn", TURNS)
 def test_a_two_turn_tool_loop_in_the_rendered_dialect(gateway, turn):
     apis.test_a_two_turn_tool_loop_with_reasoning(gateway, turn, stream=True)
     assert gateway.models()["caller"]["dialect"] not in (None, "worker")
 
 
 def test_a_router_on_another_machine_gives_the_same_turn(gateway):
-    near, far = (
-        apis.chat_turn(gateway, name, [*apis.HELLO], False) for name in ("caller", "r-caller")
-    )
+    near, far = (chat_turn(gateway, name, [*apis.HELLO], False) for name in ("caller", "r-caller"))
     assert far == near
 
 
