@@ -113,7 +113,8 @@ def _worker(
                 backend = to_install(settings.cache, spec)[0]
                 return {"note": f"the {backend} build is installed on first use"}
             options = _local_options(settings, spec.options)
-            placement = plan(settings.cache, spec, binary, options, settings.memory_limit_mib * MIB)
+            limit = settings.memory_limit_mib * MIB
+            placement = plan(settings.cache, spec, binary, options, limit, asks_build=False)
     except BackendError as error:
         problems.append(Problem("error", f"[{spec.id}] {error}", model=spec.id))
         return {"binary": binary, "note": "cannot load"}
@@ -126,7 +127,7 @@ def _worker(
     if spec.id not in running and not placement.options.get("model"):
         return where | {"note": "not fetched yet, so its size is unknown"}
     return where | {
-        "needs": dict(placement.needs),
+        "needs": placement.counted_once(placement.needs),
         "measured": placement.measured,
         "replicas": spec.replicas,
     }

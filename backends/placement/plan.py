@@ -95,15 +95,19 @@ def plan(
     binary: str,
     options: Mapping[str, str],
     host_limit: int | None = None,
+    asks_build: bool = True,
 ) -> Placement:
-    """`place`, for a binary and files that are at hand."""
+    """`place`, for a binary and files that are at hand.
+
+    A forecast takes seconds, so a survey of many models does without.
+    """
     choice = choose_devices(spec, binary)
     if choice.devices:  # Their free memory has changed since the last listing.
         choice = choose_devices(spec, binary, fresh=True)
     options = with_model_defaults(options, spec.max_context) | dict(choice.flags)
     load = _Load(cache, spec, binary, options, tuple(choice.devices), host_memory(host_limit))
     load = load.with_floor()
-    demand = load.demand()
+    demand = load.demand(asks_build)
     on_all = load.placement(demand)
     if not on_all.measured:
         load.check_fits()
@@ -193,21 +197,21 @@ class _Load:
             floor //= 2
         return self
 
-    def demand(self) -> Demand:
+    def demand(self, asks_build: bool) -> Demand:
         size = estimate(self.settings)
         if not self.devices:
             on_host = spread(size, (), self.settings)
             return Demand(on_host, on_host)
         least = fit.least_context(self.settings, size)
-        sizes = {tokens: self._sizes_with(tokens) for tokens in {least, size.context}}
+        sizes = {tokens: self._sizes_with(tokens, asks_build) for tokens in {least, size.context}}
         return Demand(sizes[least], sizes[size.context])
 
-    def _sizes_with(self, tokens: int) -> dict[str, int]:
+    def _sizes_with(self, tokens: int, asks_build: bool) -> dict[str, int]:
         """llama.cpp's own figures where it gives them, and else our estimate."""
         settings = fit.with_slot_context(self.settings, tokens)
         size = estimate(settings)
-        told = forecast(self.cache, self.binary, settings, self.env, self.devices)
-        if told is None:
+        told = asks_build and forecast(self.cache, self.binary, settings, self.env, self.devices)
+        if not told:
             return spread(size, self.devices, settings)
         untold = Footprint(projector=size.projector, draft=size.draft)
         sizes = Counter(spread(untold, self.devices, settings))
