@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from backends.cache import Cache, locked
 from backends.errors import BackendError
+from backends.hub.layout import cached_file
 from backends.hub.select import pick_draft, pick_model, pick_projector
 from backends.job import run_job
 
@@ -74,11 +75,9 @@ def fetch_files(cache: Cache, options: Mapping[str, str]) -> dict[str, str]:
         model = _wanted_model(options)
         local |= _obtain(cache, model, options)
         if "draft-" in spec_type and not draft_file and not options.get("hf-repo-draft"):
-            local |= _obtain(
-                cache,
-                replace(model, projector=False, role="companion", spec_type=spec_type),
-                options,
-            )
+            companion = replace(model, projector=False, role="companion", spec_type=spec_type)
+            cached = cached_file(local["model"])
+            local |= _obtain(cache, companion, options, cached.commit if cached else "")
     if options.get("hf-repo-draft") and not os.path.isfile(draft_file):
         draft = _Wanted.named(options["hf-repo-draft"], draft_file)
         local |= _obtain(cache, replace(draft, role="draft", spec_type=spec_type), options)
@@ -133,7 +132,9 @@ def _origin(url: str) -> tuple[str, ...]:
         raise BackendError(f"{url} is not a URL: {error}") from error
 
 
-def _obtain(cache: Cache, wanted: _Wanted, options: Mapping[str, str]) -> dict[str, str]:
+def _obtain(
+    cache: Cache, wanted: _Wanted, options: Mapping[str, str], model_commit: str = ""
+) -> dict[str, str]:
     receipt = wanted.receipt(cache)
     local = _read_receipt(receipt)
     if local is None:
@@ -141,8 +142,8 @@ def _obtain(cache: Cache, wanted: _Wanted, options: Mapping[str, str]) -> dict[s
         env = {"HF_TOKEN": options["hf-token"]} if options.get("hf-token") else {}
         if options.get("offline") == "true":
             env["HF_HUB_OFFLINE"] = "1"
-        request = json.dumps(asdict(wanted))
-        run_job(f"fetch {wanted.reference}", _fetch, str(cache.folder), request, env=env)
+        arguments = (str(cache.folder), json.dumps(asdict(wanted)), model_commit)
+        run_job(f"fetch {wanted.reference}", _fetch, *arguments, env=env)
         local = _read_receipt(receipt)
     if local is None and wanted.role != "companion":
         raise BackendError(
@@ -160,16 +161,14 @@ def _read_receipt(path: Path) -> dict[str, str] | None:
         return None
 
 
-def _fetch(folder: str, request: str) -> None:
-    from backends.hub.repo import Repo
-
+def _fetch(folder: str, request: str, model_commit: str) -> None:
     cache = Cache(Path(folder))
     wanted = _Wanted(**json.loads(request))
     receipt = wanted.receipt(cache)
     with locked(receipt):
         if _read_receipt(receipt) is not None:
             return
-        repo = Repo(wanted.repo, required=wanted.role != "companion")
+        repo = _repository(wanted, model_commit)
         with repo.explained():
             files, settings = _download(cache, repo, wanted)
         if not files and repo.unreachable:
@@ -180,6 +179,17 @@ def _fetch(folder: str, request: str) -> None:
         tagged = {"reference": wanted.reference} if wanted.quant and not wanted.file else {}
         partial.write_text(json.dumps({"options": options, "sizes": sizes} | tagged))
         partial.replace(receipt)
+
+
+def _repository(wanted: _Wanted, model_commit: str) -> "Repo":
+    """A companion comes from its model's commit, unless it was published later."""
+    from backends.hub.repo import Repo
+
+    if model_commit:
+        repo = Repo(wanted.repo, required=False, commit=model_commit)
+        if pick_draft(repo.files, wanted.quant, wanted.file, wanted.spec_type):
+            return repo
+    return Repo(wanted.repo, required=wanted.role != "companion")
 
 
 def _download(cache: Cache, repo: "Repo", wanted: _Wanted) -> _Found:

@@ -6,21 +6,27 @@ import hashlib
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
-from huggingface_hub.file_download import http_get, repo_folder_name
+from huggingface_hub.file_download import (
+    _cache_commit_hash_for_specific_revision,
+    http_get,
+    repo_folder_name,
+)
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from backends.cache import locked
 from backends.errors import BackendError
+from backends.hub.rate_limit import RateLimited, with_patience
 from backends.job import Progress
 
 _LISTING_TIMEOUT = 30
+_MAIN = "main"
 
 
 class _Reporting(io.BufferedWriter):
@@ -36,17 +42,23 @@ class _Reporting(io.BufferedWriter):
 
 
 class Repo:
-    """Falls back on what is cached when the hub cannot be reached.
+    """One commit of a repository, so that a push during a download cannot mix two versions.
 
-    Unless `required`, that may be nothing.
+    It falls back on what is cached when the hub cannot be reached. Unless `required`, that may be
+    nothing.
     """
 
-    def __init__(self, name: str, required: bool = True) -> None:
+    def __init__(self, name: str, required: bool = True, commit: str | None = None) -> None:
+        """Without `commit`, it is the one that `main` names now."""
         self.name = name
         self.unreachable = ""
         self._snapshot: Path | None = None
+        self._is_main = commit is None
         try:
-            info = hf.HfApi().model_info(name, timeout=_LISTING_TIMEOUT)
+            info = with_patience(
+                lambda: hf.HfApi().model_info(name, revision=commit, timeout=_LISTING_TIMEOUT)
+            )
+            self._revision = commit or info.sha or _MAIN
             self.files = sorted(sibling.rfilename for sibling in info.siblings or [])
         except errors.HFValidationError as error:
             raise BackendError(
@@ -80,13 +92,21 @@ class Repo:
         if self._snapshot:
             return self._snapshot / file
         try:
-            Progress(f"downloading {file}", 0)
-            self._download_blob(file)
-            return Path(hf.hf_hub_download(self.name, file))
+            return with_patience(lambda: self._download(file))
         except BackendError:
             raise
         except Exception as error:
             raise BackendError(f"{file}: {_explain(error)}") from error
+
+    def _download(self, file: str) -> Path:
+        Progress(f"downloading {file}", 0)
+        self._download_blob(file)
+        path = Path(hf.hf_hub_download(self.name, file, revision=self._revision))
+        if self._is_main:
+            # Other programs find cached files by `refs/main`, which a commit's download leaves out.
+            with suppress(OSError):
+                _cache_commit_hash_for_specific_revision(str(self._folder), _MAIN, self._revision)
+        return path
 
     @property
     def _folder(self) -> Path:
@@ -104,7 +124,7 @@ class Repo:
 
         That function discards an interrupted download.
         """
-        url = hf.hf_hub_url(self.name, file)
+        url = hf.hf_hub_url(self.name, file, revision=self._revision)
         remote = hf.get_hf_file_metadata(url)
         # Only large files are named by their SHA-256, and only Xet serves those
         # beyond the HTTP limit.
@@ -155,6 +175,8 @@ def _explain(error: Exception) -> str:
             "downloads are off and the model is not cached; "
             "run once without `offline` and HF_HUB_OFFLINE"
         )
+    if isinstance(error, RateLimited):
+        return str(error)
     if isinstance(error, errors.GatedRepoError):
         return (
             "the repository is gated; "

@@ -33,9 +33,9 @@ def pick_model(files: Sequence[str], quant: str, file: str) -> list[str]:
     if file:
         matches = [file] if file in files else []
     elif quant:
-        matches = _with_quant(models, quant)
+        matches = with_quant(models, quant)
     else:
-        usual = [name for default in DEFAULT_QUANTS for name in _with_quant(models, default)]
+        usual = [name for default in DEFAULT_QUANTS for name in with_quant(models, default)]
         matches = usual or models
     if not matches:
         choices = ", ".join(dict.fromkeys(shard_names(name)[0] for name in models))
@@ -107,7 +107,7 @@ def _sibling(files: Sequence[str], model: str, word: str, quant: str = "") -> st
     return min(companions, key=distance, default=None)
 
 
-def _with_quant(models: Sequence[str], quant: str) -> list[str]:
+def with_quant(models: Sequence[str], quant: str) -> list[str]:
     # Whole words only: F16 must not match BF16, nor Q6_K match Q6_K_XL.
     pattern = re.compile(rf"(^|[-./]){re.escape(quant)}[-.]", re.IGNORECASE)
     return [name for name in models if pattern.search(name)]

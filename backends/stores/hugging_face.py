@@ -8,8 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from backends.cache import Cache
+from backends.errors import BackendError
 from backends.gguf.purpose import quantisation_of
-from backends.hub.select import DEFAULT_QUANTS
+from backends.hub.layout import cached_file
+from backends.hub.select import DEFAULT_QUANTS, with_quant
 from backends.stores.found import Findings, Found
 from backends.stores.pairing import Paired, Takes, folders_under, in_a_repository, pair
 
@@ -89,8 +91,17 @@ def _last_word(stem: str) -> str:
 
 
 def _folders_in_snapshot(file: Path) -> list[str]:
-    within = re.search(r"/models--[^/]+/snapshots/[^/]+/(.+)", file.parent.as_posix())
-    return within[1].split("/") if within else []
+    cached = cached_file(file.as_posix())
+    return cached.name.split("/")[:-1] if cached else []
+
+
+def origin_of(path: str, tag: str) -> dict[str, str]:
+    """The preset keys that fetch a cached file. A tag is preferred, as it survives a renaming."""
+    if not (cached := cached_file(path)):
+        raise BackendError(f"{path} is not in Hugging Face's cache")
+    if tag and with_quant([cached.name], tag):
+        return {"hf-repo": f"{cached.repository}:{tag}"}
+    return {"hf-repo": cached.repository, "hf-file": cached.name}
 
 
 def in_llama_cpp_cache() -> Findings:
