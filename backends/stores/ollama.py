@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from backends.gguf.info import read_summary
 from backends.gguf.purpose import architecture_value, purpose_of
 from backends.stores.found import Findings, Found, Skipped
 from backends.stores.go_template import BARE_PROMPT, as_jinja, has_words_of_its_own
+from backends.stores.ollama_manifests import Manifest, blob_path, manifest_files, read_manifests
 
 OLLAMA = "ollama"
 _USUAL_FOLDERS = ("~/.ollama/models", "/usr/share/ollama/.ollama/models", "/var/lib/ollama/models")
@@ -50,22 +50,18 @@ def in_ollama() -> Findings:
     named = os.environ.get("OLLAMA_MODELS")
     for folder in [named] if named else _USUAL_FOLDERS:
         root = Path(folder).expanduser().absolute()
-        if not os.path.isdir(root / "manifests"):
-            continue
-        for manifest in sorted(root.glob("manifests/*/*/*/[!.]*")):
+        for name, file in manifest_files(root).items():
             try:
-                findings.models.append(_model(root, manifest))
+                forms = [_model(root, name, manifest) for manifest in read_manifests(root, file)]
+                findings.models.append(min(forms, key=lambda form: form.fault is not None))
             except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-                findings.skipped.append(Skipped(manifest, f"it is no usable manifest: {error}"))
+                findings.skipped.append(Skipped(file, f"it is no usable manifest: {error}"))
     return findings
 
 
-def _model(root: Path, manifest: Path) -> Found:
-    *path, tag = manifest.relative_to(root / "manifests").parts
-    name = "/".join(path).removeprefix("registry.ollama.ai/").removeprefix("library/")
-    listed = json.loads(manifest.read_bytes())
+def _model(root: Path, name: str, listed: Manifest) -> Found:
     layers = [
-        (layer["mediaType"].removeprefix(_LAYER), _blob(root, layer["digest"]))
+        (layer["mediaType"].removeprefix(_LAYER), blob_path(root, layer["digest"]))
         for layer in listed.get("layers") or ()
     ]
     blobs, adapters = dict(layers), [blob for kind, blob in layers if kind == "adapter"]
@@ -73,20 +69,17 @@ def _model(root: Path, manifest: Path) -> Found:
     if adapters:
         keys["lora"] = ",".join(map(str, adapters))
     try:
+        _require_one_file(layers)
         _require_loadable(blobs, adapters)
     except BackendError as error:
-        return Found(f"{name}:{tag}", OLLAMA, keys, fault=str(error))
+        return Found(name, OLLAMA, keys, fault=str(error))
     if "params" in blobs:
         keys |= _settings(json.loads(blobs["params"].read_bytes()))
     try:
         keys |= _template(blobs, _renderer(root, listed))
     except BackendError as error:
-        return Found(f"{name}:{tag}", OLLAMA, keys, fault=str(error), mended_by=_TEMPLATE_KEYS)
-    return Found(f"{name}:{tag}", OLLAMA, keys)
-
-
-def _blob(root: Path, digest: str) -> Path:
-    return root / "blobs" / re.sub(r"\W", "-", digest)
+        return Found(name, OLLAMA, keys, fault=str(error), mended_by=_TEMPLATE_KEYS)
+    return Found(name, OLLAMA, keys)
 
 
 def _settings(parameters: dict[str, Any]) -> dict[str, str]:
@@ -99,11 +92,12 @@ def _settings(parameters: dict[str, Any]) -> dict[str, str]:
     return keys
 
 
-def _renderer(root: Path, manifest: dict[str, Any]) -> str:
+def _renderer(root: Path, manifest: Manifest) -> str:
     """The name of the code in Ollama that writes this model's prompts, in place of a template."""
-    if not (digest := manifest.get("config", {}).get("digest")) or not _blob(root, digest).exists():
+    digest = manifest.get("config", {}).get("digest")
+    if not digest or not (config := blob_path(root, digest)).exists():
         return ""
-    return str(json.loads(_blob(root, digest).read_bytes()).get("renderer") or "")
+    return str(json.loads(config.read_bytes()).get("renderer") or "")
 
 
 def _template(blobs: dict[str, Path], renderer: str) -> dict[str, str]:
@@ -127,6 +121,13 @@ def _template(blobs: dict[str, Path], renderer: str) -> dict[str, str]:
         "its GGUF has no chat template, and only Ollama can run its Go template; "
         f"set `chat-template-file` in a section of its name, or {_INSTEAD}"
     )
+
+
+def _require_one_file(layers: list[tuple[str, Path]]) -> None:
+    if sum(kind == "model" for kind, _ in layers) > 1:
+        raise BackendError(
+            f"it is split into blobs whose names do not show llama.cpp the other shards; {_INSTEAD}"
+        )
 
 
 def _require_loadable(blobs: dict[str, Path], adapters: list[Path]) -> None:
