@@ -4,9 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from backends.errors import BackendError
-from backends.gguf.info import read_info
 from backends.programs.flags import Flags
+from backends.workers.drafts import with_draft_type
 
 _WINDOWS = ("repeat_last_n", "dry_penalty_last_n")
 # Older builds treat a value beyond these bounds as the bound itself. Newer ones refuse it.
@@ -71,22 +70,7 @@ def equivalent_options(options: Mapping[str, str], flags: Flags) -> dict[str, st
             replacements |= others
         else:
             kept[name] = value
-    return _type_of_plain_draft(options, flags) | replacements | kept
-
-
-def _type_of_plain_draft(options: Mapping[str, str], flags: Flags) -> dict[str, str]:
-    """Newer builds load an ordinary model as a draft, but use it only with this `spec-type`."""
-    choices = flags.get("spec-type")
-    if not options.get("model-draft") or not choices or "draft-simple" not in choices.hint:
-        return {}
-    try:
-        metadata = read_info(options["model-draft"]).metadata
-    except BackendError:
-        return {}  # The worker says what is wrong with the file.
-    architecture = metadata.get("general.architecture")
-    if architecture in ("dflash", "eagle3") or metadata.get(f"{architecture}.nextn_predict_layers"):
-        return {}
-    return {"spec-type": "draft-simple"}
+    return with_draft_type(replacements | kept, flags)
 
 
 def _replacements_for(name: str, options: Mapping[str, str]) -> dict[str, str] | None:

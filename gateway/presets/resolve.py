@@ -168,6 +168,9 @@ def _check_options(model: Resolved, flags: Flags, missing_file: Severity) -> Non
     for name, setting in options.items():
         if name in passed and name not in flags:
             model.report("warning", f"this llama-server has no --{name}; it is left out", setting)
+        elif name == "model-draft" and name not in passed:
+            cause = "`spec-type` or this llama-server lacks the type that this draft needs"
+            model.report("warning", f"{cause}; the draft is left out", setting)
         # Beside a download, `model` says where to save it.
         if name == "model" and options.keys() & _REMOTE:
             continue
