@@ -1,6 +1,5 @@
 """/api/pull: success for a model that is served, and a download for one on Hugging Face."""
 
-import asyncio
 import hashlib
 import os
 from collections.abc import AsyncGenerator
@@ -11,9 +10,7 @@ from litestar import post
 from litestar.di import NamedDependency
 
 from backends.errors import BackendError
-from backends.hub.fetch import fetch_files
-from backends.job import OWNER, Job, running_jobs
-from backends.threads import in_background
+from gateway.apis.download import Download
 from gateway.apis.ollama.decode import Named
 from gateway.apis.ollama.encode import OllamaEncoder, json_line
 from gateway.chat.errors import GatewayError
@@ -26,7 +23,6 @@ from gateway.settings import Settings
 from gateway.web.fields import convert
 from gateway.web.responder import Responder, responding
 
-PROGRESS_SECONDS = 0.1
 SUCCESS = {"status": "success"}
 
 
@@ -71,30 +67,18 @@ async def pull(
 
 async def _download(settings: Settings, reference: str, owner: str) -> AsyncGenerator[Json, None]:
     """Yields the download's progress. A client that disconnects cancels it, as in Ollama."""
-
-    def own_jobs() -> list[Job]:
-        return [job for job in running_jobs() if job.owner == owner]
-
-    OWNER.set(owner)
     yield {"status": "pulling manifest"}
-    fetching = asyncio.create_task(
-        in_background(lambda: fetch_files(settings.cache, {"hf-repo": reference}))
-    )
+    download = Download(settings.cache, {"hf-repo": reference}, owner)
     totals: dict[str, int] = {}
     try:
-        while not (await asyncio.wait([fetching], timeout=PROGRESS_SECONDS))[0]:
-            for job in own_jobs():
+        async with aclosing(download.run()) as jobs:
+            async for job in jobs:
                 if job.total:
                     totals[job.step] = job.total
                     yield _progress(job.step, job.done, job.total)
-        files = fetching.result()
     except BackendError as error:
         raise GatewayError(502, str(error), code="model_load_failed") from error
-    finally:
-        fetching.cancel()
-        for job in own_jobs():
-            job.cancel()
-    for step, total in (totals or {reference: os.path.getsize(files["model"])}).items():
+    for step, total in (totals or {reference: os.path.getsize(download.files["model"])}).items():
         yield _progress(step, total, total)
     yield {"status": "writing manifest"}
 

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ollama
 import pytest
@@ -35,6 +36,45 @@ def test_pull_ls_chat_and_rm_in_a_row(user, hub, flags):
         assert user.run("rm", "org/m", typed="y\n").returncode == 0
         assert not list(user.home.glob(".cache/huggingface/hub/models--*"))
         assert "org/m" not in user.run("ls").stdout
+
+
+def test_pull_and_rm_take_the_names_of_a_running_gateway(user, hub):
+    mine = user.home / "m.gguf"
+    (user.home / "m.ini").write_text(
+        "[short]\nhf-repo = org/m\nhf-token = of-the-preset\n"
+        f"[org/m:Q4_K_M]\nmodel = {mine}\n[org/typo]\nhf-repo = org/none\n"
+    )
+    with user.serve(user.home / "m.ini"):
+        assert "no file on this machine" in user.run("rm", "-y", "short").stderr
+        file = Path(user.run("pull", "short").stdout.strip())
+        assert file.name == "m-Q4_K_M.gguf" and file.exists()
+        tokens = {sent["Authorization"] for _, path, sent in hub.requests if "org/m" in path}
+        assert tokens == {"Bearer of-the-preset"}
+        assert "org/none" in user.run("pull", "org/typo").stderr
+
+        # The gateway's model of this name is not the one that the cache calls so.
+        assert "delete it yourself" in user.run("rm", "-y", "org/m:Q4_K_M").stderr
+        assert file.exists()
+        assert user.run("rm", "-y", "short").stdout.startswith("Deleted org/m:Q4_K_M")
+    assert not file.exists() and mine.exists()
+
+
+def test_pull_takes_the_names_of_found_models(user, hub):
+    shards = [f"Q6_K/m-0000{number}-of-00002.gguf" for number in (1, 2)]
+    hub.files |= dict.fromkeys(shards, hub.files["m-Q4_K_M.gguf"])
+    snapshot = user.home / ".cache/huggingface/hub/models--org--m/snapshots" / hub.commit
+    elsewhere = user.home / "folder/c/d/m.gguf"
+    for file in (snapshot / shards[0], elsewhere, user.home / "folder/a/b/m.gguf"):
+        file.parent.mkdir(parents=True)
+        file.write_bytes(hub.files[shards[0]])
+    (user.home / "m.ini").write_text(f"[mine]\nmodel = {elsewhere}\nalias = org/m:Q6_K\n")
+    assert user.run("pull", "a/b/m", "--models-dir", "folder").stdout.endswith("a/b/m.gguf\n")
+    with user.serve(user.home / "m.ini", "--discover", "--models-dir", user.home / "folder"):
+        assert user.run("pull", "a/b/m").stdout == f"{user.home}/folder/a/b/m.gguf\n"
+        assert user.run("pull", "huggingface/org/m:Q6_K").stdout == f"{snapshot / shards[0]}\n"
+        assert (snapshot / shards[1]).exists()
+        assert user.run("rm", "-y", "huggingface/org/m:Q6_K").returncode == 0
+    assert not (snapshot / shards[0]).exists()
 
 
 def test_ollamas_pull_downloads_for_an_admin_only(user, hub):

@@ -1,6 +1,7 @@
 """What `rm` deletes, what it frees and what it leaves."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -76,6 +77,17 @@ def test_the_command_frees_a_shared_blob_with_its_last_repository(user):
     assert links[1].stat().st_size == 3 << 20
     assert user.run("rm", "-y", "u/b").stdout == "Deleted u/b:Q8_0 (3 MiB)\n"
     assert not stored.exists()
+    assert not list(hub.glob("models--*"))
+
+
+def test_the_command_takes_a_preset_whose_file_is_of_an_earlier_commit(user):
+    hub = user.home / ".cache/huggingface/hub"
+    earlier = download(hub, "r")
+    shutil.copytree(earlier.parent, earlier.parent.with_name("d"), symlinks=True)
+    (hub / "models--u--r/refs").mkdir()
+    (hub / "models--u--r/refs/main").write_text("d")
+    (user.home / "m.ini").write_text(f"[mine]\nmodel = {earlier}\n")
+    assert user.run("rm", "-y", "mine", "--models-preset", "m.ini").returncode == 0
     assert not list(hub.glob("models--*"))
 
 
