@@ -6,6 +6,8 @@ from functools import cached_property
 
 PORT, PID = "${PORT}", "${PID}"
 """What a command line may hold in place of its port and its process id."""
+AUTO_CONTEXT = -1
+"""The `max_context` of a model that gets as much as this machine's memory holds."""
 
 
 @dataclass(frozen=True)

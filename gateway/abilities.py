@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from backends.cache import Cache
 from backends.errors import BackendError
 from backends.gguf.info import read_summary
-from backends.gguf.purpose import architecture_value, with_model_defaults
+from backends.gguf.purpose import architecture_value
 from backends.hub.fetch import cached_files
+from backends.placement.context import expected_options
 from backends.spec import WorkerSpec
 from gateway.routing.deployment import Deployment
+from gateway.settings import Settings
 
 # From llama-server's names in /props to those in its list of models.
 # Newer builds also report video, which the gateway's chats do not take.
@@ -26,25 +27,26 @@ class Abilities:
     inputs: list[str]
 
 
-def abilities_of(spec: WorkerSpec, deployment: Deployment, cache: Cache) -> Abilities:
+def abilities_of(spec: WorkerSpec, deployment: Deployment, settings: Settings) -> Abilities:
     """Loads and downloads nothing, but reads files, so call it off the event loop."""
     try:
-        options = cached_files(cache, spec.options)
+        options = cached_files(settings.cache, spec.options)
     except BackendError:
         options = dict(spec.options)
     modalities = _worker_modalities(deployment) or _projector_modalities(options)
     return Abilities(
-        context=deployment.context_size or expected_context(spec, options),
+        context=deployment.context_size or expected_context(spec, options, settings),
         inputs=["text", *(name for key, name in MODALITIES.items() if modalities.get(key))],
     )
 
 
-def expected_context(spec: WorkerSpec, options: dict[str, str]) -> int | None:
+def expected_context(spec: WorkerSpec, options: dict[str, str], settings: Settings) -> int | None:
     """The tokens that one slot will have, by the settings and the header of the model's file."""
     trained = architecture_value(_header(options.get("model")), "context_length")
     if not isinstance(trained, int) or trained <= 0:
-        return spec.context_size or spec.max_context or None
-    options = with_model_defaults(options, spec.max_context)
+        return spec.context_size or max(spec.max_context, 0) or None
+    limit = settings.memory_limit_mib << 20
+    options = expected_options(settings.cache, spec, options, settings.llama_server, limit)
     if options.get("ctx-size", "0") == "0":
         options["ctx-size"] = str(trained)
     size = replace(spec, options=options).context_size

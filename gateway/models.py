@@ -137,7 +137,7 @@ class Models:
 
     def abilities(self, preset: Preset) -> Abilities:
         """Reads file headers, so call it off the event loop."""
-        return abilities_of(preset.worker, self.deployment(preset), self._settings.cache)
+        return abilities_of(preset.worker, self.deployment(preset), self._settings)
 
     async def describe(self, presets: Iterable[Preset], caller: Caller) -> list[ListedModel]:
         """As /v1/models lists them. The first time, this reads the header of each model file."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 from backends.cache import Cache
 from backends.errors import BackendError
-from backends.gguf.purpose import with_model_defaults
 from backends.gguf.whole import gguf_paths, require_whole
 from backends.hardware.devices import Device, list_devices
 from backends.hardware.memory import HOST, Memory, host_memory
 from backends.hub.fetch import fetch_files
 from backends.placement import measured
 from backends.placement.choice import choose_devices, settings_from_variables
+from backends.placement.context import with_context
 from backends.placement.estimate import estimate
 from backends.placement.offload import GPU_CONTEXT, check_fits, spills, spread, with_shared
 from backends.programs.binaries import default_binary_for
@@ -84,10 +84,10 @@ def plan(
     if choice.devices:  # Their free memory has changed since the last listing.
         choice = choose_devices(spec, binary, fresh=True)
     devices = choice.devices
-    options = with_model_defaults(options, spec.max_context) | dict(choice.flags)
-    settings = settings_from_variables(env) | options
     memory = {device.pool: device.memory for device in devices}
     memory[HOST] = host_memory(host_limit)
+    options = with_context(spec, options, binary, devices, memory[HOST].total) | dict(choice.flags)
+    settings = settings_from_variables(env) | options
 
     size = estimate(settings)
     key = _measurement_key(binary, settings, env, devices)

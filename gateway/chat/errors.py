@@ -11,6 +11,7 @@ PERMANENT_CODES = ("model_disabled", "model_too_large", "template_error")
 PASSING_STATUSES = (408, 409, 429)
 ALREADY_SENT = "x-request-sent"
 """The header that keeps another gateway from passing a request on to a second node."""
+ANOTHER_MODEL = "use a model that was trained for a longer context"
 
 
 class GatewayError(Exception):
@@ -61,25 +62,28 @@ def bad_request(message: str, param: str | None = None) -> GatewayError:
     return GatewayError(400, message, param=param)
 
 
-def context_exceeded(prompt: int, limit: int) -> GatewayError:
+def context_exceeded(prompt: int, limit: int, advice: str) -> GatewayError:
     """The error uses the words that clients look for before they compact a conversation."""
     message = (
         f"This model's maximum context length is {limit} tokens. However, your messages "
-        f"resulted in {prompt} tokens. Shorten the messages, or raise the preset's ctx-size."
+        f"resulted in {prompt} tokens. Shorten the messages, or {advice}."
     )
     sizes = {"n_prompt_tokens": prompt, "n_ctx": limit}
     code = "context_length_exceeded"
     return GatewayError(400, message, code=code, param="messages", details=sizes)
 
 
-def worker_error(status: int, error: dict[str, Any], retry_after: str = "") -> GatewayError:
+def worker_error(
+    status: int, error: dict[str, Any], retry_after: str = "", context_advice: str = ANOTHER_MODEL
+) -> GatewayError:
     """Turn an error in llama-server's shape into ours."""
     message = str(error.get("message") or f"The worker answered with status {status}.")
     if error.get("type") == "exceed_context_size_error":
         if "n_ctx" not in error:
             message = f"This is over the model's maximum context length: {message}"
             return GatewayError(400, message, code="context_length_exceeded", param="messages")
-        return context_exceeded(int(error.get("n_prompt_tokens", 0)), int(error["n_ctx"]))
+        prompt, limit = int(error.get("n_prompt_tokens", 0)), int(error["n_ctx"])
+        return context_exceeded(prompt, limit, context_advice)
     if status == 429:
         headers = {"retry-after": retry_after if retry_after.isdecimal() else "5"}
         message = f"The model's server is over a limit: {message}"

@@ -63,4 +63,5 @@ def _slot_context(spec: WorkerSpec) -> int | None:
     # A size in the preset is good enough where the header would cost a download.
     if spec.is_external or (spec.context_size and spec.options.get("hf-repo")):
         return spec.context_size
-    return expected_context(spec, fetch_files(read_settings({}).cache, spec.options))
+    settings = read_settings({})
+    return expected_context(spec, fetch_files(settings.cache, spec.options), settings)

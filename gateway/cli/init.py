@@ -15,18 +15,17 @@ from backends.stores.every import discover
 from backends.stores.found import Found
 from gateway.cli.options import read_settings
 from gateway.cli.terminal import printable
-from gateway.presets.configured import FOUND_CONTEXT
 from gateway.presets.starter import starter_preset
 from gateway.prompt.template.jinja import inputs_of
 from gateway.prompt.template.thinking import SWITCHES
 
-HEADER = f"""\
+HEADER = """\
 ; The models that were found on this machine. Their files stay where they are.
 ; Rename a section to change the name that clients ask for. Any llama-server flag is a key.
 
-; For every model. Set `ctx-size` in a section to give that model another context.
+; Every model gets the context that this machine holds. `ctx-size` in a section gives it another.
 [*]
-max-ctx-size = {FOUND_CONTEXT}
+max-ctx-size = auto
 """
 
 

@@ -161,7 +161,7 @@ def _working(request: Figures) -> Iterator[str]:
     if request["finish"] == "length" and request["was_repeating"]:
         yield "It was cut short in what looks like a loop, so more tokens are unlikely to help."
     elif request["finish"] == "length" and request["error"] != "loop":
-        yield "It was cut short. Raise the client's token limit or the preset's `ctx-size`."
+        yield "It was cut short. Raise the client's token limit or the model's `ctx-size`."
 
 
 def _missed(miss: CacheMiss) -> Iterator[str]:

@@ -13,9 +13,6 @@ from gateway.presets.load import load_catalog
 from gateway.presets.starter import beside_starter, is_starters, starter_preset
 from gateway.settings import Settings
 
-FOUND_CONTEXT = 32768
-"""Many models are trained for more than a machine has the memory for."""
-
 
 def names_no_models(settings: Settings) -> bool:
     return not (settings.models_preset or settings.models_dir or settings.model or settings.hf_repo)
@@ -33,7 +30,7 @@ def configured_catalog(
     has_own = any(not (found.fault or is_starters(found)) for found in findings.models)
     named, wanted = _named_models(settings), map(_on_the_hub, offered)
     pulled = [each for each in wanted if "model" in cached_files(settings.cache, each.keys)]
-    models = [with_capped_context(found) for found in (*named, *findings.models, *pulled)]
+    models = [*named, *findings.models, *pulled]
     path, giving_way = settings.models_preset, set[str]()
     if names_no_models(settings):
         path = starter_preset()
@@ -48,10 +45,6 @@ def configured_catalog(
         binary_for=lambda spec: present_binary(settings.cache, spec, settings.llama_server),
     )
     return _without_startup_loads(catalog) if has_own and names_no_models(settings) else catalog
-
-
-def with_capped_context(found: Found) -> Found:
-    return replace(found, keys={**found.keys, "max-ctx-size": str(FOUND_CONTEXT)})
 
 
 def _named_models(settings: Settings) -> list[Found]:

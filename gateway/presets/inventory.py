@@ -6,11 +6,12 @@ from typing import TypedDict
 
 from backends.errors import BackendError
 from backends.gguf.info import read_summary
-from backends.gguf.purpose import purpose_of, quantisation_of, with_model_defaults
+from backends.gguf.purpose import purpose_of, quantisation_of
 from backends.gguf.whole import gguf_paths, require_whole
 from backends.hardware.devices import list_devices
 from backends.hardware.memory import host_memory
 from backends.hub.fetch import cached_files
+from backends.placement.context import expected_options
 from backends.placement.estimate import PROCESS, estimate
 from backends.programs.binaries import find_binary
 from gateway.families.table import FORWARD
@@ -69,7 +70,9 @@ def _item(preset: Preset, settings: Settings, memory: int) -> Item:
     }
     if path and not spec.is_external:
         try:
-            _add_header(item, preset, with_model_defaults(options, spec.max_context), memory)
+            limit = settings.memory_limit_mib << 20
+            options = expected_options(settings.cache, spec, options, settings.llama_server, limit)
+            _add_header(item, preset, options, memory)
         except (BackendError, OSError, ValueError) as error:
             item["reason"] = item["reason"] or str(error)
     if item["reason"]:

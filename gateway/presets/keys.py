@@ -17,7 +17,9 @@ ALIASES: Target = ("preset", "aliases")
 ALL_KWARGS: Target = ("kwarg", "")
 API_KEY: Target = ("worker", "api_key")
 COMMAND: Target = ("worker", "command")
+CONTEXT: Target = ("option", "ctx-size")
 EXTENDS: Target = ("preset", "extends")
+MAX_CONTEXT: Target = ("worker", "max_context")
 MODEL: Target = ("option", "model")
 URLS: Target = ("worker", "urls")
 
@@ -61,7 +63,12 @@ OWN_KEYS = (
     _worker("backend", v.choice("auto", "cuda", "rocm", "vulkan", "cpu"), "Where the model runs."),
     _worker("engine", v.choice("llama-server", "python"), "What runs the model."),
     _worker("env", v.VARIABLES, "Variables for the worker, as NAME=value words."),
-    _worker("max-ctx-size", v.INTEGER, "A cap on the trained context.", field="max_context"),
+    _worker(
+        "max-ctx-size",
+        v.CONTEXT_CAP,
+        "A cap on the trained context, or `auto` for what memory holds.",
+        field="max_context",
+    ),
     _worker("replicas", v.whole_number_in(1, 64), "How many copies of the worker run."),
     _worker("pin", v.BOOLEAN, "Never evict the worker."),
     _worker("sleep-idle-seconds", v.NUMBER, "Unload the worker after this long unused."),

@@ -10,9 +10,11 @@ from backends.errors import BackendError
 from backends.programs.flags import Flags, binary_flags, known_flags
 from backends.programs.refusals import refused_values
 from backends.spec import WorkerSpec
-from backends.stores.folder import in_folder
+from backends.stores.folder import FOLDER, in_folder
 from backends.stores.found import Findings, Found
 from gateway.presets.catalog import Catalog, fold
+from gateway.presets.context_advice import context_advice
+from gateway.presets.document import SHARED, Entry, Section
 from gateway.presets.keys import ALIASES, EXTENDS, Scope
 from gateway.presets.layer import Layer
 from gateway.presets.model import MissingFile, Preset, Problem, Profile, Severity
@@ -20,6 +22,7 @@ from gateway.presets.outline import Outline, take_router_keys
 from gateway.presets.patterns import is_pattern
 from gateway.presets.resolve import Resolved, no_source, resolve
 from gateway.presets.sources import argument_section, file_sections
+from gateway.presets.starter import starter_preset
 
 NO_FOLDER = "cannot list the models folder"
 
@@ -77,8 +80,11 @@ def load_catalog(
 
     aliases = _with_found_aliases(_aliases(models, problems), outline)
     workers = _workers(models)
+    has_own_file = path not in (None, starter_preset())
     presets = {
-        name: _preset(name, model, workers[name], aliases[name], outline.found.get(name))
+        name: _preset(
+            name, model, workers[name], aliases[name], outline.found.get(name), has_own_file
+        )
         for name, model in models.items()
     }
     problems += [problem for section in outline.sections for problem in section.problems]
@@ -110,8 +116,14 @@ def _models(
 ) -> dict[str, Resolved]:
     bases = {base.section.name for base in map(outline.parent, outline.models.values()) if base}
     models: dict[str, Resolved] = {}
+    # Many models are trained for more context than a machine has the memory for. Those of the
+    # models folder are left to llama.cpp, as in its router.
+    fitted = {name for name, found in outline.found.items() if found.source != FOLDER}
+    fitting = outline.read(Section(SHARED, entries=[Entry("max-ctx-size", "auto")]))
     for name, layer in outline.models.items():
-        layers = [outline.shared, *outline.ancestry(layer), overrides]
+        ancestry = outline.ancestry(layer)
+        defaults = [fitting] if any(each.section.name in fitted for each in ancestry) else []
+        layers = [*defaults, outline.shared, *ancestry, overrides]
         model = resolve(layers, layer, flags, missing_file)
         # A section's own error may be why it has no model file, and says more.
         has_error = any(problem.severity == "error" for problem in layer.section.problems)
@@ -162,12 +174,16 @@ def _fault(model: Resolved) -> str | None:
 
 
 def _preset(
-    name: str, model: Resolved, worker: WorkerSpec, aliases: tuple[str, ...], found: Found | None
+    name: str,
+    model: Resolved,
+    worker: WorkerSpec,
+    aliases: tuple[str, ...],
+    found: Found | None,
+    has_own_file: bool,
 ) -> Preset:
     fault = (found and found.fault) or _fault(model)
-    return Preset(
-        name, worker, _profile(model), aliases, fault, found.source if found else "preset"
-    )
+    source, advice = found.source if found else "preset", context_advice(model, has_own_file)
+    return Preset(name, worker, _profile(model), aliases, fault, source, advice)
 
 
 def _with_found_aliases(

@@ -72,6 +72,8 @@ class Preset:
     """Why this model cannot be served, if it cannot."""
     source: str = "preset"
     """`preset` if the preset file names the model's files, and else the store that has them."""
+    context_advice: str = "raise `ctx-size`"
+    """How its user can give it more context."""
 
 
 class PresetError(Exception):

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from backends.spec import PORT
+from backends.spec import AUTO_CONTEXT, PORT
 from gateway.presets.document import MAX_BYTES
 
 _BOOLEANS = dict.fromkeys(("true", "on", "1", "enabled", "yes"), True)
@@ -76,6 +76,13 @@ def seconds(value: Any) -> float:
 def limit(value: Any) -> int | None:
     """llama.cpp writes "no limit" as a negative number."""
     return result if (result := integer(value)) >= 0 else None
+
+
+def context_cap(value: Any) -> int:
+    try:
+        return AUTO_CONTEXT if text(value).lower() == "auto" else max(integer(value), 0)
+    except ValueError:
+        raise ValueError("a whole number in plain digits, such as 4096, or auto") from None
 
 
 def layers(value: Any) -> str:
@@ -262,6 +269,7 @@ TEXT = Type(text, {"type": ["string", "number", "boolean"]})
 BOOLEAN = Type(boolean, _or_variable({"enum": [True, False, 1, 0, *_BOOLEANS]}))
 TOGGLE = Type(toggle, _or_variable({"enum": [True, False, 1, 0, "auto", *_BOOLEANS]}))
 INTEGER = Type(integer, _or_variable({"type": "integer"}))
+CONTEXT_CAP = Type(context_cap, {"anyOf": [INTEGER.schema, {"const": "auto"}]})
 LIMIT = Type(limit, INTEGER.schema)
 VARIABLES = Type(variables, {"type": ["string", "array", "object"]})
 NUMBER = Type(number, _or_variable({"type": "number"}))

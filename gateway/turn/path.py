@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from backends.gguf.purpose import architecture_value
 from backends.work import Work
 from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
@@ -203,6 +204,7 @@ class Turn:
             loading = max(min(deployment.load_seconds, deployment.loaded_at - queued), 0)
             trace.wait = trace.wait.plus(time.monotonic() - queued, loading)
             trace.phase = lambda: "prompt"
+            retries.has_all_context = _has_all_context(worker)
             yield worker
 
     @asynccontextmanager
@@ -216,3 +218,8 @@ class Turn:
             return
         async with cache.turn(prompt, trace.output.prompt) as slot:
             yield slot
+
+
+def _has_all_context(worker: Worker) -> bool:
+    trained = architecture_value(worker.info.metadata, "context_length")
+    return isinstance(trained, int) and 0 < trained <= worker.props.context_size

@@ -8,6 +8,7 @@ from typing import NamedTuple, assert_never
 from backends.errors import CacheFull, FilesChanged, WorkerLost, WorkerRefused, WorkerUnreached
 from gateway.chat.errors import (
     ALREADY_SENT,
+    ANOTHER_MODEL,
     EndedEarly,
     GatewayError,
     NoRoomYet,
@@ -100,6 +101,8 @@ class Retries:
         self._full_cache_tries = FULL_CACHE_TRIES
         self.may_charge = False
         """The worker that was last leased may bill each request, so none is sent to it twice."""
+        self.has_all_context = False
+        """The worker that was last leased has all the context that its model was trained for."""
 
     @property
     def preset(self) -> Preset:
@@ -130,7 +133,8 @@ class Retries:
             case CacheFull():
                 return self._retry_alone(fault)
             case WorkerRefused():
-                error = worker_error(fault.status, fault.error, fault.retry_after)
+                advice = ANOTHER_MODEL if self.has_all_context else self.preset.context_advice
+                error = worker_error(fault.status, fault.error, fault.retry_after, advice)
                 if isinstance(error, Unavailable):
                     return self._fall_back(error)
                 raise error from fault

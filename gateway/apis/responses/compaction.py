@@ -139,7 +139,7 @@ def _no_summary(finish: Finish) -> GatewayError:
     if finish.context_full:
         message = (
             f"{start} its summary went over the model's maximum context length. "
-            "Shorten the conversation, or raise the preset's ctx-size."
+            "Shorten the conversation, or give the model a larger `ctx-size`."
         )
         return GatewayError(400, message, code="context_length_exceeded", param="input")
     if finish.reason == "length":

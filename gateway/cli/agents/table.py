@@ -39,7 +39,8 @@ class Agent:
             raise click.ClickException(
                 f"{self.title} needs a context of at least {self.least_context} tokens, and "
                 f"{model!r} has {context}. Set `ctx-size = {self.least_context}` or more in its "
-                "preset, and multiply that by `parallel` if the preset sets it. If the model was "
+                "preset, and multiply that by `parallel` if the preset sets it. With no preset "
+                f"file, add `-- --ctx-size {self.least_context}` to `serve`. If the model was "
                 "trained for less, choose another."
             )
         return context

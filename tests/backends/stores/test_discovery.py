@@ -86,7 +86,7 @@ def test_serve_with_no_arguments_answers_from_every_store(user):
     assert listed["smol"]["state"] == "not downloaded"
     assert "only Ollama reads" in listed["gemma3:4b"]["reason"]
     facts = [listed["c-8b"][key] for key in ("source", "quantisation", "family", "context", "fits")]
-    assert facts == ["lmstudio", "Q4_K_M", "hermes", 32768, True]
+    assert facts == ["lmstudio", "Q4_K_M", "hermes", 131072, True]
     assert listed["d:latest"]["context"] == 2048
 
 
