@@ -1,17 +1,14 @@
 """A model's context size and kinds of input: from its worker, or else from its files' headers."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from backends.errors import BackendError
 from backends.gguf.info import read_summary
-from backends.gguf.purpose import architecture_value, with_model_defaults
+from backends.gguf.purpose import architecture_value
 from backends.hub.fetch import cached_files
-from backends.placement.estimate import FIT_CONTEXT
-from backends.placement.plan import assured_context
-from backends.programs.binaries import present_binary
+from backends.placement.plan import expected_options
 from backends.spec import WorkerSpec
 from gateway.routing.deployment import Deployment
 from gateway.settings import Settings
@@ -44,16 +41,12 @@ def abilities_of(spec: WorkerSpec, deployment: Deployment, settings: Settings) -
 
 
 def expected_context(spec: WorkerSpec, options: dict[str, str], settings: Settings) -> int | None:
-    """The tokens that one slot will have. Where llama.cpp will cut them, it is their floor."""
+    """The tokens that one slot will have, or their floor if llama.cpp is likely to cut them."""
     trained = architecture_value(_header(options.get("model")), "context_length")
     if not isinstance(trained, int) or trained <= 0:
-        return spec.context_size or spec.max_context or None
-    options = with_model_defaults(options, spec.max_context)
-    if "ctx-size" not in options and trained > FIT_CONTEXT and not spec.is_external:
-        with suppress(BackendError):
-            binary = present_binary(settings.cache, spec, settings.llama_server)
-            if binary and (floor := assured_context(settings.cache, spec, binary, options)):
-                return floor
+        return spec.context_size or max(spec.max_context, 0) or None
+    limit = settings.memory_limit_mib << 20
+    options = expected_options(settings.cache, spec, options, settings.llama_server, limit)
     if options.get("ctx-size", "0") == "0":
         options["ctx-size"] = str(trained)
     size = replace(spec, options=options).context_size

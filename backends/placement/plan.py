@@ -3,10 +3,11 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from backends.cache import Cache
-from backends.gguf.purpose import with_model_defaults
+from backends.errors import BackendError
 from backends.gguf.whole import gguf_paths, require_whole
 from backends.hardware import drivers
 from backends.hardware.devices import Device
@@ -14,11 +15,12 @@ from backends.hardware.memory import HOST, Memory, host_memory
 from backends.hub.fetch import fetch_files
 from backends.placement import fit, measured
 from backends.placement.choice import choose_devices, settings_from_variables
+from backends.placement.context import with_context
 from backends.placement.demand import Demand, fits, granted, rooms
 from backends.placement.estimate import FIT_CONTEXT, Footprint, estimate
 from backends.placement.forecast import forecast
 from backends.placement.offload import borrowed, check_fits, own_memory, spread
-from backends.programs.binaries import default_binary_for
+from backends.programs.binaries import default_binary_for, present_binary
 from backends.spec import WorkerSpec
 
 # Each of these says where the user wants the model, by the cards' names or their order.
@@ -104,9 +106,9 @@ def plan(
     choice = choose_devices(spec, binary)
     if choice.devices:  # Their free memory has changed since the last listing.
         choice = choose_devices(spec, binary, fresh=True)
-    options = with_model_defaults(options, spec.max_context) | dict(choice.flags)
-    load = _Load(cache, spec, binary, options, tuple(choice.devices), host_memory(host_limit))
-    load = load.with_floor()
+    devices, host = tuple(choice.devices), host_memory(host_limit)
+    options = with_context(spec, options, binary, devices, host.total) | dict(choice.flags)
+    load = _Load(cache, spec, binary, options, devices, host).with_floor()
     demand = load.demand(asks_build)
     on_all = load.placement(demand)
     if not on_all.measured:
@@ -117,25 +119,26 @@ def plan(
     return replace(on_all, single_cards=tuple(each for each in on_one if each.fits_layers))
 
 
-def assured_context(
-    cache: Cache, spec: WorkerSpec, binary: str, options: Mapping[str, str]
-) -> int | None:
-    """The floor of a slot's context, if llama.cpp is likely to cut it to make it fit the GPUs.
+def expected_options(
+    cache: Cache,
+    spec: WorkerSpec,
+    options: Mapping[str, str],
+    default_binary: str | None,
+    host_limit: int | None,
+) -> dict[str, str]:
+    """The options of a load that is yet to come. A context that will be cut is at its floor.
 
     It goes by the estimate and the binary's last listing, so that it is quick.
     """
-    devices = tuple(choose_devices(spec, binary).devices)
-    options = with_model_defaults(options, spec.max_context)
-    load = _Load(cache, spec, binary, options, devices, host_memory(None)).with_floor()
-    if not devices or not fit.cuts_context(load.settings):
-        return None
-    size = estimate(load.settings)
-    whole = estimate(fit.with_slot_context(load.settings, size.context))
-    # Beside other models, it may be given only one of the cards.
-    choices = [load.on(card) for card in load.cards_to_choose()] or [load]
-    if all(fits(spread(whole, each.devices, each.settings), each.room) for each in choices):
-        return None
-    return fit.least_context(load.settings, size)
+    binary, host = "", host_memory(host_limit)
+    devices: tuple[Device, ...] = ()
+    if "ctx-size" not in options and not spec.is_external:
+        with suppress(BackendError):  # The load reports a binary or a device that is missing.
+            if binary := present_binary(cache, spec, default_binary) or "":
+                devices = tuple(choose_devices(spec, binary).devices)
+    options = with_context(spec, options, binary, devices, host.total)
+    load = _Load(cache, spec, binary, options, devices, host).with_floor()
+    return fit.with_slot_context(options, load.assured_context()) if devices else options
 
 
 def machine_bytes() -> int:
@@ -196,6 +199,15 @@ class _Load:
                 return replace(self, options={**self.options, "fit-ctx": str(floor)})
             floor //= 2
         return self
+
+    def assured_context(self) -> int:
+        size = estimate(self.settings)
+        whole = estimate(fit.with_slot_context(self.settings, size.context))
+        # Beside other models, it may be given only one of the cards.
+        choices = [self.on(card) for card in self.cards_to_choose()] or [self]
+        if all(fits(spread(whole, each.devices, each.settings), each.room) for each in choices):
+            return size.context
+        return fit.least_context(self.settings, size)
 
     def demand(self, asks_build: bool) -> Demand:
         size = estimate(self.settings)

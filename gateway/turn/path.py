@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from backends.gguf.purpose import architecture_value
 from backends.work import Work
 from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
@@ -207,6 +208,7 @@ class Turn:
                 each.placement_warning for each in deployment.replicas if each.worker is worker
             )
             trace.placement_warning = next(warnings, None)
+            retries.has_all_context = _has_all_context(worker)
             yield worker
 
     @asynccontextmanager
@@ -220,3 +222,8 @@ class Turn:
             return
         async with cache.turn(prompt, trace.output.prompt) as slot:
             yield slot
+
+
+def _has_all_context(worker: Worker) -> bool:
+    trained = architecture_value(worker.info.metadata, "context_length")
+    return isinstance(trained, int) and 0 < trained <= worker.props.context_size

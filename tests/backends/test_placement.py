@@ -11,7 +11,7 @@ from backends.placement.demand import GPU_CONTEXT
 from backends.placement.estimate import Footprint
 from backends.placement.load_log import is_out_of_memory
 from backends.placement.outcome import check_load
-from backends.placement.plan import assured_context, place
+from backends.placement.plan import expected_options, place
 from backends.programs.binaries import default_binary_for
 from backends.spec import WorkerSpec
 from tests.support.cache import cache
@@ -220,13 +220,13 @@ def test_a_measurement_with_an_unwritable_cache(server, tmp_path):
 @pytest.mark.parametrize(
     ("gib", "options", "floor", "assured"),
     [
-        (4, {}, "32768", None),
+        (4, {}, "32768", 262144),
         (20, {}, "32768", 32768),
         (54, {}, "16384", 16384),
         (20, {"fit-ctx": "8192"}, "8192", 8192),
         (20, {"n-gpu-layers": "99"}, None, 4096),
-        (20, {"ctx-size": "8192"}, None, None),
-        (20, {"device": "none"}, None, None),
+        (20, {"ctx-size": "8192"}, None, 8192),
+        (20, {"device": "none"}, None, 0),
     ],
 )
 def test_the_floor_of_a_context(server, monkeypatch, gib, options, floor, assured):
@@ -237,7 +237,8 @@ def test_the_floor_of_a_context(server, monkeypatch, gib, options, floor, assure
     monkeypatch.setattr(placement, "estimate", sized)
     wanted, binary = spec(options, gib), server(CUDA)
     assert place(cache(), wanted, binary).options.get("fit-ctx") == floor
-    assert assured_context(cache(), wanted, binary, wanted.options) == assured
+    expected = expected_options(cache(), wanted, wanted.options, binary, None)
+    assert int(expected.get("ctx-size", 0)) == assured
 
 
 def test_a_context_that_will_be_cut_is_not_counted_on_the_host(server, monkeypatch):
