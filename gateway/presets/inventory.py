@@ -11,8 +11,8 @@ from backends.gguf.whole import gguf_paths, require_whole
 from backends.hardware.devices import list_devices
 from backends.hardware.memory import host_memory
 from backends.hub.fetch import cached_files
-from backends.placement.context import expected_options
 from backends.placement.estimate import PROCESS, estimate
+from backends.placement.plan import expected_options
 from backends.programs.binaries import find_binary
 from gateway.families.table import FORWARD
 from gateway.presets.catalog import Catalog

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from backends.hardware.memory import GIB, Memory
-from backends.placement import context, plan
+from backends.placement import plan
 from backends.spec import AUTO_CONTEXT, WorkerSpec
 from tests.backends.test_estimate import LLAMA_8B
 from tests.support.cache import cache
@@ -24,8 +24,7 @@ def sizes(tmp_path, monkeypatch):
     os.truncate(model, 5 * GIB)
 
     def run(gib, device="(none)", options=None, cap=AUTO_CONTEXT, flag="--fit", free=GIB):
-        for module in (plan, context):
-            monkeypatch.setattr(module, "host_memory", lambda limit: Memory(gib * GIB, free))
+        monkeypatch.setattr(plan, "host_memory", lambda limit: Memory(gib * GIB, free))
         binary = tmp_path / "llama-server"
         lines = ["Available devices:", f"  {device}", "--model FNAME", f"{flag} [on|off]"]
         binary.write_text("#!/bin/sh\n" + "".join(f"echo '{line}'\n" for line in lines))
@@ -33,7 +32,7 @@ def sizes(tmp_path, monkeypatch):
         options = {"model": str(model)} | (options or {})
         spec = WorkerSpec("m", options, max_context=cap)
         loaded = plan.plan(cache(), spec, str(binary), options).options
-        listed = context.expected_options(cache(), spec, options, str(binary), None)
+        listed = plan.expected_options(cache(), spec, options, str(binary), None)
         return loaded.get("ctx-size"), listed["ctx-size"]
 
     return run
