@@ -1,4 +1,4 @@
-# Variables come from the shell or from .env. See docs/docker.md.
+# Variables come from the shell or from .env. See docs/deploy.md.
 name: llama-gateway
 
 x-service: &service

@@ -69,7 +69,7 @@ def test_the_images_have_no_pin_of_their_own():
     assert f'-m {image.__name__} "$BACKEND"' in dockerfile.read_text()
     for file in (dockerfile, ROOT / "compose.yaml", *(ROOT / "deploy").rglob("*.yaml")):
         assert "ggml-org/llama.cpp" not in file.read_text()
-    named = re.findall(r"\b(?:build |-b)(\d{4,})", (ROOT / "docs/docker.md").read_text())
+    named = re.findall(r"\b(?:build |-b)(\d{4,})", (ROOT / "docs/deploy.md").read_text())
     assert set(named) == {PINNED_BUILD}
 
 

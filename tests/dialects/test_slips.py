@@ -22,7 +22,7 @@ from tests.support.dialects import TEMPLATES, parse, parser_for, prompt_for, res
 from tests.support.servers import HELLO
 
 ROOT = Path(__file__).parents[2]
-OWN_FILES = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("gateway/**/*.py")])
+OWN_FILES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("gateway/**/*.py")])
 FIND = ToolCall("find", {"code": "it's 007", "limit": 3, "tags": ["a", "b"]})
 FOUND = [FIND.name, FIND.arguments]
 JSON_CALL = '{"name": "clock", "arguments": {}}'

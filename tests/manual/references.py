@@ -1,52 +1,97 @@
-"""Builds the manual's references from the code. `make docs` writes them.
+"""Builds docs/reference.md from the code. `make docs` writes it.
 
-It reads declarations and never a setting's value, so the pages are the same on every machine.
+It reads declarations and never a setting's value, so the page is the same on every machine.
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
 
 import click
+import yaml
 from prometheus_client import Metric, ProcessCollector
 from prometheus_client.metrics import MetricWrapperBase
 from pydantic.fields import FieldInfo
 
+from backends.placement.outcome import Cause as Shortfall
+from backends.spec import WorkerSpec
 from gateway.cli.main import main
-from gateway.observe.metrics import Metrics
-from gateway.observe.workers import StateCollector
+from gateway.observe import why
+from gateway.observe.metrics import OUTCOMES, Metrics
+from gateway.observe.workers import EVICTIONS, StateCollector
+from gateway.presets.keys import FORCE, OWN_KEYS, REQUEST_KEYS, ROUTER_KEYS, Key
+from gateway.presets.model import Profile
+from gateway.prompt.history.repairs import REPAIRS as HISTORY_REPAIRS
+from gateway.routing.policy import State
 from gateway.settings import ENV_PREFIX, Settings
+from tests.manual import meanings
+from tests.manual.pages import ROOT
 
-DOCS = Path(__file__).parents[2] / "docs"
-NOTICE = "<!-- `make docs` writes this page with tests/manual/references.py. Do not edit it. -->"
+DOCS = ROOT / "docs"
+REFERENCE = DOCS / "reference.md"
 METRIC_PREFIX = "llama_gateway_"
+MOST_CHOICES_SHOWN = 5
 
-SETTINGS_OPENING = """\
-# Settings
+OPENING = """\
+<!-- `make docs` writes this page with tests/manual/references.py. Do not edit it. -->
 
-These are the settings of the gateway itself. A model's settings are in its [preset](presets.md).
+# Reference
+
+This page lists the [settings](#settings), [preset keys](#preset-keys), [commands](#commands),
+[metrics](#metrics) and [model families](#model-families)."""
+
+SETTINGS = """\
+## Settings
 
 Give a setting as a flag of `llama-gateway serve` or as an environment variable. The flag wins over
 the variable. `models-max` and `models-dir` may also be set in the preset file, where they rank
 below both. For a list, separate the values with commas or repeat the flag."""
 
-COMMANDS_OPENING = """\
-# Commands
+PRESET_KEYS = """\
+## Preset keys
 
-A command that talks to a running gateway finds it at `--url` or `LLAMA_GATEWAY_URL`. It sends the
-key in `LLAMA_GATEWAY_ADMIN_KEY`, `LLAMA_GATEWAY_API_KEY` or `LLAMA_API_KEY`. To a gateway with no
-keys it sends the [admin token](security.md#the-admin-token). Every command takes `--help`."""
+These go in a section of the [preset file](models.md#write-a-preset-file). A boolean is `true` or
+`false`, and may also be written with `on`, `yes`, `enabled` or `1` and their opposites.
 
-METRICS_OPENING = f"""\
-# Metrics
+The keys of this table apply to each request, so models that differ only in them share a worker."""
+
+WORKER_KEYS = """\
+### Keys of the worker
+
+Models share a worker if they have the same llama-server flags and the same program, server and
+environment."""
+
+FLAGS = """\
+### llama-server's flags
+
+Any other flag that `llama-server --help` lists is a key too, with llama-server's default. It may
+be written long (`ctx-size`), short (`c`), negative (`no-mmap`) or as its variable
+(`LLAMA_ARG_CTX_SIZE`). The gateway reads or sets these:"""
+
+COMMANDS = """\
+## Commands
+
+A command that talks to a running gateway finds it at `--url` or `LLAMA_GATEWAY_URL`. Without one,
+it calls 127.0.0.1 and follows the variables for the port, the prefix and the certificate. It sends
+the key in `LLAMA_GATEWAY_ADMIN_KEY`, `LLAMA_GATEWAY_API_KEY` or `LLAMA_API_KEY`, or else the
+[admin token](security.md#the-admin-token). Every command takes `--help`."""
+
+METRICS = f"""\
+## Metrics
 
 `GET /metrics` serves these series. Each name starts with `{METRIC_PREFIX}`. The usual `process_*`
-series describe the gateway's own process. [Monitoring](monitoring.md) explains the labels' values,
-the dashboard and the alerts."""
+series describe the gateway's own process. No label takes a value that a client chose."""
+
+FAMILIES = """\
+## Model families
+
+A model's family is found from its chat template, and never from its name. These are the templates
+in llama.cpp's source, by the `dialect` that each gets. `worker` means that llama-server renders
+and parses."""
 
 
-def settings_page() -> Iterator[str]:
-    yield SETTINGS_OPENING
+def settings() -> Iterator[str]:
+    yield SETTINGS
     options = {option.name: option for option in _options(_commands()["serve"])}
     rows = (
         (
@@ -60,48 +105,127 @@ def settings_page() -> Iterator[str]:
     yield _table(("Flag", "Variable", "Default", "Meaning"), rows)
 
 
-def commands_page() -> Iterator[str]:
-    yield COMMANDS_OPENING
-    commands = _commands()
-    summaries = (
-        (f"[`{name}`](#{name})", _paragraphs(command)[0]) for name, command in commands.items()
+def preset_keys() -> Iterator[str]:
+    described = [key for key in (*OWN_KEYS, FORCE, *REQUEST_KEYS) if key.description]
+    sampling = sorted(key.name for key in REQUEST_KEYS if not key.description)
+    yield PRESET_KEYS
+    yield _key_table(key for key in described if key.target[0] != "worker")
+    yield (
+        "These flags of llama-server apply to each request too, with its meanings and defaults: "
+        f"{_names(sampling)}."
     )
-    yield _table(("Command", "What it does"), summaries)
-    for name, command in commands.items():
+    yield WORKER_KEYS
+    yield _key_table(key for key in described if key.target[0] == "worker")
+    yield FLAGS
+    yield _table(("Key", "What the gateway does"), meanings.FLAGS.items())
+    yield (
+        "These never reach a worker, and only `models-dir` and `models-max` have an effect: "
+        f"{_names(key.name for key in ROUTER_KEYS)}."
+    )
+
+
+def commands() -> Iterator[str]:
+    yield COMMANDS
+    for name, command in _commands().items():
         context = click.Context(command)
-        yield f"## {name}"
+        yield f"### {name}"
         yield "    " + " ".join(["llama-gateway", name, *command.collect_usage_pieces(context)])
         yield from _paragraphs(command)
         if name == "serve":
-            yield "Its options are the [settings](settings.md)."
+            yield "Its options are the [settings](#settings)."
         elif options := _options(command):
             rows = (_option_row(option, context) for option in options)
             yield _table(("Option", "Meaning"), rows)
 
 
-def metrics_page() -> Iterator[str]:
-    yield METRICS_OPENING
+def metrics() -> Iterator[str]:
+    yield METRICS
     rows = (
-        (
-            f"`{_series_name(family)}`",
-            family.type,
-            ", ".join(f"`{label}`" for label in labels),
-            family.documentation,
-        )
+        (f"`{_series_name(family)}`", family.type, _names(labels), family.documentation)
         for family, labels in _metric_families()
     )
     yield _table(("Name", "Type", "Labels", "Meaning"), sorted(rows))
 
 
-PAGES: dict[str, Callable[[], Iterator[str]]] = {
-    "settings.md": settings_page,
-    "commands.md": commands_page,
-    "metrics.md": metrics_page,
-}
+def label_values() -> Iterator[str]:
+    yield "### Label values"
+    yield (
+        f"A request's `outcome` is one of {_names(OUTCOMES)}. A replica's `state` is one of "
+        f"{_names(State)}. The `kind` of tokens is `prompt`, `cached`, `output` or `reasoning`."
+    )
+    misses = {
+        cause: f"{_sentence(what.format(message_index='`message_index`'))} {advice}"
+        for cause, (what, advice) in why.CAUSES.items()
+    }
+    shortfalls = {cause: meanings.SHORTFALLS[cause] for cause in get_args(Shortfall)}
+    evictions = {reason: meanings.EVICTIONS[reason] for reason in EVICTIONS}
+    yield _value_table("`cause` of a cache miss", misses)
+    yield _value_table("`cause` of a degraded worker", shortfalls)
+    yield _value_table("`reason` of an eviction", evictions)
 
 
-def text_of(page: str) -> str:
-    return "\n\n".join([NOTICE, *PAGES[page]()]) + "\n"
+def repairs() -> Iterator[str]:
+    kinds = why.REPAIRS | meanings.MORE_REPAIRS
+    history = kinds.pop("history")
+    history_kinds = {kind for kind, *_ in HISTORY_REPAIRS}
+    kinds |= dict.fromkeys((*history_kinds, "history_arguments", "history_call_text"), history)
+    yield "### Repairs"
+    yield _value_table("`kind` of a repair", dict(sorted(kinds.items())))
+    yield _value_table("`kind` of a recovery", meanings.EARLY_ENDS | why.RECOVERIES)
+
+
+def alerts() -> Iterator[str]:
+    (group,) = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yaml").read_text())["groups"]
+    rows = (
+        (f"`{rule['alert']}`", f"`{' '.join(rule['expr'].split())}`", rule.get("for", ""))
+        for rule in group["rules"]
+    )
+    yield "### Alerts"
+    yield _table(("Alert", "Condition", "For"), rows)
+
+
+def families() -> Iterator[str]:
+    yield FAMILIES
+    rows = ((f"`{name}`", ", ".join(found)) for name, found in meanings.FAMILY_TEMPLATES.items())
+    yield _table(("Dialect", "Templates"), rows)
+
+
+def reference() -> str:
+    parts = (settings, preset_keys, commands, metrics, label_values, repairs, alerts, families)
+    return "\n\n".join([OPENING, *(block for part in parts for block in part())]) + "\n"
+
+
+def _key_table(keys: Iterable[Key]) -> str:
+    rows = ((f"`{key.name}`", _key_default(key), _key_meaning(key)) for key in keys)
+    return _table(("Key", "Default", "Meaning"), sorted(rows))
+
+
+def _key_default(key: Key) -> str:
+    scope, field = key.target
+    value = getattr({"worker": WorkerSpec(""), "profile": Profile()}.get(scope), field, None)
+    if isinstance(value, bool):
+        return f"`{value}`".lower()
+    return f"`{value}`" if value else meanings.UNSET_KEYS.get(key.name, "None")
+
+
+def _key_meaning(key: Key) -> str:
+    choices = key.type.schema.get("anyOf", [{}])[0].get("enum", [])
+    words = [choice for choice in choices if isinstance(choice, str)]
+    listed = f" It is one of {_names(words)}." if 0 < len(words) <= MOST_CHOICES_SHOWN else ""
+    return key.description + listed + ("" if key.inherited else " It is not inherited.")
+
+
+def _value_table(label: str, values: dict[str, str]) -> str:
+    rows = ((f"`{value}`", _sentence(meaning)) for value, meaning in values.items())
+    return _table((label, "Meaning"), rows)
+
+
+def _sentence(text: str) -> str:
+    return (text if text.startswith("llama") else text[0].upper() + text[1:]).rstrip(".") + "."
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _commands() -> dict[str, click.Command]:
@@ -162,5 +286,4 @@ def _row(cells: Sequence[str]) -> str:
 
 
 if __name__ == "__main__":
-    for page in PAGES:
-        (DOCS / page).write_text(text_of(page), encoding="utf-8")
+    REFERENCE.write_text(reference(), encoding="utf-8")

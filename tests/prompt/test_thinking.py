@@ -1,12 +1,11 @@
 """Every spelling of the thinking switch, on real templates."""
 
-from pathlib import Path
-
 import pytest
 
 from gateway.chat.errors import GatewayError
 from gateway.families.table import family_of
 from gateway.presets.model import Profile
+from tests.manual.meanings import FAMILY_TEMPLATES
 from tests.support import lab
 from tests.support.cases import load_cases
 from tests.support.dialects import TEMPLATES, prompt_for
@@ -101,12 +100,7 @@ def test_an_unknown_level_lists_the_known_ones():
 
 @pytest.mark.slow
 def test_every_template_gets_the_dialect_that_the_docs_list():
-    rows = [
-        line.split("|")
-        for line in Path("docs/families.md").read_text().split("\n## ")[1].splitlines()
-        if line.startswith("| `")
-    ]
-    documented = {name: row[1].strip(" `") for row in rows for name in row[2].strip().split(", ")}
+    documented = {name: dialect for dialect, names in FAMILY_TEMPLATES.items() for name in names}
     found = {
         path.stem: getattr(family_of(path.read_text()), "name", "worker")
         for path in lab.templates_dir().glob("*.jinja")
