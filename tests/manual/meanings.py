@@ -35,10 +35,13 @@ FLAGS = {
     "`offline`": "Only cached files are used, as with `HF_HUB_OFFLINE=1`.",
     "`parallel`, `kv-unified`": "Beside `url`, they say whether the server's slots share one "
     "context. Without them, the gateway assumes so if it has four slots.",
+    "`repeat-last-n`, `dry-penalty-last-n`": "-1 becomes the size of a slot's context, since some "
+    "builds refuse it.",
     "`repack`": "It is off for a Q4_K model without experts on a processor with AVX2 and no "
     "AVX-512, from build 12651. That makes long prompts faster and very short ones slower.",
-    "`spec-type`": "Without it, the draft's header decides. A `draft-` type also fetches the "
-    "repository's draft of that type, and any other type leaves a draft unused.",
+    "`spec-type`": "Without it, the draft's header decides. `draft-mtp`, `draft-eagle3`, "
+    "`draft-dspark`, `draft-dflash`, `draft-dflash2` and `draft-lilicorr` also fetch the "
+    "repository's draft of that type. With no `draft-` type in it, a draft is not loaded.",
     "`threads`": "Under a CPU quota or an affinity mask, it is the number of whole cores that the "
     "worker may use, since more threads would wait for each other.",
 }

@@ -53,7 +53,7 @@ PRESET_KEYS = """\
 These go in a section of the [preset file](models.md#write-a-preset-file). A boolean is `true` or
 `false`, and may also be written with `on`, `yes`, `enabled` or `1` and their opposites.
 
-The keys of this table apply to each request, so models that differ only in them share a worker."""
+The keys of this table need no load, so models that differ only in them share a worker."""
 
 WORKER_KEYS = """\
 ### Keys of the worker
@@ -196,8 +196,9 @@ def reference() -> str:
 
 
 def _key_table(keys: Iterable[Key]) -> str:
-    rows = ((f"`{key.name}`", _key_default(key), _key_meaning(key)) for key in keys)
-    return _table(("Key", "Default", "Meaning"), sorted(rows))
+    ordered = sorted(keys, key=lambda key: key.name)
+    rows = ((f"`{key.name}`", _key_default(key), _key_meaning(key)) for key in ordered)
+    return _table(("Key", "Default", "Meaning"), rows)
 
 
 def _key_default(key: Key) -> str:
@@ -205,6 +206,8 @@ def _key_default(key: Key) -> str:
     value = getattr({"worker": WorkerSpec(""), "profile": Profile()}.get(scope), field, None)
     if isinstance(value, bool):
         return f"`{value}`".lower()
+    if isinstance(value, float) and value:
+        return f"`{value:g}`"
     return f"`{value}`" if value else meanings.UNSET_KEYS.get(key.name, "None")
 
 
