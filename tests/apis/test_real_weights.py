@@ -39,9 +39,10 @@ def test_a_tool_loop(gateway, turn, stream):
     for name, arguments in calls:
         assert name == WEATHER["name"]
         jsonschema.validate(arguments, WEATHER["parameters"])
-    # Every API gives the model the same prompts, so it makes the same call.
+    # Every API adds the same tokens for a call and its result. The first prompts may differ by a
+    # token, since Ollama's SDK reorders the keys of a schema.
     (_, _, in_chat, chats_first), (*_, chats_second) = tool_loop(gateway, chat_turn, False)
-    assert (calls, first, second) == (in_chat, chats_first, chats_second)
+    assert (calls, second - first) == (in_chat, chats_second - chats_first)
 
 
 def test_the_turn_after_a_call_processes_only_what_is_new(gateway):

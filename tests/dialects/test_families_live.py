@@ -135,8 +135,7 @@ def test_prompts_equal_llama_servers(gateway, folder, ports, family):
             extra = ADDED.get(family, "") if name == "tools" else ""
             assert ours["dialect"] == family
             if name == "tools" and family in WITHOUT_TOOLS:
-                described = history["tools"][0]["function"]["description"]
-                assert described in ours["prompt"] and described not in theirs["prompt"]
+                assert "properties" in ours["prompt"] and "properties" not in theirs["prompt"]
                 continue
             assert extra in ours["prompt"]
             assert theirs["prompt"] in (ours["prompt"], ours["prompt"].replace(extra, "")), name
