@@ -21,6 +21,8 @@ services:
         BACKEND: ${BACKEND:-cpu}
         LLAMA_IMAGE: ${LLAMA_IMAGE:-${BACKEND:-cpu}}
     command: [serve]
+    # The history of requests is filed under this name, which would be new in each container.
+    hostname: gateway
     environment:
       LLAMA_GATEWAY_MODELS_PRESET: /presets/${PRESET:-starter.ini}
       LLAMA_GATEWAY_REDIS_URL: ${LLAMA_GATEWAY_REDIS_URL:-redis://redis:6379?password_file=/run/redis/password}
@@ -33,6 +35,8 @@ services:
       LLAMA_GATEWAY_API_KEY:
       LLAMA_GATEWAY_CLUSTER_KEY:
       LLAMA_GATEWAY_CORS_ORIGINS:
+      LLAMA_GATEWAY_HISTORY_DAYS:
+      LLAMA_GATEWAY_HISTORY_MIB:
       LLAMA_GATEWAY_KEYS_FILE:
       LLAMA_GATEWAY_MEMORY_LIMIT_MIB:
       LLAMA_GATEWAY_MODELS_MAX:

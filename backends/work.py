@@ -1,8 +1,11 @@
 """What workers did to one turn's prompt, over all the requests that the turn took."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from backends.progress import PromptProgress
 
 
 @dataclass(eq=False)
@@ -16,13 +19,13 @@ class WorkerRun:
 class Work:
     total: int = 0
     """The tokens of the prompt."""
-    position: int = 0
-    """How many of them are done."""
     cached: int | None = None
     """How many of them no request had to process. None until the worker has said."""
     processed: int = 0
     milliseconds: float = 0
     requests: int = 0
+    progress: PromptProgress = field(default_factory=PromptProgress)
+    """Of the prompt that is being processed now. Each worker and each prompt gets a new one."""
     _before: tuple[int, float] = (0, 0)
 
     def begin_request(self) -> None:
@@ -32,7 +35,7 @@ class Work:
     def add(self, report: Mapping[str, Any]) -> None:
         """Take one of llama-server's `prompt_progress` reports."""
         self.total = self.total or report["total"]
-        self.position = min(report["processed"], self.total)
+        self.progress.add(report, time.monotonic())
         self.cached = min(report["cache"], self.total if self.cached is None else self.cached)
         self.processed = self._before[0] + report["processed"] - report["cache"]
         self.milliseconds = self._before[1] + report["time_ms"]

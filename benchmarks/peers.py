@@ -138,6 +138,7 @@ def as_installed(folder: Path, name: str, model: Path) -> Server:
 def gateway_env(folder: Path) -> dict[str, str]:
     return {
         "LLAMA_GATEWAY_CACHE_DIR": str(folder / "cache"),
+        "LLAMA_GATEWAY_STATE_DIR": str(folder / "state"),
         "LLAMA_GATEWAY_API_KEY": KEY,
         "LLAMA_GATEWAY_LLAMA_SERVER": engine(),
     }

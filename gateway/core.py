@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Coroutine, Sequence
+from pathlib import Path
 from typing import Any
 
 from backends.job import cancel_jobs
@@ -10,6 +11,8 @@ from gateway.access.caller import Caller
 from gateway.access.keys import Keys
 from gateway.cluster.cluster import Cluster
 from gateway.models import Models
+from gateway.observe.history.database import Database
+from gateway.observe.history.keeper import History, keep_tidy
 from gateway.observe.inspector import Inspector
 from gateway.observe.metrics import Metrics
 from gateway.observe.trace import Trace
@@ -29,7 +32,11 @@ class Gateway:
     """Owns the parts' lifetimes, and nothing that a request changes."""
 
     def __init__(
-        self, settings: Settings, catalog: Catalog, worker_args: Sequence[str] = ()
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        worker_args: Sequence[str] = (),
+        history_file: Path | None = None,
     ) -> None:
         self.settings = settings
         self._tasks: set[asyncio.Task[None]] = set()
@@ -37,7 +44,12 @@ class Gateway:
         self.sandbox = Sandbox()
         self.metrics = Metrics()
         self.guesser = Guesser(self.metrics.record_read_ahead)
-        self.inspector = Inspector(settings.capture)
+        self._database = self._history = None
+        if history_file:
+            days = settings.history_days
+            self._database = Database(history_file, days, settings.history_mib << 20)
+            self._history = History(self._database, self._preset_name) if days else None
+        self.inspector = Inspector(settings.capture, self._history)
         self.pool = Pool(settings, WorkerFactory(settings), self.metrics.record_load)
         self.watch = PresetWatch(settings, worker_args, catalog)
         self.watch.on_change = self._apply
@@ -45,8 +57,9 @@ class Gateway:
         self.cluster = Cluster(settings, self.models)
         self._edits = [Edits(self.watch.paths, self._reload_presets)]
         if self.keys.files:
-            self._edits.append(Edits(self.keys.files, self.keys.reload))
-        self.metrics.expect(catalog.presets)
+            self._edits.append(Edits(self.keys.files, self._reload_keys))
+        self.metrics.expect(catalog.presets, _worker_names(catalog))
+        self.metrics.expect_keys(self.keys.names)
         self.metrics.watch(StateCollector(lambda: self.pool.deployments, self._preset_faults))
 
     @contextlib.asynccontextmanager
@@ -54,6 +67,10 @@ class Gateway:
         for edits in self._edits:
             self.spawn(edits.follow())
         self.spawn(self.cluster.run())
+        if self._database:
+            self.spawn(keep_tidy(self._database))
+        if self._history:
+            self.spawn(self._history.keep_writing(self.inspector.running_traces))
         try:
             yield
         finally:
@@ -83,15 +100,29 @@ class Gateway:
         await self.cluster.close()
         await self.pool.close()
         await self.sandbox.close()
+        if self._history:
+            await self._history.close()
+
+    async def _reload_keys(self) -> None:
+        await self.keys.reload()
+        self.metrics.expect_keys(self.keys.names)
 
     async def _reload_presets(self) -> None:
         self.pool.unblock_requests()
         await self.watch.reload()
 
     def _apply(self, catalog: Catalog) -> None:
-        self.metrics.expect(catalog.presets)
+        self.metrics.expect(catalog.presets, _worker_names(catalog))
         self.models.apply(catalog)
+
+    def _preset_name(self, asked: str) -> str:
+        preset = self.models.catalog.find(asked) if asked else None
+        return preset.name if preset else ""
 
     def _preset_faults(self) -> tuple[int, bool]:
         errors = [each for each in self.models.catalog.problems if each.severity == "error"]
         return len(errors), bool(self.watch.error)
+
+
+def _worker_names(catalog: Catalog) -> list[str]:
+    return [spec.id for spec in catalog.workers.values()]

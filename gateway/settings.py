@@ -151,12 +151,17 @@ class Settings(BaseSettings):
     capture: bool = Field(
         False, description="Keep the text of recent requests in memory, for the console."
     )
+    history_days: float = Field(
+        30, ge=0, description="How long requests' records stay on disk. 0 keeps none."
+    )
+    history_mib: int = Field(64, ge=1, description="Disk for requests' records, in MiB.")
     verbose: bool = Field(False, description="Also log the workers' output.")
     cache_dir: Path | None = Field(
         None, description="Folder for installs and converted models. By default, the user's cache."
     )
     state_dir: Path | None = Field(
-        None, description="Folder for the admin token. By default, the user's state folder."
+        None,
+        description="Folder for the admin token and requests' records. By default, the user's own.",
     )
     releases_url: str = Field(RELEASES_URL, description="Where llama.cpp's releases are listed.")
 

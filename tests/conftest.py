@@ -11,7 +11,7 @@ from tests.support.cache import cache
 
 # Many small workers share few cores.
 os.environ |= {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-# Gateways must not leave their admin tokens in the user's own state folder.
+# Gateways must not leave their admin tokens and records in the user's own state folder.
 STATE = tempfile.TemporaryDirectory(prefix="llama-gateway-state-")
 os.environ["LLAMA_GATEWAY_STATE_DIR"] = STATE.name
 # Without cached bytecode, each of the hundreds of child processes compiles our modules again.

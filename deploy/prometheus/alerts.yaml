@@ -18,6 +18,11 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations: {summary: "Over 5% of requests to {{ $labels.model }} fail."}
+      - alert: WorkerDegraded
+        expr: max by (worker, cause) (llama_gateway_worker_degraded) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.worker }} has less of the GPU or of its context than it needs: {{ $labels.cause }}."}
       - alert: WorkerRestarting
         expr: sum by (worker) (increase(llama_gateway_worker_restarts_total[15m])) > 2.5
         labels: {severity: warning}

@@ -55,6 +55,10 @@ class Keys:
             self.error = None
             logger.info("reloaded the keys: %d", len(self._callers))
 
+    @property
+    def names(self) -> list[str]:
+        return [caller.name for caller in self._callers.values()]
+
     def __bool__(self) -> bool:
         return bool(self._callers)
 

@@ -16,7 +16,7 @@ FOLDER = "admin-tokens"
 
 class TokenFile:
     def __init__(self, state: Path, address: str, port: int) -> None:
-        self.path = state / FOLDER / f"{_machine()}_{address}_{port}"
+        self.path = state / FOLDER / listener_name(address, port)
 
     def write(self, token: str) -> None:
         """Raises OSError."""
@@ -37,6 +37,11 @@ class TokenFile:
         if self.read() == token:
             with suppress(OSError):
                 self.path.unlink()
+
+
+def listener_name(address: str, port: int) -> str:
+    """Tells a gateway's files in the state folder from those of the user's other gateways."""
+    return f"{_machine()}_{address}_{port}"
 
 
 def has_tokens_for(state: Path, port: int) -> bool:

@@ -1,11 +1,12 @@
 """Routes that report on the gateway. None of them loads a model."""
 
+import asyncio
 from typing import Literal, NotRequired, TypedDict
 
 from litestar import Response, get
 from litestar.di import NamedDependency
 from litestar.params import FromPath, FromQuery
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from gateway.access.caller import Caller
 from gateway.access.redaction import cause_for
@@ -88,7 +89,9 @@ async def health() -> Health:
 async def show_metrics(
     metrics: NamedDependency[Metrics], caller: NamedDependency[Caller]
 ) -> Response[bytes]:
-    return Response(metrics.exposition(caller), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
+    # With many models, writing the text takes long enough to stall streams.
+    text = await asyncio.to_thread(generate_latest, metrics.visible_to(caller))
+    return Response(text, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
 ROUTES = [list_models, show_model, health, show_metrics]

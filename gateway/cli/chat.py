@@ -1,11 +1,15 @@
 """`llama-gateway chat`."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import click
 
 from gateway.cli.client import Client, with_client
-from gateway.cli.terminal import printable
+from gateway.cli.terminal import printable, prompt_progress
+
+ERASE_LINE = "\r\x1b[K"
 
 
 @click.command()
@@ -16,7 +20,7 @@ from gateway.cli.terminal import printable
 def chat(client: Client, model: str, prompt: tuple[str, ...], think: bool | None) -> None:
     """Talk to a model: once with PROMPT or piped text, or else until Ctrl-D.
 
-    Reasoning goes to standard error.
+    Reasoning goes to standard error. If that is a terminal, so does a long prompt's progress.
     """
     messages: list[dict[str, str]] = []
     interactive = not prompt and sys.stdin.isatty()
@@ -32,6 +36,7 @@ def chat(client: Client, model: str, prompt: tuple[str, ...], think: bool | None
             "stream": True,
             "think": think,
             "reasoning_format": "auto",
+            "return_progress": sys.stderr.isatty(),
         }
         messages.append({"role": "assistant", "content": _print_reply(client, body)})
         if not interactive:
@@ -41,7 +46,7 @@ def chat(client: Client, model: str, prompt: tuple[str, ...], think: bool | None
 def _print_reply(client: Client, body: object) -> str:
     answer: list[str] = []
     thinking = False
-    for chunk in client.events("/v1/chat/completions", body):
+    for chunk in _showing_progress(client.events("/v1/chat/completions", body)):
         if "error" in chunk:
             raise click.ClickException(printable(chunk["error"]["message"], prose=True))
         delta = chunk["choices"][0]["delta"]
@@ -57,3 +62,22 @@ def _print_reply(client: Client, body: object) -> str:
             answer.append(text)
     click.echo()
     return "".join(answer)
+
+
+def _showing_progress(chunks: Iterable[Any]) -> Iterator[Any]:
+    """The other chunks. A report after the reply has begun is not shown, as it would erase text."""
+    is_shown = has_begun = False
+    try:
+        for chunk in chunks:
+            if is_shown:
+                click.echo(ERASE_LINE, nl=False, err=True)
+            report = chunk.get("prompt_progress")
+            if is_shown := bool(report) and not has_begun:
+                line = prompt_progress(report["processed"], report["total"], report["seconds_left"])
+                click.secho(line, dim=True, nl=False, err=True)
+            if not report:
+                has_begun = True
+                yield chunk
+    finally:
+        if is_shown:
+            click.echo(ERASE_LINE, nl=False, err=True)

@@ -13,7 +13,7 @@ from backends.programs.binaries import default_binary_for, find_binary
 from backends.programs.fallbacks import replace_fallbacks
 from backends.threads import in_background
 from gateway.access.origins import is_loopback
-from gateway.access.token_file import TokenFile
+from gateway.access.token_file import TokenFile, listener_name
 from gateway.app import create_app
 from gateway.cli.banner import print_banner
 from gateway.cli.options import read_settings, setting_options
@@ -48,7 +48,9 @@ def serve(words: tuple[str, ...], **flags: Any) -> None:
     catalog = _catalog_with_binary(settings, worker_args)
     for problem in catalog.problems:
         logger.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
-    gateway = Gateway(settings, catalog, worker_args)
+    state, address = state_folder(settings.state_dir), listener.getsockname()[:2]
+    history_file = state / "requests" / f"{listener_name(*address)}.sqlite"
+    gateway = Gateway(settings, catalog, worker_args, history_file)
     # Compose writes an IPv6 address in brackets.
     addresses = (settings.host, settings.published_host.strip("[]"))
     if not (gateway.keys or any(map(is_loopback, addresses))):
@@ -65,7 +67,7 @@ def serve(words: tuple[str, ...], **flags: Any) -> None:
     app = create_app(gateway, lambda: print_banner(settings, gateway.models, gateway.keys))
     app.on_startup.append(reload_on_hangup)
     app.on_startup.append(lambda: gateway.spawn(_replace_fallbacks(settings, catalog)))
-    token_file = TokenFile(state_folder(settings.state_dir), *listener.getsockname()[:2])
+    token_file = TokenFile(state, *address)
     # The token is written once we listen, since until then another gateway may get the address.
     app.on_startup.append(lambda: _save_token(token_file, gateway.keys.admin_token))
     app.on_shutdown.append(lambda: token_file.remove(gateway.keys.admin_token))

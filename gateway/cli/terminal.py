@@ -1,5 +1,6 @@
 """Text from a file, a driver or a model must not reach the terminal as control codes."""
 
+import math
 import unicodedata
 from collections.abc import Sequence
 
@@ -25,6 +26,11 @@ def printable(text: str, *, prose: bool = False) -> str:
 
 def print_line(text: str, *, bold: bool = False, fg: str | None = None, err: bool = False) -> None:
     click.secho(printable(text), bold=bold, fg=fg, err=err)
+
+
+def prompt_progress(processed: int, total: int, seconds_left: float | None) -> str:
+    left = "" if seconds_left is None else f", about {math.ceil(seconds_left):,} s left"
+    return f"{processed:,} of {total:,} tokens read{left}"
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

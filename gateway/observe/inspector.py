@@ -1,4 +1,4 @@
-"""Running and recent requests, in memory: their figures, and their text while capture is on."""
+"""Running and ended requests: their figures, and in memory their text while capture is on."""
 
 import os
 from collections import OrderedDict, deque
@@ -6,13 +6,20 @@ from dataclasses import dataclass
 from typing import NotRequired, TypedDict, cast
 
 from gateway.observe.capture import Capture
-from gateway.observe.records import Figures, Running, bare_id, figures_of, running_of
+from gateway.observe.history.keeper import History
+from gateway.observe.records import (
+    MAX_REQUESTS,
+    MAX_TURNED_AWAY,
+    Figures,
+    Query,
+    Running,
+    bare_id,
+    figures_of,
+    running_of,
+)
 from gateway.observe.trace import Trace
 from gateway.observe.why import explain_ended
 
-MAX_REQUESTS = 200
-MAX_TURNED_AWAY = 50
-"""Refused requests have their own limit, so that a stranger cannot push out the rest."""
 MAX_TEXT_BYTES = 16 << 20
 BEFORE_THE_PARTING, AFTER_THE_PARTING = 200, 600
 TURNED_AWAY = (401, 403, 404, 405)
@@ -42,10 +49,11 @@ class Texts:
 
 
 class Inspector:
-    """Owns the latest requests' figures and texts, and keeps each within its limit."""
+    """Owns the latest requests' figures and texts, and asks the history for earlier ones."""
 
-    def __init__(self, capturing: bool) -> None:
+    def __init__(self, capturing: bool, history: History | None = None) -> None:
         self.capturing = capturing
+        self._history = history
         self._open: dict[int, Trace] = {}
         self._figures: OrderedDict[str, Figures] = OrderedDict()
         self._turned_away: deque[str] = deque()
@@ -72,7 +80,9 @@ class Inspector:
             self._turned_away.append(trace.id)
             if len(self._turned_away) > MAX_TURNED_AWAY:
                 self._figures.pop(self._turned_away.popleft(), None)
-        self._figures[trace.id] = figures_of(trace, key_name)
+        self._figures[trace.id] = figures = figures_of(trace, key_name)
+        if self._history:
+            self._history.add(figures, turned_away=not trace.received.is_for_a_model)
         if trace.capture and self.capturing:
             self._keep_text(trace.id, trace.capture, self._texts.get(repeated_request))
         if len(self._figures) > MAX_REQUESTS:
@@ -92,9 +102,12 @@ class Inspector:
         if texts := self._texts.pop(request_id, None):
             self._bytes -= texts.size
 
+    def running_traces(self) -> list[Trace]:
+        """Newest first."""
+        return [trace for trace in reversed(self._open.values()) if trace.cancel]
+
     def running(self) -> list[Running]:
-        """Newest first, as in `recent`."""
-        return [running_of(trace) for trace in reversed(self._open.values()) if trace.cancel]
+        return list(map(running_of, self.running_traces()))
 
     def cancel(self, request_id: str) -> bool:
         """Cancel a request by its id, its answer's id or a unique prefix. False if none matches."""
@@ -105,13 +118,21 @@ class Inspector:
         found[0]()
         return True
 
-    def recent(self) -> list[Figures]:
-        """Newest first."""
-        return list(reversed(self._figures.values()))
+    async def search(self, query: Query) -> tuple[list[Figures], str | None]:
+        """The ended requests that fit, newest first, and why some may be missing."""
+        stored, problem = await self._history.search(query) if self._history else ([], None)
+        # A record in memory has the exact message, which the disk may lack.
+        found = list(filter(query.fits, reversed(self._figures.values())))
+        found += [figures for figures in stored if figures["id"] not in self._figures]
+        found.sort(key=lambda figures: figures["time"], reverse=True)
+        return found[: query.last], problem
 
-    def find(self, request_id: str) -> Inspected | None:
+    async def find(self, request_id: str) -> Inspected | None:
         if (figures := self._figures.get(request_id)) is None:
-            return None
+            stored, _ = await self.search(Query(last=1, id=request_id))
+            if not stored or stored[0]["id"] != request_id:
+                return None
+            figures = stored[0]
         found = cast("Inspected", {**figures, "why": explain_ended(figures)})
         if texts := self._texts.get(request_id):
             found["text"] = {name: str(clip) for name, clip in texts.capture.clips.items()}

@@ -1,7 +1,8 @@
 """Prometheus series. No label takes a value that a client chose."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 from typing import get_args
 
 from prometheus_client import (
@@ -11,17 +12,20 @@ from prometheus_client import (
     Metric,
     ProcessCollector,
     disable_created_metrics,
-    generate_latest,
 )
 from prometheus_client.registry import Collector
 
 from gateway.access.caller import Caller
+from gateway.chat.events import Usage
+from gateway.observe import kinds
 from gateway.observe.misses.causes import Cause
 from gateway.observe.trace import Trace
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 TOKEN_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 0.6, 1.5)
 OUTCOMES = ("ok", "refused", "error", "cancelled")
+MODELS_IN_FULL = 50
+"""Only so many models get every series at the start, since each has about 160."""
 
 
 class Metrics:
@@ -30,10 +34,16 @@ class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
+        self._watched: list[Collector] = []
         ProcessCollector(registry=self._registry)
         self._requests = self._counter("requests", "Requests that ended.", "outcome")
         self._tokens = self._counter(
-            "tokens", "Tokens. Cached is part of prompt; reasoning is part of output.", "kind"
+            "tokens",
+            "Tokens. Cached is part of prompt and reasoning of output, so do not sum the kinds.",
+            "kind",
+        )
+        self._token_usage = self._counter(
+            "token_usage", "Tokens, in kinds that do not overlap.", "kind"
         )
         self._repairs = self._counter(
             "repairs", "Things mended or dropped in requests and replies.", "kind"
@@ -58,7 +68,13 @@ class Metrics:
             "key_requests", "Requests that ended, by the name of their key.", "outcome", by="key"
         )
         self._key_tokens = self._counter(
-            "key_tokens", "Tokens, by the name of their key.", "kind", by="key"
+            "key_tokens", "Tokens, by the name of their key. The kinds overlap.", "kind", by="key"
+        )
+        self._key_token_usage = self._counter(
+            "key_token_usage",
+            "Tokens, by the name of their key, in kinds that do not overlap.",
+            "kind",
+            by="key",
         )
         self._load = self._histogram(
             "load_duration_seconds", "Time to load a worker, under its first model's name."
@@ -85,17 +101,35 @@ class Metrics:
         )
 
     def watch(self, collector: Collector) -> None:
-        self._registry.register(collector)
+        self._watched.append(collector)
 
-    def expect(self, models: Iterable[str]) -> None:
+    def expect(self, models: Collection[str], workers: Iterable[str]) -> None:
         """Prometheus sees no increase in a counter that appears at 1, and would miss an error."""
+        for model in ("", *models):  # A request that reaches no model has an empty label.
+            for outcome in OUTCOMES:
+                self._requests.labels(model, outcome)
         for model in models:
             self._schema_failures.labels(model)
             self._read_ahead.labels(model)
             for cause in get_args(Cause):
                 self._lost_tokens.labels(model, cause)
+            _count_tokens(self._tokens, self._token_usage, model, Usage())
+        for model in islice(models, MODELS_IN_FULL):
+            for kind in kinds.REPAIRS:
+                self._repairs.labels(model, kind)
+            for kind in kinds.RECOVERIES:
+                self._recoveries.labels(model, kind)
+            for histogram in (self._queue, self._per_token, self._duration, self._first_token):
+                histogram.labels(model)
+        self._duration.labels("")
+        for worker in islice(workers, MODELS_IN_FULL):
+            self._load.labels(worker)
+
+    def expect_keys(self, names: Iterable[str]) -> None:
+        for name in names:
             for outcome in OUTCOMES:
-                self._requests.labels(model, outcome)
+                self._key_requests.labels(name, outcome)
+            _count_tokens(self._key_tokens, self._key_token_usage, name, Usage())
 
     def record(self, trace: Trace, key_name: str) -> None:
         if trace.received.was_relayed:
@@ -122,10 +156,9 @@ class Metrics:
             if milliseconds and finish.usage.output > 1:
                 self._per_token.labels(model).observe(milliseconds / 1000)
         if (usage := trace.output.usage).prompt:
-            for kind in ("prompt", "cached", "reasoning", "output"):
-                self._tokens.labels(model, kind).inc(getattr(usage, kind))
-                if key_name:
-                    self._key_tokens.labels(key_name, kind).inc(getattr(usage, kind))
+            _count_tokens(self._tokens, self._token_usage, model, usage)
+            if key_name:
+                _count_tokens(self._key_tokens, self._key_token_usage, key_name, usage)
 
     def record_read_ahead(self, model: str, tokens: int) -> None:
         self._read_ahead.labels(model).inc(tokens)
@@ -133,26 +166,43 @@ class Metrics:
     def record_load(self, worker: str, seconds: float) -> None:
         self._load.labels(worker).observe(seconds)
 
-    def exposition(self, caller: Caller) -> bytes:
-        if not caller.restricted:
-            return generate_latest(self._registry)
-        return generate_latest(_OwnSeries(self._registry, caller))
+    def visible_to(self, caller: Caller) -> Collector:
+        """Any thread may collect the result, since the watched state is read now."""
+        state = [family for collector in self._watched for family in collector.collect()]
+        return _VisibleSeries(self._registry, state, caller)
 
 
-class _OwnSeries(Collector):
-    """The series that name no other key, and no model that the caller may not use."""
+class _VisibleSeries(Collector):
+    """A restricted key sees no series of another key, or of a model that it may not use."""
 
-    def __init__(self, registry: CollectorRegistry, caller: Caller) -> None:
+    def __init__(self, registry: CollectorRegistry, state: list[Metric], caller: Caller) -> None:
         self._registry = registry
+        self._state = state
         self._caller = caller
 
     def collect(self) -> Iterator[Metric]:
-        for family in self._registry.collect():
-            family.samples = [sample for sample in family.samples if self._is_own(sample.labels)]
+        caller = self._caller
+        for family in (*self._registry.collect(), *self._state):
+            if caller.restricted:
+                family.samples = [each for each in family.samples if _is_own(each.labels, caller)]
             yield family
 
-    def _is_own(self, labels: dict[str, str]) -> bool:
-        caller, model = self._caller, labels.get("model") or labels.get("worker")
-        return labels.get("key", caller.name) == caller.name and (
-            not model or caller.may_use(model)
-        )
+
+def _is_own(labels: dict[str, str], caller: Caller) -> bool:
+    model = labels.get("model") or labels.get("worker")
+    return labels.get("key", caller.name) == caller.name and (not model or caller.may_use(model))
+
+
+def _count_tokens(overlapping: Counter, disjoint: Counter, owner: str, usage: Usage) -> None:
+    for kind in ("prompt", "cached", "reasoning", "output"):
+        overlapping.labels(owner, kind).inc(getattr(usage, kind))
+    # Another kind of server may report a part that is larger than its whole.
+    cached, reasoning = min(usage.cached, usage.prompt), min(usage.reasoning, usage.output)
+    parts = {
+        "processed": usage.prompt - cached,
+        "cached": cached,
+        "reasoning": reasoning,
+        "answer": usage.output - reasoning,
+    }
+    for kind, tokens in parts.items():
+        disjoint.labels(owner, kind).inc(tokens)

@@ -1,10 +1,19 @@
 """What an admin is shown of a request."""
 
 import time
-from typing import TypedDict
+from datetime import datetime
+from typing import NamedTuple, TypedDict
 
 from gateway.observe.log import Summary, summary
 from gateway.observe.trace import Phase, Trace
+
+MAX_REQUESTS = 200
+"""How many records stay in memory, and are listed if no number is given."""
+MAX_LISTED = 10_000
+MAX_TURNED_AWAY = 50
+"""Refused requests have their own limit, so that a stranger cannot push out the rest."""
+INTERRUPTED = "interrupted"
+"""The outcome of a request whose gateway died under it."""
 
 
 class Figures(Summary):
@@ -14,6 +23,7 @@ class Figures(Summary):
     message: str | None
     tokens_per_second: float | None
     fallback_cause: str | None
+    fallback_error: str | None
     placement_warning: str | None
     was_repeating: bool
     phase: Phase
@@ -31,7 +41,31 @@ class Running(TypedDict):
     seconds: float
     prompt_tokens: int
     processed_tokens: int
+    seconds_left: float | None
+    """An estimate for the rest of the prompt."""
     output_tokens: int
+
+
+class Query(NamedTuple):
+    """Which ended requests to list."""
+
+    last: int = MAX_REQUESTS
+    since: float = 0
+    """Seconds since the epoch."""
+    slower_than: float = 0
+    id: str = ""
+    """The beginning of an id."""
+
+    def fits(self, figures: Figures) -> bool:
+        return (
+            figures["id"].startswith(self.id)
+            and figures["seconds"] >= self.slower_than
+            and ended_at(figures) >= self.since
+        )
+
+
+def ended_at(figures: Figures) -> float:
+    return datetime.fromisoformat(figures["time"]).timestamp()
 
 
 def figures_of(trace: Trace, key_name: str) -> Figures:
@@ -45,6 +79,7 @@ def figures_of(trace: Trace, key_name: str) -> Figures:
         "message": trace.error_message,
         "tokens_per_second": timings.get("predicted_per_second"),
         "fallback_cause": trace.resolution.fallback_cause,
+        "fallback_error": trace.resolution.fallback_error,
         "placement_warning": trace.placement_warning,
         "was_repeating": any(finish.was_repeating for finish in trace.output.finishes),
         "phase": at_the_end["phase"],
@@ -53,17 +88,26 @@ def figures_of(trace: Trace, key_name: str) -> Figures:
     }
 
 
+def interrupted_figures_of(trace: Trace) -> Figures:
+    """A running request's record, should the gateway die now. It has no status."""
+    return {**figures_of(trace, trace.received.key_name), "status": 0, "outcome": INTERRUPTED}
+
+
 def running_of(trace: Trace) -> Running:
-    usage, phase = trace.output.usage, trace.phase()
+    usage, phase, now = trace.output.usage, trace.phase(), time.monotonic()
+    progress = trace.output.prompt.progress
+    is_reading = phase == "prompt" and progress.size > 0
+    counted = 0 if is_reading else usage.prompt
     return {
         "id": trace.id,
         "route": trace.received.route,
         "model": trace.resolution.model or trace.received.model,
         "key": trace.received.key_name,
-        "phase": "reply" if phase == "prompt" and trace.output.first_token else phase,
-        "seconds": round(time.monotonic() - trace.began, 1),
-        "prompt_tokens": usage.prompt or trace.output.prompt.total,
-        "processed_tokens": usage.prompt or trace.output.prompt.position,
+        "phase": phase,
+        "seconds": round(now - trace.began, 1),
+        "prompt_tokens": counted or progress.size,
+        "processed_tokens": counted or progress.processed,
+        "seconds_left": progress.seconds_left(now) if is_reading else None,
         "output_tokens": usage.output,
     }
 

@@ -44,6 +44,8 @@ class Resolution(NamedTuple):
     fell_back: bool = False
     fallback_cause: str | None = None
     """Why the model that was asked for did not answer. It is never logged."""
+    fallback_error: str | None = None
+    """The code of that cause."""
 
     def answering_as(self, asked: str) -> str:
         """The name for a response: the client's own, unless another model answered."""

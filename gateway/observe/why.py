@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gateway.observe.misses.causes import OWN_CACHE, CacheMiss, Cause
-from gateway.observe.records import Figures, Running
+from gateway.observe.records import INTERRUPTED, Figures, Running
 
 NOTICEABLE_SECONDS = 0.05
 WORTH_ADVICE_SECONDS = 2
@@ -80,6 +80,13 @@ CUT_SHORT = {
     ),
     "prompt": ("The model was still reading its prompt, so raise the client's timeout.",),
 }
+LAST_SEEN = {
+    "reading": "Its body was being read and checked, or another gateway was answering it.",
+    "loading": "It was waiting for its model to load.",
+    "queued": "It was waiting for a slot, or for room for its model.",
+    "prompt": "The model was reading its prompt.",
+    "reply": "The model was replying.",
+}
 PHASES = {
     "reading": "Its body is being read and checked, or another gateway is answering it.",
     "loading": "It is waiting for its model to load.",
@@ -98,6 +105,8 @@ def explain_running(request: Running) -> list[str]:
         sentences.append(
             "{processed_tokens:,} of {prompt_tokens:,} tokens are done.".format(**request)
         )
+    if (left := request["seconds_left"]) is not None:
+        sentences.append(f"The rest should take about {_time(left)}.")
     return sentences
 
 
@@ -114,19 +123,23 @@ def _outcome(request: Figures) -> Iterator[str]:
     elif request["outcome"] == "cancelled":
         yield f"{subject} was cancelled after {took}."
         yield request["message"] or "The client left, which may be its own timeout."
+    elif request["outcome"] == INTERRUPTED:
+        yield f"{subject} had run for {took} when the gateway was killed, or its machine stopped."
+        yield LAST_SEEN[request["phase"]]
+        yield from _tokens_done(request)
     else:
         yield f"{subject} failed with status {request['status']} after {took}."
         yield from filter(None, (request["message"], ADVICE.get(request["error"] or "")))
     if "cancelled" in (request["outcome"], request["error"]):
-        yield from _interrupted(request)
+        yield from CUT_SHORT.get(request["phase"], ())
+        yield from _tokens_done(request)
     if cause := request["fallback_cause"]:
         yield f"It asked for {request['asked_model']}, which could not answer: {cause}"
     if request["relayed"]:
         yield "Another gateway of the cluster served it, and has its figures under the same id."
 
 
-def _interrupted(request: Figures) -> Iterator[str]:
-    yield from CUT_SHORT.get(request["phase"], ())
+def _tokens_done(request: Figures) -> Iterator[str]:
     if request["phase"] == "prompt" and request["prompt_tokens"]:
         yield "{processed_tokens:,} of {prompt_tokens:,} tokens were done.".format(**request)
 

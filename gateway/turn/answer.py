@@ -5,7 +5,18 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 from typing import assert_never
 
-from gateway.chat.events import Begin, ClientEvent, Event, Finish, Recovery, Repair, Reply, Usage
+from backends.progress import PromptProgress
+from gateway.chat.events import (
+    Begin,
+    ClientEvent,
+    Event,
+    Finish,
+    Recovery,
+    Repair,
+    Reply,
+    Usage,
+    Verbatim,
+)
 from gateway.chat.request import ChatRequest, Json
 from gateway.observe.trace import Trace
 from gateway.turn.choice import Choice
@@ -54,6 +65,9 @@ class Answer:
         request = _reseeded(task.request, self._index % task.request.choices)
         if self._discarded:
             request = _less_predictable(request)
+        if self._index and not self._repeats_prompt:
+            self._trace.phase = lambda: "prompt"
+            self._trace.output.prompt.progress = PromptProgress()
         self.running = task.new_choice(request, self._index)
         usage = self.running.generation.usage
         self._trace.output.running = Finish("length", usage, repeats_prompt=self._repeats_prompt)
@@ -88,7 +102,9 @@ class Answer:
         """The events to send now. Repairs and recoveries are only counted."""
         trace, events = self._trace, list[ClientEvent]()
         output, work = trace.output, trace.output.prompt
-        output.first_token = output.first_token or time.monotonic()
+        if not batch or not all(map(_is_a_report, batch)):
+            output.first_token = output.first_token or time.monotonic()
+            trace.phase = lambda: "reply"
         if self._index == 0 and self.running and work.cached is not None:
             usage = self.running.generation.usage
             usage.prompt = usage.prompt or work.total
@@ -143,6 +159,11 @@ class Answer:
             reasoning_format=str(request.fields.get("reasoning_format", "auto")),
         )
         return [begin, *events]
+
+
+def _is_a_report(event: Event) -> bool:
+    """A client of llama-server's own routes may ask for the worker's reports on the prompt."""
+    return isinstance(event, Verbatim) and "prompt_progress" in event.chunk
 
 
 def _reseeded(request: ChatRequest, by: int) -> ChatRequest:

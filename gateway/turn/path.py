@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from backends.gguf.purpose import architecture_value
+from backends.progress import PromptProgress
 from backends.work import Work
 from backends.workers.prompts.turn import SlotTurn
 from backends.workers.worker import Worker
@@ -35,6 +36,7 @@ from gateway.turn.ignored_fields import report_ignored_fields
 from gateway.turn.retries import REPLY_FAULTS, WORKER_FAULTS, Progress, Retries
 from gateway.turn.searching import Searching
 from gateway.turn.searxng import search_web
+from gateway.turn.sizing import sizing
 from gateway.turn.slot_prompts import as_asked
 from gateway.turn.task import Prepare, Task, Tasks
 from gateway.turn.text import PlainTask
@@ -203,7 +205,7 @@ class Turn:
         async with self._pool.lease(retries.preset.worker, retries.ticket) as worker:
             loading = max(min(deployment.load_seconds, deployment.loaded_at - queued), 0)
             trace.wait = trace.wait.plus(time.monotonic() - queued, loading)
-            trace.phase = lambda: "prompt"
+            trace.phase, trace.output.prompt.progress = lambda: "prompt", PromptProgress()
             warnings = (
                 each.placement_warning for each in deployment.replicas if each.worker is worker
             )
@@ -220,8 +222,9 @@ class Turn:
         if not cache:
             yield None
             return
-        async with cache.turn(prompt, trace.output.prompt) as slot:
-            yield slot
+        with sizing(task, trace.output.prompt.progress):
+            async with cache.turn(prompt, trace.output.prompt) as slot:
+                yield slot
 
 
 def _has_all_context(worker: Worker) -> bool:

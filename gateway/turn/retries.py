@@ -17,7 +17,7 @@ from gateway.chat.errors import (
     worker_error,
 )
 from gateway.chat.events import Usage
-from gateway.observe.trace import LONGEST_MESSAGE, Resolution, Trace
+from gateway.observe.trace import LONGEST_MESSAGE, Trace
 from gateway.presets.model import Preset
 from gateway.routing.ticket import Claim, Ticket
 
@@ -193,8 +193,11 @@ class Retries:
             raise error
         del self._presets[0]
         self.may_charge, self.ticket.claim = False, Claim()
-        cause = self._trace.resolution.fallback_cause or error.message[:LONGEST_MESSAGE]
-        self._trace.resolution = Resolution(self.preset.name, fell_back=True, fallback_cause=cause)
+        resolution = self._trace.resolution._replace(model=self.preset.name, fell_back=True)
+        if not resolution.fallback_cause:
+            cause = error.message[:LONGEST_MESSAGE]
+            resolution = resolution._replace(fallback_cause=cause, fallback_error=error.code)
+        self._trace.resolution = resolution
         return self._start_over("fallback", error)
 
     def _start_over(self, kind: str, error: GatewayError) -> Retry:

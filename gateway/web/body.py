@@ -3,11 +3,13 @@
 import asyncio
 import io
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+
+import msgspec
 
 from gateway.chat.errors import GatewayError, bad_request
 from gateway.chat.request import Json
-from gateway.observe.trace import CLIENT_LEFT, Trace
+from gateway.observe.trace import CLIENT_LEFT, LONGEST_NAME, Trace
 from gateway.sandbox.parent import Sandbox
 from gateway.settings import Settings
 from gateway.web import json_text
@@ -18,7 +20,12 @@ else:
     from backports import zstd
 
 LARGE_BYTES = 1 << 20
+PEEK_SECONDS = 0.25
 CLOSE = {"connection": "close"}
+
+
+class _ModelOnly(msgspec.Struct):
+    model: str = ""
 
 
 async def read_body(
@@ -40,6 +47,23 @@ async def read_body(
         if size <= limit and not message.get("more_body"):
             return b"".join(parts)
     raise _too_large(settings)
+
+
+async def peek_at_model(receive: Callable[[], Awaitable[Json]], headers: Mapping[str, str]) -> str:
+    """The model of a request that is being refused, if its body is small and comes at once."""
+    # To read would tell a client that sent `Expect` to go on.
+    if "expect" in headers or not 0 < int(headers.get("content-length") or 0) <= LARGE_BYTES:
+        return ""
+    raw, has_more = bytearray(), True
+    try:
+        async with asyncio.timeout(PEEK_SECONDS):
+            while has_more and len(raw) <= LARGE_BYTES:
+                message = await receive()
+                raw += message.get("body", b"")
+                has_more = message.get("more_body", False)
+        return msgspec.json.decode(raw, type=_ModelOnly).model[:LONGEST_NAME]
+    except (TimeoutError, msgspec.DecodeError, UnicodeError, RecursionError):
+        return ""
 
 
 def decompress_zstd(raw: bytes, settings: Settings) -> bytes:

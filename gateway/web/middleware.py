@@ -14,8 +14,12 @@ from gateway.observe.log import log_request
 from gateway.observe.metrics import Metrics
 from gateway.observe.misses.judge import Misses
 from gateway.observe.trace import LONGEST_NAME, Trace
+from gateway.web.body import peek_at_model
 from gateway.web.context import CONTEXT, RequestContext
 from gateway.web.errors import error_body
+
+REFUSED_UNREAD = (401, 429)
+"""A wrong key and a key's limits are refused before the body is read."""
 
 
 class RequestMiddleware(MiddlewareProtocol):
@@ -44,6 +48,8 @@ class RequestMiddleware(MiddlewareProtocol):
         async def send_with_headers(message: Any) -> None:
             if message["type"] == "http.response.start":
                 trace.status = trace.status or message["status"]
+                if trace.status in REFUSED_UNREAD and not trace.received.body_hash:
+                    trace.received.model = await peek_at_model(receive, headers)
                 lines = [(name.encode(), value.encode("latin-1")) for name, value in added.items()]
                 message["headers"] = [*message["headers"], *lines]
             await send(message)

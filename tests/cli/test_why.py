@@ -8,7 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from gateway.cli.main import main
-from tests.support.servers import HELLO, GatewayServer, scripted, wait_until, write_ini
+from tests.support.in_process import app_client
+from tests.support.servers import CHAT, HELLO, GatewayServer, scripted, wait_until, write_ini
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +56,34 @@ def test_wrong_keys_and_unknown_routes_are_listed_without_the_key(gateway):
     last = [(each["status"], each["path"]) for each in json.loads(listed)["requests"][:2]]
     assert last == [(404, "/v1/v1/models"), (401, "/v1/chat/completions")]
     assert "hunter2" not in listed
+
+
+@pytest.mark.parametrize(
+    ("body", "model"),
+    [
+        (json.dumps({"messages": HELLO * 5000, "model": "m"}), "m"),
+        (json.dumps({"model": "m", "messages": "x" * (1 << 20)}), ""),
+        ('{"model": 7}', ""),
+        ('{"a":' + "[" * 100_000, ""),
+        (b'{"model": "\xff"}', ""),
+    ],
+    ids=["last field", "too large", "no string", "too deep", "no text"],
+)
+def test_a_wrong_keys_request_shows_the_model_of_a_small_body(gateway, body, model):
+    answer = gateway.http.post("/v1/messages", content=body, headers={"x-api-key": "wrong"})
+    record = gateway.http.get(f"/admin/requests/{answer.headers['x-request-id']}").json()
+    assert (record["status"], record["asked_model"]) == (401, model)
+
+
+def test_a_request_over_its_keys_limit_shows_its_model(tmp_path):
+    keys = tmp_path / "keys.yaml"
+    keys.write_text("team: {key: team-key, requests-per-minute: 1}")
+    preset = write_ini(tmp_path, {"m": {"model": tmp_path / "m.gguf"}})
+    with app_client(preset, keys_file=keys) as client:
+        for _ in range(2):
+            client.post(CHAT, json={"model": "m"}, headers={"x-api-key": "team-key"})
+        record = client.get("/admin/requests?last=1").json()["requests"][0]
+    assert (record["status"], record["key"], record["asked_model"]) == (429, "team", "m")
 
 
 def test_a_running_request_shows_its_phase_and_can_be_cancelled(gateway):

@@ -7,6 +7,9 @@ tests:
       - {series: 'up{job="llama-gateway",instance="good"}', values: 1x18 0 0}
       - {series: 'llama_gateway_worker_failed{worker="bad"}', values: 1x20}
       - {series: 'llama_gateway_worker_failed{worker="good"}', values: 0x18 1 1}
+      - {series: 'llama_gateway_worker_degraded{worker="bad",replica="0",cause="cpu"}', values: 1x20}
+      - {series: 'llama_gateway_worker_degraded{worker="bad",replica="1",cause="cpu"}', values: 0x20}
+      - {series: 'llama_gateway_worker_degraded{worker="good",replica="0",cause="cpu"}', values: 0x18 1 1}
       - {series: 'llama_gateway_requests_total{model="bad",outcome="error"}', values: 0+1x20}
       - {series: 'llama_gateway_requests_total{model="bad",outcome="ok"}', values: 0+9x20}
       - {series: 'llama_gateway_requests_total{model="good",outcome="error"}', values: 0+1x20}
@@ -34,6 +37,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="GatewayDown",instance="bad"}', value: 1}
           - {labels: '{alertname="WorkerFailed",worker="bad"}', value: 1}
+          - {labels: '{alertname="WorkerDegraded",worker="bad"}', value: 1}
           - {labels: '{alertname="ModelErrors",model="bad"}', value: 1}
           - {labels: '{alertname="WorkerRestarting",worker="bad"}', value: 1}
           - {labels: '{alertname="WorkerThrashing",worker="bad"}', value: 1}

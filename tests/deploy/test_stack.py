@@ -97,6 +97,8 @@ def stack(tmp_path_factory):
             with suppress(httpx.HTTPError):
                 return query("sum(llama_gateway_requests_total)") >= [total]
 
+        # Only a counter that was scraped at 0 shows its first increase.
+        wait_until(lambda: scraped(0))
         # A rate needs a scrape between two rounds.
         for rounds in (1, 2):
             mixed_traffic(gateway)
@@ -136,6 +138,26 @@ def test_every_alert_reads_series_that_exist(stack):
         stack.query(rule["expr"])
         measure = rule["expr"].replace(" == ", " > ").rpartition(" > ")[0]
         assert stack.query(measure), rule["alert"]
+
+
+def test_the_kinds_of_tokens_add_up_to_prompts_and_outputs(stack):
+    (total,) = stack.query('sum(llama_gateway_tokens_total{kind=~"prompt|output"})')
+    for name in ("token_usage", "key_token_usage"):
+        assert stack.query(f"sum(llama_gateway_{name}_total)") == [total]
+    assert stack.query("sum(llama_gateway_tokens_total)")[0] > total
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("requests_total", "key_requests_total", "repairs_total", "recoveries_total"),
+        *("tokens_total", "token_usage_total", "key_tokens_total", "key_token_usage_total"),
+        *("time_to_first_token_seconds_count", "load_duration_seconds_count", "worker_loads_total"),
+    ],
+)
+def test_prometheus_saw_each_counter_at_zero(stack, name):
+    assert stack.query(f"sum(llama_gateway_{name})")[0] > 0
+    assert stack.query(f"max(min_over_time(llama_gateway_{name}[1h]))") == [0]
 
 
 def test_promtool_accepts_the_config_and_the_metrics(stack):

@@ -137,9 +137,8 @@ def _default(field: FieldInfo) -> str:
 
 def _metric_families() -> Iterator[tuple[Metric, Sequence[str]]]:
     """A series with no sample shows its labels only in prometheus_client's private fields."""
-    metrics = Metrics()
-    metrics.watch(StateCollector(deployments=list, preset_faults=lambda: (0, False)))
-    for collector in metrics._registry._collector_to_names:
+    state = StateCollector(deployments=list, preset_faults=lambda: (0, False))
+    for collector in (*Metrics()._registry._collector_to_names, state):
         if isinstance(collector, ProcessCollector):
             continue
         for family in collector.collect():

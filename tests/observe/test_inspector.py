@@ -1,9 +1,12 @@
 """The bounds on what the inspector holds."""
 
+import asyncio
+
 import pytest
 
 from gateway.observe.capture import END_BYTES, Capture, Clip
-from gateway.observe.inspector import MAX_REQUESTS, MAX_TEXT_BYTES, Inspector
+from gateway.observe.inspector import MAX_TEXT_BYTES, Inspector
+from gateway.observe.records import MAX_REQUESTS, Query
 from gateway.observe.trace import Received, Trace
 
 
@@ -52,6 +55,7 @@ def test_the_oldest_text_goes_first_and_then_the_oldest_figures():
         inspector.record(
             Trace(id=str(number), capture=capture, received=Received(is_for_a_model=True)), ""
         )
-    held = ["text" in inspector.find(request["id"]) for request in inspector.recent()]
-    assert inspector.find("0") is None and len(held) == MAX_REQUESTS
+    requests, _ = asyncio.run(inspector.search(Query(last=MAX_REQUESTS + 1)))
+    held = ["text" in asyncio.run(inspector.find(request["id"])) for request in requests]
+    assert asyncio.run(inspector.find("0")) is None and len(held) == MAX_REQUESTS
     assert held == sorted(held, reverse=True) and sum(held) == MAX_TEXT_BYTES // (2 * END_BYTES)

@@ -85,6 +85,10 @@ class Server:
         self.log = log
         argv = [str(word).replace("{port}", str(self.port)) for word in argv]
         log.touch()
+        if GATEWAY in argv and "LLAMA_GATEWAY_STATE_DIR" not in (env or {}):
+            # Tests share a state folder, and an earlier gateway may have had this port.
+            for history in state_folder().glob(f"requests/*_{self.port}.sqlite*"):
+                history.unlink()
         self.process = start(argv, log, os.environ | (env or {}))
         limits = httpx.Limits(max_keepalive_connections=0, max_connections=None)
         self.http = httpx.Client(

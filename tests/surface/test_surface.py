@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 import pytest
+from prometheus_client import generate_latest
 
 from backends.programs.flags import known_flags
 from gateway.access.caller import Caller
@@ -51,7 +52,7 @@ def preset_keys():
 
 
 def metrics():
-    lines = gateway().metrics.exposition(Caller()).decode().splitlines()
+    lines = generate_latest(gateway().metrics.visible_to(Caller())).decode().splitlines()
     return [line.removeprefix("# TYPE ") for line in lines if line.startswith("# TYPE llama_")]
 
 

@@ -187,6 +187,7 @@ class PromptCache:
         with suppress(WorkerRefused):
             whole = prompt.for_worker(len(prompt.text), "")
             turn.work.total = len(await self.model.slots.tokens_of(whole))
+            turn.work.progress.total = turn.work.total
             if turn.work.total >= self.model.context_size:
                 turn.slot.cuts = []
                 turn.slot.state = replace(turn.state, tokens=0)

@@ -5,15 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from backends.errors import WorkerRefused
+from backends.progress import SHOWS_THE_SPEED
 from backends.work import Work
 from backends.workers.connection import Json
 from backends.workers.prompts import policy
 from backends.workers.prompts.prompt import SlotPrompt
 from backends.workers.prompts.slots import Slots
 from backends.workers.prompts.table import UNKNOWN_OWNER, NextPrompt, Saved, Slot, State
-
-SHOWS_THE_SPEED = 64
-"""Fewer tokens say nothing of the speed, since reading the weights takes most of the time."""
 
 
 @dataclass
@@ -27,6 +25,7 @@ class Model:
     aborts_on_a_held_prompt: bool
     can_prime: bool
     seconds_per_token: float = 0.001
+    is_speed_measured: bool = False
     tokens_per_character: float = 0.4
 
     def seconds_for(self, characters: int) -> float:
@@ -100,6 +99,8 @@ class SlotTurn:
 
     def note_report(self, report: Json, length: int | None = None) -> None:
         """Take a report on the prompt's first `length` characters, or on all of it."""
+        if self._model.is_speed_measured and not self.work.progress.seconds_per_token:
+            self.work.progress.seconds_per_token = self._model.seconds_per_token
         self.work.add(report)
         if self._is_replying:
             return
@@ -109,6 +110,7 @@ class SlotTurn:
             model.tokens_per_character = total / length
         if new >= SHOWS_THE_SPEED and report["time_ms"]:
             model.seconds_per_token = report["time_ms"] / 1000 / new
+            model.is_speed_measured = True
         if not report["cache"]:  # Whatever we took the slot to hold is gone.
             self.slot.state = replace(self.state, resumes=())
         self._advance(length * report["processed"] // total)

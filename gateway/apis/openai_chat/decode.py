@@ -171,6 +171,7 @@ class Body(CommonBody):
     logprobs: bool | None = None
     top_logprobs: TopLogprobs = None
     modalities: list[str] | None = None
+    return_progress: bool | None = None
 
 
 READ_FIELDS = {*Body.__struct_fields__, *THINKING_FIELDS}

@@ -34,6 +34,7 @@ class ChatEncoder:
     def __init__(self, request: ChatRequest, request_id: str, include_usage: bool) -> None:
         self._request = request
         self._id = f"chatcmpl-{request_id}"
+        self._model, self._created = request.model, int(time.time())
         self._include_usage = include_usage
         self._finishes: list[Finish] = []
         self._calls = 0
@@ -71,6 +72,10 @@ class ChatEncoder:
 
     def heartbeat(self) -> bytes:
         return COMMENT
+
+    def progress(self, report: Json) -> bytes:
+        choice = {"index": len(self._finishes), "delta": {}, "finish_reason": None}
+        return self._frame({"choices": [choice], "prompt_progress": report})
 
     def end(self) -> bytes:
         if not self._include_usage:
@@ -115,7 +120,6 @@ class ChatEncoder:
     def _begin(self, begin: Begin) -> bytes:
         self._model = begin.other_name or self._request.model
         self._reasoning_key = begin.reasoning_format
-        self._created = int(time.time())
         return self._chunk(OPENING)
 
     def _finish(self, finish: Finish) -> bytes:

@@ -1,5 +1,7 @@
 """OpenAI's chat completions."""
 
+from contextlib import nullcontext
+
 from litestar import post
 from litestar.di import NamedDependency
 
@@ -9,6 +11,7 @@ from gateway.apis.openai_chat.reasoning import with_reasoning_placed
 from gateway.turn.explain import Explanation, explain
 from gateway.turn.path import Turn
 from gateway.web.openapi import shape
+from gateway.web.progress import reporting_progress
 from gateway.web.responder import Responder, responding
 
 
@@ -21,7 +24,9 @@ async def chat_completions(http: NamedDependency[Responder], turn: NamedDependen
     encoder = ChatEncoder(request, http.trace.id, include_usage)
     await http.relay(request, encoder)
     batches = with_reasoning_placed(turn.chat(request), body, http.trace.capture)
-    await http.send_answer(encoder, batches, request.stream)
+    wants_progress = request.stream and body.get("return_progress")
+    with reporting_progress(http, encoder.progress) if wants_progress else nullcontext():
+        await http.send_answer(encoder, batches, request.stream)
 
 
 @post("/apply-template", summary="Show a chat's exact prompt", opt=shape(Body, Explanation))

@@ -152,7 +152,8 @@ def test_a_prompt_that_a_recurrent_model_holds_whole_is_no_crash(tmp_path, diale
     body = {"model": "a", "messages": HELLO, "max_tokens": limit, "temperature": 0}
     with serving(tmp_path, keys={"dialect": dialect}) as client:
         assert [client.post(CHAT, json=body).status_code for _ in range(3)] == [200] * 3
-        assert 'kind="retry"' not in client.get("/metrics").text
+        retries = [line for line in client.get("/metrics").text.split("\n") if '"retry"' in line]
+        assert {line.rpartition(" ")[2] for line in retries} == {"0.0"}
 
 
 def test_more_conversations_than_the_worker_has_memory_for(tmp_path):
