@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from backends.causes import system_cause
 from backends.errors import BackendError
 from backends.hardware.integrated import is_integrated
 from backends.hardware.memory import HOST, MIB, Memory, size_text
@@ -130,7 +131,8 @@ def _run_listing(binary: str, env: Mapping[str, str]) -> tuple[Device, ...]:
             timeout=LIST_TIMEOUT,
         )
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        raise BackendError(f"could not run {command}: {error}") from error
+        cause = system_cause(error) or error
+        raise BackendError(f"could not run {command}: {cause}") from error
     log = done.stderr.decode(errors="replace")
     if done.returncode:
         lines = log.strip().splitlines()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from backends.causes import system_cause
 from backends.errors import BackendError
 
 HELP_TIMEOUT = 60
@@ -124,7 +125,8 @@ def run_help(binary: str, *words: str) -> subprocess.CompletedProcess[str]:
             timeout=HELP_TIMEOUT,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise BackendError(f"could not run {binary} --help: {error}") from error
+        cause = system_cause(error) or error
+        raise BackendError(f"could not run {binary} --help: {cause}") from error
 
 
 def parse_help(text: str) -> Iterator[Flag]:

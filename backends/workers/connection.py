@@ -18,6 +18,7 @@ import aiohttp
 import httpx
 import msgspec
 
+from backends.causes import system_cause
 from backends.errors import BackendError, WorkerLost, WorkerStalled, WorkerUnreached, worker_fault
 from backends.transport import Transport, system_certificates
 
@@ -37,6 +38,12 @@ _NOT_CONNECTED = (
     httpx.ConnectError,
     httpx.ConnectTimeout,
 )
+_CAUSES = (
+    ((aiohttp.ConnectionTimeoutError, httpx.ConnectTimeout), "it timed out"),
+    ((aiohttp.InvalidURL, httpx.InvalidURL, httpx.UnsupportedProtocol), "its address is no URL"),
+    (_NOT_CONNECTED, "it could not be opened"),
+)
+"""The libraries' own messages quote Python objects, or are empty."""
 
 
 class Connection:
@@ -238,4 +245,6 @@ def _as_worker_lost(error: Exception) -> WorkerLost:
     if isinstance(error, aiohttp.SocketTimeoutError | httpx.ReadTimeout | httpx.WriteTimeout):
         return WorkerStalled(_SILENT)
     kind = WorkerUnreached if isinstance(error, _NOT_CONNECTED) else WorkerLost
-    return kind(f"the connection to the worker failed: {str(error) or type(error).__name__}")
+    known = (cause for kinds, cause in _CAUSES if isinstance(error, kinds))
+    cause = system_cause(error) or next(known, "its answer broke off, or is not HTTP")
+    return kind(f"the connection to the worker failed: {cause}")

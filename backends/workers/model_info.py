@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from backends.causes import system_cause
 from backends.errors import BackendError, WorkerRefused
 from backends.gguf.info import END_TEXTS, ModelInfo, read_info
 from backends.threads import in_background
@@ -26,7 +27,8 @@ def with_preset_template(info: ModelInfo, options: Mapping[str, str]) -> ModelIn
         try:
             template = Path(path).read_text(encoding="utf-8-sig")
         except (OSError, UnicodeError) as error:
-            raise BackendError(f"cannot read the chat template {path}: {error}") from error
+            cause = system_cause(error) or error
+            raise BackendError(f"cannot read the chat template {path}: {cause}") from error
     elif "chat-template" in options:
         template = options["chat-template"] if "{" in options["chat-template"] else ""
     elif options.get("jinja") == "false":

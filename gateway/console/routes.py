@@ -36,6 +36,8 @@ HEADERS = {
 
 class Rights(TypedDict):
     admin: bool
+    id: str
+    """Changes with the key, so that the page can drop what it showed to the last one."""
 
 
 def _file(name: str) -> Response[bytes]:
@@ -63,7 +65,7 @@ async def asset(name: FromPath[str]) -> Response[bytes]:
 @get("/console/caller", summary="Show the caller's rights")
 async def show_caller(caller: NamedDependency[Caller]) -> Rights:
     """The page asks this first, because trying an admin route would log and count a refusal."""
-    return {"admin": caller.admin}
+    return {"admin": caller.admin, "id": caller.id}
 
 
 ROUTES = [page, heartbeat, asset, show_caller]

@@ -93,9 +93,9 @@ class PresetWatch:
             faults = self._new_errors(catalog, is_edited)
         except (PresetError, BackendError) as error:
             faults = [str(error)]
-        except Exception as error:  # If it escaped, no later edit would be noticed.
+        except Exception:  # If it escaped, no later edit would be noticed.
             logger.exception("reading the presets failed")
-            faults = [f"reading the presets failed: {error!r}"]
+            faults = ["reading the presets failed, and the gateway's log has the details"]
         earlier, self._refusal = self._refusal, faults
         if faults:
             if faults != earlier:

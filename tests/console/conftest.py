@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import threading
 
 import pytest
@@ -10,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.console.pages import MARKUP, sign_in
 from tests.support.openai_server import SAYS_HELLO, Handler, OpenAIServer
+from tests.support.ports import free_port
 from tests.support.servers import GatewayServer, scripted, write_ini
 
 BROWSER = next(
@@ -24,19 +26,39 @@ class Holding(Handler):
     def do_POST(self):
         self.server.bodies.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
         chunks = self.server.chunks
-        text = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+        text = events(chunks)
         finished = chunks and chunks[-1]["choices"][0]["finish_reason"]
         self.send(
             200, (text + "data: [DONE]\n\n" if finished else text).encode(), "text/event-stream"
         )
         if not finished:
+            self.server.open_connection = self.connection
+            self.server.is_holding.set()
             self.rfile.read()
             self.server.hung_up.set()
 
 
+class Remote(OpenAIServer):
+    def go_on(self, *chunks):
+        """Add to the reply that is being held open."""
+        assert self.is_holding.wait(60)
+        self.open_connection.sendall(events(chunks).encode())
+
+    def end(self):
+        self.open_connection.sendall(b"data: [DONE]\n\n")
+        self.open_connection.shutdown(socket.SHUT_WR)
+
+    def break_off(self):
+        self.open_connection.shutdown(socket.SHUT_RDWR)
+
+
+def events(chunks):
+    return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+
+
 @pytest.fixture(scope="module")
 def remote_server():
-    with OpenAIServer([{"id": "remote"}]) as server:
+    with Remote([{"id": "remote"}]) as server:
         server.RequestHandlerClass = Holding
         yield server
 
@@ -45,6 +67,7 @@ def remote_server():
 def remote(remote_server):
     """The server of the model `remote`, which sends its `chunks`."""
     remote_server.chunks, remote_server.hung_up = SAYS_HELLO, threading.Event()
+    remote_server.is_holding = threading.Event()
     remote_server.bodies.clear()
     return remote_server
 
@@ -59,6 +82,9 @@ def gateway(tmp_path_factory, remote_server):
         "remote": {"url": remote_server.url},
         "failing": {"model": model, "cache-type-k": "f32", "lora": model, "fallback": "qwen"},
         "absent": {"model": folder / "absent.gguf"},
+        "retired": {"model": folder / "retired.gguf", "fallback": "remote"},
+        "away": {"url": f"http://127.0.0.1:{free_port()}"},
+        "no-tls": {"url": remote_server.url.replace("http:", "https:")},
     }
     flags = ("--admin-key", "secret-ops", "--api-key", "secret-user", "--capture")
     with GatewayServer(write_ini(folder, sections), *flags) as server:

@@ -3,7 +3,19 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.pages import ADMIN, MARKUP, card, choose, go_to, poll_now, send, sign_in
+from tests.console.pages import (
+    ADMIN,
+    MARKUP,
+    ask,
+    card,
+    choose,
+    go_to,
+    inspect,
+    pane,
+    poll_now,
+    send,
+    sign_in,
+)
 from tests.support.hub import local_hub
 from tests.support.openai_server import delta
 from tests.support.servers import CHAT, HELLO, GatewayServer, scripted, wait_until, write_ini
@@ -19,22 +31,6 @@ def chat(page):
     expect(page.locator("#thread details")).to_contain_text("Pondering.")
 
 
-def ask(gateway, model, **fields):
-    body = {"model": model, "messages": HELLO, "temperature": 0} | fields
-    return gateway.http.post(CHAT, json=body, headers=ADMIN)
-
-
-def inspect(page, gateway, response):
-    request_id = response.headers["x-request-id"]
-    wait_until(lambda: gateway.http.get(f"/admin/requests/{request_id}", headers=ADMIN).is_success)
-    page.goto(f"{gateway.url}/#inspector/{request_id}")
-    expect(page.locator("#detail")).to_contain_text(request_id)
-
-
-def pane(page, heading):
-    return page.locator("#detail .card", has=page.get_by_role("heading", name=heading))
-
-
 def test_load_chat_and_inspect_with_markup_kept_as_text(gateway, visit):
     gateway.http.post("/models/unload", json={"model": "qwen", "wait": True}, headers=ADMIN)
     page = visit(gateway)
@@ -44,7 +40,7 @@ def test_load_chat_and_inspect_with_markup_kept_as_text(gateway, visit):
     expect(card(page, "twin")).to_contain_text("Shares its worker with qwen.")
     expect(card(page, "absent").locator(".badge")).to_have_text("disabled")
     chat(page)
-    expect(page.get_by_role("option", name="absent (disabled)")).to_be_disabled()
+    expect(page.get_by_role("option", name="absent (disabled)")).to_be_attached()
     go_to(page, "Inspect")
     texts = [
         "Say <i>it</i>.",
@@ -88,7 +84,7 @@ def test_keys_presets_and_the_connection_each_say_what_is_wrong(tmp_path, remote
 
         page.context.set_offline(True)
         page.locator("#toggle-remote").click()
-        expect(page.locator("#alert")).to_have_text("The gateway could not be reached.")
+        expect(page.locator("#alert-text")).to_have_text("The gateway could not be reached.")
         expect(page.locator("#link")).to_have_text("not connected")
         page.context.set_offline(False)
         poll_now(page)
@@ -128,7 +124,8 @@ def test_a_download_is_shown_and_stops_on_cancel_and_on_unload(tmp_path, visit):
                 expect(page.locator("#jobs")).to_contain_text("org/m")
                 page.get_by_role("button", name=stop).click()
                 expect(page.locator("#jobs")).to_be_empty()
-                expect(card(page, "m").locator(".badge")).to_have_text("unloaded")
+                expect(card(page, "m").locator(".badge")).to_have_text("failed")
+                expect(card(page, "m")).to_contain_text("it was cancelled")
 
 
 def test_a_busy_model_says_when_it_will_unload_and_its_request_can_be_cancelled(
@@ -156,7 +153,7 @@ def test_a_failed_request_shows_its_cause_and_its_exact_body(gateway, visit):
     inspect(page, gateway, failed)
     message = failed.json()["error"]["message"]
     expect(page.locator("#detail .cause")).to_have_text(message)
-    expect(pane(page, "What the client got")).to_contain_text(message)
+    assert page.locator("#detail").inner_text().count(message) == 1
     expect(pane(page, "What the client sent")).to_contain_text('"seed": 12345678901234567891')
     inspect(page, gateway, ask(gateway, "<b>nobody</b>"))
     expect(page.locator("#detail h2").first).to_contain_text("<b>nobody</b>")

@@ -130,8 +130,8 @@ def test_prometheus_still_scrapes_by_the_services_name(default):
 @pytest.mark.parametrize(("bind", "warns"), [("0.0.0.0", True), ("[::1]", False)])
 def test_the_token_works_on_any_bind_and_only_a_public_one_warns(tmp_path, bind, warns):
     with from_the_host(tmp_path, BIND=bind) as client:
-        assert client.get("/console/caller").json() == {"admin": False}
-        assert client.get("/console/caller", auth=("", client.token)).json() == {"admin": True}
+        assert client.get("/console/caller").json() == {"admin": False, "id": ""}
+        assert client.get("/console/caller", auth=("", client.token)).json()["admin"]
         assert ("no API key" in client.log.read_text()) == warns
 
 

@@ -1,6 +1,9 @@
 import { $, say } from "./dom.js";
 import { keep, recall } from "./session.js";
 
+// A connection may die without a sign, and the next poll waits for this one.
+const GIVE_UP_MS = 30_000;
+
 let key = recall("key") ?? "";
 let alerted = null;
 
@@ -24,7 +27,7 @@ async function failure(response) {
   const { error } = await response.json().catch(() => ({}));
   const Kind = error?.code === "invalid_api_key" ? KeyRefused : Error;
   const problem = error?.message ? new Kind(error.message) : new Unreachable(`The gateway could not be reached: status ${response.status}.`);
-  return Object.assign(problem, { id: response.headers.get("x-request-id") });
+  return Object.assign(problem, { id: response.headers.get("x-request-id"), status: response.status });
 }
 
 export async function call(path, { body, signal, sentKey = key } = {}) {
@@ -39,12 +42,20 @@ export async function call(path, { body, signal, sentKey = key } = {}) {
   throw await failure(response);
 }
 
-export const read = async (path) => (await call(path)).json();
+export async function read(path, options) {
+  const response = await call(path, { signal: AbortSignal.timeout(GIVE_UP_MS), ...options });
+  return response.json().catch(() => {
+    throw new Unreachable("The gateway's answer broke off.");
+  });
+}
 
 export function showAlert(error) {
   alerted = error;
-  say($("alert"), error?.message ?? "");
+  say($("alert-text"), error?.message ?? "");
+  $("alert").hidden = !error;
 }
+
+$("alert-close").onclick = () => showAlert(null);
 
 // An answer from the gateway disproves these two.
 export function dropStaleAlert() {

@@ -15,8 +15,11 @@ export const facts = (pairs) =>
 export const duration = (s) => (s == null ? "–" : s < 1 ? `${Math.round(s * 1000)} ms` : `${s.toFixed(1)} s`);
 export const speed = (rate) => (rate == null ? "–" : `${rate.toFixed(rate < 100 ? 1 : 0)} tok/s`);
 
+// A text that only grew is appended to, which keeps a reader's selection.
 export function say(node, text) {
-  if (node.textContent !== text) node.textContent = text;
+  const shown = node.firstChild;
+  if (!shown || !text.startsWith(shown.data)) node.textContent = text;
+  else if (text.length > shown.length) shown.appendData(text.slice(shown.length));
   node.hidden = !text;
 }
 
@@ -32,9 +35,14 @@ export function draw(node, data, build) {
   if (focused) $(focused)?.focus({ preventScroll: true });
 }
 
-// Follows new text unless the reader has scrolled up.
-export function following(node, change) {
-  const atEnd = node.scrollHeight - node.scrollTop - node.clientHeight < 40;
-  change();
-  if (atEnd) node.scrollTop = node.scrollHeight;
+// Returns whether the browser took the text. A page on plain HTTP has only the older way.
+export async function copy(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text).then(() => true, () => false);
+  document.oncopy = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  const copied = document.execCommand("copy");
+  document.oncopy = null;
+  return copied;
 }

@@ -4,10 +4,12 @@ import { $, say } from "./dom.js";
 import { leaveInspector, showInspector } from "./inspector.js";
 import { showModels } from "./models.js";
 import { offerModels } from "./playground.js";
-import { askForKey, closeSignIn, isSigningIn } from "./signin.js";
+import { showProblems } from "./problems.js";
+import { askForKey, closeSignIn, isSigningIn, noteCaller } from "./signin.js";
 
 const VIEWS = ["models", "playground", "inspector"];
 const POLL_MS = 1500;
+const PATIENCE_MS = 3000;
 let latest = Promise.resolve();
 
 // The gateway's banner links here with its admin token, which must not stay in the address bar.
@@ -27,14 +29,18 @@ function place() {
 async function update() {
   const { view, id } = place();
   // Asked each time, because a key's rights can change while the page is open.
-  const { admin } = await read("console/caller");
+  const caller = await read("console/caller");
+  if (noteCaller(caller)) return;
+  const { admin } = caller;
   document.body.classList.toggle("limited", !admin);
   $("limited").hidden = admin;
-  if (view === "inspector" && admin) return showInspector(await read("admin/requests"), id);
   const models = (await read("v1/models?all=true")).data;
+  const pool = admin ? await read("admin/workers") : {};
+  showProblems(pool, models);
+  if (view === "inspector" && admin) await showInspector(await read("admin/requests"), id);
   if (view === "playground") offerModels(models);
   if (view !== "models") return;
-  await showModels(models, admin);
+  await showModels(models, pool, admin);
   if (admin) showCharts((await read("admin/requests")).requests);
 }
 
@@ -45,6 +51,7 @@ function showLink(text, kind) {
 
 async function check() {
   if (isSigningIn()) return;
+  const overdue = setTimeout(showLink, PATIENCE_MS, "not responding", "bad");
   try {
     await update();
     dropStaleAlert();
@@ -54,6 +61,8 @@ async function check() {
       showLink("needs a key", "warn");
       askForKey();
     } else showLink(error instanceof Unreachable ? "not connected" : error.message, "bad");
+  } finally {
+    clearTimeout(overdue);
   }
 }
 

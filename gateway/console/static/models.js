@@ -1,6 +1,8 @@
 import { command, read } from "./api.js";
-import { $, badge, draw, el, facts, following, say } from "./dom.js";
+import { $, badge, draw, el, facts, say } from "./dom.js";
+import { Follower } from "./follow.js";
 
+const logFollower = new Follower($("log-lines"));
 let logged = null;
 
 const size = (bytes) => (bytes < 2 ** 30 ? `${Math.round(bytes / 2 ** 20)} MiB` : `${(bytes / 2 ** 30).toFixed(1)} GiB`);
@@ -14,7 +16,7 @@ function replicaFacts(replica, several) {
   return facts({
     ...(several && { Replica: `${replica.replica}, ${replica.state}` }),
     Device: replica.devices.join(", ") || replica.backend,
-    "Layers on the GPU": replica.layers && replica.devices.length ? `${replica.gpu_layers} of ${replica.layers}` : null,
+    ...(replica.layers && replica.devices.length && { "GPU layers": `${replica.gpu_layers} of ${replica.layers}` }),
     Memory: memory ? size(memory) : null,
     "Busy slots": replica.state === "loaded" ? `${replica.busy} of ${replica.slots}` : null,
     Queued: replica.queued,
@@ -33,6 +35,7 @@ function card(model, replicas, sharing) {
   const stopping = status.value === "unloaded" && replicas.some((replica) => replica.state === "unloading");
   const leaving = stopping || replicas.some((replica) => replica.leaving);
   const running = ["loaded", "loading"].includes(status.value);
+  const state = status.failed && status.value === "unloaded" ? "failed" : status.value;
   const about = [model.dialect, model.context_length && `${model.context_length.toLocaleString()} tokens`, ...(model.aliases ?? [])];
   const toggle = () => command(running ? "models/unload" : "models/load", { model: id });
   const control = leaving
@@ -41,10 +44,10 @@ function card(model, replicas, sharing) {
   const actions = el("div.actions", status.value !== "disabled" && control, button("Log", id, "tail", () => openLog(id)));
   return el(
     "article.card.stack",
-    el("div", el("div.row", el("h2", id), badge(leaving ? "unloading" : status.value)), el("p.dim", about.filter(Boolean).join(" · "))),
+    el("div", el("div.row", el("h2", id), badge(leaving ? "unloading" : state)), el("p.dim", about.filter(Boolean).join(" · "))),
     sharing.length > 0 && el("p.dim", `Shares its worker with ${sharing.join(", ")}. They load and unload together.`),
     leaving && el("p.warn", whyLeaving(replicas)),
-    status.error && el("p.bad", status.error),
+    status.error && el("p.bad.cause", status.error),
     ...replicas.map((replica) => replica.placement_warning && el("p.warn", replica.placement_warning)),
     ...replicas.map((replica) => replicaFacts(replica, replicas.length > 1)),
     replicas.length > 0 && actions,
@@ -61,6 +64,7 @@ function jobCard(job) {
 async function openLog(model) {
   logged = model;
   await showLog();
+  logFollower.toEnd();
   $("log-lines").focus();
 }
 
@@ -73,7 +77,7 @@ async function showLog() {
   if (model !== logged) return;
   $("log").hidden = false;
   say($("log-title"), `Log of ${model}`);
-  following($("log-lines"), () => say($("log-lines"), lines.join("\n") || "The worker has written nothing."));
+  logFollower.after(() => say($("log-lines"), lines.join("\n") || "The worker has written nothing."));
 }
 
 $("log-close").onclick = () => {
@@ -82,14 +86,11 @@ $("log-close").onclick = () => {
   $("log").hidden = true;
 };
 
-export async function showModels(models, admin) {
-  const { workers = [], jobs = [], problems = [], reload_error } = admin ? await read("admin/workers") : {};
-  const refusal = reload_error && `The edit of the presets was refused, and the last good presets still run:\n${reload_error}`;
-  say($("problems"), [refusal, ...problems].filter(Boolean).join("\n"));
+export async function showModels(models, { workers = [], jobs = [] }, admin) {
   const replicas = (model) => workers.filter((replica) => replica.models.includes(model.id));
   const enabled = models.filter((model) => model.status.value !== "disabled");
   const sharing = (model) => enabled.filter((other) => other !== model && other.worker === model.worker).map((other) => other.id);
   draw($("jobs"), jobs, () => jobs.map(jobCard));
   draw($("cards"), [models, workers], () => models.map((model) => card(model, replicas(model), enabled.includes(model) ? sharing(model) : [])));
-  if (logged) await showLog();
+  if (logged && admin) await showLog();
 }

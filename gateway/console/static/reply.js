@@ -1,29 +1,77 @@
-import { $, el, following, say, speed } from "./dom.js";
-import { Markdown } from "./markdown.js";
+import { Answer } from "./answer.js";
+import { Calls, callText } from "./calls.js";
+import { copy, el, say, speed } from "./dom.js";
+import { progress } from "./progress.js";
 
-// One long block is drawn whole each time. Resting after a slow draw keeps the page free for Stop.
+// A long text is slow to lay out. Resting after a slow draw keeps the page free for Stop.
 const REST_PER_DRAW = 10;
 
 export const inspectLink = (id) => id && Object.assign(el("a.admin", "Inspect"), { href: `#inspector/${id}` });
 
-// One answer of the model: `message` is what the model gets back, and `about` is shown under it.
+// One answer of the model: `message` is what it wrote, and `about` is shown under it.
 export class Reply {
   #thought = el("p");
   #details = Object.assign(el("details", el("summary", "Reasoning"), this.#thought), { open: true, hidden: true });
-  #answer = new Markdown(el("div.answer"));
-  #calls = el("div");
-  #footer = el("p.dim.about", "Waiting for the model…");
+  #answer = new Answer();
+  #status = el("span.status", "Waiting for the model…");
+  #bar = Object.assign(el("progress"), { ariaLabel: "Prompt", hidden: true });
+  #copy = Object.assign(el("button", "Copy"), { hidden: true });
+  #raw = Object.assign(el("button", "Raw"), { ariaPressed: false, hidden: true });
+  #footer = el("p.dim.about", this.#status, this.#bar, this.#copy, this.#raw);
+  #fallback = Object.assign(el("p.warn.fallback"), { hidden: true });
+  #follower;
   #frame = null;
   #restUntil = 0;
-  node = el("div.message", this.#details, this.#answer.node, this.#calls, this.#footer);
+  calls = new Calls();
+  node = el("div.message", this.#details, this.#answer.node, this.calls.node, this.#footer, this.#fallback);
 
-  constructor({ message = { role: "assistant", content: "" }, about }) {
+  constructor({ message = { role: "assistant", content: "" }, about }, follower) {
     this.message = message;
     this.about = about;
+    this.#follower = follower;
+    this.#copy.onclick = async () => say(this.#copy, (await copy(this.#text())) ? "Copied" : "The browser refused to copy");
+    this.#copy.onblur = () => say(this.#copy, "Copy");
+    this.#raw.onclick = () => (this.#raw.ariaPressed = this.node.classList.toggle("raw"));
   }
 
   get isEmpty() {
-    return !this.about.finish && !this.message.content && !this.message.reasoning_content;
+    return !this.about.finish && !this.#text();
+  }
+
+  get hasBegun() {
+    return Boolean(this.about.model);
+  }
+
+  get isFallback() {
+    return this.hasBegun && this.about.model !== this.about.asked;
+  }
+
+  // What the model gets back. A call that was cut off cannot be answered, so it is left out.
+  get messages() {
+    const { tool_calls, ...withoutCalls } = this.message;
+    return this.about.finish === "tool_calls" ? [this.message, ...this.calls.messages] : [withoutCalls];
+  }
+
+  get saved() {
+    return { message: this.message, about: this.about, results: this.calls.results };
+  }
+
+  #text() {
+    const { content, reasoning_content = "", tool_calls = [] } = this.message;
+    return [content, ...tool_calls.map(callText)].filter(Boolean).join("\n") || reasoning_content;
+  }
+
+  showProgress({ total, processed, seconds_left }) {
+    const { text, fraction } = progress({ phase: "prompt", prompt_tokens: total, processed_tokens: processed, seconds_left });
+    this.#follower.after(() => {
+      say(this.#status, text);
+      Object.assign(this.#bar, { hidden: false, value: fraction });
+    });
+  }
+
+  explainFallback(cause) {
+    this.about.cause = cause;
+    this.#follower.after(() => say(this.#fallback, cause));
   }
 
   add({ model, choices, usage, timings }) {
@@ -48,37 +96,31 @@ export class Reply {
     const began = performance.now();
     this.#frame = began < this.#restUntil ? requestAnimationFrame(() => this.#onFrame()) : null;
     if (this.#frame) return;
-    following($("thread"), () => {
-      this.#drawMessage();
-      say(this.#footer, `${this.#author()} · writing…`);
-    });
+    this.#follower.after(() => this.#draw(["writing…"]));
     this.#restUntil = performance.now() + (performance.now() - began) * REST_PER_DRAW;
   }
 
-  #drawMessage() {
+  #draw(figures) {
     const { content, reasoning_content = "", tool_calls = [] } = this.message;
+    const { asked, model, cause = "" } = this.about;
     this.#details.hidden = !reasoning_content;
     say(this.#thought, reasoning_content);
     this.#answer.show(content);
-    while (this.#calls.children.length > tool_calls.length) this.#calls.lastChild.remove();
-    tool_calls.forEach(({ function: made }, index) => {
-      say(this.#calls.children[index] ?? this.#calls.appendChild(el("pre")), `${made.name} ${made.arguments}`);
-    });
+    this.calls.show(tool_calls);
+    const author = this.isFallback ? `${model}, in place of ${asked}` : asked;
+    say(this.#status, [author, ...figures].filter(Boolean).join(" · "));
+    say(this.#fallback, cause);
+    this.#bar.hidden = true;
+    this.#copy.hidden = this.#raw.hidden = false;
   }
 
-  #author() {
-    const { asked, model = asked } = this.about;
-    return model === asked ? model : `${model}, in place of ${asked}`;
-  }
-
-  end() {
+  end(savedResults) {
     const { finish, tokens, speed: rate, failure, id } = this.about;
+    const { tool_calls } = this.message;
     cancelAnimationFrame(this.#frame);
-    // A call that was cut off cannot be answered, so it is neither sent back nor shown.
-    if (finish !== "tool_calls") delete this.message.tool_calls;
-    this.#drawMessage();
-    const figures = [this.#author(), finish, tokens && `${tokens} tokens`, rate && speed(rate)];
-    const parts = [el("span", figures.filter(Boolean).join(" · ")), failure && el("span.bad", failure), inspectLink(id)];
-    this.#footer.replaceChildren(...parts.filter(Boolean));
+    this.#draw([finish, tokens && `${tokens} tokens`, rate && speed(rate)]);
+    if (tool_calls && finish === "tool_calls") this.calls.askForResults(tool_calls, savedResults);
+    else if (tool_calls) this.calls.node.append(el("p.dim", "The reply was cut off, so its calls are not sent back."));
+    this.#status.after(...[failure && el("span.bad", failure), inspectLink(id)].filter(Boolean));
   }
 }

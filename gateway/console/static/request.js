@@ -6,9 +6,10 @@ const DEEPEST_INDENT = 40;
 
 const words = (name) => name.replaceAll("_", " ");
 const counted = (kinds) => Object.entries(kinds).map(([kind, count]) => words(kind) + (count > 1 ? ` ×${count}` : ""));
-const SECOND_TRY = /^(fallback|retry|continued|cache full)/;
+const SECOND_TRY = /^(retry|continued|cache full)/;
 const recovery = (kind) => (SECOND_TRY.test(kind) ? kind : `early end: ${kind}`);
-export const repairs = (request) => [...counted(request.repairs), ...counted(request.recoveries).map(recovery)];
+// A fallback has a mark of its own.
+export const repairs = ({ repairs: mended, recoveries: { fallback, ...others } }) => [...counted(mended), ...counted(others).map(recovery)];
 export const title = (request) => request.model || request.asked_model || request.path || request.route;
 
 // Only the spacing changes. A parsed value would lose large numbers, repeated keys and their order.
@@ -44,8 +45,7 @@ function panes(request) {
   const { text, forwarded, message, relayed, outcome } = request;
   if (!text) return el("p.note.dim", "No text is held for this request. With “Capture text” on, new requests keep theirs in memory.");
   const sent = pane("What the client sent", indented(text.sent), "No body was read.");
-  const got = [text.delivered, message && `[error]\n${message}`].filter(Boolean).join("\n\n");
-  const delivered = pane("What the client got", got, whyNoReply(request));
+  const delivered = pane("What the client got", text.delivered, message ? "Only the error above." : whyNoReply(request));
   if (!text.prompt && !text.said) {
     const uncaptured = pane("The prompt and the reply", "", "They are not captured for this route, only for chat.");
     return el("div.grid.pairs", sent, outcome === "ok" && !relayed ? uncaptured : delivered);
@@ -76,15 +76,16 @@ function cacheMiss({ tokens, cause, message_index, reason }) {
 }
 
 export function detail(request) {
-  const { tokens, asked_model, why = [] } = request;
+  const { tokens, asked_model, message } = request;
+  const why = request.why.filter((sentence) => sentence !== message);
   const mended = repairs(request).join(", ");
   const summary = el(
     "div.card.stack",
-    el("div.row", el("h2", `${title(request)} `, el("span.dim", `${request.path || request.route} · ${request.id}`)), badge(request.outcome)),
-    request.message && el("p.bad.cause", request.message),
+    el("div.row", el("h2", `${title(request)} `, el("span.dim", `${request.path || request.route} · ${request.id}`)), request.fallback_cause && badge("fallback", "warn"), badge(request.outcome)),
+    message && el("p.bad.cause", message),
     facts({
       ...(asked_model && asked_model !== request.model && { "Asked for": asked_model }),
-      Finish: request.error ?? request.finish,
+      Finish: request.error ? words(request.error) : request.finish,
       Queued: duration(request.queue_seconds),
       "Load time": duration(request.load_seconds),
       "Prompt time": duration(request.prompt_seconds),
