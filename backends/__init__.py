@@ -3,10 +3,11 @@
 It never imports `gateway`, and is handed its settings, such as a `Cache`. Each of these lines may
 import only those below it, and `engine` stands apart. Start with `workers.worker`.
 
+    usage
     workers
     placement  stores
     hub  programs
     gguf  hardware
-    job
+    job  open_files
     cache  errors  spec  threads  transport  work
 """

@@ -1,8 +1,10 @@
 """The folder that holds installed programs, converted models and what loads have taught us."""
 
+import fcntl
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +32,38 @@ def locked(target: Path) -> Iterator[None]:
         print(f"Waiting for another process that is preparing {target}", file=sys.stderr)
         lock.acquire()
     try:
-        yield
+        with using(target.parent):
+            yield
     finally:
         lock.release()
+
+
+@contextmanager
+def using(folder: Path) -> Iterator[None]:
+    """Keep `disk free` away from this folder. Any number of processes may use it at once."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # A cache that cannot be made or locked must not stop a start.
+            folder.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(_opened(folder, stack), fcntl.LOCK_SH)
+        yield
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[bool]:
+    """Yields whether nobody is `using` the folder. If so, nobody can until the block ends."""
+    with ExitStack() as stack:
+        is_ours = True
+        try:
+            fcntl.flock(_opened(folder, stack), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            pass
+        except OSError:
+            is_ours = False
+        yield is_ours
+
+
+def _opened(folder: Path, stack: ExitStack) -> int:
+    """The folder itself is locked, since a lock file would belong to the user who came first."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    return descriptor

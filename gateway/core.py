@@ -38,7 +38,8 @@ class Gateway:
         self.metrics = Metrics()
         self.guesser = Guesser(self.metrics.record_read_ahead)
         self.inspector = Inspector(settings.capture)
-        self.pool = Pool(settings, WorkerFactory(settings), self.metrics.record_load)
+        self._factory = WorkerFactory(settings)
+        self.pool = Pool(settings, self._factory, self.metrics.record_load)
         self.watch = PresetWatch(settings, worker_args, catalog)
         self.watch.on_change = self._apply
         self.models = Models(settings, catalog, self.pool, self.watch, self.spawn)
@@ -54,6 +55,7 @@ class Gateway:
         for edits in self._edits:
             self.spawn(edits.follow())
         self.spawn(self.cluster.run())
+        self.spawn(self._factory.store.keep_sweeping())
         try:
             yield
         finally:

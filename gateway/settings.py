@@ -133,6 +133,9 @@ class Settings(BaseSettings):
     slot_cache_mib: int = Field(
         16384, ge=0, description="Disk for prompt caches kept across a swap. 0 keeps none."
     )
+    slot_cache_days: float = Field(
+        7, ge=0, description="How long an unused prompt cache stays on disk. 0 is no limit."
+    )
     slot_save_seconds: float = Field(
         10, gt=0, description="How long saving prompt caches may hold up a swap or a shutdown."
     )

@@ -88,14 +88,19 @@ def preference(backend: str, origin: Origin) -> tuple[bool, bool, int]:
     return backend == "cpu", origin is Origin.CONDA, BACKENDS.index(backend)
 
 
-def finished_installs(cache: Cache) -> list[Install]:
-    """The installs that can run on this kind of processor, best first, whatever their backend."""
+def all_installs(cache: Cache) -> list[Install]:
+    """Finished or not, and for any processor."""
     names = (_FOLDER.fullmatch(path.name) for path in sorted(installs_folder(cache).glob("*")))
     found = [Install(cache, name[1], Origin(name[2]), name[3], name[4]) for name in names if name]
+    return [install for install in found if install.backend in BACKENDS]
+
+
+def finished_installs(cache: Cache) -> list[Install]:
+    """The installs that can run on this kind of processor, best first, whatever their backend."""
     usable = [
         install
-        for install in found
-        if install.backend in BACKENDS and install.cpu in (None, cpu_kind()) and install.finished
+        for install in all_installs(cache)
+        if install.cpu in (None, cpu_kind()) and install.finished
     ]
     return sorted(usable, key=_merit, reverse=True)
 

@@ -141,13 +141,21 @@ def _listed(manifest: Path) -> Found | None:
     return Found(reference, LLAMA_CPP, keys, (f"{owner}/{name}",)) if "model" in keys else None
 
 
-def converted_by_us(cache: Cache) -> Findings:
+def conversions(cache: Cache) -> list[tuple[Path, str, str]]:
+    """Each converted file with its repository and quantisation, the oldest first."""
     files = sorted(cache.folder.glob("models/*.gguf"), key=os.path.getmtime)
+    return [
+        (file, f"{named[1]}/{named[2]}", named[3])
+        for file in files
+        if (named := _CONVERTED.fullmatch(file.stem))
+    ]
+
+
+def converted_by_us(cache: Cache) -> Findings:
     by_repository: dict[str, dict[str, Paired]] = {}
-    for file in files:
-        if named := _CONVERTED.fullmatch(file.stem):
-            forms = by_repository.setdefault(f"{named[1]}/{named[2]}", {})
-            forms[named[3]] = Paired(file, {"model": str(file)}, None)
+    for file, repository, quantisation in conversions(cache):
+        forms = by_repository.setdefault(repository, {})
+        forms[quantisation] = Paired(file, {"model": str(file)}, None)
     return Findings(
         [
             found

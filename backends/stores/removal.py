@@ -1,23 +1,21 @@
 """Deletes a model from Hugging Face's cache or our own."""
 
-import os
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import psutil
-
 from backends.errors import BackendError
 from backends.gguf.whole import gguf_paths
+from backends.open_files import OpenFiles
 from backends.stores.found import Found
 from backends.stores.hugging_face import CONVERTED, HUGGING_FACE, hub_folder
 
 if TYPE_CHECKING:
     from huggingface_hub import DeleteCacheStrategy
 
+REMOVABLE = (HUGGING_FACE, CONVERTED)
 _BOOKKEEPING = ("refs", "trees", ".no_exist")
 """The folders in which huggingface-hub keeps what it knows about a repository."""
 
@@ -40,28 +38,13 @@ class Removal:
             shutil.rmtree(self.repository)
 
     def require_unused(self) -> None:
-        real = {os.path.realpath(path) for path in self.strategy.files}
-        for process in psutil.process_iter():
-            if process.pid != os.getpid() and not real.isdisjoint(_files_used_by(process)):
-                raise BackendError(f"it is loaded, by process {process.pid}; unload it first")
-
-
-def _files_used_by(process: psutil.Process) -> set[str]:
-    """No one source is enough: a server may have closed its file, and `-hf` names no file."""
-    files: set[str] = set()
-    with suppress(psutil.Error, OSError):
-        files |= {os.path.realpath(word) for word in process.cmdline() if word.endswith(".gguf")}
-    with suppress(psutil.Error, OSError):
-        files |= {file.path for file in process.open_files()}
-    if hasattr(process, "memory_maps"):  # macOS has none.
-        with suppress(psutil.Error, OSError):
-            files |= {region.path for region in process.memory_maps()}
-    return files
+        if pid := OpenFiles().user_of(self.strategy.files):
+            raise BackendError(f"it is loaded, by process {pid}; unload it first")
 
 
 def plan_removal(model: Found, everything: Sequence[Found]) -> Removal:
     """A projector or a draft stays for as long as another model uses it."""
-    if model.source not in (HUGGING_FACE, CONVERTED):
+    if model.source not in REMOVABLE:
         raise BackendError(
             f"{model.name} is in the {model.source} store, which is not ours to change; "
             "remove it with the program that put it there"

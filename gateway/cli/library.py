@@ -167,6 +167,10 @@ def rm(client: Client, model: str, yes: bool, **flags: Any) -> None:
     settings = read_settings(flags)
     everything = discover(settings.cache).models
     found = _on_disk(model, settings, everything, _served_models(client, flags) or {})
+    delete_model(client, found, everything, yes)
+
+
+def delete_model(client: Client, found: Found, everything: list[Found], yes: bool) -> None:
     removal = plan_removal(found, everything)
     removal.require_unused()
     what = f"{printable(found.name)} ({size_text(removal.size)})"

@@ -14,6 +14,8 @@ COMMANDS = {
     **dict.fromkeys(("ls", "pull", "rm"), "library"),
     **dict.fromkeys(("ps", "load", "unload", "logs", "cancel"), "workers"),
     **dict.fromkeys(("requests", "why"), "requests"),
+    "disk": "disk",
+    "service": "service.command",
     "launch": "launch",
     "connect": "connect",
     "token": "token",

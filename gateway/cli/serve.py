@@ -8,10 +8,12 @@ from typing import Any
 
 import click
 
+from backends.cache import using
 from backends.errors import BackendError
 from backends.programs.binaries import default_binary_for, find_binary
 from backends.programs.fallbacks import replace_fallbacks
 from backends.threads import in_background
+from gateway.access.keys import Keys
 from gateway.access.origins import is_loopback
 from gateway.access.token_file import TokenFile
 from gateway.app import create_app
@@ -26,37 +28,30 @@ from gateway.web import server
 from gateway.web.tls import server_context
 
 logger = logging.getLogger(__name__)
+serve_arguments = click.argument(
+    "words", nargs=-1, metavar="[FILE | FOLDER | USER/REPO] [-- LLAMA_SERVER_FLAGS]"
+)
 
 
 @click.command()
 @setting_options()
-@click.argument("words", nargs=-1, metavar="[FILE | FOLDER | USER/REPO] [-- LLAMA_SERVER_FLAGS]")
+@serve_arguments
 def serve(words: tuple[str, ...], **flags: Any) -> None:
     """Serve the models that are named, or else all that are on this machine.
 
     FILE is a GGUF or a preset file. Flags after -- go to every worker.
     """
-    has_target = bool(words) and not words[0].startswith("-")
-    worker_args = words[1:] if has_target else words
-    settings = read_settings(flags | (_setting_for(words[0]) if has_target else {}))
-    if settings.model and not settings.model.expanduser().is_file():
-        raise click.UsageError(f"there is no file {settings.model}")
+    settings, worker_args = read_arguments(words, flags)
     tls = server_context(settings)
     set_up_logging(settings.verbose)
     listener = server.bind(settings.host, settings.port)
     settings = settings.model_copy(update={"port": listener.getsockname()[1]})
+    click.get_current_context().with_resource(using(settings.cache.folder))
     catalog = _catalog_with_binary(settings, worker_args)
     for problem in catalog.problems:
         logger.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
     gateway = Gateway(settings, catalog, worker_args)
-    # Compose writes an IPv6 address in brackets.
-    addresses = (settings.host, settings.published_host.strip("[]"))
-    if not (gateway.keys or any(map(is_loopback, addresses))):
-        logger.warning(
-            "no API key is set, so anyone who can reach %s may use, load and unload the models. "
-            "Set LLAMA_GATEWAY_API_KEY.",
-            settings.host,
-        )
+    warn_if_open(settings, gateway.keys)
 
     def reload_on_hangup() -> None:
         loop = asyncio.get_running_loop()
@@ -70,6 +65,28 @@ def serve(words: tuple[str, ...], **flags: Any) -> None:
     app.on_startup.append(lambda: _save_token(token_file, gateway.keys.admin_token))
     app.on_shutdown.append(lambda: token_file.remove(gateway.keys.admin_token))
     server.run(app, listener, settings, tls)
+
+
+def read_arguments(
+    words: tuple[str, ...], flags: dict[str, Any]
+) -> tuple[Settings, tuple[str, ...]]:
+    """The settings, and the flags for every worker."""
+    has_target = bool(words) and not words[0].startswith("-")
+    settings = read_settings(flags | (_setting_for(words[0]) if has_target else {}))
+    if settings.model and not settings.model.expanduser().is_file():
+        raise click.UsageError(f"there is no file {settings.model}")
+    return settings, words[1:] if has_target else words
+
+
+def warn_if_open(settings: Settings, keys: Keys) -> None:
+    # Compose writes an IPv6 address in brackets.
+    addresses = (settings.host, settings.published_host.strip("[]"))
+    if not (keys or any(map(is_loopback, addresses))):
+        logger.warning(
+            "no API key is set, so anyone who can reach %s may use, load and unload the models. "
+            "Set LLAMA_GATEWAY_API_KEY.",
+            settings.host,
+        )
 
 
 async def _replace_fallbacks(settings: Settings, catalog: Catalog) -> None:

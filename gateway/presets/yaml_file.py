@@ -226,6 +226,11 @@ def _data(node: Node, section: Section) -> Any:
     return _WORDS.get(text.lower(), text)
 
 
+def variables_in(text: str) -> set[str]:
+    """The names of the environment variables that a file's text refers to."""
+    return {match[2] for match in _VARIABLE.finditer(text) if match[2]}
+
+
 def _expand(node: ScalarNode, section: Section) -> str:
     def substitute(match: re.Match[str]) -> str:
         dollar, name, default = match.groups()

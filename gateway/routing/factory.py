@@ -1,5 +1,6 @@
 """Chooses the kind of worker for a preset. The pool's tests hand it a fake of this class."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from backends.placement.declared import place_command
@@ -22,7 +23,8 @@ class WorkerFactory:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         size = settings.slot_cache_mib << 20
-        self._store = DiskStore(settings.cache, size, settings.slot_save_seconds)
+        keep_seconds = settings.slot_cache_days * 24 * 3600 or math.inf
+        self.store = DiskStore(settings.cache, size, settings.slot_save_seconds, keep_seconds)
 
     async def place(self, spec: WorkerSpec) -> Placement:
         """Fetch a worker's program and files, choose its devices and estimate its memory."""
@@ -58,4 +60,4 @@ class WorkerFactory:
         if spec.command:
             return CommandWorker(spec, replica.log, stall_seconds)
         assert placement
-        return StartedWorker(spec, placement, replica.log, self._store, stall_seconds)
+        return StartedWorker(spec, placement, replica.log, self.store, stall_seconds)

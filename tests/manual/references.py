@@ -12,10 +12,10 @@ from prometheus_client import Metric, ProcessCollector
 from prometheus_client.metrics import MetricWrapperBase
 from pydantic.fields import FieldInfo
 
-from gateway.cli.main import main
 from gateway.observe.metrics import Metrics
 from gateway.observe.workers import StateCollector
-from gateway.settings import ENV_PREFIX, Settings
+from gateway.settings import ENV_PREFIX, WITHOUT_FLAG, Settings
+from tests.support.commands import every_command
 
 DOCS = Path(__file__).parents[2] / "docs"
 NOTICE = "<!-- `make docs` writes this page with tests/manual/references.py. Do not edit it. -->"
@@ -47,7 +47,7 @@ the dashboard and the alerts."""
 
 def settings_page() -> Iterator[str]:
     yield SETTINGS_OPENING
-    options = {option.name: option for option in _options(_commands()["serve"])}
+    options = {option.name: option for option in _options(every_command()["serve"])}
     rows = (
         (
             _spellings(options[name]) if name in options else "",
@@ -62,9 +62,10 @@ def settings_page() -> Iterator[str]:
 
 def commands_page() -> Iterator[str]:
     yield COMMANDS_OPENING
-    commands = _commands()
+    commands = every_command()
     summaries = (
-        (f"[`{name}`](#{name})", _paragraphs(command)[0]) for name, command in commands.items()
+        (f"[`{name}`](#{name.replace(' ', '-')})", _paragraphs(command)[0])
+        for name, command in commands.items()
     )
     yield _table(("Command", "What it does"), summaries)
     for name, command in commands.items():
@@ -72,9 +73,11 @@ def commands_page() -> Iterator[str]:
         yield f"## {name}"
         yield "    " + " ".join(["llama-gateway", name, *command.collect_usage_pieces(context)])
         yield from _paragraphs(command)
-        if name == "serve":
-            yield "Its options are the [settings](settings.md)."
-        elif options := _options(command):
+        options = _options(command)
+        if Settings.model_fields.keys() - WITHOUT_FLAG <= {option.name for option in options}:
+            yield "It takes the [settings](settings.md) as options."
+            options = [option for option in options if option.name not in Settings.model_fields]
+        if options:
             rows = (_option_row(option, context) for option in options)
             yield _table(("Option", "Meaning"), rows)
 
@@ -102,12 +105,6 @@ PAGES: dict[str, Callable[[], Iterator[str]]] = {
 
 def text_of(page: str) -> str:
     return "\n\n".join([NOTICE, *PAGES[page]()]) + "\n"
-
-
-def _commands() -> dict[str, click.Command]:
-    context = click.Context(main)
-    found = {name: main.get_command(context, name) for name in sorted(main.list_commands(context))}
-    return {name: command for name, command in found.items() if command}
 
 
 def _paragraphs(command: click.Command) -> list[str]:

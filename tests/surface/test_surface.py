@@ -3,17 +3,16 @@
 import json
 from pathlib import Path
 
-import click
 import pytest
 
 from backends.programs.flags import known_flags
 from gateway.access.caller import Caller
 from gateway.app import create_app
-from gateway.cli.main import main
 from gateway.core import Gateway
 from gateway.presets.catalog import Catalog
 from gateway.presets.keys import KEYS
 from gateway.settings import Settings
+from tests.support.commands import every_command
 
 PINNED = Path(__file__).with_name("surface.json")
 
@@ -31,10 +30,9 @@ def routes():
 
 
 def commands():
-    context = click.Context(main)
-    for name in main.list_commands(context):
+    for name, command in every_command().items():
         yield name
-        for parameter in main.get_command(context, name).params:
+        for parameter in command.params:
             for spelling in (*parameter.opts, *parameter.secondary_opts):
                 yield f"{name} {spelling}"
 

@@ -6,6 +6,7 @@ checksum: llama-server would restore a damaged file without a word.
 
 import asyncio
 import logging
+import math
 import os
 import re
 import shutil
@@ -26,6 +27,7 @@ OURS = re.compile(r"[0-9a-f]{32}\.[0-9a-f]{16}\.(state|json|partial)")
 OUTDATED = re.compile(r"[0-9a-f]{32}\.[0-9]+\.[0-9a-f]{8}|draft-[0-9a-f]{16}")
 """The names that the first release gave its states. Any other file is the user's, and stays."""
 ABANDONED_SECONDS = 3600
+SWEEP_SECONDS = 3600
 KEPT_FREE = 1 << 30
 """Bytes of the disk that states never take. On a small disk it is a twentieth."""
 
@@ -36,11 +38,15 @@ class Description(msgspec.Struct):
 
 
 class DiskStore:
-    """Owns the folder, its size limit, and the index of its states."""
+    """Owns the folder, its limits of size and age, and the index of its states."""
 
-    def __init__(self, cache: Cache, max_bytes: int, save_seconds: float) -> None:
-        self.folder = cache.folder / "slots"
+    def __init__(
+        self, cache: Cache, max_bytes: int, save_seconds: float, keep_seconds: float = math.inf
+    ) -> None:
+        self.folder = states_folder(cache)
         self.max_bytes = max_bytes
+        self.keep_seconds = keep_seconds
+        """How long a state stays after its last use."""
         self.save_seconds = save_seconds
         self.index = Index()
         self.speed: float | None = None
@@ -60,6 +66,24 @@ class DiskStore:
             self._checksums[description.state.name] = description.checksum
             self.index.add(description.state)
         return True
+
+    async def keep_sweeping(self) -> None:
+        """States expire even while no worker runs, and when `max_bytes` lets none be saved."""
+        while True:
+            with suppress(OSError):  # `open` reports a folder that cannot be read.
+                await self.sweep()
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def sweep(self) -> None:
+        """Delete the stale files, and forget the states whose files are gone."""
+        known = list(self.index.states.values())
+
+        def find_gone() -> list[Saved]:
+            self._delete_stale()
+            return [state for state in known if not self.path_of(state.name).exists()]
+
+        for state in await in_background(find_gone):
+            self.remove(state)
 
     def path_of(self, name: str) -> Path:
         return self.folder / f"{name}.state"
@@ -118,18 +142,33 @@ class DiskStore:
         """The states that are new to us, least recently used first."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.chmod(0o700)
+        self._delete_stale()
         found = []
-        for path in self.folder.iterdir() if self.max_bytes else ():
+        for path in own_files(self.folder) if self.max_bytes else ():
             with suppress(OSError):
-                is_ours = OURS.fullmatch(path.name)
-                if OUTDATED.fullmatch(path.name) or (is_ours and _is_abandoned(path)):
-                    path.unlink()
-                elif is_ours and path.suffix == ".state" and path.stem not in self._checksums:
+                if path.suffix == ".state" and path.stem not in self._checksums:
                     if description := _read_description(path):
                         found.append((path.stat().st_mtime, description))
                     else:
                         _remove_files(path)
         return [description for _, description in sorted(found, key=lambda pair: pair[0])]
+
+    def _delete_stale(self) -> None:
+        for path in own_files(self.folder):
+            with suppress(OSError):
+                if OUTDATED.fullmatch(path.name) or _is_abandoned(path):
+                    path.unlink()
+                elif path.suffix == ".state" and _age(path) > self.keep_seconds:
+                    _remove_files(path)
+
+
+def states_folder(cache: Cache) -> Path:
+    return cache.folder / "slots"
+
+
+def own_files(folder: Path) -> list[Path]:
+    paths = folder.glob("*")
+    return [path for path in paths if OURS.fullmatch(path.name) or OUTDATED.fullmatch(path.name)]
 
 
 def _read_description(state: Path) -> Description | None:
@@ -145,7 +184,11 @@ def _is_abandoned(path: Path) -> bool:
     """Whether the file is part of an unfinished state that nobody can still be writing."""
     if path.with_suffix(".state").exists():
         return False
-    return time.time() - path.lstat().st_mtime > ABANDONED_SECONDS
+    return _age(path) > ABANDONED_SECONDS
+
+
+def _age(path: Path) -> float:
+    return time.time() - path.lstat().st_mtime
 
 
 def _private(path: str, flags: int) -> int:

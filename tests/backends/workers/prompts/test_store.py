@@ -3,14 +3,20 @@
 import asyncio
 import os
 import shutil
+import time
+
+import pytest
 
 from backends.cache import Cache
 from backends.workers.prompts import shape
 from backends.workers.prompts.disk import DiskStore
 from backends.workers.prompts.prompt import Mark
 from backends.workers.prompts.table import Saved
+from gateway.routing.factory import WorkerFactory
+from gateway.settings import Settings
 
 KEY = "0" * 32
+DAY = 24 * 3600
 
 
 def fill(store, sizes):
@@ -68,3 +74,27 @@ def test_only_the_stores_own_files_are_deleted(tmp_path):
     fill(DiskStore(Cache(tmp_path), max_bytes=1000, save_seconds=10), [100])
     name = f"{KEY}.{0:016x}"
     assert {path.name for path in folder.iterdir()} == theirs | {f"{name}.state", f"{name}.json"}
+
+
+def last_used(store, number, days_ago):
+    then = time.time() - days_ago * DAY
+    os.utime(store.path_of(f"{KEY}.{number:016x}"), (then, then))
+
+
+def test_a_state_expires_unless_it_is_used(tmp_path):
+    store = DiskStore(Cache(tmp_path), 10_000, 10, keep_seconds=7 * DAY)
+    fill(store, [100] * 3)
+    for number, days_ago in enumerate([8, 6, 8]):
+        last_used(store, number, days_ago)
+    assert asyncio.run(store.is_sound(store.index.states[f"{KEY}.{2:016x}"]))
+    asyncio.run(store.sweep())
+    assert [state.tokens for state in store.index.states.values()] == [1, 2]
+    assert store.index.size == 200 and len(os.listdir(store.folder)) == 4
+
+
+@pytest.mark.parametrize(("flags", "kept"), [({}, [1]), ({"slot_cache_days": 0}, [0, 1])])
+def test_a_states_age_outlasts_a_restart(tmp_path, flags, kept):
+    fill(store := DiskStore(Cache(tmp_path), 10_000, 10), [100] * 2)
+    last_used(store, 0, 7.1)
+    last_used(store, 1, 6.9)
+    assert fill(WorkerFactory(Settings(cache_dir=tmp_path, **flags)).store, []) == kept
