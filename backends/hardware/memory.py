@@ -39,6 +39,8 @@ def host_memory(limit: int | None = None, root: Path = Path("/")) -> Memory:
 
 
 def size_text(size: float) -> str:
+    if 0 < size < 1024:
+        return f"{size:.0f} B"
     if 0 < size < MIB:
         return f"{size / MIB:.2g} MiB"
     return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size / MIB:.0f} MiB"

@@ -28,6 +28,7 @@ from gateway.web.server import bind
 from gateway.web.tls import server_context
 
 UNIT = "llama-gateway.service"
+START = "systemctl --user enable --now llama-gateway"
 SPARE_STOP_SECONDS = 40
 NEXT_STEPS = """\
 Its state:  systemctl --user status llama-gateway
@@ -76,7 +77,7 @@ def install(words: tuple[str, ...], no_start: bool, force: bool, **flags: Any) -
     print_line(f"Wrote {unit}")
     print_line(f"Wrote {environment}, with {', '.join(variables)}")
     if no_start:
-        click.echo("To start it:  systemctl --user enable --now llama-gateway")
+        click.echo(f"To start it:  {START}")
     else:
         _start(unit)
         print_line(f"Started the service, which will listen at {settings.url_at(settings.host)}")
@@ -190,7 +191,7 @@ def _start(unit: Path) -> None:
     except SystemctlFailed as failure:
         raise click.ClickException(
             f"the service was not started: {failure.message}\nIf systemd was out of reach, log in "
-            "as this user, not with `su` or `sudo`, and run the same command again."
+            f"as this user, not with `su` or `sudo`, and run: {START}"
         ) from failure
 
 

@@ -78,7 +78,7 @@ def test_hard_links_and_shared_blobs_count_once(ours, hub):
     }
     assert shown["total"] == 6834
     assert (items["u/b:Q8_0"]["shared"], items["conda-packages"]["shared"]) == (1000, 5000)
-    assert "counted above" in disk().stdout
+    assert "and 1000 B counted above" in disk().stdout
     assert freeing.free(Cache(ours), Kind.LEFTOVERS, ["conda-packages"]) == 30
     assert freeing.free(Cache(ours), Kind.BUILDS, ["cpu-9"]) == 5100
 
