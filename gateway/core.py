@@ -50,7 +50,8 @@ class Gateway:
             self._database = Database(history_file, days, settings.history_mib << 20)
             self._history = History(self._database, self._preset_name) if days else None
         self.inspector = Inspector(settings.capture, self._history)
-        self.pool = Pool(settings, WorkerFactory(settings), self.metrics.record_load)
+        self._factory = WorkerFactory(settings)
+        self.pool = Pool(settings, self._factory, self.metrics.record_load)
         self.watch = PresetWatch(settings, worker_args, catalog)
         self.watch.on_change = self._apply
         self.models = Models(settings, catalog, self.pool, self.watch, self.spawn)
@@ -71,6 +72,7 @@ class Gateway:
             self.spawn(keep_tidy(self._database))
         if self._history:
             self.spawn(self._history.keep_writing(self.inspector.running_traces))
+        self.spawn(self._factory.store.keep_sweeping())
         try:
             yield
         finally:
