@@ -133,6 +133,9 @@ class Settings(BaseSettings):
     slot_cache_mib: int = Field(
         16384, ge=0, description="Disk for prompt caches kept across a swap. 0 keeps none."
     )
+    slot_cache_days: float = Field(
+        7, ge=0, description="How long an unused prompt cache stays on disk. 0 is no limit."
+    )
     slot_save_seconds: float = Field(
         10, gt=0, description="How long saving prompt caches may hold up a swap or a shutdown."
     )
@@ -151,12 +154,17 @@ class Settings(BaseSettings):
     capture: bool = Field(
         False, description="Keep the text of recent requests in memory, for the console."
     )
+    history_days: float = Field(
+        30, ge=0, description="How long requests' records stay on disk. 0 keeps none."
+    )
+    history_mib: int = Field(64, ge=1, description="Disk for requests' records, in MiB.")
     verbose: bool = Field(False, description="Also log the workers' output.")
     cache_dir: Path | None = Field(
         None, description="Folder for installs and converted models. By default, the user's cache."
     )
     state_dir: Path | None = Field(
-        None, description="Folder for the admin token. By default, the user's state folder."
+        None,
+        description="Folder for the admin token and requests' records. By default, the user's own.",
     )
     releases_url: str = Field(RELEASES_URL, description="Where llama.cpp's releases are listed.")
 

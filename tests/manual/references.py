@@ -15,17 +15,16 @@ from pydantic.fields import FieldInfo
 
 from backends.placement.outcome import Cause as Shortfall
 from backends.spec import WorkerSpec
-from gateway.cli.main import main
-from gateway.observe import why
+from gateway.observe import kinds, why
 from gateway.observe.metrics import OUTCOMES, Metrics
 from gateway.observe.workers import EVICTIONS, StateCollector
 from gateway.presets.keys import FORCE, OWN_KEYS, REQUEST_KEYS, ROUTER_KEYS, Key
 from gateway.presets.model import Profile
-from gateway.prompt.history.repairs import REPAIRS as HISTORY_REPAIRS
 from gateway.routing.policy import State
-from gateway.settings import ENV_PREFIX, Settings
+from gateway.settings import ENV_PREFIX, WITHOUT_FLAG, Settings
 from tests.manual import meanings
 from tests.manual.pages import ROOT
+from tests.support.commands import every_command
 
 DOCS = ROOT / "docs"
 REFERENCE = DOCS / "reference.md"
@@ -92,7 +91,7 @@ and parses."""
 
 def settings() -> Iterator[str]:
     yield SETTINGS
-    options = {option.name: option for option in _options(_commands()["serve"])}
+    options = {option.name: option for option in _options(every_command()["serve"])}
     rows = (
         (
             _spellings(options[name]) if name in options else "",
@@ -126,14 +125,16 @@ def preset_keys() -> Iterator[str]:
 
 def commands() -> Iterator[str]:
     yield COMMANDS
-    for name, command in _commands().items():
+    for name, command in every_command().items():
         context = click.Context(command)
         yield f"### {name}"
         yield "    " + " ".join(["llama-gateway", name, *command.collect_usage_pieces(context)])
         yield from _paragraphs(command)
-        if name == "serve":
-            yield "Its options are the [settings](#settings)."
-        elif options := _options(command):
+        options = _options(command)
+        if Settings.model_fields.keys() - WITHOUT_FLAG <= {option.name for option in options}:
+            yield "It takes the [settings](#settings) as options."
+            options = [option for option in options if option.name not in Settings.model_fields]
+        if options:
             rows = (_option_row(option, context) for option in options)
             yield _table(("Option", "Meaning"), rows)
 
@@ -151,7 +152,9 @@ def label_values() -> Iterator[str]:
     yield "### Label values"
     yield (
         f"A request's `outcome` is one of {_names(OUTCOMES)}. A replica's `state` is one of "
-        f"{_names(State)}. The `kind` of tokens is `prompt`, `cached`, `output` or `reasoning`."
+        f"{_names(State)}. In the `token_usage` series, `kind` is `processed` or `cached` for a "
+        "prompt, and `reasoning` or `answer` for a reply. In the `tokens` series it is `prompt`, "
+        "`cached`, `output` or `reasoning`."
     )
     misses = {
         cause: f"{_sentence(what.format(message_index='`message_index`'))} {advice}"
@@ -165,13 +168,16 @@ def label_values() -> Iterator[str]:
 
 
 def repairs() -> Iterator[str]:
-    kinds = why.REPAIRS | meanings.MORE_REPAIRS
-    history = kinds.pop("history")
-    history_kinds = {kind for kind, *_ in HISTORY_REPAIRS}
-    kinds |= dict.fromkeys((*history_kinds, "history_arguments", "history_call_text"), history)
+    known = why.REPAIRS | meanings.MORE_REPAIRS
+    repaired = {
+        kind: known["history" if kind.startswith("history_") else kind]
+        for kind in sorted(kinds.REPAIRS)
+    }
+    recoveries = meanings.EARLY_ENDS | why.RECOVERIES
+    recovered = {kind: recoveries[kind] for kind in sorted(kinds.RECOVERIES)}
     yield "### Repairs"
-    yield _value_table("`kind` of a repair", dict(sorted(kinds.items())))
-    yield _value_table("`kind` of a recovery", meanings.EARLY_ENDS | why.RECOVERIES)
+    yield _value_table("`kind` of a repair", repaired)
+    yield _value_table("`kind` of a recovery", recovered)
 
 
 def alerts() -> Iterator[str]:
@@ -231,12 +237,6 @@ def _names(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _commands() -> dict[str, click.Command]:
-    context = click.Context(main)
-    found = {name: main.get_command(context, name) for name in sorted(main.list_commands(context))}
-    return {name: command for name, command in found.items() if command}
-
-
 def _paragraphs(command: click.Command) -> list[str]:
     return [" ".join(part.split()) for part in inspect.cleandoc(command.help or "").split("\n\n")]
 
@@ -264,9 +264,8 @@ def _default(field: FieldInfo) -> str:
 
 def _metric_families() -> Iterator[tuple[Metric, Sequence[str]]]:
     """A series with no sample shows its labels only in prometheus_client's private fields."""
-    metrics = Metrics()
-    metrics.watch(StateCollector(deployments=list, preset_faults=lambda: (0, False)))
-    for collector in metrics._registry._collector_to_names:
+    state = StateCollector(deployments=list, preset_faults=lambda: (0, False))
+    for collector in (*Metrics()._registry._collector_to_names, state):
         if isinstance(collector, ProcessCollector):
             continue
         for family in collector.collect():

@@ -4,17 +4,16 @@ import configparser
 import re
 import shlex
 
-import click
 import pytest
 from PIL import Image
 
 from gateway.access.keys import Keys
-from gateway.cli.main import main
 from gateway.presets.load import load_catalog
 from gateway.presets.starter import starter_preset
 from gateway.settings import Settings
 from tests.manual.pages import examples
 from tests.support.bert import EMBEDDER, bert_gguf
+from tests.support.commands import every_command
 from tests.support.projector import write_projector
 from tests.support.servers import GatewayServer, scripted, write_ini
 
@@ -110,9 +109,9 @@ def test_the_keys_example_gives_its_limits(tmp_path):
 
 @each([example for example in examples("sh") if re.search(r"(?m)^llama-gateway ", example.code)])
 def test_a_shell_example_names_real_commands_and_options(example):
+    commands = every_command()
     for line in re.findall(r"(?m)^llama-gateway (.+)$", example.code):
-        name, *words = shlex.split(line.partition(" -- ")[0], comments=True)
-        command = main.get_command(click.Context(main), name)
-        assert command, line
+        words = shlex.split(line.partition(" -- ")[0], comments=True)
+        command = commands.get(" ".join(words[:2])) or commands[words[0]]
         known = {flag for option in command.params for flag in option.opts + option.secondary_opts}
         assert {word for word in words if word.startswith("-")} <= known, line
