@@ -1,5 +1,6 @@
 """What every asynchronous httpx call is sent through."""
 
+import errno
 import ssl
 from functools import cache
 
@@ -15,7 +16,8 @@ class Transport(httpx.AsyncHTTPTransport):
         except AttributeError as error:
             # uvloop gives None for the socket of a connection that was reset as it opened.
             if error.obj is None and error.name == "getpeername":
-                raise httpx.ConnectError("the connection was reset", request=request) from error
+                reset = ConnectionResetError(errno.ECONNRESET, "the connection was reset")
+                raise httpx.ConnectError("the connection was reset", request=request) from reset
             raise
 
 

@@ -110,6 +110,6 @@ def test_a_fault_in_reading_is_reported_and_the_next_edit_applies(watched, monke
     with monkeypatch.context() as patch:
         patch.setattr("gateway.presets.watch.configured_catalog", lambda *_: 1 / 0)
         served.reload()
-    assert "ZeroDivisionError" in served.watch.error
+    assert "reading the presets failed" in served.watch.error
     served.edit({"b": B})
     assert (list(served.catalog.presets), served.watch.error) == (["b"], None)

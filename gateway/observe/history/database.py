@@ -123,7 +123,8 @@ class Database:
         database = path.with_suffix(".sqlite") if path.suffix == ".sqlite-journal" else path
         if database == self.path or database.suffix == ".damaged":
             return self._days
-        with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", 0, uri=True)) as connection:
+        read_only = f"{database.as_uri()}?mode=ro"
+        with closing(sqlite3.connect(read_only, timeout=0, uri=True)) as connection:
             row = connection.execute("SELECT value FROM limits WHERE name = 'days'").fetchone()
         return float(row[0]) if row else math.inf
 
@@ -136,7 +137,7 @@ class Database:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):  # SQLite would make it readable by all.
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-            with closing(sqlite3.connect(self.path, BUSY_SECONDS)) as connection:
+            with closing(sqlite3.connect(self.path, timeout=BUSY_SECONDS)) as connection:
                 connection.text_factory = bytes
                 _check_format(connection)
                 yield connection
