@@ -112,7 +112,10 @@ def _loss(
         return f"Only {load.gpu_layers} of its {load.layers} layers are on the GPU"
     if load.overflowing:
         return f"The experts of {load.overflowing} of its {load.layers} layers are on the CPU"
-    if not placement.devices or context >= placement.whole_context:
+    # Older builds divide the whole context among the slots, however much room there is.
+    slots = number(placement.options, "parallel") or 1
+    has_all = context >= placement.whole_context or context * slots == placement.whole_context
+    if has_all or not placement.devices:
         return ""
     pools = placement.needs.keys() - {HOST}
     got_less = any(needs.get(pool, 0) < placement.needs[pool] * _NEARLY_ALL for pool in pools)

@@ -247,7 +247,8 @@ class _Load:
         if known.keys() != needs.keys() or _within_totals(known, memory) != known:
             known = {}
         is_left_to_us = self.spec.backend == "auto" and "device" not in settings
-        unused = drivers.gpu_backends() if is_left_to_us and not devices else []
+        misses_gpu = is_left_to_us and not devices and self.spec.engine != "python"
+        unused = drivers.gpu_backends() if misses_gpu else []
         return Placement(
             self.cache,
             self.binary,

@@ -65,6 +65,12 @@ def test_experts_on_the_cpu_are_noticed_though_all_layers_count_as_offloaded():
     assert shortfall.warning.startswith("The experts of 12 of its 49 layers are on the CPU")
 
 
+def test_a_context_that_an_older_build_divides_among_slots_was_not_cut():
+    placement = replace(ON_CPU, devices=("CUDA0",), options={"parallel": "2"}, whole_context=32768)
+    assert check_load(placement, os.getpid(), [], 16384, []).shortfall is None
+    assert "cut from" in check_load(placement, os.getpid(), [], 8192, []).shortfall.warning
+
+
 def test_a_build_that_does_not_see_the_gpu_is_reported():
     placement = replace(ON_CPU, unused_backend="cuda")
     assert "install --backend cuda" in check_load(placement, os.getpid(), [], 1, []).shortfall[1]
