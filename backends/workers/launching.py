@@ -11,6 +11,8 @@ WITHHELD_VARIABLES = re.compile(r"LLAMA_GATEWAY_|LLAMA_ARG_(HOST|PORT|API_|MODEL
 ERROR_WORDS = re.compile(
     r"error|fail|invalid|unknown|unable|cannot|out of memory|assert|exception", re.IGNORECASE
 )
+# A file's path may hold any word, and so may a line that llama-server marks as information.
+_NO_ERROR = re.compile(r"^[0-9.]+ I .*|(?<!\S)['\"]?/\S+")
 SILENT_LOAD_SECONDS = 600
 """A load that gives no sign of life for this long has hung."""
 
@@ -33,7 +35,11 @@ def is_taken(port: int) -> bool:
     return False
 
 
+def is_error(line: str) -> bool:
+    return bool(ERROR_WORDS.search(_NO_ERROR.sub("", line)))
+
+
 def error_lines(log: Iterable[str]) -> str:
     """The last lines that mention an error, or else simply the last lines."""
     lines = list(log)[-60:]
-    return "\n".join([line for line in lines if ERROR_WORDS.search(line)][-8:] or lines[-5:])
+    return "\n".join([line for line in lines if is_error(line)][-8:] or lines[-5:])

@@ -21,11 +21,11 @@ from backends.workers.connection import Connection
 from backends.workers.equivalents import equivalent_options
 from backends.workers.files import ModelFiles
 from backends.workers.launching import (
-    ERROR_WORDS,
     SILENT_LOAD_SECONDS,
     error_lines,
     free_port,
     inherited_variables,
+    is_error,
     is_taken,
 )
 from backends.workers.log import Log
@@ -218,7 +218,7 @@ def _may_have_lost_its_log(process: Process, began: float) -> bool:
     cause of a failure. A start that failed quickly is repeated to learn the cause.
     """
     is_quick = time.monotonic() - began < QUICK_FAILURE_SECONDS
-    return is_quick and process.exit_status == 1 and not any(map(ERROR_WORDS.search, process.log))
+    return is_quick and process.exit_status == 1 and not any(map(is_error, process.log))
 
 
 async def _listens(process: Process, port: int) -> bool:

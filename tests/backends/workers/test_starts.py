@@ -11,6 +11,7 @@ from backends.placement.plan import plan
 from backends.spec import WorkerSpec
 from backends.workers import started
 from backends.workers.attached import AttachedWorker
+from backends.workers.launching import is_error
 from backends.workers.log import Log
 from tests.support import servers
 from tests.support.cache import cache
@@ -123,6 +124,12 @@ def test_an_unknown_architecture_asks_for_a_newer_build(llama_server, model, own
     model.write_bytes(model.read_bytes().replace(b"llama", b"novel"))
     with pytest.raises(BackendError, match=f"too old.*{advice}.*install --build latest"):
         start(llama_server, model, binary=str(llama_server) if own else None)
+
+
+def test_a_word_in_a_path_or_in_information_is_no_error():
+    assert not is_error("srv load_model: loading model '/models/unknown/a.gguf'")
+    assert not is_error("0.00.013.707 I common_params_fit_impl: cannot meet free memory target")
+    assert is_error("0.00.099.133 E llama_model_load: error loading model '/models/a.gguf'")
 
 
 def test_a_mended_template_is_tried_again(llama_server, model, tmp_path):
