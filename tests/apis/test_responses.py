@@ -17,6 +17,8 @@ CALL = (
 REPLIES = {
     "talker": "Hm.\n</think>\n\nIt is mild.",
     "seeker": "Hm.\n</think>\n\nOne moment.\n\n" + CALL.format("tool_search"),
+    # A forced call allows no text before it, and a model that is off its script samples at random.
+    "forced": "Hm.\n</think>\n\n" + CALL.format("tool_search"),
     "user": "Hm.\n</think>\n\n" + CALL.format("timetable"),
 }
 QUERY = {"type": "object", "properties": {"query": {"type": "string"}}}
@@ -124,7 +126,7 @@ def test_a_tool_that_the_client_found_can_be_called(responses, stream):
         answer = list(answer)[-1].response if stream else answer
         return answer.id, answer.output[-1]
 
-    previous, search = last_item(model="seeker", input="Go.", tool_choice={"type": "tool_search"})
+    previous, search = last_item(model="forced", input="Go.", tool_choice={"type": "tool_search"})
     assert (search.type, search.execution) == ("tool_search_call", "client")
     assert search.arguments == {"query": "trains"}
     found = [{"type": "namespace", "name": "rail", "tools": [TIMETABLE | {"defer_loading": True}]}]

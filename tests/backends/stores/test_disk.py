@@ -83,6 +83,7 @@ def test_hard_links_and_shared_blobs_count_once(ours, hub):
     assert freeing.free(Cache(ours), Kind.BUILDS, ["cpu-9"]) == 5100
 
 
+@pytest.mark.slow
 def test_each_kind_goes_alone_and_the_users_files_stay(ours):
     theirs = {"slots/notes.txt", "downloads/mine.tar.gz", "models/my.partial", "llama.cpp/dev/a"}
     by_words = {
