@@ -24,6 +24,8 @@ from tests.support.servers import (
 )
 from tests.support.streams import Meddler
 
+pytestmark = pytest.mark.slow
+
 HERMES = "Qwen-Qwen2.5-7B-Instruct"
 KEY = "an-ordinary-key"
 

@@ -9,6 +9,8 @@ from tests.support import lab
 from tests.support.servers import GatewayServer, scripted, wait_until, write_ini
 from tests.support.streams import text_of
 
+pytestmark = pytest.mark.slow
+
 TEMPLATE = "Qwen-Qwen2.5-7B-Instruct"
 
 

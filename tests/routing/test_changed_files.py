@@ -15,6 +15,8 @@ from tests.support.servers import (
 )
 from tests.support.streams import content_of, streamed_with_a_break, text_of
 
+pytestmark = pytest.mark.slow
+
 TEMPLATE = "Qwen-Qwen2.5-7B-Instruct"
 ROUND = "abcdefghijklmnopqrst"
 

@@ -77,6 +77,7 @@ def test_what_is_not_json_is_refused(text):
     st.sampled_from(["maximum", "exclusiveMaximum", None]),
     st.sampled_from([("number", None), ("integer", None), ("integer", 3), ("number", 0.05)]),
 )
+@pytest.mark.slow
 def test_ranges_are_exact(bounds, lower, upper, kind):
     low, high = bounds
     given_keywords = {"type": kind[0], "multipleOf": kind[1], lower: float(low), upper: float(high)}

@@ -8,6 +8,8 @@ from tests.support import lab
 from tests.support.servers import CHAT, HELLO, GatewayServer, llama_server, scripted, sse, write_ini
 from tests.support.streams import Meddler, deltas, streamed_with_a_break, text_of
 
+pytestmark = pytest.mark.slow
+
 REPLY = (
     "Paris, é, first.\n</think>\n\nLet me look.\n\n<tool_call>\n<function=weather>\n"
     "<parameter=city>\nParis\n</parameter>\n</function>\n</tool_call>"

@@ -16,6 +16,8 @@ from tests.backends.stores.test_removal import download
 from tests.support.installs import installed
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.slow
+
 STATE = f"slots/{'0' * 32}.{'1' * 16}.state"
 ARCHIVE = "downloads/llama-b5-bin-ubuntu-vulkan-x64.tar.gz"
 OLD, NEW = (f"models/u--r-{digit * 12}-Q8_0.gguf" for digit in "01")
@@ -83,7 +85,6 @@ def test_hard_links_and_shared_blobs_count_once(ours, hub):
     assert freeing.free(Cache(ours), Kind.BUILDS, ["cpu-9"]) == 5100
 
 
-@pytest.mark.slow
 def test_each_kind_goes_alone_and_the_users_files_stay(ours):
     theirs = {"slots/notes.txt", "downloads/mine.tar.gz", "models/my.partial", "llama.cpp/dev/a"}
     by_words = {
@@ -176,7 +177,6 @@ def test_an_install_that_finished_meanwhile_is_no_leftover(ours):
     assert freeing.free(Cache(ours), Kind.LEFTOVERS, ["cpu-9"]) == 0 and os.path.exists(program)
 
 
-@pytest.mark.slow
 def test_an_idle_gateway_expires_old_prompts_and_keeps_the_rest(ours, user):
     installed(ours, "cpu-9")
     recent, old = write(ours / STATE), write(ours / STATE.replace("1", "2"))

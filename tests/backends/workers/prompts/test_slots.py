@@ -22,6 +22,8 @@ from tests.observe.test_misses import miss, record
 from tests.support.servers import CHAT, GatewayServer, llama_server, wait_until, write_ini
 from tests.support.streams import Meddler
 
+pytestmark = pytest.mark.slow
+
 KEYS = """
 ada: {key: a, admin: true}
 bo: {key: b}
@@ -36,7 +38,6 @@ def at_once(client, chats, size):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.slow
 def test_conversations_that_start_together_share_one_pass(tmp_path, shape):
     chats = [Chat(name=str(number)) for number in range(6)]
     for chat in chats:
@@ -49,7 +50,6 @@ def test_conversations_that_start_together_share_one_pass(tmp_path, shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES[:2])
-@pytest.mark.slow
 def test_what_is_shared_need_not_end_at_a_message(tmp_path, shape):
     def processed(question):
         messages = [{"role": "user", "content": filler("document", 16000) + filler(question, 1500)}]
