@@ -9,5 +9,6 @@ import only those below it, and `engine` stands apart. Start with `workers.worke
     hub  programs
     gguf  hardware
     job  open_files
-    cache  errors  spec  threads  transport  work
+    cache  causes  errors  spec  threads  transport  work
+    progress
 """

@@ -11,7 +11,7 @@ from gateway.abilities import Abilities, abilities_of
 from gateway.access.caller import Caller
 from gateway.access.redaction import cause_for
 from gateway.chat.errors import GatewayError, bad_request
-from gateway.observe.trace import LONGEST_MESSAGE, Resolution
+from gateway.observe.trace import Resolution
 from gateway.presets.catalog import Catalog
 from gateway.presets.dialect import dialect_of
 from gateway.presets.model import Preset
@@ -112,11 +112,7 @@ class Models:
         answering = (usable or chain)[0]
         if answering is chain[0]:
             return usable, Resolution(answering.name)
-        error = disabled(chain[0])
-        cause = error.message[:LONGEST_MESSAGE]
-        return usable, Resolution(
-            answering.name, fell_back=True, fallback_cause=cause, fallback_error=error.code
-        )
+        return usable, Resolution().fallen_back_to(answering.name, disabled(chain[0]))
 
     def restored(self, preset: Preset) -> Preset | None:
         """The model's last working preset, if a rollback has put it in the place of `preset`."""

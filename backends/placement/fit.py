@@ -25,13 +25,17 @@ def moves_layers(options: Mapping[str, str], devices: Sequence[Device]) -> bool:
     places_tensors = (
         options.get("n-gpu-layers", "auto") not in ("auto", "-1")
         or options.get("override-tensor")
-        or options.get("cpu-moe") == "true"
-        or number(options, "n-cpu-moe")
+        or keeps_experts(options)
     )
     splits_cards = len(devices) > 1 and (
         options.get("split-mode") == "row" or any(listed_numbers(options, "tensor-split"))
     )
     return bool(devices) and _is_on(options) and not places_tensors and not splits_cards
+
+
+def keeps_experts(options: Mapping[str, str]) -> bool:
+    """Whether the user keeps some experts on the host."""
+    return options.get("cpu-moe") == "true" or number(options, "n-cpu-moe") > 0
 
 
 def margins(options: Mapping[str, str], devices: Sequence[Device]) -> dict[str, int]:

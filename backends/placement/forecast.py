@@ -29,7 +29,6 @@ _QUESTION = {"fit": "off", "offline": "true", "host": _NOWHERE}
 
 
 class _Row(msgspec.Struct):
-    kind: str
     name: str
     model: int
     context: int

@@ -7,7 +7,7 @@ from backends.errors import TooLarge
 from backends.hardware.devices import Device
 from backends.hardware.memory import HOST, Memory, size_text
 from backends.placement.estimate import PROCESS, Footprint, number
-from backends.placement.fit import listed_numbers, moves_layers
+from backends.placement.fit import keeps_experts, listed_numbers, moves_layers
 
 # The input embeddings stay on the host, and they are up to this share of a file.
 _INPUT_SHARE = 0.35
@@ -116,8 +116,7 @@ def _lower_bounds(
     most = _offloaded(size, options, size.weights, size.least_cache, experts=False)
     yield {HOST: host.total}, least - most, f"raise `n-gpu-layers`, {smaller}"
 
-    keeps_experts = options.get("cpu-moe") == "true" or number(options, "n-cpu-moe")
-    if keeps_experts or HOST in used:
+    if keeps_experts(options) or HOST in used:
         return
     pinned = _offloaded(size, options, int(size.weights * (1 - _INPUT_SHARE)), size.least_cache)
     fix = f"set `n-gpu-layers = auto` with `fit` on and no `tensor-split`, {smaller}"

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from backends.cache import Cache
 from backends.errors import BackendError
@@ -160,9 +161,13 @@ class _Load:
     def env(self) -> dict[str, str]:
         return dict(self.spec.env)
 
-    @property
+    @cached_property
     def settings(self) -> dict[str, str]:
         return settings_from_variables(self.env) | dict(self.options)
+
+    @cached_property
+    def size(self) -> Footprint:
+        return estimate(self.settings)
 
     @property
     def memory(self) -> dict[str, Memory]:
@@ -193,7 +198,7 @@ class _Load:
         if not (is_chat and can_choose) or "fit-ctx" in settings:
             return self
         capacity = self.host.total + sum(own_memory(gpu, machine_bytes()) for gpu in self.devices)
-        floor = min(fit.AGENT_CONTEXT, estimate(settings).context)
+        floor = min(fit.AGENT_CONTEXT, self.size.context)
         while floor > FIT_CONTEXT:
             if estimate(fit.with_slot_context(settings, floor)).total < capacity:
                 return replace(self, options={**self.options, "fit-ctx": str(floor)})
@@ -201,7 +206,7 @@ class _Load:
         return self
 
     def assured_context(self) -> int:
-        size = estimate(self.settings)
+        size = self.size
         whole = estimate(fit.with_slot_context(self.settings, size.context))
         # Beside other models, it may be given only one of the cards.
         choices = [self.on(card) for card in self.cards_to_choose()] or [self]
@@ -210,7 +215,7 @@ class _Load:
         return fit.least_context(self.settings, size)
 
     def demand(self, asks_build: bool) -> Demand:
-        size = estimate(self.settings)
+        size = self.size
         if not self.devices:
             on_host = spread(size, (), self.settings)
             return Demand(on_host, on_host)
@@ -231,8 +236,7 @@ class _Load:
         return dict(sizes)
 
     def check_fits(self) -> None:
-        settings, env = self.settings, {**os.environ, **self.env}
-        size = estimate(settings)
+        size, settings, env = self.size, self.settings, {**os.environ, **self.env}
         check_fits(self.spec.id, size, self.devices, settings, env, self.memory, machine_bytes())
 
     def placement(self, demand: Demand) -> Placement:
@@ -263,7 +267,7 @@ class _Load:
             gpus=devices,
             margins=fit.margins(settings, devices),
             moves_layers=moves_layers,
-            whole_context=estimate(settings).context if fit.cuts_context(settings) else 0,
+            whole_context=self.size.context if fit.cuts_context(settings) else 0,
             fits_layers=fits(demand.least, room),
             fits_context=fits(demand.most, room),
             unused_backend=next(iter(unused), ""),

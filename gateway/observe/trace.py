@@ -47,6 +47,12 @@ class Resolution(NamedTuple):
     fallback_error: str | None = None
     """The code of that cause."""
 
+    def fallen_back_to(self, model: str, error: GatewayError) -> "Resolution":
+        """The first cause is kept, since it is that of the model that was asked for."""
+        if self.fallback_cause:
+            return self._replace(model=model, fell_back=True)
+        return Resolution(model, True, error.message[:LONGEST_MESSAGE], error.code)
+
     def answering_as(self, asked: str) -> str:
         """The name for a response: the client's own, unless another model answered."""
         return self.model if self.fell_back or not asked else asked

@@ -165,6 +165,9 @@ class _Round(Generic[Key]):
 
     def _give_room_back(self) -> None:
         """Reload an idle model that has fewer neighbours than when they squeezed it."""
+        squeezed = [each for each in self._resident if each.squeezed_by and each.drained(math.inf)]
+        if not squeezed:
+            return
         # Room that is freed in a swap is for the model that waits.
         is_changing = self._leaving or any(
             other.count(State.LOADING)
@@ -173,9 +176,7 @@ class _Round(Generic[Key]):
         )
         if is_changing or self._decisions.start:
             return
-        for deployment in self._resident:
-            if not deployment.squeezed_by or not deployment.drained(math.inf):
-                continue
+        for deployment in squeezed:
             held = sum(
                 (other.needs or {}).get(pool, 0) * count
                 for other, count in self._resident.items()

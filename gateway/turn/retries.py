@@ -17,7 +17,7 @@ from gateway.chat.errors import (
     worker_error,
 )
 from gateway.chat.events import Usage
-from gateway.observe.trace import LONGEST_MESSAGE, Trace
+from gateway.observe.trace import Trace
 from gateway.presets.model import Preset
 from gateway.routing.ticket import Claim, Ticket
 
@@ -193,11 +193,7 @@ class Retries:
             raise error
         del self._presets[0]
         self.may_charge, self.ticket.claim = False, Claim()
-        resolution = self._trace.resolution._replace(model=self.preset.name, fell_back=True)
-        if not resolution.fallback_cause:
-            cause = error.message[:LONGEST_MESSAGE]
-            resolution = resolution._replace(fallback_cause=cause, fallback_error=error.code)
-        self._trace.resolution = resolution
+        self._trace.resolution = self._trace.resolution.fallen_back_to(self.preset.name, error)
         return self._start_over("fallback", error)
 
     def _start_over(self, kind: str, error: GatewayError) -> Retry:
